@@ -1,0 +1,23 @@
+"""Test-time augmentation for sequential recommendation. `__all__` is the whole public API."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Imported on first use: a server that needs only Recommender never loads the commands' libraries.
+_HOMES = {
+    "Backbone": "backbones.base",
+    "InputError": "errors",
+    "evaluate": "commands.evaluate",
+    "import_model": "commands.import_model",
+    "prepare": "commands.prepare",
+    "train": "commands.train",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tta4sr' has no attribute {name!r}")
+    return getattr(import_module(f"tta4sr.{_HOMES[name]}"), name)

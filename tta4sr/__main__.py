@@ -1,0 +1,3 @@
+from tta4sr.cli import main
+
+main()

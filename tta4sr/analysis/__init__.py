@@ -1,0 +1,1 @@
+"""Metrics, intervals, the verdict and the report."""

@@ -1,0 +1,1 @@
+"""Operators that turn histories into views, and the policies that name them."""

@@ -1,0 +1,44 @@
+"""Counter-based randomness: a draw is a pure function of its key.
+
+Keys descend from (seed, history, view, draw, position), so batch size, sharding, retries and
+device cannot change a user's views. Stored policies rely on these exact values.
+"""
+
+import hashlib
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+# SplitMix64's constants, as signed integers because torch has no arithmetic on unsigned ones.
+GOLDEN = 0x9E3779B97F4A7C15 - 2**64
+_FIRST = 0xBF58476D1CE4E5B9 - 2**64
+_SECOND = 0x94D049BB133111EB - 2**64
+
+
+def mix(keys: Tensor) -> Tensor:
+    """Scramble int64 keys: SplitMix64's finaliser, with the signed shifts that torch has."""
+    keys = (keys >> 30).bitwise_xor_(keys).mul_(_FIRST)
+    keys = (keys >> 27).bitwise_xor_(keys).mul_(_SECOND)
+    # The last step folds the high bits into the low ones only, so every bit stays uniform.
+    return (keys >> 32).bitwise_and_(0xFFFFFFFF).bitwise_xor_(keys)
+
+
+def text_keys(texts: Iterable[str]) -> np.ndarray:
+    """An int64 per text that is the same in every process and release."""
+    digests = b"".join(hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts)
+    return np.frombuffer(digests, dtype="<i8").astype(np.int64)
+
+
+def unit(bits: Tensor) -> Tensor:
+    """Mixed keys as float64 in [0, 1)."""
+    return (bits >> 11).double().mul_(2.0**-53).add_(0.5)
+
+
+def uniform_vectors(keys: Tensor, width: int, low: float, high: float) -> Tensor:
+    """[...] keys -> [..., width] uniform in [low, high]. One hash gives four 16-bit values."""
+    counters = torch.arange(-(-width // 4), device=keys.device) * GOLDEN
+    values = mix(keys[..., None] + counters).view(torch.int16)[..., :width].float()
+    step = (high - low) / 2**16
+    return values.mul_(step).add_((high + low + step) / 2)

@@ -1,0 +1,22 @@
+"""TMask-R and TMask-B. Dang et al., "Data Augmentation as Free Lunch", SIGIR 2025."""
+
+from torch import Tensor
+
+from tta4sr.augment.batch import Batch, Views
+from tta4sr.sequences import BLANK, PAD
+
+
+def tmask_r(batch: Batch, sigma: float, m: int) -> Views:
+    """Remove floor(sigma n) random items."""
+    return Views(overwrite(batch, sigma, m, PAD))
+
+
+def tmask_b(batch: Batch, sigma: float, m: int) -> Views:
+    """Zero the embeddings of floor(sigma n) random items."""
+    return Views(overwrite(batch, sigma, m, BLANK))
+
+
+def overwrite(batch: Batch, ratio: float, m: int, token: int) -> Tensor:
+    """Write `token` over floor(ratio n) random items, but never over all."""
+    counts = batch.share(ratio).minimum(batch.lengths - 1)
+    return batch.items.masked_fill(batch.choose(counts, m), token)

@@ -1,0 +1,46 @@
+"""GRU4Rec. Hidasi et al., "Session-based Recommendations with Recurrent Neural Networks", 2016."""
+
+import torch
+from torch import Tensor, nn
+
+from tta4sr.backbones.base import INIT_STD, BuiltIn
+from tta4sr.backbones.layers import drop, linear
+from tta4sr.backbones.layout import Layout
+from tta4sr.backbones.recurrent import PackedGRU
+
+
+class GRU4Rec(BuiltIn):
+    """With `left_padded`, the GRU starts from the state that the padding would have left."""
+
+    causal = True
+
+    def __init__(
+        self,
+        items: int,
+        width: int = 64,
+        window: int = 50,
+        depth: int = 1,
+        hidden: int = 128,
+        dropout: float = 0.3,
+        left_padded: bool = False,
+    ) -> None:
+        super().__init__(
+            {"items": items, "width": width, "window": window, "depth": depth, "hidden": hidden}
+            | {"dropout": dropout, "left_padded": left_padded}
+        )
+        self.dropout = dropout
+        self.pad = nn.Parameter(torch.randn(width) * INIT_STD) if left_padded else None
+        self.gru = PackedGRU(width, hidden, depth)
+        self.output = linear(hidden, width)
+
+    def states(self, tokens: Tensor, layout: Layout) -> Tensor:
+        tokens = drop(tokens, self.dropout, self.training)
+        return self.output(self.gru.states(tokens, layout, self._initial(layout)))
+
+    def _initial(self, layout: Layout) -> Tensor | None:
+        if self.pad is None:
+            return None
+        states = [self.pad.new_zeros(self.gru.num_layers, self.gru.hidden_size)]
+        for _ in range(self.window - 1):
+            states.append(self.gru(self.pad[None], states[-1])[1])
+        return torch.stack(states, 1)[:, layout.to_device(self.window - layout.lengths)]

@@ -1,0 +1,67 @@
+"""Saves and loads a backbone with its catalogue. Weights are safetensors, never pickles."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pyarrow as pa
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+
+from tta4sr import plugins, storage
+from tta4sr.backbones import BACKBONES
+from tta4sr.backbones.base import Backbone
+from tta4sr.backbones.card import FORMAT, ITEMS, WEIGHTS, Catalogue, ModelCard
+from tta4sr.errors import InputError
+
+
+def build(backbone: str, config: dict[str, Any]) -> Backbone:
+    """`backbone` is a registry name or the import path of a Backbone subclass."""
+    kind = plugins.load(BACKBONES.get(backbone, backbone))
+    # A MODEL folder may come from anywhere, so it must not be able to name any callable.
+    if not (isinstance(kind, type) and issubclass(kind, Backbone)):
+        raise InputError(f"{backbone} is not a subclass of tta4sr.Backbone")
+    return kind(**config)
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str  # as `build` takes it
+    config: dict[str, Any]
+    backbone: Backbone
+    catalogue: Catalogue
+
+    @classmethod
+    def load(cls, location: str, device: torch.device | str = "cpu") -> Self:
+        card = ModelCard.open(location)
+        name, config = card.manifest["backbone"], card.manifest["config"]
+        backbone = build(name, config)
+        weights = storage.join(location, WEIGHTS)
+        try:
+            backbone.load_state_dict(safetensors.torch.load_file(weights))
+        except (OSError, SafetensorError, RuntimeError) as error:
+            raise InputError(f"cannot load {weights}: {' '.join(str(error).split())}") from error
+        return cls(name, config, backbone.to(device).eval().requires_grad_(False), card.catalogue)
+
+    def save(self, folder: str, trained_on: dict[str, Any]) -> None:
+        """Write the MODEL's files into a staging folder."""
+        # Cloned, because safetensors refuses tied weights.
+        tensors = {
+            name: tensor.detach().cpu().contiguous().clone()
+            for name, tensor in self.backbone.state_dict().items()
+        }
+        weights = safetensors.torch.save(tensors)
+        storage.write_bytes(storage.join(folder, WEIGHTS), weights)
+        items = pa.table({"item_id": self.catalogue.ids, "count": self.catalogue.counts})
+        storage.write_table(storage.join(folder, ITEMS), items)
+        identity = [self.name, self.config, self.catalogue.ids.to_pylist()]
+        fields = {
+            "backbone": self.name,
+            "config": self.config,
+            "items": len(self.catalogue),
+            "window": self.backbone.window,
+            "fingerprint": storage.digest([*identity, hashlib.sha256(weights).hexdigest()]),
+            "trained_on": trained_on,
+        }
+        storage.write_manifest(folder, FORMAT, fields)

@@ -1,0 +1,78 @@
+"""SASRec. Kang and McAuley, "Self-Attentive Sequential Recommendation", ICDM 2018."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tta4sr.backbones.base import INIT_STD, BuiltIn
+from tta4sr.backbones.layers import FeedForward, drop, linear
+from tta4sr.backbones.layout import Layout
+
+
+class SASRec(BuiltIn):
+    causal = True
+
+    def __init__(
+        self,
+        items: int,
+        width: int = 64,
+        window: int = 50,
+        depth: int = 2,
+        heads: int = 2,
+        inner: int = 256,
+        dropout: float = 0.5,
+        eps: float = 1e-12,
+        left_padded: bool = True,
+    ) -> None:
+        super().__init__(
+            {"items": items, "width": width, "window": window, "depth": depth, "heads": heads}
+            | {"inner": inner, "dropout": dropout, "eps": eps, "left_padded": left_padded}
+        )
+        self.left_padded = left_padded
+        self.dropout = dropout
+        self.positions = nn.Parameter(torch.randn(window, width) * INIT_STD)
+        self.norm = nn.LayerNorm(width, eps)
+        self.blocks = nn.ModuleList(Block(width, heads, inner, dropout, eps) for _ in range(depth))
+
+    def states(self, tokens: Tensor, layout: Layout) -> Tensor:
+        tokens = self._place(tokens, layout)
+        for block in self.blocks:
+            tokens = block(tokens, layout)
+        return tokens
+
+    def encode_packed(self, tokens: Tensor, layout: Layout) -> Tensor:
+        tokens = self._place(tokens, layout)
+        *inner, final = self.blocks
+        for block in inner:
+            tokens = block(tokens, layout)
+        return final(tokens, layout, last_only=True)
+
+    def _place(self, tokens: Tensor, layout: Layout) -> Tensor:
+        positions = F.embedding(layout.positions(self.window, self.left_padded), self.positions)
+        return drop(self.norm(positions.add_(tokens)), self.dropout, self.training)
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, heads: int, inner: int, dropout: float, eps: float) -> None:
+        super().__init__()
+        self.heads = heads
+        self.dropout = dropout
+        self.project = linear(width, 3 * width)  # queries, keys, values
+        self.merge = linear(width, width)
+        self.norm = nn.LayerNorm(width, eps)
+        self.feed_forward = FeedForward(width, inner, dropout, eps)
+
+    def forward(self, tokens: Tensor, layout: Layout, last_only: bool = False) -> Tensor:
+        projected = self.project(tokens).unflatten(1, (3, self.heads, -1))
+        mixed = []
+        for group in layout.split(projected):
+            queries, keys, values = group.permute(2, 0, 3, 1, 4)
+            attended = F.scaled_dot_product_attention(
+                queries, keys, values, dropout_p=self.dropout * self.training, is_causal=True
+            )
+            mixed.append(attended.transpose(1, 2).reshape(-1, tokens.shape[1]))
+        context = torch.cat(mixed)
+        if last_only:
+            context, tokens = context[layout.last], tokens[layout.last]
+        change = drop(self.merge(context), self.dropout, self.training)
+        return self.feed_forward(self.norm(change.add_(tokens)))

@@ -1,0 +1,1 @@
+"""Thin Ray wrappers round the core. The only package that imports Ray."""

@@ -1,0 +1,1 @@
+"""Views, then hidden states, then ranks or top-k lists."""

@@ -1,0 +1,9 @@
+"""Stated limits, well above real use. Input past one is refused before any work starts."""
+
+HISTORY_LENGTH = 100_000
+CATALOGUE_SIZE = 20_000_000
+VIEWS = 256
+SEEDS = 100
+POLICIES = 200
+TOP = 10_000
+CONFIG_BYTES = 1_000_000

@@ -1,0 +1,77 @@
+"""Many item sequences in two flat arrays, so that no step loops over users."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+# Real items are 0..N-1. These stand in their place in padded rows and in views.
+PAD = -1
+MASK = -2  # the model's mask token
+BLANK = -3  # an embedding of zeros that keeps its position
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """Sequence i is `values[offsets[i]:offsets[i + 1]]`, oldest first."""
+
+    values: np.ndarray
+    offsets: np.ndarray
+
+    @classmethod
+    def from_lengths(cls, values: np.ndarray, lengths: np.ndarray | Sequence[int]) -> Self:
+        offsets = np.zeros(len(lengths) + 1, dtype=np.int64)
+        np.cumsum(lengths, out=offsets[1:])
+        return cls(np.asarray(values, dtype=np.int64), offsets)
+
+    @classmethod
+    def from_lists(cls, lists: Iterable[Sequence[int]]) -> Self:
+        rows = list(lists)
+        return cls.from_lengths(np.fromiter(chain(*rows), np.int64), [len(row) for row in rows])
+
+    @classmethod
+    def from_arrow(cls, column: pa.ChunkedArray) -> Self:
+        lists = column.combine_chunks()
+        return cls.from_lengths(lists.flatten().to_numpy(), lists.value_lengths().to_numpy())
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @property
+    def owners(self) -> np.ndarray:
+        """For each value, the sequence that it belongs to."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    def to_lists(self) -> list[list[int]]:
+        return [row.tolist() for row in np.split(self.values, self.offsets[1:])[:-1]]
+
+    def slices(self, rows: np.ndarray, starts: np.ndarray | int, stops: np.ndarray) -> Self:
+        """`sequence[start:stop]` for each of `rows`, which may repeat."""
+        lengths = stops - starts
+        first = self.offsets[rows] + starts - (np.cumsum(lengths) - lengths)
+        source = np.repeat(first, lengths) + np.arange(lengths.sum())
+        return self.from_lengths(self.values[source], lengths)
+
+    def take(self, rows: np.ndarray) -> Self:
+        return self.slices(rows, 0, self.lengths[rows])
+
+    def translate(self, mapping: np.ndarray) -> Self:
+        """Replace each value v by `mapping[v]`, and drop those that map to PAD."""
+        values = mapping[self.values]
+        known = values != PAD
+        return type(self)(values[known], np.concatenate([[0], np.cumsum(known)])[self.offsets])
+
+    def padded(self) -> np.ndarray:
+        """One row per sequence, with PAD on the left."""
+        lengths = self.lengths
+        width = max(1, int(lengths.max(initial=0)))
+        rows = np.full((len(self), width), PAD, dtype=np.int64)
+        rows[np.arange(width) >= width - lengths[:, None]] = self.values
+        return rows
