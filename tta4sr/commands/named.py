@@ -1,0 +1,49 @@
+"""Opens a dataset or model given as a folder, or as the name of one of the paper's."""
+
+import fcntl
+from collections.abc import Callable
+
+from tta4sr import __version__, storage
+from tta4sr.backbones.card import ModelCard
+from tta4sr.data import paper
+from tta4sr.data.dataset import Dataset
+from tta4sr.data.options import DatasetOptions, LogOptions
+
+
+def open_dataset(given: str) -> Dataset:
+    location = storage.resolve_input(given)
+    if not paper.is_dataset(given) or storage.exists(location):
+        return Dataset.open(location)
+
+    def build(out: str) -> None:
+        log = paper.fetch(given)
+        from tta4sr.data.build import build_dataset
+
+        build_dataset(log, out, LogOptions(format="sequences"), DatasetOptions(), name=given)
+
+    return Dataset.open(_cached(given, build))
+
+
+def open_model(given: str) -> ModelCard:
+    location = storage.resolve_input(given)
+    if not paper.is_weights(given) or storage.exists(location):
+        return ModelCard.open(location)
+
+    def build(out: str) -> None:
+        from tta4sr.commands.import_model import import_model
+
+        import_model(given, dataset=paper.dataset_of(given), out=out)
+
+    return ModelCard.open(_cached(given, build))
+
+
+def _cached(name: str, build: Callable[[str], None]) -> str:
+    """Build once. Jobs that start together wait for the first one instead of failing."""
+    folder = paper.cache() / __version__ / name
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with folder.with_name(f".{name}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not folder.exists():
+                build(str(folder))
+    return str(folder)
