@@ -1,0 +1,1 @@
+"""Turns other systems' checkpoints into backbones. Only weights are read, never code."""

@@ -1,0 +1,92 @@
+"""Foreign tensor names to ours, and a backbone's sizes from its tensors' shapes.
+
+The paper's code, ICSRec, FMLP-Rec and RecBole descend from one code base and name things alike.
+"""
+
+import re
+from typing import Any
+
+import torch
+
+from tta4sr.backbones.adapters.weights import Weights, fill
+from tta4sr.backbones.base import Backbone, seeded_mask
+from tta4sr.backbones.model import build
+from tta4sr.errors import InputError
+
+# Applied in order, each to the result of the last.
+_RENAMES = [
+    (r"^module\.", ""),  # from DataParallel
+    (r"^item_embeddings?\.weight", "table"),
+    (r"^position_embeddings?\.weight", "positions"),
+    (r"^(item_encoder\.layer|trm_encoder\.layer|residual_blocks)", "blocks"),
+    (r"\.(attention|multi_head_attention|filterlayer)\.", "."),
+    (r"\.intermediate\.", ".feed_forward."),
+    (r"LayerNorm", "norm"),
+    (r"dense_1", "expand"),
+    (r"dense_2", "contract"),
+    (r"\.dense\.", ".merge."),
+    (r"^gru_layers", "gru"),
+    (r"^(dense|b|final_layer)\.", "output."),
+    (r"^a_1\.", "from_step."),
+    (r"^a_2\.", "from_last."),
+    (r"^v_t\.", "weigh."),
+    (r"conv([12])", r"layers.\1"),
+    (r"ln([12])", r"layers.\1.norm"),
+    (r"attpooling_(key|value)\.theta", r"\1_pool"),
+    (r"pos_ln", "position_norm"),
+    (r"pos_q_linear", "position_query"),
+    (r"pos_k_linear", "position_key"),
+    (r"complex_weight", "filter"),
+]
+
+
+def rename(weights: Weights) -> Weights:
+    renamed = {}
+    for name, tensor in weights.items():
+        for pattern, replacement in _RENAMES:
+            name = re.sub(pattern, replacement, name)
+        renamed[name] = tensor
+    return renamed
+
+
+def size(weights: Weights, name: str, axis: int) -> int:
+    if name not in weights or weights[name].ndim <= axis or not weights[name].numel():
+        raise InputError(f"the checkpoint has no usable tensor for the model's {name}")
+    return weights[name].shape[axis]
+
+
+def assemble(name: str, weights: Weights, settings: dict[str, Any]) -> tuple[Backbone, dict]:
+    """A built-in backbone and its config. `settings` are what the shapes cannot tell."""
+    config = _sizes(name, weights) | settings
+    if config["width"] % config.get("heads", 1):
+        raise InputError(f"{config['heads']} heads do not divide the width, {config['width']}")
+    if name == "sasrec":
+        weights = _join_projections(weights)
+    backbone = build(name, config)
+    fill(backbone, {"mask": seeded_mask(config["width"])} | weights)
+    return backbone, backbone.config
+
+
+def _sizes(name: str, weights: Weights) -> dict[str, Any]:
+    sizes = {"items": size(weights, "table", 0), "width": size(weights, "table", 1)}
+    if name in ("gru4rec", "narm"):
+        depth = sum(key.startswith("gru.weight_hh") for key in weights)
+        return sizes | {"depth": depth, "hidden": size(weights, "gru.weight_hh_l0", 1)}
+    sizes["depth"] = len({key.split(".")[1] for key in weights if key.startswith("blocks.")})
+    if name == "nextitnet":
+        return sizes | {"kernel": size(weights, "blocks.0.layers.1.weight", 3)}
+    if name == "lightsans":
+        sizes["interests"] = size(weights, "blocks.0.key_pool", 1)
+    inner = size(weights, "blocks.0.feed_forward.expand.weight", 0)
+    return sizes | {"window": size(weights, "positions", 0), "inner": inner}
+
+
+def _join_projections(weights: Weights) -> Weights:
+    """Our SASRec makes queries, keys and values in one product."""
+    weights = dict(weights)
+    for name in [name for name in weights if ".query." in name]:
+        parts = [name.replace("query", part) for part in ("query", "key", "value")]
+        if all(part in weights and weights[part].shape == weights[name].shape for part in parts):
+            joined = torch.cat([weights.pop(part) for part in parts])
+            weights[name.replace("query", "project")] = joined
+    return weights

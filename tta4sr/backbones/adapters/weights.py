@@ -1,0 +1,72 @@
+"""Reads a file of named tensors, and puts them into a backbone or says why they do not fit."""
+
+import io
+import warnings
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from tta4sr import storage
+from tta4sr.backbones.base import Backbone
+from tta4sr.errors import InputError
+
+Weights = dict[str, Tensor]
+
+
+def read_weights(location: str) -> Weights:
+    """A .safetensors file, or a state dict from `torch.save`, alone or under "state_dict"."""
+    content = storage.read_bytes(location)
+    loaded: Any
+    try:
+        if location.endswith(".safetensors"):
+            loaded = safetensors.torch.load(content)
+        else:
+            with warnings.catch_warnings(action="ignore"):
+                loaded = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+    except Exception as error:  # torch has no one error for a damaged file
+        if b"recbole.config" in content:
+            raise InputError(
+                f"{location} is a RecBole pickle, which holds code and no item ids; run "
+                "pipelines/export_recbole.py on it in your RecBole environment, and import the "
+                ".safetensors file that it writes"
+            ) from error
+        raise InputError(
+            f"{location} is damaged or holds more than tensors, and code in a checkpoint is never "
+            "run; save the weights alone with torch.save(model.state_dict(), FILE)"
+        ) from error
+    if isinstance(loaded, dict):
+        loaded = loaded.get("state_dict", loaded)
+    if not isinstance(loaded, dict) or not all(
+        isinstance(name, str) and isinstance(value, Tensor) for name, value in loaded.items()
+    ):
+        raise InputError(
+            f"{location} is not a state dict; save one with torch.save(model.state_dict(), FILE)"
+        )
+    return loaded
+
+
+def fill(backbone: Backbone, weights: Weights) -> Backbone:
+    """Load exactly the backbone's tensors: one left over would mean that it computes less."""
+    wanted = backbone.state_dict()
+    kind = type(backbone).__name__
+    if missing := wanted.keys() - weights.keys():
+        raise InputError(f"the checkpoint lacks what {kind} needs: {_some(missing)}")
+    if extra := weights.keys() - wanted.keys():
+        raise InputError(f"the checkpoint holds tensors that {kind} does not use: {_some(extra)}")
+    for name, tensor in weights.items():
+        if tensor.shape != wanted[name].shape:
+            raise InputError(
+                f"the checkpoint's {name} has shape {list(tensor.shape)}, "
+                f"and {kind} needs {list(wanted[name].shape)}"
+            )
+        if tensor.is_floating_point() and tensor.isnan().any():
+            raise InputError(f"the checkpoint's {name} holds NaN; take one from before it diverged")
+    backbone.load_state_dict(weights)
+    return backbone.eval().requires_grad_(False)
+
+
+def _some(names: set[str]) -> str:
+    first = sorted(names)[:3]
+    return ", ".join(first) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
