@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,6 +12,8 @@ from tta4sr.sequences import PAD
 
 _POSITION_STEP = 0x2545F4914F6CDD1D
 _NEVER = torch.iinfo(torch.int64).max
+
+F = TypeVar("F", bound=Callable[..., object])
 
 
 @dataclass(frozen=True)
@@ -92,3 +94,9 @@ class Views:
     weights: Tensor | None = None  # [users, views]; equal if None
     input_noise: Noise | None = None  # on every item's embedding
     hidden_noise: Noise | None = None  # on the encoded vector
+
+
+def operator(function: F) -> F:
+    """Mark `function(batch, **settings) -> Views`, so that a policy may name its import path."""
+    function.is_tta4sr_operator = True  # type: ignore[attr-defined]
+    return function

@@ -1,0 +1,156 @@
+"""A policy is short text that round-trips: parts such as `tmask_r:sigma=0.5,m=10`, joined by `+`.
+
+An item's score is the weighted sum of its scores from the parts.
+"""
+
+import inspect
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from tta4sr import limits, plugins
+from tta4sr.augment.registry import (
+    AVERAGE,
+    EVIDENCE,
+    OPERATORS,
+    WEIGHT,
+    Entry,
+    Parameter,
+    Value,
+    count,
+    number,
+)
+from tta4sr.errors import InputError, unknown
+
+_BETWEEN_PARTS = re.compile(r"\+(?=\s*[A-Za-z_])")  # not the + of 1e+3
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str  # a registry name, or the import path of a user's operator
+    path: str
+    settings: tuple[tuple[str, Value], ...] = ()
+    weight: float = 1.0
+    average: str = "logits"
+
+    @classmethod
+    def of(cls, name: str, given: Mapping[str, object]) -> Self:
+        entry = _entry(name)
+        known = entry.parameters | {"weight": WEIGHT}
+        if name not in EVIDENCE:
+            known["average"] = AVERAGE
+        for key in given:
+            if key not in known:
+                raise unknown(f"{name} parameter", key, known)
+        values = {key: _convert(key, given.get(key, p.default), p) for key, p in known.items()}
+        if objection := entry.objection(values):  # type: ignore[arg-type]
+            raise InputError(objection)
+        weight, average = float(values.pop("weight")), str(values.pop("average", "logits"))
+        return cls(name, entry.path, tuple(values.items()), weight, average)
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        name, _, rest = text.partition(":")
+        given: dict[str, str] = {}
+        for pair in rest.split(",") if rest.strip() else []:
+            key, equals, value = (piece.strip() for piece in pair.partition("="))
+            if not equals:
+                raise InputError(f"expected name=value, found {pair.strip()!r}")
+            if key in given:
+                raise InputError(f"{key} is given twice")
+            given[key] = value
+        return cls.of(name.strip(), given)
+
+    @property
+    def is_evidence(self) -> bool:
+        return self.name in EVIDENCE
+
+    @property
+    def copies(self) -> int:
+        """About how many times the part repeats each event. It sizes batches and shards."""
+        settings = dict(self.settings)
+        return max(1, sum(int(settings.get(key, 0)) for key in ("m", "m_hidden", "length")))
+
+    def __str__(self) -> str:
+        pairs = list(self.settings)
+        if self.average != AVERAGE.default:
+            pairs.append(("average", self.average))
+        if self.weight != WEIGHT.default:
+            pairs.append(("weight", self.weight))
+        text = ",".join(f"{key}={format_value(value)}" for key, value in pairs)
+        return f"{self.name}:{text}" if text else self.name
+
+
+@dataclass(frozen=True)
+class Policy:
+    parts: tuple[Part, ...]
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        try:
+            pieces = _BETWEEN_PARTS.split(text)
+            if len(pieces) > limits.POLICY_PARTS:
+                raise InputError(f"it has more than the limit of {limits.POLICY_PARTS} parts")
+            return cls(tuple(Part.parse(piece) for piece in pieces))
+        except InputError as error:
+            raise InputError(f"policy {text[:200]!r}: {error}") from error
+
+    @property
+    def views(self) -> list[Part]:
+        return [part for part in self.parts if not part.is_evidence]
+
+    @property
+    def evidence(self) -> list[Part]:
+        return [part for part in self.parts if part.is_evidence]
+
+    def __str__(self) -> str:
+        return "+".join(map(str, self.parts))
+
+
+def format_value(value: Value) -> str:
+    return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def _entry(name: str) -> Entry:
+    if "." in name:
+        return _own_operator(name)
+    entries = OPERATORS | EVIDENCE
+    if name not in entries:
+        raise unknown("operator", name, entries)
+    return entries[name]
+
+
+def _own_operator(path: str) -> Entry:
+    """A function marked with `tta4sr.operator`. Its defaults give its parameters and their types."""
+    function = plugins.load(path)
+    # policy.json may come from anywhere, so it must not be able to name any callable.
+    if not getattr(function, "is_tta4sr_operator", False):
+        raise InputError(f"{path} is not marked with @tta4sr.operator")
+    parameters = {}
+    for parameter in list(inspect.signature(function).parameters.values())[1:]:
+        default = parameter.default
+        if type(default) is int:
+            high = limits.VIEWS if parameter.name == "m" else 10**6
+            parameters[parameter.name] = count(default, int(parameter.name == "m"), high)
+        elif type(default) is float:
+            parameters[parameter.name] = number(default)
+        elif type(default) is str:
+            parameters[parameter.name] = Parameter(default, str.isidentifier, "one word")
+        else:
+            raise InputError(f"{path}: give {parameter.name} an int, float or str default")
+    return Entry(path, parameters)
+
+
+def _convert(key: str, given: object, parameter: Parameter) -> Value:
+    try:
+        value = type(parameter.default)(str(given))
+        if parameter.allows(value) and (isinstance(value, str) or math.isfinite(value)):
+            return value
+    except ValueError:
+        pass
+    raise InputError(f"{key} must be {parameter.expected}, not {str(given)[:40]!r}")
+
+
+NONE = Policy.parse("none")

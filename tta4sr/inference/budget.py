@@ -1,0 +1,33 @@
+"""The sizes that bound memory, whatever the number of users, views and items."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+
+
+@dataclass(frozen=True)
+class Budget:
+    users: int = 4096  # per batch
+    events: int = 2**19  # users x views x history length per batch
+    tokens: int = 4096  # per call of the encoder; small enough to stay in the CPU's cache
+    tile_users: int = 128
+    tile_items: int = 16_384
+
+    @classmethod
+    def for_device(cls, device: torch.device) -> Self:
+        if device.type == "cpu":
+            return cls()
+        return cls(users=2**15, events=2**23, tokens=2**18, tile_users=2048, tile_items=2**16)
+
+    def batches(self, lengths: np.ndarray, copies: int) -> Iterator[np.ndarray]:
+        """Rows of the non-empty histories, in batches of similar length so that little is padding."""
+        order = lengths.argsort(kind="stable")[np.count_nonzero(lengths == 0) :]
+        while len(order):
+            # A view also costs a hidden state, which weighs about as much as eight events.
+            costs = (lengths[order[: self.users]] + 8) * copies
+            size = max(1, np.count_nonzero(costs * np.arange(1, len(costs) + 1) <= self.events))
+            yield order[:size]
+            order = order[size:]

@@ -1,0 +1,104 @@
+"""Views to hidden states: no padding is computed, and equal views are computed once."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tta4sr.augment.batch import Noise, Views
+from tta4sr.augment.randomness import GOLDEN, mix, uniform_vectors
+from tta4sr.backbones.base import Backbone
+from tta4sr.backbones.layout import Layout
+from tta4sr.sequences import BLANK, PAD
+
+
+@dataclass(frozen=True)
+class Encoded:
+    states: Tensor  # [users, views, hidden]
+    weights: Tensor  # [users, views], summing to 1 for each user
+
+    @classmethod
+    def join(cls, pieces: list[tuple[Tensor, Tensor]]) -> "Encoded":
+        states, weights = pieces[0]
+        if len(pieces) > 1:
+            states, weights = (torch.cat(column, 1) for column in zip(*pieces, strict=True))
+        return cls(states, weights / weights.sum(1, keepdim=True))
+
+    def mean(self) -> Tensor:
+        """Scores are linear in the state, so scoring this mean equals averaging the logits."""
+        return (self.states * self.weights[..., None]).sum(1)
+
+
+def encode(backbone: Backbone, views: Views, token_budget: int) -> tuple[Tensor, Tensor]:
+    """[users, views, hidden] states and their [users, views] weights, 0 for an empty view."""
+    shape = views.items.shape[:2]
+    items = views.items.flatten(0, 1)
+    real = items != PAD
+    seen = real.cumsum(1)
+    ages = (seen[:, -1:] - seen).clamp_(max=backbone.window)
+    kept = real.logical_and_(ages < backbone.window)
+    lengths = seen[:, -1].clamp(max=backbone.window)
+
+    if views.input_noise:
+        rows = copies = torch.arange(len(items), device=items.device)
+    else:
+        rows, copies = _distinct(items, ages, kept, backbone.window)
+    sorted_lengths, order = lengths[rows].sort(stable=True)
+    rows = rows[order]
+    kept = kept[rows]
+    tokens = items[rows].masked_select(kept)
+    noise = None
+    if views.input_noise:
+        keys = views.input_noise.keys.reshape(-1, 1) + ages * (GOLDEN >> 7)
+        noise = Noise(views.input_noise.low, views.input_noise.high, keys[rows].masked_select(kept))
+
+    computed = _encode_tokens(backbone, tokens, sorted_lengths.cpu().numpy(), noise, token_budget)
+    states = torch.empty_like(computed).index_copy_(0, order, computed).index_select(0, copies)
+    states = states.unflatten(0, shape)
+    if views.hidden_noise:
+        states += _draw(views.hidden_noise, views.hidden_noise.keys, states.shape[2])
+    weights = (lengths > 0).view(shape).float()
+    return states, weights if views.weights is None else weights * views.weights
+
+
+def _distinct(items: Tensor, ages: Tensor, kept: Tensor, window: int) -> tuple[Tensor, Tensor]:
+    """One row of each distinct view, and for every row the number of its distinct view."""
+    codes = _age_codes(window, items.device)[ages]
+    hashes = codes.mul_(items - (BLANK - 1)).mul_(kept).sum(1)
+    distinct, copies = hashes.unique(return_inverse=True)
+    numbers = torch.arange(len(items), device=items.device)
+    return torch.empty_like(distinct).scatter_(0, copies, numbers), copies
+
+
+@cache
+def _age_codes(window: int, device: torch.device) -> Tensor:
+    """Random odd multipliers: two different views share a hash with a chance near 2^-60."""
+    return mix(torch.arange(1, window + 2, device=device) * GOLDEN) | 1
+
+
+def _encode_tokens(
+    backbone: Backbone, tokens: Tensor, lengths: np.ndarray, noise: Noise | None, budget: int
+) -> Tensor:
+    """Encode packed views, shortest first, a budget of tokens at a time. Empty views get zeros."""
+    plain = bool(tokens.min() >= 0)
+    ends = lengths.cumsum()
+    first = empty = int(ends.searchsorted(0, "right"))
+    start, states = 0, []
+    while first < len(lengths):
+        last = max(first + 1, int(ends.searchsorted(start + budget, "right")))
+        stop = int(ends[last - 1])
+        chunk = tokens[start:stop]
+        embedded = backbone.embed(chunk) if plain else backbone.embed_tokens(chunk)
+        if noise:
+            embedded = _draw(noise, noise.keys[start:stop], embedded.shape[1]).add_(embedded)
+        states.append(backbone.encode_packed(embedded, Layout(lengths[first:last], tokens.device)))
+        first, start = last, stop
+    if empty:
+        states.insert(0, states[0].new_zeros(empty, states[0].shape[1]))
+    return states[0] if len(states) == 1 else torch.cat(states)
+
+
+def _draw(noise: Noise, keys: Tensor, width: int) -> Tensor:
+    return uniform_vectors(keys, width, noise.low, noise.high)

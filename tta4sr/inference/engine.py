@@ -1,0 +1,166 @@
+"""Runs a policy on a model. Evaluation, the sweep and serving all score through here."""
+
+from collections.abc import Iterator
+from functools import cache, cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tta4sr import plugins
+from tta4sr.augment.batch import Batch, Views
+from tta4sr.augment.policy import NONE, Part, Policy
+from tta4sr.augment.randomness import text_keys
+from tta4sr.backbones.model import Model
+from tta4sr.errors import InputError
+from tta4sr.inference.budget import Budget
+from tta4sr.inference.encoding import Encoded, encode
+from tta4sr.inference.ranking import nearest_items, rank_targets, top_items
+from tta4sr.inference.rules import Rules, miss_rank
+from tta4sr.inference.scores import MeanProbability, Scores, Sparse
+from tta4sr.sequences import PAD, Sequences
+
+_load_operator = cache(plugins.load)
+_ALL_UNSEEN = Rules()
+
+
+class Engine:
+    """Histories and targets are in the model's item numbers. The weights must not change."""
+
+    def __init__(self, model: Model, budget: Budget | None = None) -> None:
+        self.model = model
+        self.backbone = model.backbone.eval()
+        with torch.no_grad():
+            self.table = self.backbone.item_table().detach().T
+            bias = self.backbone.item_bias()
+        self.bias = None if bias is None else bias.detach()
+        self.items = self.table.shape[1]
+        self.device = self.table.device
+        self.budget = budget or Budget.for_device(self.device)
+        self.item_keys = self.to_device(text_keys(model.catalogue.ids.to_pylist()))
+        # Bounds on the weights let one look at the hidden states rule out NaN in every score.
+        self._largest_weight = _largest(self.table)
+        self._largest_bias = 0.0 if self.bias is None else _largest(self.bias)
+        self._nearest: Tensor | None = None
+
+    def to_device(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+    @torch.inference_mode()
+    def ranks(
+        self,
+        histories: Sequences,
+        targets: np.ndarray,
+        policy: Policy = NONE,
+        seed: int = 0,
+        rules: Rules = _ALL_UNSEEN,
+    ) -> np.ndarray:
+        """Each target's rank from 1. A target of PAD, unknown to the model, is a miss."""
+        ranks = np.full(len(targets), miss_rank(self.items), dtype=np.int32)
+        for rows, batch in self.batches(histories, policy, seed):
+            wanted = self.to_device(targets[rows].clip(min=0))
+            scores = self.scores(batch, policy, rules)
+            ranks[rows] = rank_targets(scores, wanted, self.budget).cpu().numpy()
+        if (cold := histories.lengths == 0).any():
+            popular = self._popular(rules)
+            places = np.full(self.items, miss_rank(self.items))
+            places[popular] = np.arange(1, len(popular) + 1)
+            ranks[cold] = places[targets[cold]]
+        ranks[targets == PAD] = miss_rank(self.items)
+        return ranks
+
+    @torch.inference_mode()
+    def top(
+        self,
+        histories: Sequences,
+        k: int,
+        policy: Policy = NONE,
+        seed: int = 0,
+        rules: Rules = _ALL_UNSEEN,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """[users, min(k, items)] items and scores, with PAD where the candidates ran out.
+
+        An empty history gets the most popular items, scored by their training counts.
+        """
+        k = min(k, self.items)
+        items = np.full((len(histories), k), PAD)
+        values = np.full((len(histories), k), -np.inf, dtype=np.float32)
+        for rows, batch in self.batches(histories, policy, seed):
+            found = top_items(self.scores(batch, policy, rules), k, self.budget)
+            items[rows], values[rows] = (tensor.cpu().numpy() for tensor in found)
+        if (cold := histories.lengths == 0).any():
+            popular = self._popular(rules)[:k]
+            items[cold, : len(popular)] = popular
+            values[cold, : len(popular)] = self.model.catalogue.counts[popular]
+        return items, values
+
+    @torch.inference_mode()
+    def similarities(self, histories: Sequences, policy: Policy, seed: int = 0) -> np.ndarray:
+        """Each user's cosine between the mean of the views and the original; NaN without views."""
+        cosines = np.full(len(histories), np.nan, dtype=np.float32)
+        for rows, batch in self.batches(histories, policy, seed) if policy.views else ():
+            mean = sum(self.encode(batch, part).mean() * part.weight for part in policy.views)
+            original = self.encode(batch, NONE.parts[0]).mean()
+            cosines[rows] = torch.cosine_similarity(torch.as_tensor(mean), original).cpu().numpy()
+        return cosines
+
+    def batches(
+        self, histories: Sequences, policy: Policy, seed: int
+    ) -> Iterator[tuple[np.ndarray, Batch]]:
+        copies = max(part.copies for part in policy.parts)
+        for rows in self.budget.batches(histories.lengths, copies):
+            items = self.to_device(histories.take(rows).padded())
+            yield rows, Batch.of(items, self.item_keys, seed, self.nearest)
+
+    def encode(self, batch: Batch, part: Part) -> Encoded:
+        made = _load_operator(part.path)(batch, **dict(part.settings))
+        groups = [made] if isinstance(made, Views) else made
+        encoded = Encoded.join([encode(self.backbone, v, self.budget.tokens) for v in groups])
+        reach = _largest(encoded.states) * self._largest_weight * len(self.table)
+        if not reach * abs(part.weight) + self._largest_bias < 1e37:
+            raise InputError(f"the model gives NaN or infinite scores under {part}")
+        if encoded.weights.isnan().any():
+            raise InputError(f"{part} left a user without any view; one item must survive")
+        return encoded
+
+    def scores(self, batch: Batch, policy: Policy, rules: Rules) -> Scores:
+        scores = Scores(len(batch.items), self.table)
+        for part in policy.views:
+            encoded = self.encode(batch, part)
+            if part.average == "logits":
+                scores.add_hidden(encoded.mean() * part.weight)
+                if self.bias is not None:
+                    scores.add_bias(self.bias * part.weight)
+            else:
+                arguments = self.table, self.bias, part.weight, self.budget.tile_items
+                scores.terms.append(MeanProbability(encoded, *arguments))
+        self.exclude(scores, batch, rules)
+        return scores
+
+    def exclude(self, scores: Scores, batch: Batch, rules: Rules) -> None:
+        if rules.allowed is not None:
+            scores.add_bias(torch.where(self.to_device(rules.allowed), 0.0, -torch.inf))
+        if not rules.keep_seen:
+            seen = batch.items[:, 0]
+            penalties = torch.where(seen == PAD, 0.0, -torch.inf)
+            scores.terms.append(Sparse(seen.clamp(min=0), penalties, self.items))
+
+    def nearest(self) -> Tensor:
+        if self._nearest is None:
+            with torch.no_grad():
+                embeddings = self.backbone.embed(torch.arange(self.items, device=self.device))
+                self._nearest = nearest_items(embeddings, self.budget)
+        return self._nearest
+
+    def _popular(self, rules: Rules) -> np.ndarray:
+        order = self._by_popularity
+        return order if rules.allowed is None else order[rules.allowed[order]]
+
+    @cached_property
+    def _by_popularity(self) -> np.ndarray:
+        return np.argsort(-self.model.catalogue.counts.astype(np.int64), kind="stable")
+
+
+def _largest(values: Tensor) -> float:
+    """The largest magnitude, or NaN if there is one."""
+    return float(torch.maximum(values.amax(), -values.amin()))

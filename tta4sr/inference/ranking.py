@@ -1,0 +1,94 @@
+"""Ranks and top-k lists from tiled scores. An excluded item has a score of minus infinity."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from tta4sr.inference.budget import Budget
+from tta4sr.inference.rules import miss_rank
+from tta4sr.inference.scores import Scores
+from tta4sr.sequences import PAD
+
+
+class Tiles:
+    """Walks a batch's scores through one reused buffer."""
+
+    def __init__(self, scores: Scores, budget: Budget) -> None:
+        self.scores = scores
+        self.height = min(budget.tile_users, scores.users)
+        self.width = min(budget.tile_items, scores.items)
+        self.starts = range(0, scores.items, self.width)
+        self.buffer = scores.table.new_empty(self.height * self.width)
+
+    def blocks(self) -> Iterator[slice]:
+        for first in range(0, self.scores.users, self.height):
+            yield slice(first, min(first + self.height, self.scores.users))
+
+    def get(self, rows: Tensor | slice, start: int) -> Tensor:
+        height = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
+        width = min(self.width, self.scores.items - start)
+        return self.scores.fill(self.buffer[: height * width].view(height, width), rows, start)
+
+
+def rank_targets(scores: Scores, targets: Tensor, budget: Budget) -> Tensor:
+    """Count the items that score at least as high as the target, so ties count against it.
+
+    A target's score is read from its tile. A separate dot product could round differently, and
+    would then win or lose every tie. Users are sorted by target, so that a block needs few tiles
+    to learn its targets' scores.
+    """
+    tiles = Tiles(scores, budget)
+    targets, order = targets.sort()
+    homes = (targets // tiles.width * tiles.width).tolist()
+    ranks = torch.empty_like(targets)
+    for block in tiles.blocks():
+        rows, wanted = order[block], targets[block, None]
+        bars = scores.table.new_empty(len(rows), 1)
+        for start in sorted(set(homes[block])):
+            tile = tiles.get(rows, start)
+            found = tile.gather(1, (wanted - start).clamp_(0, tile.shape[1] - 1))
+            bars = torch.where(wanted >= start, found, bars)
+        counts = _count(tile, bars)
+        for other in tiles.starts:
+            if other != start:
+                counts += _count(tiles.get(rows, other), bars)
+        ranks[rows] = counts.masked_fill_(bars[:, 0] == -torch.inf, miss_rank(scores.items))
+    return ranks
+
+
+def _count(tile: Tensor, bars: Tensor) -> Tensor:
+    # In place and in floats, which is several times faster than summing booleans.
+    return tile.ge_(bars).sum(1).long()
+
+
+def top_items(scores: Scores, k: int, budget: Budget) -> tuple[Tensor, Tensor]:
+    """[users, min(k, items)] items and scores, best first, with PAD where candidates ran out."""
+    tiles = Tiles(scores, budget)
+    blocks = []
+    for rows in tiles.blocks():
+        best, items = tiles.get(rows, 0).topk(min(k, tiles.width))
+        for start in tiles.starts[1:]:
+            tile = tiles.get(rows, start)
+            values, columns = tile.topk(min(k, tile.shape[1]))
+            merged = torch.cat([best, values], 1)
+            best, picks = merged.topk(min(k, merged.shape[1]))
+            items = torch.cat([items, columns + start], 1).gather(1, picks)
+        blocks.append((items, best))
+    items, best = blocks[0] if len(blocks) == 1 else map(torch.cat, zip(*blocks, strict=True))
+    return items.masked_fill_(best == -torch.inf, PAD), best
+
+
+def nearest_items(table: Tensor, budget: Budget) -> Tensor:
+    """Each item's nearest other item by dot product; itself if there is no other."""
+    items = torch.arange(len(table), device=table.device)
+    tiles = Tiles(Scores(len(table), table.T, table), budget)
+    nearest, best = items.clone(), torch.full_like(table[:, 0], -torch.inf)
+    for rows in tiles.blocks():
+        for start in tiles.starts:
+            tile = tiles.get(rows, start)
+            tile.diagonal(rows.start - start).fill_(-torch.inf)
+            values, columns = tile.max(1)
+            nearest[rows] = torch.where(values > best[rows], columns + start, nearest[rows])
+            best[rows] = best[rows].maximum(values)
+    return nearest

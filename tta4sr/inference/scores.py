@@ -1,0 +1,97 @@
+"""A batch's scores, which exist only one tile of users x items at a time."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from tta4sr.inference.encoding import Encoded
+
+
+class Term(Protocol):
+    """A share of the scores that is not a product with the item table."""
+
+    def add_to(self, tile: Tensor, rows: Tensor | slice, start: int) -> None:
+        """Add the scores of users `rows` for the tile's items, which begin at `start`."""
+
+
+@dataclass
+class Scores:
+    """hidden x table + bias + the terms."""
+
+    users: int
+    table: Tensor  # [hidden, items]
+    hidden: Tensor | None = None  # [users, hidden]
+    bias: Tensor | None = None  # [items]
+    terms: list[Term] = field(default_factory=list)
+
+    @property
+    def items(self) -> int:
+        return self.table.shape[1]
+
+    def add_hidden(self, hidden: Tensor) -> None:
+        self.hidden = hidden if self.hidden is None else self.hidden + hidden
+
+    def add_bias(self, bias: Tensor) -> None:
+        self.bias = bias if self.bias is None else self.bias + bias
+
+    def fill(self, tile: Tensor, rows: Tensor | slice, start: int) -> Tensor:
+        """Overwrite `tile` with the scores of users `rows` for the items from `start`."""
+        columns = slice(start, start + tile.shape[1])
+        if self.hidden is None:
+            tile.zero_()
+        else:
+            torch.mm(self.hidden[rows], self.table[:, columns], out=tile)
+        if self.bias is not None:
+            tile += self.bias[columns]
+        for term in self.terms:
+            term.add_to(tile, rows, start)
+        return tile
+
+
+@dataclass(frozen=True)
+class Sparse:
+    """Adds `values[user, j]` to item `items[user, j]`. Unused slots hold item 0 and value 0."""
+
+    items: Tensor
+    values: Tensor
+    catalogue_size: int
+
+    def add_to(self, tile: Tensor, rows: Tensor | slice, start: int) -> None:
+        items, values = self.items[rows], self.values[rows]
+        if tile.shape[1] < self.catalogue_size:
+            wanted = items - start
+            items = wanted.clamp(0, tile.shape[1] - 1)
+            values = values.masked_fill(items != wanted, 0)
+        tile.scatter_add_(1, items, values)
+
+
+class MeanProbability:
+    """The log of the views' mean softmax, times `weight`. Logs, so that nothing underflows."""
+
+    def __init__(
+        self, encoded: Encoded, table: Tensor, bias: Tensor | None, weight: float, tile_items: int
+    ) -> None:
+        self.views = [Scores(len(state), table, state, bias) for state in encoded.states.unbind(1)]
+        self.log_weights = encoded.weights.log()
+        self.weight = weight
+        self.tile_items = tile_items
+        self.shifts: tuple[Tensor | slice, list[Tensor]] | None = None
+
+    def add_to(self, tile: Tensor, rows: Tensor | slice, start: int) -> None:
+        if self.shifts is None or self.shifts[0] is not rows:  # tiles come block by block
+            weights = self.log_weights[rows].unbind(1)
+            pairs = zip(self.views, weights, strict=True)
+            self.shifts = rows, [w - self._normaliser(view, rows, tile) for view, w in pairs]
+        total, scratch = torch.full_like(tile, -torch.inf), torch.empty_like(tile)
+        for view, shift in zip(self.views, self.shifts[1], strict=True):
+            torch.logaddexp(total, view.fill(scratch, rows, start).add_(shift[:, None]), out=total)
+        tile.add_(total, alpha=self.weight)
+
+    def _normaliser(self, view: Scores, rows: Tensor | slice, like: Tensor) -> Tensor:
+        sums = []
+        for start in range(0, view.items, self.tile_items):
+            scratch = like.new_empty(len(like), min(self.tile_items, view.items - start))
+            sums.append(view.fill(scratch, rows, start).logsumexp(1))
+        return torch.stack(sums).logsumexp(0)
