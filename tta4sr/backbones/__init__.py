@@ -4,4 +4,8 @@
 BACKBONES = {
     "sasrec": "tta4sr.backbones.sasrec:SASRec",
     "gru4rec": "tta4sr.backbones.gru4rec:GRU4Rec",
+    "narm": "tta4sr.backbones.narm:NARM",
+    "nextitnet": "tta4sr.backbones.nextitnet:NextItNet",
+    "lightsans": "tta4sr.backbones.lightsans:LightSANs",
+    "fmlp": "tta4sr.backbones.fmlp:FMLPRec",
 }

@@ -30,8 +30,10 @@ _RENAMES = [
     (r"^a_1\.", "from_step."),
     (r"^a_2\.", "from_last."),
     (r"^v_t\.", "weigh."),
-    (r"conv([12])", r"layers.\1"),
-    (r"ln([12])", r"layers.\1.norm"),
+    (r"conv1", "first"),
+    (r"conv2", "second"),
+    (r"ln1", "first.norm"),
+    (r"ln2", "second.norm"),
     (r"attpooling_(key|value)\.theta", r"\1_pool"),
     (r"pos_ln", "position_norm"),
     (r"pos_q_linear", "position_query"),
@@ -60,10 +62,8 @@ def assemble(name: str, weights: Weights, settings: dict[str, Any]) -> tuple[Bac
     config = _sizes(name, weights) | settings
     if config["width"] % config.get("heads", 1):
         raise InputError(f"{config['heads']} heads do not divide the width, {config['width']}")
-    if name == "sasrec":
-        weights = _join_projections(weights)
     backbone = build(name, config)
-    fill(backbone, {"mask": seeded_mask(config["width"])} | weights)
+    fill(backbone, {"mask": seeded_mask(config["width"])} | _rearrange(name, weights))
     return backbone, backbone.config
 
 
@@ -74,19 +74,25 @@ def _sizes(name: str, weights: Weights) -> dict[str, Any]:
         return sizes | {"depth": depth, "hidden": size(weights, "gru.weight_hh_l0", 1)}
     sizes["depth"] = len({key.split(".")[1] for key in weights if key.startswith("blocks.")})
     if name == "nextitnet":
-        return sizes | {"kernel": size(weights, "blocks.0.layers.1.weight", 3)}
+        return sizes | {"kernel": size(weights, "blocks.0.first.weight", 3)}
     if name == "lightsans":
         sizes["interests"] = size(weights, "blocks.0.key_pool", 1)
     inner = size(weights, "blocks.0.feed_forward.expand.weight", 0)
     return sizes | {"window": size(weights, "positions", 0), "inner": inner}
 
 
-def _join_projections(weights: Weights) -> Weights:
-    """Our SASRec makes queries, keys and values in one product."""
-    weights = dict(weights)
-    for name in [name for name in weights if ".query." in name]:
-        parts = [name.replace("query", part) for part in ("query", "key", "value")]
-        if all(part in weights and weights[part].shape == weights[name].shape for part in parts):
-            joined = torch.cat([weights.pop(part) for part in parts])
-            weights[name.replace("query", "project")] = joined
-    return weights
+def _rearrange(backbone: str, weights: Weights) -> Weights:
+    """Where our layers hold the same numbers in another shape."""
+    ours = dict(weights)
+    for name, tensor in weights.items():
+        if backbone == "sasrec" and ".query." in name:
+            parts = [name.replace("query", part) for part in ("query", "key", "value")]
+            if all(part in weights and weights[part].shape == tensor.shape for part in parts):
+                ours[name.replace("query", "project")] = torch.cat([ours.pop(p) for p in parts])
+        elif backbone == "lightsans" and name.endswith(".query.bias"):
+            del ours[name]  # its softmax cancels it
+        elif backbone == "nextitnet" and tensor.ndim == 4:
+            ours[name] = tensor.flatten(2).flip(2).permute(2, 1, 0)
+        elif name.endswith(".filter"):
+            ours[name] = tensor.squeeze(0)
+    return ours

@@ -1,0 +1,59 @@
+"""NARM. Li et al., "Neural Attentive Session-based Recommendation", CIKM 2017."""
+
+import torch
+from torch import Tensor, nn
+
+from tta4sr.backbones.base import BuiltIn
+from tta4sr.backbones.layers import drop
+from tta4sr.backbones.layout import Layout
+from tta4sr.backbones.recurrent import PackedGRU
+
+
+class NARM(BuiltIn):
+    """A GRU's last state beside a weighted sum of its states. The weights have no softmax."""
+
+    causal = True
+
+    def __init__(
+        self,
+        items: int,
+        width: int = 64,
+        window: int = 50,
+        depth: int = 1,
+        hidden: int = 128,
+        dropout: float = 0.25,
+        output_dropout: float = 0.5,
+    ) -> None:
+        super().__init__(
+            {"items": items, "width": width, "window": window, "depth": depth, "hidden": hidden}
+            | {"dropout": dropout, "output_dropout": output_dropout}
+        )
+        self.dropout = dropout
+        self.output_dropout = output_dropout
+        self.gru = PackedGRU(width, hidden, depth)
+        self.from_step = nn.Linear(hidden, hidden, bias=False)
+        self.from_last = nn.Linear(hidden, hidden, bias=False)
+        self.weigh = nn.Linear(hidden, 1, bias=False)
+        self.output = nn.Linear(2 * hidden, width, bias=False)
+        for layer in self.from_step, self.from_last, self.weigh, self.output:
+            nn.init.xavier_normal_(layer.weight)
+
+    def states(self, tokens: Tensor, layout: Layout) -> Tensor:
+        steps = self.gru.states(drop(tokens, self.dropout, self.training), layout)
+        parts = map(layout.split, (steps, self.from_step(steps), self.from_last(steps)))
+        sums = []
+        for group, from_step, from_last in zip(*parts, strict=True):
+            pairs = (from_last[:, :, None] + from_step[:, None]).sigmoid_()
+            sums.append((self.weigh(pairs)[..., 0].tril() @ group).flatten(0, 1))
+        return self._join(torch.cat(sums), steps)
+
+    def encode_packed(self, tokens: Tensor, layout: Layout) -> Tensor:
+        steps = self.gru.states(drop(tokens, self.dropout, self.training), layout)
+        last = steps.index_select(0, layout.last)
+        pairs = self.from_last(last).index_select(0, layout.owners)
+        weights = self.weigh(pairs.addmm_(steps, self.from_step.weight.T).sigmoid_())
+        sums = [group.sum(1) for group in layout.split(weights * steps)]
+        return self._join(torch.cat(sums), last)
+
+    def _join(self, sums: Tensor, last: Tensor) -> Tensor:
+        return self.output(drop(torch.cat([sums, last], 1), self.output_dropout, self.training))

@@ -1,0 +1,106 @@
+"""NextItNet. Yuan et al., "A Simple Convolutional Generative Network for Next Item
+Recommendation", WSDM 2019."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tta4sr.backbones.base import INIT_STD, BuiltIn
+from tta4sr.backbones.layers import linear
+from tta4sr.backbones.layout import Layout
+from tta4sr.backbones.padding import padded_chunks
+
+# A distance -> the tokens that have one that far before them in their sequence, and those ones.
+Reach = Callable[[int], tuple[Tensor, Tensor]]
+
+
+class NextItNet(BuiltIn):
+    """With `right_padded` it reads the window's last column, as RecBole does, even if padding."""
+
+    causal = True
+
+    def __init__(
+        self,
+        items: int,
+        width: int = 64,
+        window: int = 50,
+        depth: int = 10,
+        kernel: int = 3,
+        dilations: Sequence[int] = (1, 4),
+        right_padded: bool = False,
+    ) -> None:
+        super().__init__(
+            {"items": items, "width": width, "window": window, "depth": depth, "kernel": kernel}
+            | {"dilations": list(dilations), "right_padded": right_padded}
+        )
+        # The padded model predicts only after its padding, so no per-token state is a prediction.
+        self.causal = not right_padded  # type: ignore[misc]
+        self.pad = nn.Parameter(torch.randn(width) * INIT_STD) if right_padded else None
+        self.blocks = nn.ModuleList(
+            Block(width, kernel, dilations[block % len(dilations)]) for block in range(depth)
+        )
+        self.output = linear(width, width)
+
+    def states(self, tokens: Tensor, layout: Layout) -> Tensor:
+        return self.output(self._convolve(tokens, _reach(layout)))
+
+    def encode_packed(self, tokens: Tensor, layout: Layout) -> Tensor:
+        if self.pad is None:
+            return self.output(self._convolve(tokens, _reach(layout))[layout.last])
+        reach = cache(lambda count: _reach(Layout.uniform(count, self.window, layout.device)))
+        last = [
+            self._convolve(rows.flatten(0, 1), reach(len(rows))).view_as(rows)[:, -1].clone()
+            for rows, _ in padded_chunks(tokens, layout, self.pad, self.window, left=False)
+        ]
+        return self.output(torch.cat(last))
+
+    def _convolve(self, tokens: Tensor, reach: Reach) -> Tensor:
+        for block in self.blocks:
+            tokens = block(tokens, reach)
+        return tokens
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, kernel: int, dilation: int) -> None:
+        super().__init__()
+        self.first = CausalLayer(width, kernel, dilation)
+        self.second = CausalLayer(width, kernel, 2 * dilation)
+
+    def forward(self, tokens: Tensor, reach: Reach) -> Tensor:
+        return self.second(self.first(tokens, reach), reach) + tokens
+
+
+class CausalLayer(nn.Module):
+    """A dilated convolution, LayerNorm and ReLU. Taps before a sequence's start are skipped."""
+
+    def __init__(self, width: int, kernel: int, dilation: int) -> None:
+        super().__init__()
+        self.dilation = dilation
+        bound = (width * kernel) ** -0.5
+        # [steps back, input, output]
+        self.weight = nn.Parameter(torch.empty(kernel, width, width).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.zeros(width))
+        self.norm = nn.LayerNorm(width, 1e-8)
+
+    def forward(self, tokens: Tensor, reach: Reach) -> Tensor:
+        current, *earlier = self.weight.unbind()
+        mixed = torch.addmm(self.bias, tokens, current)
+        for steps, tap in enumerate(earlier, 1):
+            targets, sources = reach(steps * self.dilation)
+            if len(targets):
+                mixed.index_add_(0, targets, tokens.index_select(0, sources) @ tap)
+        return self.norm(mixed).relu_()
+
+
+def _reach(layout: Layout) -> Reach:
+    positions = np.arange(layout.ends[-1]) - (layout.ends - layout.lengths).repeat(layout.lengths)
+
+    @cache
+    def reach(distance: int) -> tuple[Tensor, Tensor]:
+        targets = np.flatnonzero(positions >= distance)
+        return layout.to_device(targets), layout.to_device(targets - distance)
+
+    return reach
