@@ -21,6 +21,7 @@ COMMANDS = {
     "import": "import_model",
     "train": "train",
     "eval": "evaluate",
+    "log": "log_run",
 }
 
 

@@ -68,6 +68,11 @@ class Part:
         return self.name in EVIDENCE
 
     @property
+    def is_random(self) -> bool:
+        """Whether the seed can matter. Built-in operators that draw views have an `m`."""
+        return self.name == self.path or "m" in dict(self.settings)
+
+    @property
     def copies(self) -> int:
         """About how many times the part repeats each event. It sizes batches and shards."""
         settings = dict(self.settings)
@@ -104,6 +109,10 @@ class Policy:
     @property
     def evidence(self) -> list[Part]:
         return [part for part in self.parts if part.is_evidence]
+
+    @property
+    def is_random(self) -> bool:
+        return any(part.is_random for part in self.parts)
 
     def __str__(self) -> str:
         return "+".join(map(str, self.parts))

@@ -1,0 +1,66 @@
+import os
+import socket
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def mirror():
+    folder = os.environ.get("TTA4SR_MIRROR")
+    if not folder:
+        pytest.skip("needs the public data: set TTA4SR_MIRROR to the folder that holds it")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def tracking_uri(tmp_path_factory):
+    """One real MLflow store for every test, and nothing of the developer's own set-up."""
+    folder = tmp_path_factory.mktemp("shared")
+    uri = f"sqlite:///{folder / 'mlflow.db'}"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MLFLOW_TRACKING_URI", uri)
+        patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+        patch.setenv("TTA4SR_CACHE", str(folder / "cache"))
+        patch.setenv("TTA4SR_HOME", str(folder / "home"))
+        patch.delenv("RAY_ADDRESS", raising=False)
+        if os.environ.get("TTA4SR_MIRROR"):
+            patch.setenv("TTA4SR_MIRROR", str(Path(os.environ["TTA4SR_MIRROR"]).resolve()))
+        patch.chdir(folder)
+        yield uri
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@pytest.fixture(scope="session")
+def ray_head(tracking_uri):
+    """One two-CPU cluster on loopback for every test. Gives the address for `ray job submit`."""
+    from ray.cluster_utils import Cluster
+
+    from tta4sr.cluster import local
+
+    port = free_port()
+    others = local.descendants()
+    with local.loopback_settings(), local.private_home() as home, ExitStack() as stop:
+        # Started in the checkout, as the bare `ray job submit pipelines/tta_eval.py` needs.
+        with local.environment({"HOME": home}), pytest.MonkeyPatch.context() as patch:
+            patch.chdir(Path(__file__).parents[1])
+            head = {"num_cpus": 2, "num_gpus": 0, "object_store_memory": 200_000_000}
+            head |= {"include_dashboard": True, "dashboard_port": port}
+            cluster = Cluster(initialize_head=True, head_node_args=head, shutdown_at_exit=False)
+        stop.callback(cluster.shutdown)
+        node = local.descendants() - others
+        try:
+            with local.environment({"RAY_ADDRESS": cluster.address}):
+                yield f"http://127.0.0.1:{port}"
+        finally:
+            local.end_node(node, stop)

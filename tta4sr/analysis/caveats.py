@@ -1,0 +1,57 @@
+"""What must stop an evaluation, and what must be said beside its figures."""
+
+from tta4sr.backbones.card import ModelCard
+from tta4sr.data.dataset import Dataset, Split
+from tta4sr.data.dates import format_date
+from tta4sr.errors import InputError
+from tta4sr.sequences import PAD
+
+_MANY_REPEATS = 0.05
+
+
+def check_pairing(dataset: Dataset, card: ModelCard, splits: list[Split]) -> list[str]:
+    """Refuse a model that cannot be judged on these splits. Return what could not be ruled out."""
+    for split in splits:
+        if not dataset.manifest["cases"][split]:
+            raise InputError(f"no user of {dataset.location} has a {split} target and a history")
+    if (card.catalogue.numbers(dataset.items["item_id"]) == PAD).all():
+        raise InputError(f"model {card.location} knows none of the item ids in {dataset.location}")
+    trained_on = card.manifest["trained_on"]
+    if trained_on.get("dataset") == dataset.fingerprint:
+        return []
+    cannot_know = "Cannot tell whether the model trained on these targets"
+    if (until := trained_on.get("until")) is None:
+        if trained_on.get("dataset"):
+            return [f"{cannot_know}: it was trained on another dataset."]
+        return [f"{cannot_know}: it was imported without --trained-until."]
+    for split in splits:
+        if (times := dataset.target_times(split)) is None:
+            return [f"{cannot_know}: the dataset has no times."]
+        if seen := int((times < until).sum()):
+            date = format_date(until)
+            raise InputError(
+                f"the model trained until {date}, and {seen:,} of {len(times):,} {split} targets "
+                f"are earlier, so the result would measure memory; prepare the log with --split "
+                f"time and cut-offs from {date} on"
+            )
+    return []
+
+
+def describe_counts(counts: dict[str, int], dataset: Dataset, keep_seen: bool) -> list[str]:
+    users = counts["users"]
+    findings = {
+        "{:,} users have no target or no history in this split and were skipped.": (
+            dataset.manifest["users"] - users - counts.get("unsampled_users", 0)
+        ),
+        "{:,} targets are excluded by the rules and count as misses.": counts["excluded_targets"],
+        "{:,} targets are unknown to the model and count as misses.": counts["unknown_targets"],
+        "{:,} history events are unknown to the model and were skipped.": counts["unknown_events"],
+        "{:,} users have no known item and got popular items.": counts["fallback_users"],
+    }
+    notes = [text.format(count) for text, count in findings.items() if count]
+    if not keep_seen and (share := counts["repeated_targets"] / users) >= _MANY_REPEATS:
+        notes.append(
+            f"Warning: {share:.0%} of the targets repeat an item of their history, and the "
+            "seen-item rule excludes them. If you recommend repeats, use --keep-seen."
+        )
+    return notes

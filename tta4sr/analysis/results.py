@@ -1,0 +1,60 @@
+"""Gathers the shards of an evaluation into the content of metrics.json."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from tta4sr import storage
+from tta4sr.analysis.metrics import METRICS, Gain, per_user
+from tta4sr.augment.policy import NONE, Policy
+from tta4sr.inference.jobs import EvaluationJob, Shard
+
+EVALUATION = storage.Format("evaluation", "metrics.json", 1, "`tta4sr eval`", ("ranks", "logs"))
+
+
+@dataclass(frozen=True)
+class Results:
+    ranks: dict[Policy, np.ndarray]  # each [seeds, users]
+    seconds: dict[Policy, float]
+    similarities: dict[Policy, float]
+    counts: dict[str, int]
+
+    @classmethod
+    def gather(cls, job: EvaluationJob, shards: list[Shard]) -> Self:
+        tallies = [storage.read_json(shard.file(job.tallies, ".json")) for shard in shards]
+        counts: Counter[str] = Counter()
+        ranks = []
+        for shard, tally in zip(shards, tallies, strict=True):
+            counts.update(tally["counts"])
+            column = storage.read_table(shard.file(job.ranks, ".parquet"), ["rank"])["rank"]
+            shape = len(job.policies), len(job.seeds), tally["counts"]["users"]
+            ranks.append(column.to_numpy().reshape(shape))
+        seconds, cosines = (
+            np.sum([tally[key] for tally in tallies], 0).tolist()
+            for key in ("seconds", "similarities")
+        )
+        encoded = max(1, counts["users"] - counts["fallback_users"])
+        return cls(
+            dict(zip(job.policies, np.concatenate(ranks, 2), strict=True)),
+            dict(zip(job.policies, seconds, strict=True)),
+            {p: c / encoded for p, c in zip(job.policies, cosines, strict=False) if p.views},
+            dict(counts),
+        )
+
+    def gain(self, policy: Policy, over: Policy, metric: str) -> Gain:
+        return Gain.paired(per_user(self.ranks[policy], metric), per_user(self.ranks[over], metric))
+
+    def rows(self) -> list[dict[str, Any]]:
+        rows = []
+        for policy, ranks in self.ranks.items():
+            row: dict[str, Any] = {"policy": str(policy)}
+            row |= {metric: float(per_user(ranks, metric).mean()) for metric in METRICS}
+            row["seconds"] = self.seconds[policy]
+            if policy in self.similarities:
+                row["similarity"] = self.similarities[policy]
+            if NONE in self.ranks:
+                row["gain"] = {m: asdict(self.gain(policy, NONE, m)) for m in METRICS}
+            rows.append(row)
+        return rows

@@ -1,0 +1,153 @@
+"""Joins the Ray cluster at RAY_ADDRESS or starts a local one, and decides where workers go."""
+
+import json
+import logging
+import os
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+import ray
+from ray.exceptions import AuthenticationError
+
+from tta4sr.cluster import local
+from tta4sr.errors import InputError
+
+LOG_FILE = "ray.log"
+_MOST_WORKERS_PER_CPU = 8
+
+
+@contextmanager
+def connected(log_folder: str) -> Iterator[None]:
+    """A connection that the caller already has is used as it is, and left open."""
+    with _logging_to(Path(log_folder, LOG_FILE)), ExitStack() as stack:
+        if not ray.is_initialized():
+            address = os.environ.get("RAY_ADDRESS") or "local"
+            stack.enter_context(_local() if address == "local" else _joined(address))
+        session = ray._private.worker.global_worker.node
+        if session:
+            logging.getLogger("ray").info("Workers' logs: %s", session.get_logs_dir_path())
+        yield
+
+
+@contextmanager
+def _local() -> Iterator[None]:
+    with local.loopback_settings(), local.private_home() as home:
+        options = _options({"HOME": str(Path.home())})
+        others = local.descendants()
+        node: set[psutil.Process] = set()
+        stop = ExitStack()
+        stop.callback(ray.shutdown)
+        try:
+            try:
+                with local.environment({"HOME": home}):
+                    ray.init("local", include_dashboard=False, **options)
+            finally:
+                node = local.descendants() - others
+            yield
+        finally:
+            local.end_node(node, stop)
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    if "://" in address:
+        raise InputError(
+            f"RAY_ADDRESS={address} is not a head's host:port; "
+            "submit the command with `ray job submit`, or unset RAY_ADDRESS to run locally"
+        )
+    try:
+        if address != "auto":  # Ray itself would retry for minutes
+            host, _, port = address.rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+        ray.init(address, **_options({}))
+    except (OSError, ValueError, AuthenticationError) as error:
+        raise InputError(f"cannot join Ray at RAY_ADDRESS={address}: {error}") from error
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _options(variables: dict[str, str]) -> dict[str, Any]:
+    job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
+    if not job:  # a submitted job's workers get their code from its own runtime environment
+        paths = [str(Path(path).resolve()) for path in sys.path if _is_users_own(path)]
+        variables = variables | {"PYTHONPATH": os.pathsep.join(dict.fromkeys(paths))}
+    return {
+        "configure_logging": False,
+        "log_to_driver": False,
+        "runtime_env": {"env_vars": variables} if variables else None,
+    }
+
+
+def _is_users_own(path: str) -> bool:
+    return not Path(path).resolve().is_relative_to(Path(sys.base_prefix).resolve() / "lib") and (
+        "site-packages" not in path
+    )
+
+
+@contextmanager
+def _logging_to(path: Path) -> Iterator[None]:
+    """Send what Ray would print to a file instead."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    file = logging.FileHandler(path, encoding="utf-8")
+    file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    file.setLevel(logging.INFO)
+    with ExitStack() as stack:
+        stack.callback(file.close)
+        logging.captureWarnings(True)
+        stack.callback(logging.captureWarnings, False)
+        for name in "ray", "ray.data", "ray.train", "ray.tune", "py.warnings":
+            logger = logging.getLogger(name)
+            stack.callback(setattr, logger, "handlers", logger.handlers)
+            stack.callback(setattr, logger, "propagate", logger.propagate)
+            logger.handlers, logger.propagate = [file], False
+        yield
+
+
+@dataclass(frozen=True)
+class Placement:
+    """`count` workers, each with this share of the cluster."""
+
+    count: int
+    cpus: float
+    gpus: float
+
+    @property
+    def threads(self) -> int:
+        return max(1, int(self.cpus))
+
+
+def placement(count: int | None = None, most: int | None = None) -> Placement:
+    """One worker per GPU where there are GPUs, else per CPU; `most` caps that default.
+
+    More workers than that share the devices, rather than wait for ever for their own.
+    """
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    kind = "GPU" if any(node.get("GPU") for node in nodes) else "CPU"
+    nodes = [node for node in nodes if node.get(kind) and node.get("CPU")]
+    if not nodes:
+        raise InputError(f"no node of the Ray cluster offers a {kind} for work; add a worker node")
+    slots = sum(int(node[kind]) for node in nodes)
+    count = count or max(1, min(slots, most or slots))
+    if count > slots * _MOST_WORKERS_PER_CPU:
+        raise InputError(f"{count} workers are too many for {slots} {kind}s; ask for up to {slots}")
+    sharing = -(-count // slots)
+    if kind == "GPU":
+        cpus = min(1.0, *(node["CPU"] / node["GPU"] for node in nodes))
+        return Placement(count, _floor(cpus / sharing), _floor(1 / sharing))
+    if sharing > 1:
+        return Placement(count, _floor(1 / sharing), 0)
+    sizes = [int(node["CPU"]) for node in nodes]
+    cpus = max(n for n in range(1, max(sizes) + 1) if sum(size // n for size in sizes) >= count)
+    return Placement(count, cpus, 0)
+
+
+def _floor(share: float) -> float:
+    return int(share * 100) / 100

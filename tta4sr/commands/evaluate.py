@@ -1,0 +1,102 @@
+"""`tta4sr eval`."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from tta4sr import __version__, limits, storage
+from tta4sr.analysis.caveats import check_pairing
+from tta4sr.analysis.results import EVALUATION
+from tta4sr.augment.policy import Policy
+from tta4sr.commands import console, named, running
+from tta4sr.commands.arguments import DatasetArgument, Location, OneOrMore, Seed, command
+from tta4sr.commands.log_run import record
+from tta4sr.data.dataset import Split
+from tta4sr.errors import InputError
+from tta4sr.inference.jobs import EvaluationJob, Setting
+from tta4sr.inference.rules import NamedRules
+
+
+@command
+def evaluate(
+    *,
+    dataset: DatasetArgument,
+    model: Annotated[
+        Sequence[Location],
+        OneOrMore,
+        Field(
+            min_length=1,
+            description="A folder from `import` or `train`, or a name such as sasrec-beauty. "
+            "Repeat it to get one run per model inside --out.",
+        ),
+    ],
+    out: Annotated[Location, Field(description="The folder for the ranks and metrics.")],
+    tta: Annotated[
+        Sequence[str],
+        OneOrMore,
+        Field(description="A policy, such as none or tmask_r:sigma=0.5,m=10. Repeat it for more."),
+    ] = (),
+    seeds: Annotated[int, Field(ge=1, le=limits.SEEDS, description="How many seeds to run.")] = 1,
+    seed: Seed = 0,
+    on: Annotated[Split, Field(description="Which targets to rank.")] = "test",
+    keep_seen: Annotated[bool, Field(description="Let items of the history be ranked.")] = False,
+    similarity: Annotated[
+        bool, Field(description="Also measure how close the views stay to the original.")
+    ] = False,
+    actors: Annotated[int | None, Field(ge=1, description="Default: one per GPU, or CPU.")] = None,
+    batch_size: Annotated[int | None, Field(ge=1, description="Most users per batch.")] = None,
+) -> list[dict[str, Any]]:
+    """Rank every user's target under each policy, and compare the policies."""
+    policies = _parse_policies(tta)
+    out = storage.resolve_output(out)
+    folders = [out] if len(model) == 1 else [storage.join(out, storage.name(m)) for m in model]
+    if len(set(folders)) < len(folders):
+        raise InputError("two models have the same name, so their runs would share a folder")
+    for folder in folders:
+        storage.check_destination(folder, EVALUATION)
+    data = named.open_dataset(dataset)
+    cards = [named.open_model(location) for location in model]
+    caveats = [check_pairing(data, card, [on]) for card in cards]
+    rules = NamedRules(keep_seen)
+    every_seed = tuple(range(seed, seed + seeds))
+
+    from tta4sr.cluster import session
+
+    manifests = []
+    with ExitStack() as cluster:
+        for card, notes, folder in zip(cards, caveats, folders, strict=True):
+            inputs = [data.fingerprint, card.fingerprint, on, every_seed, similarity, repr(rules)]
+            key = storage.digest([__version__, *inputs, *map(str, policies)])
+            with storage.publishing(folder, EVALUATION, key) as staging:
+                job = EvaluationJob(
+                    Setting(data.location, card.location, rules, None, batch_size),
+                    on,
+                    policies,
+                    every_seed,
+                    similarity,
+                    storage.join(staging.folder, "ranks"),
+                    storage.join(staging.work, "tallies"),
+                )
+                cluster.enter_context(session.connected(storage.join(staging.folder, "logs")))
+                fields = running.describe(job, running.run_evaluation(job, actors), notes)
+                storage.write_manifest(staging.folder, EVALUATION, fields)
+            manifests.append(storage.read_manifest(folder, EVALUATION))
+            running.show_results(fields)
+            console.say(f"Results: {folder}")
+    for folder in folders:
+        record(folder)
+    return manifests
+
+
+def _parse_policies(texts: Sequence[str]) -> tuple[Policy, ...]:
+    if not texts:
+        raise InputError("give at least one policy, such as --tta none --tta tmask_r")
+    if len(texts) > limits.POLICIES:
+        raise InputError(f"{len(texts)} policies are more than the limit of {limits.POLICIES}")
+    policies = tuple(Policy.parse(text) for text in texts)
+    for number, policy in enumerate(policies):
+        if policy in policies[:number]:
+            raise InputError(f"policy {policy} is given twice")
+    return policies

@@ -1,0 +1,97 @@
+"""`tta4sr log`: a finished RUN folder into MLflow."""
+
+import tempfile
+from typing import TYPE_CHECKING, Annotated, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import Field
+
+from tta4sr import storage
+from tta4sr.augment.policy import Policy
+from tta4sr.commands import console
+from tta4sr.commands.arguments import Location, command
+from tta4sr.errors import InputError
+
+if TYPE_CHECKING:
+    from tta4sr.tracking import Tracker
+
+
+@command
+def log_run(
+    run: Annotated[Location, Field(description="A folder from `eval` or `sweep`.")],
+) -> None:
+    """Record a finished run in MLflow, such as one that ended while the server was down."""
+    tracker = _record(storage.resolve_input(run))
+    if tracker.error:
+        raise InputError(tracker.summary())
+    console.say(tracker.summary())
+
+
+def record(folder: str) -> None:
+    """Log a run that has just been published. A failure is only a warning: the files are safe."""
+    tracker = _record(folder)
+    if tracker.error:
+        console.warn(f"{tracker.summary()}. The results are safe; later run: tta4sr log {folder}")
+    else:
+        console.say(tracker.summary())
+
+
+def _record(folder: str) -> "Tracker":
+    from tta4sr.analysis.results import EVALUATION
+
+    manifest = storage.read_manifest(folder, EVALUATION)
+
+    from tta4sr.tracking import Tracker
+
+    tracker = Tracker()
+    tags = {"tta4sr.kind": manifest["kind"], "tta4sr.folder": folder}
+    for row in manifest["policies"]:
+        name = f"{manifest['model']['name']} {row['policy']}"
+        run = tracker.start(name, _shared(manifest) | _policy_params(row["policy"]), tags)
+        tracker.log(run, _metrics(row))
+        with tempfile.TemporaryDirectory() as scratch:
+            ranks = storage.join(scratch, "ranks.parquet")
+            if not tracker.error:
+                storage.write_table(ranks, _ranks_of(folder, row["policy"]))
+            tracker.finish(run, [storage.join(folder, EVALUATION.manifest), ranks])
+    return tracker
+
+
+def _shared(manifest: dict[str, Any]) -> dict[str, object]:
+    return {
+        "dataset": manifest["dataset"]["name"],
+        "dataset_fingerprint": manifest["dataset"]["fingerprint"],
+        "model": manifest["model"]["name"],
+        "model_fingerprint": manifest["model"]["fingerprint"],
+        "backbone": manifest["model"]["backbone"],
+        "split": manifest["split"],
+        "seeds": len(manifest["seeds"]),
+        "keep_seen": manifest["keep_seen"],
+    }
+
+
+def _policy_params(text: str) -> dict[str, object]:
+    """Each setting is a param of its own, so that the compare view can plot metrics against it."""
+    parts = Policy.parse(text).parts
+    params: dict[str, object] = {"policy": text, "operator": "+".join(p.name for p in parts)}
+    for part in parts:
+        prefix = f"{part.name}." if len(parts) > 1 else ""
+        params |= {prefix + key: value for key, value in part.settings}
+        params |= {f"{prefix}weight": part.weight} if prefix else {"average": part.average}
+    return params
+
+
+def _metrics(row: dict[str, Any]) -> dict[str, float]:
+    metrics = {key: value for key, value in row.items() if isinstance(value, float)}
+    if gain := row.get("gain", {}).get("ndcg_at_10"):
+        name = "ndcg_at_10_gain"
+        metrics |= {name: gain["value"], f"{name}_low": gain["low"], f"{name}_high": gain["high"]}
+    return metrics
+
+
+def _ranks_of(folder: str, policy: str) -> pa.Table:
+    files = storage.list_files(storage.join(folder, "ranks"), ".parquet")
+    return pa.concat_tables(
+        storage.read_table(f).filter(pc.field("policy") == policy) for f in files
+    )

@@ -1,0 +1,102 @@
+"""Steps that the commands which run on Ray share."""
+
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.table import Table
+
+from tta4sr import storage
+from tta4sr.backbones.card import ModelCard
+from tta4sr.commands import console
+from tta4sr.data.dataset import Dataset
+from tta4sr.inference.jobs import EvaluationJob, Shard, plan_shards
+
+if TYPE_CHECKING:
+    from tta4sr.analysis.results import Results
+
+
+def work_through(
+    label: str, worker: str, job: object, shards: list[Shard], marks: str, actors: int | None
+) -> None:
+    """Run the shards that have no mark yet in `marks`, showing progress."""
+    from tta4sr.cluster import pool, session
+
+    finished = set(storage.list_files(marks, ".json"))
+    left = [shard for shard in shards if shard.file(marks, ".json") not in finished]
+    total = sum(shard.users for shard in shards)
+    done = total - sum(shard.users for shard in left)
+    if done:
+        console.say(f"Resuming: {len(shards) - len(left)} of {len(shards)} shards are done.")
+    if not left:
+        return
+    placement = session.placement(actors, most=len(left))
+    with console.progress(label, total) as show:
+        show(done)
+        for users in pool.run_shards(worker, job, left, placement):
+            done += users
+            show(done)
+
+
+def run_evaluation(job: EvaluationJob, actors: int | None) -> "Results":
+    from tta4sr.analysis.results import Results
+
+    dataset, card = Dataset.open(job.setting.dataset), ModelCard.open(job.setting.model)
+    passes = [p for p in job.policies for _ in (job.seeds if p.is_random else [0])]
+    mean_length = dataset.manifest["interactions"] / dataset.users
+    shards = plan_shards(dataset.users, passes, mean_length, card.manifest["items"])
+    worker = "tta4sr.inference.evaluation:Evaluator"
+    work_through(f"Users ranked on {job.split}", worker, job, shards, job.tallies, actors)
+    return Results.gather(job, shards)
+
+
+def describe(job: EvaluationJob, results: "Results", notes: list[str]) -> dict[str, Any]:
+    """The fields of metrics.json."""
+    from tta4sr.analysis.caveats import describe_counts
+
+    dataset, card = Dataset.open(job.setting.dataset), ModelCard.open(job.setting.model)
+    keep_seen = job.setting.rules.keep_seen
+    return {
+        "dataset": {"name": dataset.manifest["name"], "fingerprint": dataset.fingerprint},
+        "model": {
+            "name": storage.name(card.location),
+            "backbone": card.manifest["backbone"],
+            "fingerprint": card.fingerprint,
+        },
+        "split": job.split,
+        "seeds": list(job.seeds),
+        "keep_seen": keep_seen,
+        "counts": results.counts,
+        "notes": [*describe_counts(results.counts, dataset, keep_seen), *notes],
+        "policies": results.rows(),
+    }
+
+
+def show_results(manifest: dict[str, Any], labels: dict[str, str] | None = None) -> None:
+    """One table: each policy's metrics, and its gain over `none` with the paired interval."""
+    from tta4sr.analysis.metrics import MAIN_METRIC, METRICS, Gain, label
+
+    rows, seeds = manifest["policies"], len(manifest["seeds"])
+    console.say(
+        f"\n{manifest['model']['name']} on {manifest['dataset']['name']}: "
+        f"{manifest['counts']['users']:,} {manifest['split']} users, "
+        f"{seeds} seed{'s' * (seeds > 1)}"
+    )
+    table = Table("policy", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    has_gains = "gain" in rows[0]
+    has_similarity = any("similarity" in row for row in rows)
+    headers = [label(metric) for metric in METRICS]
+    headers += [f"{label(MAIN_METRIC)} gain", "95% interval"] * has_gains
+    for header in [*headers, *["similarity"] * has_similarity, "seconds"]:
+        table.add_column(header, justify="right", no_wrap=True)
+    for row in rows:
+        cells = [f"{row[metric]:.4f}" for metric in METRICS]
+        if has_gains:
+            gain = Gain(**row["gain"][MAIN_METRIC])
+            cells += ["", ""] if row["policy"] == "none" else [str(gain), gain.interval]
+        if has_similarity:
+            cells.append(f"{row['similarity']:.4f}" if "similarity" in row else "")
+        name = (labels or {}).get(row["policy"], row["policy"])
+        table.add_row(name, *cells, f"{row['seconds']:.1f}")
+    console.show(table)
+    for note in manifest["notes"]:
+        console.say(note)

@@ -1,0 +1,63 @@
+"""What the driver tells its workers. Plain data that needs no torch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tta4sr import storage
+from tta4sr.augment.policy import Policy
+from tta4sr.data.dataset import Split
+from tta4sr.inference.rules import NamedRules
+
+# Rough costs on one core, in seconds. They only size shards, and never change a result.
+_PER_TOKEN = 4e-6
+_PER_SCORE = 3e-9
+_PER_SHARD = 2.0
+_FEWEST_USERS = 64
+_MOST_USERS = 2048
+
+
+@dataclass(frozen=True)
+class Shard:
+    number: int
+    start: int
+    stop: int
+
+    @property
+    def users(self) -> int:
+        return self.stop - self.start
+
+    def file(self, folder: str, suffix: str) -> str:
+        return storage.join(folder, f"part-{self.number:05d}{suffix}")
+
+
+def plan_shards(
+    users: int, passes: Sequence[Policy], mean_length: float, items: int
+) -> list[Shard]:
+    """Equal ranges of users, each a few seconds of work whatever the number of actors."""
+    tokens = sum(part.copies for policy in passes for part in policy.views) * min(mean_length, 50)
+    seconds_per_user = tokens * _PER_TOKEN + len(passes) * items * _PER_SCORE
+    size = min(max(int(_PER_SHARD / seconds_per_user), _FEWEST_USERS), _MOST_USERS)
+    count = -(-users // size)
+    return [Shard(n, users * n // count, users * (n + 1) // count) for n in range(count)]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What is scored, under which rules."""
+
+    dataset: str
+    model: str
+    rules: NamedRules
+    evidence: str | None = None  # the file of the evidence index, if a policy needs one
+    batch_size: int | None = None
+
+
+@dataclass(frozen=True)
+class EvaluationJob:
+    setting: Setting
+    split: Split
+    policies: tuple[Policy, ...]
+    seeds: tuple[int, ...]
+    similarity: bool
+    ranks: str  # the folder for each shard's ranks
+    tallies: str  # the folder for each shard's counts and times, written last to mark it done

@@ -1,0 +1,100 @@
+"""Records runs in MLflow. The only module that imports it.
+
+Results are files first. If MLflow fails, the tracker keeps the error and ignores later calls, so an
+outage costs seconds and no results.
+"""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping
+from functools import wraps
+from typing import Concatenate, ParamSpec, TypeVar
+
+from tta4sr import __version__, storage
+
+for _name, _value in {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",  # the default waits four minutes for a dead server
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "10",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}.items():
+    os.environ.setdefault(_name, _value)
+
+from mlflow import MlflowClient  # noqa: E402
+from mlflow.entities import Metric, Param  # noqa: E402
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _unless_down(
+    method: Callable[Concatenate["Tracker", P], R],
+) -> Callable[Concatenate["Tracker", P], R | None]:
+    @wraps(method)
+    def call(tracker: "Tracker", /, *args: P.args, **kwargs: P.kwargs) -> R | None:
+        if tracker.error is None:
+            try:
+                return method(tracker, *args, **kwargs)
+            except Exception as error:  # each store and artifact back end has errors of its own
+                tracker.error = (str(error) or repr(error)).splitlines()[0][:300]
+        return None
+
+    return call
+
+
+class Tracker:
+    """Uses MLFLOW_TRACKING_URI and MLFLOW_EXPERIMENT_NAME, or else mlflow.db and `tta4sr`."""
+
+    def __init__(self) -> None:
+        self.server = os.environ.get("MLFLOW_TRACKING_URI")
+        self.uri = self.server or f"sqlite:///{storage.home() / 'mlflow.db'}"
+        self.experiment = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "tta4sr"
+        self.error: str | None = None
+        self._open()
+
+    @_unless_down
+    def _open(self) -> None:
+        logging.getLogger("mlflow").setLevel(logging.WARNING)
+        self.client = MlflowClient(self.uri)
+        if found := self.client.get_experiment_by_name(self.experiment):
+            self.experiment_id = found.experiment_id
+            return
+        # A local store would otherwise keep artifacts wherever the command happened to run.
+        artifacts = (storage.home() / "mlruns").as_uri() if self.uri.startswith("sqlite") else None
+        self.experiment_id = self.client.create_experiment(self.experiment, artifacts)
+
+    @_unless_down
+    def start(
+        self,
+        name: str,
+        params: Mapping[str, object],
+        tags: Mapping[str, str] | None = None,
+        parent: str | None = None,
+    ) -> str:
+        every_tag = {"tta4sr.version": __version__, **(tags or {})}
+        if parent:
+            every_tag["mlflow.parentRunId"] = parent
+        run = self.client.create_run(self.experiment_id, tags=every_tag, run_name=name[:250])
+        given = [Param(key, str(value)) for key, value in params.items()]
+        self.client.log_batch(run.info.run_id, params=given)
+        return run.info.run_id
+
+    @_unless_down
+    def log(self, run: str | None, metrics: Mapping[str, float], step: int = 0) -> None:
+        now = int(time.time() * 1000)
+        self.client.log_batch(str(run), [Metric(k, v, now, step) for k, v in metrics.items()])
+
+    @_unless_down
+    def finish(self, run: str | None, files: Iterable[str] = (), status: str = "FINISHED") -> None:
+        for file in files:
+            self.client.log_artifact(str(run), file)
+        self.client.set_terminated(str(run), status)
+
+    def summary(self) -> str:
+        """One line for the terminal: how to look at the runs, or why there are none."""
+        if self.error:
+            return f"MLflow was not updated: {self.error}"
+        if self.uri.startswith("sqlite"):
+            return f"MLflow: mlflow ui --backend-store-uri {self.uri}"
+        return f"MLflow: experiment {self.experiment!r} at MLFLOW_TRACKING_URI"
