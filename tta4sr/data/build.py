@@ -1,75 +1,103 @@
-"""Log -> k-core -> split -> a DATASET folder."""
+"""Log -> ordered events -> k-core -> split -> a DATASET folder."""
 
 import hashlib
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from tta4sr import storage
-from tta4sr.data import dataset
+from tta4sr import limits, storage
+from tta4sr.data import dataset, sources
+from tta4sr.data.core import k_core
+from tta4sr.data.events import Events, read_events
 from tta4sr.data.options import DatasetOptions, LogOptions
+from tta4sr.data.ordering import in_order, tie_statistics
+from tta4sr.data.readers import open_source
+from tta4sr.data.split import Split, split_events
 from tta4sr.errors import InputError
 
 
 def build_dataset(
     log: str, out: str, reading: LogOptions, options: DatasetOptions, name: str
 ) -> dict[str, Any]:
-    fields = pl.col("line").str.extract_all(r"\S+")
-    events = (
-        pl.DataFrame({"line": storage.read_bytes(log).decode().splitlines()})
-        .select(user=fields.list.first(), item=fields.list.slice(1))
-        .explode("item")
-        .drop_nulls()
-        .with_row_index("row")
-    )
-    before = {"rows": len(events), "users": events["user"].n_unique()}
-    enough = [pl.len().over(column) >= options.min_count for column in ("user", "item")]
-    while len(core := events.filter(enough)) < len(events):
-        events = core
-    if events.is_empty():
-        raise InputError(f"{log} has no {options.min_count}-core; lower --min-count")
-    users, items = (
-        events.select(pl.col(column).unique()).sort(pl.col(column).str.len_bytes(), column)[column]
-        for column in ("user", "item")
-    )
-    coded = events.select(
-        pl.col("user").cast(pl.Enum(users)).to_physical(),
-        pl.col("item").cast(pl.Enum(items)).to_physical().cast(pl.Int32),
-        "row",
-    ).sort("user", "row")
-    lengths = np.bincount(coded["user"].to_numpy())
-    values = coded["item"].to_numpy()
-    validation, test = np.maximum(lengths - 2, 1), np.maximum(lengths - 1, 1)
-    lists = pa.ListArray.from_arrays(np.r_[0, np.cumsum(lengths)], values)
-    table = pa.table(
-        [users.to_arrow(), lists, pa.nulls(len(users)), validation, test],
-        names=dataset.SEQUENCES_SCHEMA.names,
-    ).cast(dataset.SEQUENCES_SCHEMA)
-    catalogue = pa.table(
-        [np.arange(len(items)), items.to_arrow(), pa.nulls(len(items))],
-        names=dataset.ITEMS_SCHEMA.names,
-    ).cast(dataset.ITEMS_SCHEMA)
-    content = hashlib.sha256(lengths.tobytes() + values.tobytes()).hexdigest()
-    applied = replace(reading, format="sequences", ties="file", keep_repeats=True)
+    """Write the dataset and return its manifest. A failure leaves `out` as it was."""
+    titles = _read_titles(options.titles, reading.item)
+    events = read_events(log, reading)
+    if options.split == "time" and not events.has_times:
+        raise InputError(f"{log} has no times; use --split last, or a log with a time column")
+    given = {
+        "rows": len(events.table) + sum(events.dropped.values()),
+        "users": len(events.user_ids),
+    }
+    events = in_order(events)
+    events = k_core(events, options.min_count, log)
+    if len(events.item_ids) > limits.CATALOGUE_SIZE:
+        raise InputError(
+            f"{log} has {len(events.item_ids):,} items and the limit is "
+            f"{limits.CATALOGUE_SIZE:,}; raise --min-count"
+        )
+    split = split_events(events, options)
+    items = events.item_ids.to_frame("item_id").with_row_index()
+    items = items.join(titles, "item_id", "left", maintain_order="left")
+    times = events.table.get_column("time", default=None)
     manifest = {
         "name": name,
-        "users": len(users),
+        "users": len(events.user_ids),
         "items": len(items),
-        "interactions": len(values),
-        "fingerprint": storage.digest([content, users.to_list(), items.to_list()]),
-        "options": asdict(applied) | asdict(options),
-        "input": before,
-        "dropped": {"below_min_count": before["rows"] - len(values)},
-        "cutoffs": None,
-        "tie_share": None,
-        "cases": {"validation": int((lengths > 2).sum()), "test": int((lengths > 1).sum())},
+        "interactions": len(events.table),
+        "fingerprint": _fingerprint(events, split),
+        "options": asdict(events.options) | asdict(options),
+        "input": given,
+        "dropped": {cause: rows for cause, rows in events.dropped.items() if rows},
+        "period": None if times is None else {"first": times.min(), "last": times.max()},
+        "cutoffs": split.cutoffs,
+        "cases": split.cases,
+        "titles": items["title"].count(),
+        **tie_statistics(events),
     }
     with storage.publishing(out, dataset.FORMAT) as staging:
-        part = storage.join(staging.folder, "sequences", "part-00000.parquet")
-        storage.write_table(part, table, dataset.USERS_PER_ROW_GROUP)
+        sequences = storage.join(staging.folder, "sequences", "part-00000.parquet")
+        storage.write_table(sequences, _sequences(events, split), dataset.USERS_PER_ROW_GROUP)
+        catalogue = items.to_arrow().cast(dataset.ITEMS_SCHEMA)
         storage.write_table(storage.join(staging.folder, "items.parquet"), catalogue)
         storage.write_manifest(staging.folder, dataset.FORMAT, manifest)
     return dataset.Dataset.open(out).manifest
+
+
+def _read_titles(location: str | None, item_column: str | None) -> pl.DataFrame:
+    batches = [pl.DataFrame(schema={"item": pl.String, "title": pl.String})]
+    for path in sources.find_files(location) if location else ():
+        try:
+            source = open_source(path, "auto", {"item": None, "title": None})
+        except InputError:  # the titles may call their items what the log does
+            source = open_source(path, "auto", {"item": item_column, "title": None})
+        batches += [batch.select("item", "title") for batch in source.batches]
+    titles = pl.concat(batches).filter(pl.col("title") != "")
+    return titles.unique("item", keep="first").rename({"item": "item_id"})
+
+
+def _sequences(events: Events, split: Split) -> pa.Table:
+    offsets = np.concatenate([[0], np.cumsum(split.lengths)])
+
+    def lists(column: str) -> pa.Array:
+        if column not in events.table.columns:
+            return pa.nulls(len(split.lengths))
+        return pa.ListArray.from_arrays(offsets, events.table[column].to_numpy())
+
+    user_ids = events.user_ids.to_arrow()
+    columns = [user_ids, lists("item"), lists("time"), split.validation_start, split.test_start]
+    return pa.table(columns, dataset.SEQUENCES_SCHEMA.names).cast(dataset.SEQUENCES_SCHEMA)
+
+
+def _fingerprint(events: Events, split: Split) -> str:
+    """Covers ids, order, times and split; not titles, options, or how the log was spelled."""
+    content = hashlib.sha256()
+    for ids in (events.user_ids, events.item_ids):
+        content.update(ids.str.len_bytes().to_numpy().astype("<i8").data)
+        content.update(ids.str.join().item().encode())
+    numbers = [events.table[name].to_numpy() for name in events.table.columns if name != "user"]
+    for array in (split.lengths, split.validation_start, split.test_start, *numbers):
+        content.update(np.ascontiguousarray(array, "<i8").data)
+    return content.hexdigest()[:16]

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from tta4sr.data.dates import UNITS
+from tta4sr.errors import InputError
+
 LogFormat = Literal[
     "auto",
     "csv",
@@ -19,6 +22,7 @@ LogFormat = Literal[
 ]
 Ties = Literal["shuffle", "file"]
 SplitRule = Literal["last", "time"]
+DATE_FORMATS = ("day-first", "month-first", "year-first", *UNITS, "excel")
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,15 @@ class LogOptions:
     keep_repeats: bool = False
     seed: int = 0
 
+    def __post_init__(self) -> None:
+        if self.date_format not in (None, *DATE_FORMATS) and "%" not in str(self.date_format):
+            raise InputError(
+                f"unknown --date-format {self.date_format!r}; choose from "
+                f"{', '.join(DATE_FORMATS)}, or give a pattern such as '%d.%m.%Y %H:%M'"
+            )
+        if self.since is not None and self.until is not None and self.since >= self.until:
+            raise InputError("--since must be earlier than --until")
+
 
 @dataclass(frozen=True)
 class DatasetOptions:
@@ -48,3 +61,10 @@ class DatasetOptions:
     validation_from: int | None = None
     test_from: int | None = None
     titles: str | None = None
+
+    def __post_init__(self) -> None:
+        dates = [date for date in (self.validation_from, self.test_from) if date is not None]
+        if dates and self.split != "time":
+            raise InputError("--validation-from and --test-from need --split time")
+        if len(dates) == 2 and dates[0] >= dates[1]:
+            raise InputError("--validation-from must be earlier than --test-from")
