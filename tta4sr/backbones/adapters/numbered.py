@@ -8,8 +8,7 @@ import re
 from typing import Any
 
 from tta4sr.backbones.adapters.translate import assemble, rename, size
-from tta4sr.backbones.adapters.weights import Weights
-from tta4sr.backbones.base import Backbone
+from tta4sr.backbones.adapters.weights import Imported, Weights
 from tta4sr.errors import InputError
 
 _TELLTALES = {
@@ -19,10 +18,8 @@ _TELLTALES = {
 }
 
 
-def convert(
-    weights: Weights, item_ids: list[str], heads: int, window: int | None
-) -> tuple[str, dict[str, Any], Backbone]:
-    """The backbone's name, its config, and the backbone with one row for each of `item_ids`."""
+def convert(weights: Weights, item_ids: list[str], heads: int, window: int | None) -> Imported:
+    """The model with one row for each of `item_ids`, in their order."""
     if any(name.startswith(("trm_encoder.", "residual_blocks.", "v_t.")) for name in weights):
         raise InputError(
             "these are RecBole weights without their .json, which holds the item ids; "
@@ -48,7 +45,7 @@ def convert(
         "fmlp": {},
     }[name]
     backbone, config = assemble(name, weights, settings | ({"window": window} if window else {}))
-    return name, config, backbone
+    return Imported(name, config, backbone, item_ids)
 
 
 def _rows(item_ids: list[str], largest: int) -> list[int]:

@@ -8,8 +8,7 @@ from typing import Any
 
 from tta4sr import limits, storage
 from tta4sr.backbones.adapters.translate import assemble, rename, size
-from tta4sr.backbones.adapters.weights import Weights
-from tta4sr.backbones.base import Backbone
+from tta4sr.backbones.adapters.weights import Imported, Weights
 from tta4sr.errors import InputError
 
 MODELS = ("SASRec", "GRU4Rec", "NARM", "NextItNet", "LightSANs")
@@ -22,8 +21,8 @@ def description_of(checkpoint: str) -> str | None:
     return location if checkpoint.endswith(".safetensors") and storage.exists(location) else None
 
 
-def convert(weights: Weights, location: str) -> tuple[str, dict[str, Any], Backbone, list[str]]:
-    """The backbone's name, its config, the backbone and its item ids. `location` is X.json."""
+def convert(weights: Weights, location: str) -> Imported:
+    """`location` is the X.json that came with `weights`."""
     description = storage.read_json(location)
     model, config, tokens = map(description.get, ("model", "config", "item_tokens"))
     if not (isinstance(config, dict) and isinstance(tokens, list)):
@@ -46,7 +45,7 @@ def convert(weights: Weights, location: str) -> tuple[str, dict[str, Any], Backb
     weights["table"] = weights["table"][1:]
     name = model.lower()
     backbone, settings = assemble(name, weights, _settings(model, config, location))
-    return name, settings, backbone, [str(token) for token in tokens[1:]]
+    return Imported(name, settings, backbone, [str(token) for token in tokens[1:]])
 
 
 def _settings(model: str, config: dict[str, Any], location: str) -> dict[str, Any]:
@@ -61,7 +60,7 @@ def _settings(model: str, config: dict[str, Any], location: str) -> dict[str, An
     count = f"a whole number from 1 to {limits.HISTORY_LENGTH:,}"
     settings = {"window": get("MAX_ITEM_LIST_LENGTH", _is_count, count)}
     if model in ("SASRec", "LightSANs"):
-        get("hidden_act", lambda name: name == "gelu", "gelu, or the model go in with --backbone")
+        get("hidden_act", lambda name: name == "gelu", "gelu (else use --backbone)")
         settings["heads"] = get("n_heads", _is_count, count)
         settings["eps"] = get("layer_norm_eps", _is_small, "a number from 0 to 1")
     if model == "NextItNet":

@@ -2,17 +2,38 @@
 
 import io
 import warnings
+from collections import Counter
+from dataclasses import dataclass
 from typing import Any
 
 import safetensors.torch
 import torch
 from torch import Tensor
 
-from tta4sr import storage
+from tta4sr import limits, storage
 from tta4sr.backbones.base import Backbone
 from tta4sr.errors import InputError
 
 Weights = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Imported:
+    """What every adapter returns. Row i of the backbone's table is `item_ids[i]`."""
+
+    name: str
+    config: dict[str, Any]
+    backbone: Backbone
+    item_ids: list[str]
+
+    def __post_init__(self) -> None:
+        if len(self.item_ids) > limits.CATALOGUE_SIZE:
+            raise InputError(
+                f"the model has more than the limit of {limits.CATALOGUE_SIZE:,} items"
+            )
+        if len(set(self.item_ids)) < len(self.item_ids):
+            [(repeated, _)] = Counter(self.item_ids).most_common(1)
+            raise InputError(f"the item id {repeated[:40]!r} is repeated; each row needs its own")
 
 
 def read_weights(location: str) -> Weights:
