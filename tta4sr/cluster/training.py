@@ -1,0 +1,114 @@
+"""Runs a training job on Ray Train's TorchTrainer.
+
+Ray Train places the workers and restarts them. The checkpoint is the job's own file: Ray's index of
+checkpoints is rewritten in place, so a kill can leave it unreadable, and each report to it waits
+for the controller's next poll.
+"""
+
+import ipaddress
+import os
+import threading
+import uuid
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import ray.train
+import torch
+from ray.train.backend import Backend
+from ray.train.collective import broadcast_from_rank_zero
+from ray.train.torch import TorchConfig, TorchTrainer, get_device
+
+from tta4sr import plugins
+from tta4sr.cluster import session
+from tta4sr.cluster.session import Placement
+from tta4sr.errors import InputError
+from tta4sr.training.job import Job
+
+RESTARTS = 3
+MOST_THREADS = 8  # by default; a step of these models is too small to feed more
+# glibc would hand every large tensor back to the kernel, and fault it in again on the next step.
+ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
+PROMPT_CONTROLLER = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5"}
+
+
+def place(workers: int, threads: int | None) -> Placement:
+    share = session.placement(workers)
+    if threads and threads > share.threads and not share.gpus:
+        raise InputError(f"--threads {threads} is more than each worker's share, {share.threads}")
+    return replace(share, cpus=min(share.cpus, threads or MOST_THREADS))
+
+
+def start(job: Job, placement: Placement) -> Future[None]:
+    """Train in the background. On the main thread, Ray Train would turn Ctrl-C into exit code 0."""
+    on_loopback = ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback
+    backend = "nccl" if placement.gpus >= 1 else "gloo"  # NCCL refuses workers that share a GPU
+    joins_itself = on_loopback or placement.count == 1
+    trainer = TorchTrainer(
+        _work,
+        train_loop_config={"job": job, "threads": placement.threads, "backend": backend},
+        torch_config=(_WithoutGroup if joins_itself else TorchConfig)(backend=backend),
+        scaling_config=ray.train.ScalingConfig(
+            num_workers=placement.count,
+            use_gpu=placement.gpus > 0,
+            resources_per_worker={"CPU": placement.cpus, "GPU": placement.gpus},
+        ),
+        run_config=ray.train.RunConfig(
+            name=f"tta4sr-{uuid.uuid4().hex[:8]}",
+            storage_path=job.work,
+            failure_config=ray.train.FailureConfig(max_failures=RESTARTS),
+            worker_runtime_env={"env_vars": ALLOCATOR},
+        ),
+    )
+    outcome: Future[None] = Future()
+
+    def fit() -> None:
+        try:
+            mistake = trainer.fit().return_value
+            if mistake:
+                raise InputError(mistake)
+            outcome.set_result(None)
+        except ray.train.TrainingFailedError as error:
+            cause = str(error).strip().splitlines()[-1]
+            outcome.set_exception(OSError(f"training failed: {cause}; run it again to resume"))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    for name, value in PROMPT_CONTROLLER.items():
+        os.environ.setdefault(name, value)
+    threading.Thread(target=fit, daemon=True).start()
+    return outcome
+
+
+def _work(config: dict) -> str | None:
+    """Returns a mistake in the input instead of raising it, since no restart would cure it."""
+    torch.set_flush_denormal(True)  # Adam's moments for rare items decay into them, and are slow
+    torch.set_num_threads(config["threads"])
+    context = ray.train.get_context()
+    if context.get_world_size() > 1 and not torch.distributed.is_initialized():
+        _join_on_loopback(config["backend"], context.get_world_rank(), context.get_world_size())
+    try:
+        # By path, so that the driver and the controller need not import the models.
+        plugins.load("tta4sr.training.worker:run")(config["job"], get_device())
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def _join_on_loopback(backend: str, rank: int, size: int) -> None:
+    """Meet through a file, because torch's TCP store listens on every interface."""
+    os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+    # Ray's folder for this run on this node, which is also the working folder.
+    meeting = broadcast_from_rank_zero(Path(f"meeting-{uuid.uuid4().hex}").resolve().as_uri())
+    torch.distributed.init_process_group(backend, meeting, rank=rank, world_size=size)
+
+
+class _NoGroupBackend(Backend):
+    share_cuda_visible_devices = True
+
+
+@dataclass
+class _WithoutGroup(TorchConfig):
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _NoGroupBackend

@@ -1,0 +1,81 @@
+"""Follows a training run from the driver: lines for the terminal, and curves for MLflow."""
+
+from collections.abc import Mapping
+from concurrent.futures import Future, wait
+from statistics import fmean
+from time import monotonic
+
+from tta4sr import storage
+from tta4sr.commands import console
+from tta4sr.training.curve import Point, best, last_epoch
+from tta4sr.training.job import Job, Status
+from tta4sr.training.recipe import Recipe
+
+_SECONDS_BETWEEN_LOOKS = 0.25
+_SECONDS_BETWEEN_LINES = 5
+_SECONDS_BEFORE_WARNING = 90
+
+
+def watch(job: Job, outcome: Future[None], name: str, params: Mapping[str, object]) -> str:
+    """Wait for the run, and return the line that says where its curves are."""
+    from tta4sr.tracking import Tracker  # takes seconds, while the workers start
+
+    tracker = Tracker()
+    run = tracker.start(name, params, {"tta4sr.command": "train"})
+    logged, started, printed, ending = 0, monotonic(), -float("inf"), "FAILED"
+    shown = Status.read(job)
+    try:
+        while True:
+            done = wait([outcome], _SECONDS_BETWEEN_LOOKS).done
+            status = Status.read(job)
+            for point in status.curve[logged:]:
+                tracker.log(run, _metrics(point), point.epoch)
+            logged = max(logged, len(status.curve))
+            if done:
+                break
+            if status != shown and monotonic() - printed > _SECONDS_BETWEEN_LINES:
+                console.say(describe(status, job.recipe))
+                shown, printed = status, monotonic()
+            if monotonic() - started > _SECONDS_BEFORE_WARNING and not storage.exists(job.status):
+                console.warn("no worker has begun yet; `ray status` shows what holds the cluster")
+                started = monotonic()
+        outcome.result()
+        if chosen := best(status.curve):
+            figure = chosen.ndcg_at_10 or 0
+            tracker.log(run, {"best_epoch": chosen.epoch, "best_validation_ndcg_at_10": figure})
+        ending = "FINISHED"
+    except KeyboardInterrupt:
+        ending = "KILLED"
+        raise
+    finally:
+        tracker.finish(run, status=ending)
+    return tracker.summary()
+
+
+def describe(status: Status, recipe: Recipe) -> str:
+    """Early stopping makes the end uncertain, so the estimate runs from the earliest to the cap."""
+    curve, done = status.curve, len(status.curve) + status.share
+    parts = [f"epoch {done:.1f} of {recipe.epochs}"]
+    if curve:
+        parts.append(f"loss {curve[-1].loss:.3f}")
+    if leader := best(curve):
+        parts.append(f"best validation N@10 {leader.ndcg_at_10:.4f} (epoch {leader.epoch})")
+    if done:
+        pace = fmean(point.seconds for point in curve[-10:]) if curve else status.seconds / done
+        ends = last_epoch(curve, recipe), recipe.epochs
+        spans = dict.fromkeys(_duration((end - done) * pace) for end in ends)
+        parts.append(f"{' to '.join(spans)} left")
+    return ", ".join(parts)
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def _metrics(point: Point) -> dict[str, float]:
+    metrics = {"loss": point.loss, "epoch_seconds": point.seconds}
+    if point.ndcg_at_10 is not None:
+        metrics["validation_ndcg_at_10"] = point.ndcg_at_10
+    return metrics

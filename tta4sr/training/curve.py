@@ -1,0 +1,28 @@
+"""What each epoch gave, and what follows from it: the best epoch, and when to stop."""
+
+from dataclasses import dataclass
+
+from tta4sr.training.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Point:
+    epoch: int  # from 1
+    loss: float
+    ndcg_at_10: float | None  # on validation; None for an epoch that was not validated
+    seconds: float
+
+
+def best(curve: list[Point]) -> Point | None:
+    """The earliest of the epochs with the highest validation figure."""
+    validated = [point for point in curve if point.ndcg_at_10 is not None]
+    return max(validated, key=lambda point: point.ndcg_at_10 or 0, default=None)
+
+
+def last_epoch(curve: list[Point], recipe: Recipe) -> int:
+    """Where the run ends, unless validation improves before that."""
+    every, leader = recipe.validate_every, best(curve)
+    if not recipe.patience:
+        return recipe.epochs
+    wait = -(-recipe.patience // every) * every
+    return min(recipe.epochs, (leader.epoch if leader else every) + wait)

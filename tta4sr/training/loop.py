@@ -1,0 +1,135 @@
+"""The training loop. It knows nothing of Ray: workers meet through torch.distributed."""
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from time import monotonic
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tta4sr.augment.randomness import text_keys
+from tta4sr.backbones.base import BuiltIn
+from tta4sr.backbones.card import Catalogue
+from tta4sr.backbones.model import Model, build
+from tta4sr.data.dataset import Cases
+from tta4sr.errors import InputError
+from tta4sr.inference.engine import Engine
+from tta4sr.inference.rules import Rules
+from tta4sr.sequences import Sequences
+from tta4sr.training import curve as curves
+from tta4sr.training.augmentation import Augmenter
+from tta4sr.training.batches import Epoch
+from tta4sr.training.losses import build_loss
+from tta4sr.training.objective import Objective
+from tta4sr.training.optimizer import Adam
+from tta4sr.training.recipe import Recipe
+from tta4sr.training.team import Team
+
+
+class Trainer:
+    """Every random stream is a function of (seed, epoch, step), so `state()` and the curve are all
+    that a run needs to go on exactly as it would have."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        catalogue: Catalogue,
+        histories: Sequences,
+        validation: Cases,
+        device: torch.device | str = "cpu",
+    ) -> None:
+        self.recipe = recipe
+        self.histories = histories
+        self.validation = validation
+        self.team = Team.current()
+        self.curve: list[curves.Point] = []
+        torch.manual_seed(recipe.seed)
+        backbone = build(recipe.backbone, {"items": len(catalogue), **recipe.sizes})
+        assert isinstance(backbone, BuiltIn)
+        # Validation judges, and the run keeps, a running average of the weights.
+        self.averaged = copy.deepcopy(backbone).to(device).eval().requires_grad_(False)
+        self.best = Model(recipe.backbone, backbone.config, copy.deepcopy(self.averaged), catalogue)
+        self.backbone = backbone.to(device).train()
+        self.optimizer = Adam(self.backbone, recipe.learning_rate)
+        self.loss = build_loss(recipe, histories, len(catalogue))
+        self.item_keys = torch.from_numpy(text_keys(catalogue.ids.to_pylist()))
+
+    @property
+    def finished(self) -> bool:
+        return len(self.curve) >= curves.last_epoch(self.curve, self.recipe)
+
+    def state(self) -> dict[str, Tensor]:
+        """The live tensors, not copies."""
+        state = {"adam.moments": self.optimizer.moments, "adam.steps": self.optimizer.steps}
+        modules = {"current": self.backbone, "averaged": self.averaged, "best": self.best.backbone}
+        for name, module in modules.items():
+            state |= module.state_dict(prefix=f"{name}.")
+        return state
+
+    def run_epoch(self, on_step: Callable[[float], None] = lambda share: None) -> None:
+        """Train, validate if it is due, and add a point to the curve."""
+        started, number = monotonic(), len(self.curve) + 1
+        loss = self.train(number, on_step)
+        if not (math.isfinite(loss) and self.optimizer.moments.sum().isfinite()):
+            raise InputError(f"training diverged in epoch {number}; lower --learning-rate")
+        due = number % self.recipe.validate_every == 0 or number == self.recipe.epochs
+        ndcg = self.validate() if due else None
+        self.curve.append(curves.Point(number, loss, ndcg, monotonic() - started))
+        if curves.best(self.curve) is self.curve[-1]:
+            self.best.backbone.load_state_dict(self.averaged.state_dict())
+
+    def train(self, number: int, on_step: Callable[[float], None] = lambda share: None) -> float:
+        """One pass over the training data. Returns the mean of its steps' losses."""
+        recipe, epoch, objective = self.recipe, self.epoch(number), self.objective()
+        dropout = np.random.SeedSequence([recipe.seed, number, 1, self.team.rank])
+        torch.manual_seed(int(dropout.generate_state(1)[0]))
+        total = self.backbone.table.new_zeros(())
+        for step, samples in enumerate(epoch, 1):
+            random = np.random.default_rng([recipe.seed, number, 2, step])
+            total += objective.backward(samples, random)
+            self.team.add_up(self.optimizer.gradient)
+            self.optimizer.step()
+            span = min(recipe.average * len(epoch), (number - 1) * len(epoch) + step)
+            if span > 1 or step == len(epoch):
+                self._average(1 / max(span, 1))
+            on_step(step / len(epoch))
+        return self.team.add_up(total).item() / len(epoch)
+
+    def epoch(self, number: int) -> Epoch:
+        return Epoch.draw(
+            self.histories,
+            self.backbone.window,
+            self.backbone.causal,
+            self.recipe.history == "latest",
+            self.recipe.batch_size,
+            np.random.default_rng([self.recipe.seed, number]),
+        )
+
+    def objective(self) -> Objective:
+        """For one epoch: similar items are those of the weights that it starts with."""
+        nearest = cache(lambda: self._engine().nearest().cpu())
+        augmenter = Augmenter(self.recipe, self.item_keys, self.backbone.causal, nearest)
+        return Objective(self.backbone, self.loss, augmenter, self.team)
+
+    def validate(self) -> float:
+        """NDCG@10 of the averaged weights, by the same engine and rules as `eval`."""
+        cases = self.validation.take(self.team.share(len(self.validation)))
+        gain = 0.0
+        if len(cases):
+            rules = Rules(keep_seen=self.recipe.keep_seen)
+            ranks = self._engine().ranks(cases.histories, cases.targets, rules=rules)
+            gain = (1 / np.log2(ranks[ranks <= 10] + 1.0)).sum()
+        total = torch.tensor(gain, dtype=torch.float64, device=self.backbone.table.device)
+        return self.team.add_up(total).item() / len(self.validation)
+
+    def _engine(self) -> Engine:
+        return Engine(replace(self.best, backbone=self.averaged))
+
+    @torch.no_grad()
+    def _average(self, weight: float) -> None:
+        for mean, current in zip(self.averaged.parameters(), self.optimizer.weights, strict=True):
+            mean.lerp_(current, weight)

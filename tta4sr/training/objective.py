@@ -1,0 +1,64 @@
+"""From a batch of samples to the gradient, on one worker's share of it."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tta4sr.backbones.base import BuiltIn
+from tta4sr.backbones.layout import Layout
+from tta4sr.sequences import Sequences
+from tta4sr.training.augmentation import CONTRAST_WEIGHT, Augmenter, info_nce
+from tta4sr.training.batches import Samples, Step
+from tta4sr.training.losses import Loss, Predictions
+from tta4sr.training.team import Team
+
+
+class Objective:
+    def __init__(self, backbone: BuiltIn, loss: Loss, augmenter: Augmenter, team: Team) -> None:
+        self.backbone = backbone
+        self.loss = loss
+        self.augmenter = augmenter
+        self.team = team
+
+    def backward(self, samples: Samples, random: np.random.Generator) -> Tensor:
+        """Add this worker's part to the gradient, and return its part of the mean loss.
+
+        Parts are divided by the whole step's targets, so they add up however uneven they are.
+        """
+        samples = self.augmenter.extended(samples, random)
+        step = Step.of(samples, self.backbone.window, self.backbone.causal)
+        total = self.backbone.table.new_zeros(())
+        if self.augmenter.recipe.augment == "cl4srec":
+            contrast = CONTRAST_WEIGHT * self._contrast(self.augmenter.pairs(step.inputs, random))
+            if contrast.requires_grad:
+                contrast.backward()
+            total += contrast.detach() / self.team.size
+        if len(step.inputs) > self.team.rank:
+            loss = self.loss(self.predict(step), random) / np.count_nonzero(step.targets >= 0)
+            loss.backward()
+            total += loss.detach()
+        return total
+
+    def predict(self, step: Step) -> Predictions:
+        backbone, rows = self.backbone, self.team.share(len(step.inputs))
+        encode = backbone.states if backbone.causal else backbone.encode_packed
+        hidden = self._run(encode, step.inputs.take(rows))
+        mine = np.flatnonzero(step.rows % self.team.size == self.team.rank)
+        real = step.targets[mine] >= 0  # a masked item is no target
+        if not real.all():
+            hidden, mine = hidden[torch.from_numpy(real)], mine[real]
+        return Predictions(hidden, backbone.item_table(), step, mine)
+
+    def _contrast(self, views: Sequences) -> Tensor:
+        rows = np.argsort(views.lengths, kind="stable")[self.team.share(len(views))]
+        encoded = self.backbone.table.detach()[:0]
+        if len(rows):
+            encoded = self._run(self.backbone.encode_packed, views.take(rows))
+        return info_nce(encoded, torch.from_numpy(rows).to(encoded.device), len(views), self.team)
+
+    def _run(self, encode: Callable[[Tensor, Layout], Tensor], inputs: Sequences) -> Tensor:
+        layout = Layout(inputs.lengths, self.backbone.table.device)
+        embed = self.backbone.embed_tokens if inputs.values.min() < 0 else self.backbone.embed
+        return encode(embed(layout.to_device(inputs.values)), layout)

@@ -1,0 +1,30 @@
+"""Every choice that decides what a training run learns."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+LossName = Literal["ce", "sampled", "bce"]
+AugmentName = Literal["none", "windows", "cmr", "cmrsi", "cl4srec"]
+HistoryName = Literal["all", "latest"]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The options of `tta4sr train`, which describes each."""
+
+    backbone: str = "sasrec"
+    sizes: dict[str, Any] = field(default_factory=dict)  # replace the backbone's own defaults
+    loss: LossName = "ce"
+    negatives: int = 2048
+    augment: AugmentName = "none"
+    augment_ratio: float = 0.3
+    augment_length: int = 5
+    history: HistoryName = "all"
+    learning_rate: float = 0.003
+    batch_size: int | None = None
+    average: float = 2.0
+    epochs: int = 200
+    patience: int = 5
+    validate_every: int = 1
+    keep_seen: bool = False
+    seed: int = 0
