@@ -8,9 +8,12 @@ __version__ = "0.1.0"
 # Imported on first use: a server that needs only Recommender never loads the commands' libraries.
 _HOMES = {
     "Backbone": "backbones.base",
+    "Batch": "augment.batch",
     "InputError": "errors",
+    "Views": "augment.batch",
     "evaluate": "commands.evaluate",
     "import_model": "commands.import_model",
+    "operator": "augment.batch",
     "prepare": "commands.prepare",
     "train": "commands.train",
 }

@@ -132,7 +132,7 @@ def _entry(name: str) -> Entry:
 
 
 def _own_operator(path: str) -> Entry:
-    """A function marked with `tta4sr.operator`. Its defaults give its parameters and their types."""
+    """A function marked with `tta4sr.operator`. Its defaults give its parameters' types."""
     function = plugins.load(path)
     # policy.json may come from anywhere, so it must not be able to name any callable.
     if not getattr(function, "is_tta4sr_operator", False):

@@ -1,5 +1,7 @@
 """GRU4Rec. Hidasi et al., "Session-based Recommendations with Recurrent Neural Networks", 2016."""
 
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 
@@ -32,15 +34,31 @@ class GRU4Rec(BuiltIn):
         self.pad = nn.Parameter(torch.randn(width) * INIT_STD) if left_padded else None
         self.gru = PackedGRU(width, hidden, depth)
         self.output = linear(hidden, width)
+        self._after_pads: Tensor | None = None
 
     def states(self, tokens: Tensor, layout: Layout) -> Tensor:
         tokens = drop(tokens, self.dropout, self.training)
         return self.output(self.gru.states(tokens, layout, self._initial(layout)))
 
+    def encode_packed(self, tokens: Tensor, layout: Layout) -> Tensor:
+        if self.training or torch.is_grad_enabled():
+            return super().encode_packed(tokens, layout)
+        return self.output(self.gru.final(tokens, layout, self._initial(layout)))
+
+    def train(self, mode: bool = True) -> Self:
+        self._after_pads = None  # the weights may have changed
+        return super().train(mode)
+
     def _initial(self, layout: Layout) -> Tensor | None:
+        """[depth, sequences, hidden], from a table of the state after each number of pads."""
         if self.pad is None:
             return None
-        states = [self.pad.new_zeros(self.gru.num_layers, self.gru.hidden_size)]
-        for _ in range(self.window - 1):
-            states.append(self.gru(self.pad[None], states[-1])[1])
-        return torch.stack(states, 1)[:, layout.to_device(self.window - layout.lengths)]
+        is_frozen = not self.training and not torch.is_grad_enabled()
+        table = self._after_pads if is_frozen else None
+        if table is None:
+            states = [self.pad.new_zeros(self.gru.num_layers, self.gru.hidden_size)]
+            for _ in range(self.window - 1):
+                states.append(self.gru(self.pad[None], states[-1])[1])
+            table = torch.stack(states, 1)
+            self._after_pads = table if is_frozen else None
+        return table.index_select(1, layout.to_device(self.window - layout.lengths))

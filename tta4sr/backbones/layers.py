@@ -1,5 +1,6 @@
 """Pieces that several backbones share."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -16,6 +17,10 @@ def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
 
 def drop(values: Tensor, rate: float, training: bool) -> Tensor:
     return F.dropout(values, rate) if training else values
+
+
+def join(pieces: list[Tensor]) -> Tensor:
+    return pieces[0] if len(pieces) == 1 else torch.cat(pieces)
 
 
 class FeedForward(nn.Module):

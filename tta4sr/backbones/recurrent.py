@@ -21,6 +21,26 @@ class PackedGRU(nn.GRU):
         output, _ = self(packed, None if initial is None else initial.flip(1))
         return torch.empty_like(output.data).index_copy(0, order, output.data)
 
+    def final(self, tokens: Tensor, layout: Layout, initial: Tensor | None = None) -> Tensor:
+        """[sequences, hidden]: the last state only, updated in place, so without gradients."""
+        size = self.hidden_size
+        order, active = step_order(layout)
+        ordered = tokens.index_select(0, order)
+        shape = self.num_layers, len(layout), size
+        states = tokens.new_zeros(shape) if initial is None else initial.flip(1)
+        layers = list(zip(states, self.all_weights, strict=True))
+        for inputs in ordered.split(active):
+            for state, (input_map, state_map) in layers:
+                state = state[: len(inputs)]
+                gates = torch.mm(state, state_map.T[:, : 2 * size])
+                reset, update = (
+                    gates.addmm_(inputs, input_map.T[:, : 2 * size]).sigmoid_().chunk(2, 1)
+                )
+                fresh = torch.mm(state, state_map.T[:, 2 * size :]).mul_(reset)
+                fresh.addmm_(inputs, input_map.T[:, 2 * size :]).tanh_()
+                inputs = torch.lerp(fresh, state, update, out=state)
+        return states[-1].flip(0)
+
 
 def step_order(layout: Layout) -> tuple[Tensor, list[int]]:
     """Token indices step by step, longest sequence first, and how many sequences each step has."""

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from tta4sr.backbones.attention import attend, attend_from_last
 from tta4sr.backbones.base import INIT_STD, BuiltIn
 from tta4sr.backbones.layers import FeedForward, drop, linear
 from tta4sr.backbones.layout import Layout
@@ -45,7 +46,7 @@ class SASRec(BuiltIn):
         *inner, final = self.blocks
         for block in inner:
             tokens = block(tokens, layout)
-        return final(tokens, layout, last_only=True)
+        return final.last(tokens, layout)
 
     def _place(self, tokens: Tensor, layout: Layout) -> Tensor:
         positions = F.embedding(layout.positions(self.window, self.left_padded), self.positions)
@@ -62,17 +63,19 @@ class Block(nn.Module):
         self.norm = nn.LayerNorm(width, eps)
         self.feed_forward = FeedForward(width, inner, dropout, eps)
 
-    def forward(self, tokens: Tensor, layout: Layout, last_only: bool = False) -> Tensor:
-        projected = self.project(tokens).unflatten(1, (3, self.heads, -1))
-        mixed = []
-        for group in layout.split(projected):
-            queries, keys, values = group.permute(2, 0, 3, 1, 4)
-            attended = F.scaled_dot_product_attention(
-                queries, keys, values, dropout_p=self.dropout * self.training, is_causal=True
-            )
-            mixed.append(attended.transpose(1, 2).reshape(-1, tokens.shape[1]))
-        context = torch.cat(mixed)
-        if last_only:
-            context, tokens = context[layout.last], tokens[layout.last]
+    def forward(self, tokens: Tensor, layout: Layout) -> Tensor:
+        context = attend(tokens, layout, self.project, self.heads, self.dropout * self.training)
+        return self._finish(context, tokens)
+
+    def last(self, tokens: Tensor, layout: Layout) -> Tensor:
+        """The output at each sequence's last token only."""
+        if self.training:
+            return self(tokens, layout)[layout.last]
+        final = tokens.index_select(0, layout.last)
+        return self._finish(
+            attend_from_last(final, tokens, layout, self.project, self.heads), final
+        )
+
+    def _finish(self, context: Tensor, tokens: Tensor) -> Tensor:
         change = drop(self.merge(context), self.dropout, self.training)
         return self.feed_forward(self.norm(change.add_(tokens)))

@@ -5,6 +5,7 @@ results, so no history or score passes through the driver, and no read or write 
 beside the actors'.
 """
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -19,6 +20,8 @@ from tta4sr.inference.jobs import Shard
 
 def start_worker(path: str, job: object, placement: Placement) -> Any:
     """Build `path(job, device)` inside a Ray worker. By path, so the driver never imports torch."""
+    # Threads that spin while they wait are 20 times slower when the kernel puts two on one core.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     import torch
 
     torch.set_num_threads(placement.threads)

@@ -22,6 +22,7 @@ from tta4sr.sequences import PAD, Sequences
 
 _load_operator = cache(plugins.load)
 _ALL_UNSEEN = Rules()
+_SMALL_TABLE = 2**24
 
 
 class Engine:
@@ -33,6 +34,8 @@ class Engine:
         with torch.no_grad():
             self.table = self.backbone.item_table().detach().T
             bias = self.backbone.item_bias()
+        if self.table.numel() <= _SMALL_TABLE:  # products are faster against a transposed copy
+            self.table = self.table.contiguous()
         self.bias = None if bias is None else bias.detach()
         self.items = self.table.shape[1]
         self.device = self.table.device

@@ -1,5 +1,6 @@
 """Ranks and top-k lists from tiled scores. An excluded item has a score of minus infinity."""
 
+import math
 from collections.abc import Iterator
 
 import torch
@@ -16,8 +17,9 @@ class Tiles:
 
     def __init__(self, scores: Scores, budget: Budget) -> None:
         self.scores = scores
-        self.height = min(budget.tile_users, scores.users)
-        self.width = min(budget.tile_items, scores.items)
+        self.height = max(2, min(budget.tile_users, scores.users))
+        # Even widths: BLAS would sum a last sliver in another order, and so break exact ties.
+        self.width = math.ceil(scores.items / math.ceil(scores.items / budget.tile_items))
         self.starts = range(0, scores.items, self.width)
         self.buffer = scores.table.new_empty(self.height * self.width)
 
@@ -44,6 +46,8 @@ def rank_targets(scores: Scores, targets: Tensor, budget: Budget) -> Tensor:
     ranks = torch.empty_like(targets)
     for block in tiles.blocks():
         rows, wanted = order[block], targets[block, None]
+        if len(rows) == 1:  # a matrix-vector product rounds differently from column to column
+            rows, wanted = rows.repeat(2), wanted.repeat(2, 1)
         bars = scores.table.new_empty(len(rows), 1)
         for start in sorted(set(homes[block])):
             tile = tiles.get(rows, start)

@@ -1,0 +1,61 @@
+import pytest
+
+from tta4sr import InputError, Views, operator
+from tta4sr.augment.policy import Policy
+from tta4sr.augment.registry import EVIDENCE, OPERATORS
+
+
+@operator
+def latest(batch, keep=2):
+    return Views(batch.items[..., -keep:])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "none",
+        "tmask_r:sigma=0.5,m=10",
+        "tnoise:low=0.5,high=1,m=7,m_hidden=5",
+        "tnoise:low=1e-05,high=1,m=0,m_hidden=5",
+        "mask:ratio=0.3,m=10,average=probabilities",
+        "none:weight=0.25+crop:ratio=0.7,m=4,weight=0.75",
+        f"{__name__}.latest:keep=3",
+    ],
+)
+def test_text_round_trips(text):
+    assert str(Policy.parse(text)) == text
+
+
+@pytest.mark.parametrize("name", OPERATORS | EVIDENCE)
+def test_defaults_are_spelled_out_and_round_trip(name):
+    policy = Policy.parse(name)
+    assert Policy.parse(str(policy)) == policy
+    assert all(f"{key}=" in str(policy) for key in (OPERATORS | EVIDENCE)[name].parameters)
+
+
+def test_spelling_does_not_matter():
+    loose = Policy.parse(" tnoise: m_hidden = 5, high=1e+0 + none")
+    assert str(loose) == "tnoise:low=0.5,high=1,m=7,m_hidden=5+none"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("tmaskr", "did you mean 'tmask_r'"),
+        ("", "unknown operator"),
+        ("tmask_r:sigma=1", "sigma must be a number from 0"),
+        ("tmask_r:sigma=nan", "sigma must be"),
+        ("tmask_r:ratio=0.5", "unknown tmask_r parameter 'ratio'"),
+        ("tmask_r:m=2.5", "m must be a whole number"),
+        ("tmask_r:m=1000000", "from 1 to 256"),
+        ("tmask_r:m=2,m=3", "m is given twice"),
+        ("tmask_r:0.5", "expected name=value"),
+        ("tnoise:low=2", "low must not exceed high"),
+        ("tnoise:m=0,m_hidden=0", "must not both be 0"),
+        ("os.getcwd", "not marked with @tta4sr.operator"),
+        ("no.such.module", "cannot import"),
+    ],
+)
+def test_a_mistake_names_its_cause(text, cause):
+    with pytest.raises(InputError, match=cause):
+        Policy.parse(text)

@@ -1,0 +1,170 @@
+"""The fast path must give what tests/plain.py gives."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.overrides import TorchFunctionMode
+
+from tests import plain, toy
+from tta4sr import InputError
+from tta4sr.analysis.metrics import per_user
+from tta4sr.augment.policy import Policy
+from tta4sr.augment.randomness import GOLDEN, uniform_vectors
+from tta4sr.inference.budget import Budget
+from tta4sr.inference.engine import Engine
+from tta4sr.inference.rules import Rules, miss_rank
+from tta4sr.sequences import PAD, Sequences
+
+TINY = Budget(users=3, events=900, tokens=70, tile_users=2, tile_items=7)
+budgets = st.sampled_from([Budget(), TINY])
+both_backbones = pytest.mark.parametrize("name", ["sasrec", "gru4rec"])
+NEAR = 2e-4
+
+
+def all_scores(engine, lists, text):
+    histories, policy = Sequences.from_lists(lists), Policy.parse(text)
+    items, values = engine.top(histories, engine.items, policy, rules=Rules(keep_seen=True))
+    return torch.from_numpy(np.take_along_axis(values, items.argsort(1), 1))
+
+
+def assert_same(engine, lists, text, expected):
+    """Equal scores, and equal ranks but for near-ties."""
+    torch.testing.assert_close(all_scores(engine, lists, text), expected, atol=NEAR / 2, rtol=0)
+    targets = np.random.default_rng(len(lists)).integers(engine.items, size=len(lists))
+    ranks = engine.ranks(Sequences.from_lists(lists), targets, Policy.parse(text))
+    nudge = torch.nn.functional.one_hot(torch.from_numpy(targets), engine.items) * NEAR
+    best, worst = (plain.rank(expected + sign * nudge, lists, targets) for sign in (1, -1))
+    for rank, low, high, history, target in zip(ranks, best, worst, lists, targets, strict=True):
+        assert rank == miss_rank(engine.items) if target in history else low <= rank <= high
+
+
+@both_backbones
+@pytest.mark.parametrize("text", ["none", "tmask_r", "tmask_b:m=3", "cmr:m=4"])
+@settings(max_examples=15)
+@given(lists=toy.histories(), budget=budgets)
+def test_mean_logits(name, text, lists, budget):
+    model = toy.model(name)
+    expected = plain.scores(model.backbone, toy.views(text, lists))
+    assert_same(Engine(model, budget), lists, text, expected)
+
+
+@both_backbones
+@pytest.mark.parametrize("longest", [3, 12])
+def test_many_short_histories(name, longest):
+    """These take the paths that are vectorised over sequences."""
+    random = np.random.default_rng(0)
+    lists = [random.integers(toy.ITEMS, size=n % longest + 1).tolist() for n in range(400)]
+    model = toy.model(name)
+    assert_same(
+        Engine(model), lists, "none", plain.scores(model.backbone, toy.views("none", lists))
+    )
+
+
+@both_backbones
+@settings(max_examples=15)
+@given(lists=toy.histories(), budget=budgets)
+def test_mean_probabilities(name, lists, budget):
+    model, text = toy.model(name), "tmask_r:m=3,average=probabilities"
+    expected = plain.scores(model.backbone, toy.views(text, lists), probabilities=True).log()
+    assert_same(Engine(model, budget), lists, text, expected)
+
+
+@settings(max_examples=10)
+@given(lists=toy.histories(most=3), budget=budgets)
+def test_users_with_different_numbers_of_views(lists, budget):
+    model, text = toy.model(), "windows:length=3"
+    rows = [plain.hidden(model.backbone, views).mean(0) for views in toy.views(text, lists)]
+    assert_same(Engine(model, budget), lists, text, torch.stack(rows) @ model.backbone.table.T)
+
+
+@both_backbones
+@settings(max_examples=15)
+@given(lists=toy.histories(), budget=budgets)
+def test_noise_on_inputs_and_on_hidden_states(name, lists, budget):
+    model, text = toy.model(name), "tnoise:m=2,m_hidden=3"
+    inputs, hiddens = toy.raw_views(text, lists)
+    steps = torch.arange(49, -1, -1) * (GOLDEN >> 7)
+    states = [
+        plain.hidden(model.backbone, lists, uniform_vectors(keys[:, None] + steps, 16, 0.5, 1))
+        for keys in inputs.input_noise.keys.T
+    ] + [
+        plain.hidden(model.backbone, lists) + uniform_vectors(keys, 16, 0.5, 1)
+        for keys in hiddens.hidden_noise.keys.T
+    ]
+    assert_same(Engine(model, budget), lists, text, sum(states) / 5 @ model.backbone.table.T)
+
+
+@given(lists=toy.histories(), budget=budgets)
+def test_all_negative_scores(lists, budget):
+    model = toy.model("gru4rec")
+    model.backbone.table.abs_()
+    model.backbone.output.bias.fill_(-6)
+    expected = plain.scores(model.backbone, toy.views("none", lists))
+    assert expected.max() < 0
+    assert_same(Engine(model, budget), lists, "none", expected)
+
+
+@given(lists=toy.histories(), budget=budgets, value=st.sampled_from([0.0, 0.37]))
+def test_constant_scores_rank_last(lists, budget, value):
+    model = toy.model()
+    model.backbone.table.fill_(value)
+    targets = np.full(len(lists), toy.ITEMS - 1)
+    ranks = Engine(model, budget).ranks(Sequences.from_lists(lists), targets)
+    assert ranks.tolist() == [toy.ITEMS - len(set(history)) for history in lists]
+
+
+@pytest.mark.parametrize("weight", ["table", "positions"])
+@pytest.mark.parametrize("text", ["none", "tmask_r:average=probabilities"])
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_a_nan_score_is_an_error(weight, text, value):
+    model = toy.model()
+    getattr(model.backbone, weight)[-1, 0] = value
+    with pytest.raises(InputError, match="NaN"):
+        Engine(model).ranks(Sequences.from_lists([[1, 2]]), np.array([3]), Policy.parse(text))
+
+
+def test_a_catalogue_smaller_than_k():
+    engine, histories = Engine(toy.model(items=3)), Sequences.from_lists([[0], [0]])
+    ranks = engine.ranks(histories, np.array([1, 0]))
+    assert per_user(ranks, "hit_at_20").tolist() == [1, 0]  # the seen target is no hit
+    items, _ = engine.top(histories, 20)
+    assert sorted(items[0, :2]) == [1, 2] and items[0, 2] == PAD
+    assert items[0, ranks[0] - 1] == 1
+
+
+@given(budget=budgets)
+def test_nearest_items(budget):
+    model = toy.model()
+    products = (model.backbone.table @ model.backbone.table.T).fill_diagonal_(-torch.inf)
+    assert Engine(model, budget).nearest().tolist() == products.argmax(1).tolist()
+
+
+def test_similarity_is_the_cosine_of_the_mean_view():
+    model, lists = toy.model(), [[1, 2, 3, 4, 5, 6]]
+    mean = plain.hidden(model.backbone, toy.views("tmask_r", lists)[0]).mean(0, keepdim=True)
+    expected = torch.cosine_similarity(mean, plain.hidden(model.backbone, lists)).item()
+    found = Engine(model).similarities(Sequences.from_lists(lists), Policy.parse("tmask_r"))
+    assert found[0] == pytest.approx(expected, abs=1e-5) and expected < 0.999
+
+
+class LargestTensor(TorchFunctionMode):
+    size = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if isinstance(result, torch.Tensor):
+            self.size = max(self.size, result.numel())
+        return result
+
+
+@pytest.mark.parametrize("text", ["tnoise", "tmask_r:average=probabilities", "substitute"])
+def test_no_tensor_grows_with_users_or_views_times_items(text):
+    budget = Budget(users=64, events=8192, tokens=256, tile_users=32, tile_items=1024)
+    engine = Engine(toy.model(items=3000), budget)
+    random = np.random.default_rng(0)
+    histories = Sequences.from_lists(random.integers(3000, size=(100, 6)).tolist())
+    with LargestTensor() as largest:
+        engine.ranks(histories, np.arange(100), Policy.parse(text))
+    assert 0 < largest.size <= engine.table.numel()  # 16 x 3000; a batch has 48 users or more
