@@ -12,7 +12,7 @@ LATEST = 2**63 - 1
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def unit_of(number: float | Decimal) -> str:
+def unit_of(number: float) -> str:
     """The coarsest unit in which a count since 1970 falls before 2262."""
     return next((name for name, size in UNITS.items() if abs(number) * size <= LATEST), "ns")
 
@@ -22,7 +22,7 @@ def parse_date(text: str) -> int:
     text = text.strip()
     looks_like_a_date = re.fullmatch(r"(19|20)\d\d(\d{4})?", text)
     if re.fullmatch(r"\d{1,19}(\.\d+)?", text) and not looks_like_a_date:
-        time = int(Decimal(text) * UNITS[unit_of(Decimal(text))])
+        time = int(Decimal(text) * UNITS[unit_of(float(text))])
     else:
         try:
             moment = datetime.fromisoformat(text.upper())

@@ -37,8 +37,8 @@ def read_table(path: str, layout: Layout) -> Iterator[pl.DataFrame]:
             raise sources.fault(
                 path,
                 row,
-                f"{sources.quoted(layout.separator.join(fields))} has {len(fields)} of {width} "
-                "fields; correct or remove the row, and quote any value that holds the separator",
+                f"{sources.quoted(layout.separator.join(fields))} has {len(fields)} fields where "
+                f"{width} are expected; correct or remove the row, or quote its values",
             )
         table = rows.select("row", **values)
         # Files that were joined end to end repeat their header.

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import PurePath
+from statistics import mode
 
 from tta4sr.data import columns
 from tta4sr.data.columns import Wanted
@@ -39,8 +40,7 @@ def detect(path: str, lines: list[str], format: LogFormat, wanted: Wanted) -> La
         return layout
     filled = [line for line in lines if line.strip()]
     first_separators = (re.search(r"::|[,;|\t]", line) for line in filled)
-    separator = Counter(found[0] if found else SPACES for found in first_separators)
-    separator = separator.most_common(1)[0][0]
+    separator = mode(found[0] if found else SPACES for found in first_separators)
     between_items = SPACES if separator == "\t" else separator
     is_open = format == "auto" and not any(wanted.values()) and "title" not in wanted
     if format == "sequences" or (is_open and _are_sequences(filled, between_items)):
@@ -63,14 +63,18 @@ def _split(line: str, separator: str) -> list[str]:
 def _under_header(path: str, lines: list[str], format: LogFormat, wanted: Wanted) -> Layout | None:
     """The header is the line that names the most roles; titles and notes may stand above it."""
     candidates = []
-    for index, line in enumerate(lines[:_HEADER_WITHIN]):
-        following = next((other for other in lines[index + 1 :] if other.strip()), line)
-        for separator in _SEPARATORS:
-            names = _split(line[:100_000], separator)
+    filled = [(index, line[:100_000]) for index, line in enumerate(lines) if line.strip()]
+    for separator in _SEPARATORS:
+        rows = [_split(line, separator) for _, line in filled[: _HEADER_WITHIN + 1]]
+        widths = [0, *map(len, rows), len(rows[-1])]
+        for at, ((index, line), names) in enumerate(zip(filled, rows, strict=False)):
+            if separator == SPACES and re.search(r"::|[,;|]|\t.* \S|\S .*\t", line.strip()):
+                continue  # these spaces are inside values
             roles = sum(bool(columns.named(names, role, wanted[role])) for role in wanted)
-            fits = len(names) == len(_split(following, separator))
-            if roles > 1 or (roles and fits and len(names) > 1):
-                candidates.append(((roles, separator != SPACES, fits), index, separator, names))
+            starts_table = widths[at] != len(names) == widths[at + 2] > 1
+            if roles > 1 or (roles and starts_table):
+                merit = (roles, separator != SPACES, starts_table, -index)
+                candidates.append((merit, index, separator, names))
     if not candidates:
         return None
     _, index, separator, names = max(candidates, key=lambda candidate: candidate[0])
@@ -97,7 +101,7 @@ def _without_header(
 ) -> Layout:
     rows = [_split(line, separator) for line in lines]
     widths = (max(i for i, field in enumerate(row, 1) if field) for row in rows if any(row))
-    width = Counter(widths or [0]).most_common(1)[0][0]
+    width = mode(widths)
     if format == "auto" and "title" not in wanted:
         if width == len(_RATINGS) and (separator == "::" or PurePath(path).name == "u.data"):
             format = "movielens"

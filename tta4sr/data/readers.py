@@ -1,6 +1,7 @@
 """Opens a file of any format as batches with a `row` column and one column per role."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -33,8 +34,10 @@ def open_source(path: str, format: LogFormat, wanted: Wanted) -> Source:
         return _open_parquet(path, "parquet" if format == "auto" else format, wanted)
     with sources.open_text(path) as file:
         lines = list(islice(file, _SAMPLE_LINES))
-    start = next((line.strip() for line in lines if line.strip(",;|\t \n")), "")
-    if not start or not any(character.isalnum() for line in lines for character in line):
+    start = next((line.strip() for line in lines if re.search(r'[^\s,;|:"]', line)), "")
+    if not start:
+        if len(lines) == _SAMPLE_LINES:
+            raise InputError(f"{path} starts with {_SAMPLE_LINES:,} empty rows; remove them")
         return Source(format, {}, iter(()))
     if format == "jsonl" or start == "[" or any(map(_looks_like_json, lines[:3])):
         return _open_json(path, lines, "jsonl" if format == "auto" else format, wanted)
@@ -130,9 +133,13 @@ def _json_batches(path: str, names: dict[str, str]) -> Iterator[pl.DataFrame]:
             yield pl.DataFrame({"row": lines["row"]} | {role: table[names[role]] for role in names})
 
 
+def _number(text: str) -> str:
+    return text.removesuffix(".0")  # as Polars reads it
+
+
 def _record(path: str, row: int, line: str) -> dict[str, Any]:
     try:
-        record = json.loads(line, parse_int=str, parse_float=str, parse_constant=lambda _: None)
+        record = json.loads(line, parse_int=str, parse_float=_number, parse_constant=lambda _: None)
     except (ValueError, RecursionError):
         record = None
     if isinstance(record, dict):

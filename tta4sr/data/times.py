@@ -14,6 +14,7 @@ Blame = Callable[[int, str], InputError]
 
 _RECENT = (631_152_000, 4_102_444_800)  # 1990 to 2100, in seconds
 _SERIAL_DAYS = (25_569, 73_051)  # 1970 to 2100, as spreadsheets count days
+_GROUPING = r"[,.'\s]"  # between thousands
 _COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _ISO = [f"%Y-%m-%d{t}%H:%M:%S%.f{zone}" for t in "T " for zone in ("", "%#z")] + ["%Y-%m-%d"]
 _CLOCKS = [""] + [
@@ -28,6 +29,7 @@ _TIDYING = [
     (r"([+-])(\d(:\d\d)?)$", "${1}0${2}"),
     (r"(\d)(ST|ND|RD|TH)\b", "${1}"),
     (r"SEPT\b", "SEP"),
+    (r"([A-Z])\.", "${1}"),
     (r"(\d)T(\d)", "${1} ${2}"),
     (r"(:\d\d),(\d)", "${1}.${2}"),
     (r"^(\w+)[-/.]\s?(\w+)[-/.]\s?(\d+)", "${1} ${2} ${3}"),
@@ -84,6 +86,8 @@ def _as_numbers(values: pl.Series) -> pl.Series:
     """Decimals, because a float cannot hold a time to the nanosecond."""
     if values.dtype != pl.String:
         return values
+    if values.head(1).str.contains(rf"^\d{{1,3}}({_GROUPING}\d{{3}}){{2,}}$").any():
+        values = values.str.replace_all(_GROUPING + r"(\d{3})\b", "${1}")
     return values.str.replace(",", ".", literal=True).cast(pl.Decimal(38, 9), strict=False)
 
 
@@ -162,12 +166,18 @@ def _with_patterns(text: pl.Series, patterns: list[str]) -> pl.Series:
     times = pl.Series(dtype=pl.Int64).extend_constant(None, len(text))
     while len(unread := times.is_null().arg_true()):
         first = text.slice(unread[0], 1)
-        fitting = (pattern for pattern in patterns if not _with_pattern(first, pattern).has_nulls())
+        fitting = (pattern for pattern in patterns if _reads(pattern, first))
         if not (pattern := next(fitting, None)):
             break
         times.scatter(unread, _with_pattern(text.gather(unread), pattern))
         patterns = [other for other in patterns if other != pattern]
     return times
+
+
+def _reads(pattern: str, value: pl.Series) -> bool:
+    could = (":" not in pattern or ":" in value[0]) and ("%p" not in pattern or "M" in value[0])
+    could = could and ("%B" not in pattern or any(map(str.isalpha, value[0])))
+    return could and not _with_pattern(value, pattern).has_nulls()
 
 
 def _with_pattern(text: pl.Series, pattern: str) -> pl.Series:
