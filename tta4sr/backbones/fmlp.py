@@ -1,6 +1,9 @@
 """FMLP-Rec. Zhou et al., "Filter-enhanced MLP is All You Need for Sequential Recommendation",
 WWW 2022."""
 
+from collections.abc import Iterable
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
@@ -34,7 +37,7 @@ class FMLPRec(BuiltIn):
         self.blocks = nn.ModuleList(Block(width, window, inner, dropout, eps) for _ in range(depth))
 
     def encode_packed(self, tokens: Tensor, layout: Layout) -> Tensor:
-        *inner, final = self.blocks
+        *inner, final = cast(Iterable[Block], self.blocks)
         kernel = final.last_kernel()
         filtered, last = [], []
         for rows, _ in padded_chunks(tokens, layout, self.pad, self.window, left=True):

@@ -1,6 +1,9 @@
 """LightSANs. Fan et al., "Lighter and Better: Low-Rank Decomposed Self-Attention Networks for
 Next-Item Recommendation", SIGIR 2021."""
 
+from collections.abc import Iterable
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
@@ -38,9 +41,8 @@ class LightSANs(BuiltIn):
         )
 
     def encode_packed(self, tokens: Tensor, layout: Layout) -> Tensor:
-        *inner, (final, final_mix) = [
-            (block, block.position_mix(self.positions)) for block in self.blocks
-        ]
+        blocks = cast(Iterable[Block], self.blocks)
+        *inner, (final, final_mix) = [(b, b.position_mix(self.positions)) for b in blocks]
         contexts, last = [], []
         for rows, columns in padded_chunks(tokens, layout, self.pad, self.window, left=False):
             rows = drop(self.norm(rows), self.dropout, self.training)

@@ -39,13 +39,13 @@ def convert(weights: Weights, item_ids: list[str], heads: int, window: int | Non
         weights["mask"] = table[-1]
     if name != "sasrec":  # whose attention never looks at padding
         weights["pad"] = table[0]
-    settings: dict[str, Any] = {
-        "sasrec": {"heads": heads, "left_padded": True},
-        "gru4rec": {"left_padded": True},
-        "fmlp": {},
-    }[name]
-    backbone, config = assemble(name, weights, settings | ({"window": window} if window else {}))
-    return Imported(name, config, backbone, item_ids)
+    settings: dict[str, Any] = {} if name == "fmlp" else {"left_padded": True}
+    if name == "sasrec":
+        settings["heads"] = heads
+    if name == "gru4rec" and window:
+        settings["window"] = window
+    backbone = assemble(name, weights, settings)
+    return Imported(name, backbone.config, backbone, item_ids)
 
 
 def _rows(item_ids: list[str], largest: int) -> list[int]:

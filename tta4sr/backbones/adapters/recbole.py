@@ -44,8 +44,8 @@ def convert(weights: Weights, location: str) -> Imported:
         weights["pad"] = weights["table"][0]
     weights["table"] = weights["table"][1:]
     name = model.lower()
-    backbone, settings = assemble(name, weights, _settings(model, config, location))
-    return Imported(name, settings, backbone, [str(token) for token in tokens[1:]])
+    backbone = assemble(name, weights, _settings(model, config, location))
+    return Imported(name, backbone.config, backbone, [str(token) for token in tokens[1:]])
 
 
 def _settings(model: str, config: dict[str, Any], location: str) -> dict[str, Any]:

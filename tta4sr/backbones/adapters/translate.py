@@ -4,12 +4,12 @@ The paper's code, ICSRec, FMLP-Rec and RecBole descend from one code base and na
 """
 
 import re
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from tta4sr.backbones.adapters.weights import Weights, fill
-from tta4sr.backbones.base import Backbone, seeded_mask
+from tta4sr.backbones.base import BuiltIn, seeded_mask
 from tta4sr.backbones.model import build
 from tta4sr.errors import InputError
 
@@ -57,14 +57,14 @@ def size(weights: Weights, name: str, axis: int) -> int:
     return weights[name].shape[axis]
 
 
-def assemble(name: str, weights: Weights, settings: dict[str, Any]) -> tuple[Backbone, dict]:
-    """A built-in backbone and its config. `settings` are what the shapes cannot tell."""
+def assemble(name: str, weights: Weights, settings: dict[str, Any]) -> BuiltIn:
+    """`settings` are what the shapes cannot tell."""
     config = _sizes(name, weights) | settings
     if config["width"] % config.get("heads", 1):
         raise InputError(f"{config['heads']} heads do not divide the width, {config['width']}")
-    backbone = build(name, config)
+    backbone = cast(BuiltIn, build(name, config))
     fill(backbone, {"mask": seeded_mask(config["width"])} | _rearrange(name, weights))
-    return backbone, backbone.config
+    return backbone
 
 
 def _sizes(name: str, weights: Weights) -> dict[str, Any]:
