@@ -13,8 +13,9 @@ from tta4sr.backbones.layers import linear
 from tta4sr.backbones.layout import Layout
 from tta4sr.backbones.padding import padded_chunks
 
-# A distance -> the tokens that have one that far before them in their sequence, and those ones.
-Reach = Callable[[int], tuple[Tensor, Tensor]]
+# Called with (mixed, tokens, tap, distance): adds each token times the tap to the row of `mixed`
+# that is `distance` later in the same sequence.
+Shift = Callable[[Tensor, Tensor, Tensor, int], None]
 
 
 class NextItNet(BuiltIn):
@@ -45,21 +46,20 @@ class NextItNet(BuiltIn):
         self.output = linear(width, width)
 
     def states(self, tokens: Tensor, layout: Layout) -> Tensor:
-        return self.output(self._convolve(tokens, _reach(layout)))
+        return self.output(self._convolve(tokens, _packed(layout)))
 
     def encode_packed(self, tokens: Tensor, layout: Layout) -> Tensor:
         if self.pad is None:
-            return self.output(self._convolve(tokens, _reach(layout))[layout.last])
-        reach = cache(lambda count: _reach(Layout.uniform(count, self.window, layout.device)))
-        last = [
-            self._convolve(rows.flatten(0, 1), reach(len(rows))).view_as(rows)[:, -1].clone()
-            for rows, _ in padded_chunks(tokens, layout, self.pad, self.window, left=False)
-        ]
+            return self.output(self._convolve(tokens, _packed(layout))[layout.last])
+        last = []
+        for rows, _ in padded_chunks(tokens, layout, self.pad, self.window, left=False):
+            by_column = self._convolve(rows.transpose(0, 1).flatten(0, 1), _by_column(len(rows)))
+            last.append(by_column[-len(rows) :].clone())  # a view would keep the whole chunk alive
         return self.output(torch.cat(last))
 
-    def _convolve(self, tokens: Tensor, reach: Reach) -> Tensor:
+    def _convolve(self, tokens: Tensor, shift: Shift) -> Tensor:
         for block in self.blocks:
-            tokens = block(tokens, reach)
+            tokens = block(tokens, shift)
         return tokens
 
 
@@ -69,8 +69,8 @@ class Block(nn.Module):
         self.first = CausalLayer(width, kernel, dilation)
         self.second = CausalLayer(width, kernel, 2 * dilation)
 
-    def forward(self, tokens: Tensor, reach: Reach) -> Tensor:
-        return self.second(self.first(tokens, reach), reach) + tokens
+    def forward(self, tokens: Tensor, shift: Shift) -> Tensor:
+        return self.second(self.first(tokens, shift), shift) + tokens
 
 
 class CausalLayer(nn.Module):
@@ -85,22 +85,34 @@ class CausalLayer(nn.Module):
         self.bias = nn.Parameter(torch.zeros(width))
         self.norm = nn.LayerNorm(width, 1e-8)
 
-    def forward(self, tokens: Tensor, reach: Reach) -> Tensor:
+    def forward(self, tokens: Tensor, shift: Shift) -> Tensor:
         current, *earlier = self.weight.unbind()
         mixed = torch.addmm(self.bias, tokens, current)
         for steps, tap in enumerate(earlier, 1):
-            targets, sources = reach(steps * self.dilation)
-            if len(targets):
-                mixed.index_add_(0, targets, tokens.index_select(0, sources) @ tap)
+            shift(mixed, tokens, tap, steps * self.dilation)
         return self.norm(mixed).relu_()
 
 
-def _reach(layout: Layout) -> Reach:
+def _packed(layout: Layout) -> Shift:
     positions = np.arange(layout.ends[-1]) - (layout.ends - layout.lengths).repeat(layout.lengths)
 
     @cache
-    def reach(distance: int) -> tuple[Tensor, Tensor]:
+    def pairs(distance: int) -> tuple[Tensor, Tensor]:
         targets = np.flatnonzero(positions >= distance)
         return layout.to_device(targets), layout.to_device(targets - distance)
 
-    return reach
+    def shift(mixed: Tensor, tokens: Tensor, tap: Tensor, distance: int) -> None:
+        targets, sources = pairs(distance)
+        if len(targets):
+            mixed.index_add_(0, targets, tokens.index_select(0, sources) @ tap)
+
+    return shift
+
+
+def _by_column(sequences: int) -> Shift:
+    """For equally long sequences stored column by column, where a shift needs no gather."""
+
+    def shift(mixed: Tensor, tokens: Tensor, tap: Tensor, distance: int) -> None:
+        mixed[distance * sequences :].addmm_(tokens[: -distance * sequences], tap)
+
+    return shift
