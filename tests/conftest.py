@@ -1,12 +1,15 @@
 import os
 import socket
+import sys
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
 
 os.environ["OMP_NUM_THREADS"] = "1"  # the tensors are tiny, and Ray shares the cores
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  # or workers starve on a busy machine
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
@@ -55,6 +58,7 @@ def ray_head(tracking_uri):
         # Started in the checkout, as the bare `ray job submit pipelines/tta_eval.py` needs.
         with local.environment({"HOME": home}), pytest.MonkeyPatch.context() as patch:
             patch.chdir(Path(__file__).parents[1])
+            patch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
             head = {"num_cpus": 2, "num_gpus": 0, "object_store_memory": 200_000_000}
             head |= {"include_dashboard": True, "dashboard_port": port}
             cluster = Cluster(initialize_head=True, head_node_args=head, shutdown_at_exit=False)
@@ -65,3 +69,21 @@ def ray_head(tracking_uri):
                 yield f"http://127.0.0.1:{port}"
         finally:
             local.end_node(node, stop)
+
+
+@pytest.fixture(scope="session")
+def shop(tmp_path_factory):
+    """A small synthetic log, its dataset and a briefly trained model, made without Ray."""
+    from tta4sr import prepare
+    from tta4sr.commands.synthetic import write_log
+    from tta4sr.training import worker
+    from tta4sr.training.job import Job
+    from tta4sr.training.recipe import Recipe
+
+    folder = tmp_path_factory.mktemp("shop")
+    log, dataset, model = (str(folder / name) for name in ("shop.csv", "shop", "model"))
+    write_log(log, users=2100, aisles=8)  # two shards
+    prepare(log, out=dataset)
+    recipe = Recipe(sizes={"width": 16, "depth": 1}, epochs=2, batch_size=128)
+    worker.run(Job(dataset, recipe, str(folder / "work"), model))
+    return SimpleNamespace(log=log, dataset=dataset, model=model)

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from tta4sr.augment.batch import Batch, Views
 from tta4sr.augment.policy import Policy
-from tta4sr.augment.randomness import text_keys
 from tta4sr.backbones.card import Catalogue
 from tta4sr.backbones.model import Model, build
+from tta4sr.hashing import text_keys
 from tta4sr.plugins import load
 from tta4sr.sequences import PAD, Sequences
 

@@ -4,10 +4,6 @@ Keys descend from (seed, history, view, draw, position), so batch size, sharding
 device cannot change a user's views. Stored policies rely on these exact values.
 """
 
-import hashlib
-from collections.abc import Iterable
-
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,12 +19,6 @@ def mix(keys: Tensor) -> Tensor:
     keys = (keys >> 27).bitwise_xor_(keys).mul_(_SECOND)
     # The last step folds the high bits into the low ones only, so every bit stays uniform.
     return (keys >> 32).bitwise_and_(0xFFFFFFFF).bitwise_xor_(keys)
-
-
-def text_keys(texts: Iterable[str]) -> np.ndarray:
-    """An int64 per text that is the same in every process and release."""
-    digests = b"".join(hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts)
-    return np.frombuffer(digests, dtype="<i8").astype(np.int64)
 
 
 def unit(bits: Tensor) -> Tensor:

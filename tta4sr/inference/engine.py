@@ -10,9 +10,9 @@ from torch import Tensor
 from tta4sr import plugins
 from tta4sr.augment.batch import Batch, Views
 from tta4sr.augment.policy import NONE, Part, Policy
-from tta4sr.augment.randomness import text_keys
 from tta4sr.backbones.model import Model
 from tta4sr.errors import InputError
+from tta4sr.hashing import text_keys
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.encoding import Encoded, encode
 from tta4sr.inference.ranking import nearest_items, rank_targets, top_items
