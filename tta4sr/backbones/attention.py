@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from tta4sr.backbones.bucketed import BucketedAttention
 from tta4sr.backbones.layers import join
 from tta4sr.backbones.layout import Layout
 
@@ -16,8 +17,9 @@ def attend(
     tokens: Tensor, layout: Layout, project: nn.Linear, heads: int, dropout: float
 ) -> Tensor:
     """[tokens, width] -> [tokens, width]. `project` gives queries, keys and values."""
-    is_inference = not dropout and not torch.is_grad_enabled()
-    if is_inference and layout.lengths[-1] <= _SHORT and len(layout) >= _MANY:
+    if torch.is_grad_enabled():
+        return BucketedAttention(layout, heads)(project(tokens), dropout)
+    if not dropout and layout.lengths[-1] <= _SHORT and len(layout) >= _MANY:
         return _attend_by_shifts(tokens, layout, project, heads)
     mixed = []
     for group in layout.split(project(tokens).unflatten(1, (3, heads, -1))):
@@ -28,7 +30,7 @@ def attend(
 
 
 def _attend_by_shifts(tokens: Tensor, layout: Layout, project: nn.Linear, heads: int) -> Tensor:
-    """Meet every token with the one `gap` places before it, for each gap, vectorised over tokens."""
+    """Meet every token with the one `gap` places before it, for each gap, all tokens at once."""
     count, longest = len(tokens), int(layout.lengths[-1])
     projected = torch.addmm(project.bias[:, None], project.weight, tokens.T)
     queries, keys, values = projected.view(3, heads, -1, count)

@@ -16,7 +16,16 @@ def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
 
 
 def drop(values: Tensor, rate: float, training: bool) -> Tensor:
-    return F.dropout(values, rate) if training else values
+    if not (training and rate):
+        return values
+    if not values.is_cpu:
+        return F.dropout(values, rate)
+    # torch draws a number per element, which is a fifth of a training step. One draw here covers
+    # eight elements, and rounds the rate to 256ths.
+    cut = min(round(rate * 256), 255)
+    words = torch.empty(-(-values.numel() // 8), dtype=torch.int64).random_(-(2**63), None)
+    draws = words.view(torch.uint8)[: values.numel()].view(values.shape).to(values.dtype)
+    return values * draws.ge_(cut).mul_(256 / (256 - cut))
 
 
 def join(pieces: list[Tensor]) -> Tensor:

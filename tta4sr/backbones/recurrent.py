@@ -17,6 +17,9 @@ class PackedGRU(nn.GRU):
     def states(self, tokens: Tensor, layout: Layout, initial: Tensor | None = None) -> Tensor:
         """[tokens, width] -> [tokens, hidden]. `initial` is [depth, sequences, hidden]."""
         order, active = step_order(layout)
+        if tokens.is_cpu and torch.is_grad_enabled():
+            output = self._stepwise(tokens.index_select(0, order), active, initial)
+            return output.index_select(0, order.argsort())
         packed = PackedSequence(tokens.index_select(0, order), torch.tensor(active))
         output, _ = self(packed, None if initial is None else initial.flip(1))
         return torch.empty_like(output.data).index_copy(0, order, output.data)
@@ -40,6 +43,23 @@ class PackedGRU(nn.GRU):
                 fresh.addmm_(inputs, input_map.T[:, 2 * size :]).tanh_()
                 inputs = torch.lerp(fresh, state, update, out=state)
         return states[-1].flip(0)
+
+    def _stepwise(self, tokens: Tensor, active: list[int], initial: Tensor | None) -> Tensor:
+        """On a CPU, torch's packed GRU fills a gradient of the whole input at every step."""
+        size = self.hidden_size
+        for layer, (from_input, from_state) in enumerate(self.all_weights):
+            state = tokens.new_zeros(active[0], size) if initial is None else initial[layer].flip(0)
+            from_state, states = from_state.T, []
+            for step in (tokens @ from_input.T).split(active):
+                if len(step) < len(state):
+                    state = state[: len(step)]
+                gates, fresh = step.split([2 * size, size], 1)
+                state_gates, state_fresh = (state @ from_state).split([2 * size, size], 1)
+                reset, update = (gates + state_gates).sigmoid_().chunk(2, 1)
+                state = torch.addcmul(fresh, reset, state_fresh).tanh_().lerp(state, update)
+                states.append(state)
+            tokens = torch.cat(states)
+        return tokens
 
 
 def step_order(layout: Layout) -> tuple[Tensor, list[int]]:
