@@ -12,6 +12,7 @@ import uuid
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import ray.train
 import torch
@@ -29,7 +30,10 @@ RESTARTS = 3
 MOST_THREADS = 8  # by default; a step of these models is too small to feed more
 # glibc would hand every large tensor back to the kernel, and fault it in again on the next step.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
-PROMPT_CONTROLLER = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5"}
+RAY_TRAIN_DEFAULTS = {
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",  # also how soon the end of a run is noticed
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one process less; every epoch is saved anyway
+}
 
 
 def place(workers: int, threads: int | None) -> Placement:
@@ -74,13 +78,13 @@ def start(job: Job, placement: Placement) -> Future[None]:
         except BaseException as error:
             outcome.set_exception(error)
 
-    for name, value in PROMPT_CONTROLLER.items():
+    for name, value in RAY_TRAIN_DEFAULTS.items():
         os.environ.setdefault(name, value)
     threading.Thread(target=fit, daemon=True).start()
     return outcome
 
 
-def _work(config: dict) -> str | None:
+def _work(config: dict[str, Any]) -> str | None:
     """Returns a mistake in the input instead of raising it, since no restart would cure it."""
     torch.set_flush_denormal(True)  # Adam's moments for rare items decay into them, and are slow
     torch.set_num_threads(config["threads"])

@@ -1,6 +1,8 @@
 """`tta4sr train`."""
 
+from contextlib import ExitStack
 from dataclasses import asdict
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -139,20 +141,23 @@ def _check_data(data: Dataset, recipe: Recipe) -> None:
 
 
 def _run(data: Dataset, recipe: Recipe, out: str, workers: int, threads: int | None) -> str:
+    from tta4sr.cluster import session, training
+
     # The number of workers changes the dropout masks, so it is part of what a run is.
     key = storage.digest([__version__, data.fingerprint, asdict(recipe), workers])
-    with storage.publishing(out, FORMAT, key) as staging:
-        from tta4sr.cluster import session, training
-
+    params = {name: value for name, value in asdict(recipe).items() if name != "sizes"}
+    params |= recipe.sizes | {"workers": workers, "out": out}
+    params |= {"dataset": data.location, "dataset_fingerprint": data.fingerprint}
+    with ExitStack() as stack:
+        # The cluster comes first: a request that it refuses must not cost an earlier checkpoint.
+        stack.enter_context(session.connected(stack.enter_context(TemporaryDirectory())))
+        placement = training.place(workers, threads)
+        staging = stack.enter_context(storage.publishing(out, FORMAT, key))
+        stack.enter_context(session.connected(storage.join(staging.folder, "logs")))
         # Under its key, in case a killed run's worker writes once more.
         job = Job(data.location, recipe, storage.join(staging.work, key), staging.folder)
+        device = "a GPU" if placement.gpus else f"{placement.threads} CPU thread(s)"
+        console.say(f"Training {recipe.backbone}: {workers} worker(s), each with {device}")
         if done := len(Status.read(job).curve):
             console.say(f"Resuming after epoch {done}")
-        with session.connected(storage.join(staging.folder, "logs")):
-            placement = training.place(workers, threads)
-            device = "a GPU" if placement.gpus else f"{placement.threads} CPU thread(s)"
-            console.say(f"Training {recipe.backbone}: {workers} worker(s), each with {device}")
-            params = {name: value for name, value in asdict(recipe).items() if name != "sizes"}
-            params |= recipe.sizes | {"workers": workers, "dataset": data.location, "out": out}
-            params["dataset_fingerprint"] = data.fingerprint
-            return watch(job, training.start(job, placement), f"train {storage.name(out)}", params)
+        return watch(job, training.start(job, placement), f"train {storage.name(out)}", params)

@@ -12,7 +12,7 @@ from tta4sr.training.job import Job, Status
 from tta4sr.training.recipe import Recipe
 
 _SECONDS_BETWEEN_LOOKS = 0.25
-_SECONDS_BETWEEN_LINES = 5
+_SECONDS_BETWEEN_LINES = 5  # at first; a long run prints one a minute
 _SECONDS_BEFORE_WARNING = 90
 
 
@@ -33,7 +33,8 @@ def watch(job: Job, outcome: Future[None], name: str, params: Mapping[str, objec
             logged = max(logged, len(status.curve))
             if done:
                 break
-            if status != shown and monotonic() - printed > _SECONDS_BETWEEN_LINES:
+            pause = min(60, _SECONDS_BETWEEN_LINES + sum(p.seconds for p in status.curve) / 20)
+            if status != shown and monotonic() - printed > pause:
                 console.say(describe(status, job.recipe))
                 shown, printed = status, monotonic()
             if monotonic() - started > _SECONDS_BEFORE_WARNING and not storage.exists(job.status):

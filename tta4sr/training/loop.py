@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tta4sr.augment.randomness import text_keys
 from tta4sr.backbones.base import BuiltIn
 from tta4sr.backbones.card import Catalogue
 from tta4sr.backbones.model import Model, build
 from tta4sr.data.dataset import Cases
 from tta4sr.errors import InputError
+from tta4sr.hashing import text_keys
 from tta4sr.inference.engine import Engine
 from tta4sr.inference.rules import Rules
 from tta4sr.sequences import Sequences

@@ -109,7 +109,7 @@ def cross_entropy(
 ) -> Tensor:
     """The summed cross-entropy of `hidden @ table.T + offsets`, which is never held whole.
 
-    `barred` is [len(hidden), any]: items left out of each row's softmax, unless they are its target.
+    `barred` is [len(hidden), any]: items left out of each row's softmax, save its target.
     """
     return _ChunkedCrossEntropy.apply(hidden, table, targets[:, None], barred, offsets)
 
