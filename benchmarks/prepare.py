@@ -11,6 +11,7 @@ import json
 import resource
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 from time import perf_counter
 
@@ -38,7 +39,9 @@ def generate(path: Path, rows: int) -> None:
 
 def with_tta4sr(log: str, out: str) -> tuple[float, list[int]]:
     from tta4sr import prepare
-    from tta4sr.data import build  # noqa: F401 (imported before the clock starts, as pandas is)
+
+    for module in ("tta4sr.data.build", "pandas"):  # PyArrow imports pandas where it is installed
+        import_module(module)
 
     start = perf_counter()
     manifest = prepare(log, out=out, min_count=MIN_COUNT)

@@ -88,16 +88,15 @@ def _clean(
     dropped: Counter[str],
 ) -> pl.DataFrame:
     """Drop incomplete and low-rated rows, and replace text by numbers before it piles up."""
-    for role in ("user", "item", "time", "rating"):
-        if role not in batch.columns:
-            continue
-        value = pl.col(role)
-        is_given = (
-            value.str.contains(r"\S") if batch[role].dtype == pl.String else value.is_not_null()
-        )
-        batch = _keep(batch, is_given, f"no_{role}", dropped)
-        if role in ids:
-            batch = batch.with_columns(value.cast(ids[role].dtype).to_physical())
+    given = {name: pl.col(name) for name in ("user", "item", "time", "rating") if name in batch}
+    for role, value in given.items():
+        if batch[role].dtype == pl.String:
+            value = pl.when(value.str.strip_chars_start() != "").then(value)
+        given[role] = value.cast(ids[role].dtype).to_physical() if role in ids else value
+    batch = batch.with_columns(**given)
+    for role in given:
+        if batch[role].has_nulls():
+            batch = _keep(batch, pl.col(role).is_not_null(), f"no_{role}", dropped)
     if options.min_rating is not None:
         if "rating" not in batch.columns:
             raise InputError(f"{path} has no ratings; leave out --min-rating")

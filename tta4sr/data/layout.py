@@ -32,7 +32,8 @@ class Layout:
     separator: str
     skip: int  # the lines above the first row of data
     names: list[str]
-    positions: dict[str, int]
+    positions: dict[str, int]  # none for sequences
+    has_header: bool = False
 
 
 def detect(path: str, lines: list[str], format: LogFormat, wanted: Wanted) -> Layout:
@@ -79,7 +80,8 @@ def _under_header(path: str, lines: list[str], format: LogFormat, wanted: Wanted
         return None
     _, index, separator, names = max(candidates, key=lambda candidate: candidate[0])
     positions = columns.locate(names, wanted, f"{path}, row {index + 1}")
-    return Layout("csv" if format == "auto" else format, separator, index + 1, names, positions)
+    format = "csv" if format == "auto" else format
+    return Layout(format, separator, index + 1, names, positions, has_header=True)
 
 
 def _are_sequences(lines: list[str], separator: str) -> bool:

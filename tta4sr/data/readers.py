@@ -42,9 +42,8 @@ def open_source(path: str, format: LogFormat, wanted: Wanted) -> Source:
     if format == "jsonl" or start == "[" or any(map(_looks_like_json, lines[:3])):
         return _open_json(path, lines, "jsonl" if format == "auto" else format, wanted)
     found = layout.detect(path, lines, format, wanted)
-    read = delimited.read_sequences if found.format == "sequences" else delimited.read_table
     names = {role: found.names[position] for role, position in found.positions.items()}
-    return Source(found.format, names, read(path, found))
+    return Source(found.format, names, delimited.read_delimited(path, found))
 
 
 def _looks_like_json(line: str) -> bool:
