@@ -10,11 +10,17 @@ _HOMES = {
     "Backbone": "backbones.base",
     "Batch": "augment.batch",
     "InputError": "errors",
+    "Recommendation": "inference.serving",
+    "Recommender": "inference.serving",
     "Views": "augment.batch",
     "evaluate": "commands.evaluate",
     "import_model": "commands.import_model",
+    "log_model": "commands.log_model",
     "operator": "augment.batch",
     "prepare": "commands.prepare",
+    "recommend": "commands.recommend",
+    "refresh": "commands.refresh",
+    "sweep": "commands.sweep",
     "train": "commands.train",
 }
 __all__ = list(_HOMES)

@@ -21,7 +21,12 @@ COMMANDS = {
     "import": "import_model",
     "train": "train",
     "eval": "evaluate",
+    "sweep": "sweep",
+    "recommend": "recommend",
+    "refresh": "refresh",
     "log": "log_run",
+    "log-model": "log_model",
+    "demo": "demo",
 }
 
 

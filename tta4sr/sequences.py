@@ -64,9 +64,11 @@ class Sequences:
 
     def translate(self, mapping: np.ndarray) -> Self:
         """Replace each value v by `mapping[v]`, and drop those that map to PAD."""
-        values = mapping[self.values]
-        known = values != PAD
-        return type(self)(values[known], np.concatenate([[0], np.cumsum(known)])[self.offsets])
+        return type(self)(mapping[self.values], self.offsets).without_pads()
+
+    def without_pads(self) -> Self:
+        known = self.values != PAD
+        return type(self)(self.values[known], np.concatenate([[0], np.cumsum(known)])[self.offsets])
 
     def padded(self) -> np.ndarray:
         """One row per sequence, with PAD on the left."""

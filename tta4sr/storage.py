@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -60,6 +61,10 @@ def name(location: str) -> str:
     return location.rstrip("/").rpartition("/")[2]
 
 
+def parent(location: str) -> str:
+    return location.rstrip("/").rpartition("/")[0] or "/"
+
+
 def exists(location: str) -> bool:
     return Path(location).exists()
 
@@ -99,6 +104,20 @@ def writing(location: str) -> Iterator[str]:
 def write_bytes(location: str, content: bytes) -> None:
     with writing(location) as path:
         Path(path).write_bytes(content)
+
+
+def copy(source: str, target: str) -> None:
+    with writing(target) as path:
+        shutil.copyfile(source, path)
+
+
+@contextmanager
+def scratch_beside(location: str) -> Iterator[str]:
+    """A temporary folder that every worker who can reach `location` can reach too."""
+    path = Path(location)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(".partial", f".{path.name}.", path.parent, True) as folder:
+        yield folder
 
 
 def read_json(location: str) -> dict[str, Any]:
@@ -166,12 +185,22 @@ def write_manifest(folder: str, kind: Format, fields: dict[str, Any]) -> None:
     write_json(join(folder, kind.manifest), header | fields)
 
 
+def _check_parent(path: Path) -> None:
+    nearest = next((folder for folder in path.parents if folder.exists()), path)
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"cannot create {path}: {nearest} is not a writable folder")
+
+
+def check_file_destination(location: str) -> None:
+    _check_parent(Path(location))
+    if Path(location).is_dir():
+        raise InputError(f"{location} is a folder; name a file as --out")
+
+
 def check_destination(folder: str, kind: Format) -> None:
     """Refuse an output folder that cannot be made, or that holds something of another kind."""
     path = Path(folder)
-    parent = next(parent for parent in path.parents if parent.exists())
-    if not parent.is_dir() or not os.access(parent, os.W_OK):
-        raise InputError(f"cannot create {folder}: {parent} is not a writable folder")
+    _check_parent(path)
     if not path.exists():
         return
     if path.is_file() or os.path.ismount(path) or path == Path.cwd():

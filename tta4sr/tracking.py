@@ -9,6 +9,8 @@ import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
+from importlib.metadata import version
+from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
 from tta4sr import __version__, storage
@@ -90,6 +92,32 @@ class Tracker:
         for file in files:
             self.client.log_artifact(str(run), file)
         self.client.set_terminated(str(run), status)
+
+    @_unless_down
+    def log_model(self, run: str | None, bundle: str, register_as: str | None) -> str:
+        """Log a folder with a model and its policy. The package's code goes with it; no pickle."""
+        import mlflow.pyfunc
+        from mlflow.models import ModelSignature
+        from mlflow.types import ColSpec, DataType, ParamSchema, Schema
+        from mlflow.types import ParamSpec as ModelParam
+        from mlflow.types.schema import Array
+
+        signature = ModelSignature(
+            Schema([ColSpec(Array(DataType.string), "history")]),
+            params=ParamSchema([ModelParam("top", DataType.long, 10)]),
+        )
+        needed = "torch", "numpy", "pyarrow", "safetensors"
+        mlflow.set_tracking_uri(self.uri)
+        with mlflow.start_run(run, self.experiment_id):
+            return mlflow.pyfunc.log_model(
+                name="recommender",
+                loader_module="tta4sr.inference.pyfunc",
+                data_path=bundle,
+                code_paths=[str(Path(__file__).parent)],
+                pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in needed],
+                signature=signature,
+                registered_model_name=register_as,
+            ).model_uri
 
     def summary(self) -> str:
         """One line for the terminal: how to look at the runs, or why there are none."""

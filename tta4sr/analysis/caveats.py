@@ -37,11 +37,13 @@ def check_pairing(dataset: Dataset, card: ModelCard, splits: list[Split]) -> lis
     return []
 
 
-def describe_counts(counts: dict[str, int], dataset: Dataset, keep_seen: bool) -> list[str]:
+def describe_counts(
+    counts: dict[str, int], dataset: Dataset, split: Split, keep_seen: bool
+) -> list[str]:
     users = counts["users"]
     findings = {
         "{:,} users have no target or no history in this split and were skipped.": (
-            dataset.manifest["users"] - users - counts.get("unsampled_users", 0)
+            dataset.users - dataset.manifest["cases"][split]
         ),
         "{:,} targets are excluded by the rules and count as misses.": counts["excluded_targets"],
         "{:,} targets are unknown to the model and count as misses.": counts["unknown_targets"],
@@ -55,3 +57,13 @@ def describe_counts(counts: dict[str, int], dataset: Dataset, keep_seen: bool) -
             "seen-item rule excludes them. If you recommend repeats, use --keep-seen."
         )
     return notes
+
+
+def describe_coverage(counts: dict[str, int], dataset: Dataset) -> str:
+    manifest = dataset.manifest
+    users, rows = manifest["input"]["users"], manifest["input"]["rows"]
+    return (
+        f"The verdict covers {counts['users']:,} of the log's {users:,} users "
+        f"({counts['users'] / users:.0%}), in a dataset that keeps "
+        f"{manifest['interactions'] / rows:.0%} of its {rows:,} events."
+    )

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.special import stdtrit
 
 CUTOFFS = (5, 10, 20)
 METRICS = tuple(f"{kind}_at_{k}" for k in CUTOFFS for kind in ("hit", "ndcg"))
@@ -38,6 +37,8 @@ class Gain:
     def paired(cls, values: np.ndarray, baseline: np.ndarray) -> Self:
         """Student's interval over users. Each user's views are drawn apart from the others', so it
         covers the chance of the views as well as that of the users."""
+        from scipy.special import stdtrit  # slow to import, and a mistyped flag must not wait
+
         differences = values - baseline
         users, mean = len(differences), float(differences.mean())
         if users < 2:

@@ -7,11 +7,22 @@ from typing import Any, Self
 import numpy as np
 
 from tta4sr import storage
+from tta4sr.analysis.exports import TABLES
 from tta4sr.analysis.metrics import METRICS, Gain, per_user
 from tta4sr.augment.policy import NONE, Policy
+from tta4sr.errors import InputError
+from tta4sr.inference import stored_policy
 from tta4sr.inference.jobs import EvaluationJob, Shard
 
 EVALUATION = storage.Format("evaluation", "metrics.json", 1, "`tta4sr eval`", ("ranks", "logs"))
+REPORT = "report.html"
+SWEEP = storage.Format(
+    "sweep",
+    "metrics.json",
+    1,
+    "`tta4sr sweep`",
+    (*EVALUATION.entries, REPORT, *TABLES, stored_policy.FORMAT.manifest, stored_policy.EVIDENCE),
+)
 
 
 @dataclass(frozen=True)
@@ -20,14 +31,19 @@ class Results:
     seconds: dict[Policy, float]
     similarities: dict[Policy, float]
     counts: dict[str, int]
+    features: dict[str, np.ndarray]  # each [users]; only if the job has detailed policies
+    shown: dict[Policy, Counter[int]]  # how many top-10 lists hold each item
 
     @classmethod
     def gather(cls, job: EvaluationJob, shards: list[Shard]) -> Self:
         tallies = [storage.read_json(shard.file(job.tallies, ".json")) for shard in shards]
         counts: Counter[str] = Counter()
+        shown: dict[Policy, Counter[int]] = {policy: Counter() for policy in job.detailed}
         ranks = []
         for shard, tally in zip(shards, tallies, strict=True):
             counts.update(tally["counts"])
+            for lists, pairs in zip(shown.values(), tally["shown"], strict=True):
+                lists.update(dict(pairs))
             column = storage.read_table(shard.file(job.ranks, ".parquet"), ["rank"])["rank"]
             shape = len(job.policies), len(job.seeds), tally["counts"]["users"]
             ranks.append(column.to_numpy().reshape(shape))
@@ -35,12 +51,19 @@ class Results:
             np.sum([tally[key] for tally in tallies], 0).tolist()
             for key in ("seconds", "similarities")
         )
+        if not counts["users"]:
+            raise InputError(f"no user of the sample has a {job.split} target; raise --max-users")
         encoded = max(1, counts["users"] - counts["fallback_users"])
         return cls(
             dict(zip(job.policies, np.concatenate(ranks, 2), strict=True)),
             dict(zip(job.policies, seconds, strict=True)),
             {p: c / encoded for p, c in zip(job.policies, cosines, strict=False) if p.views},
             dict(counts),
+            {
+                k: np.concatenate([t["features"][k] for t in tallies])
+                for k in tallies[0]["features"]
+            },
+            shown,
         )
 
     def gain(self, policy: Policy, over: Policy, metric: str) -> Gain:
@@ -58,3 +81,12 @@ class Results:
                 row["gain"] = {m: asdict(self.gain(policy, NONE, m)) for m in METRICS}
             rows.append(row)
         return rows
+
+
+def row_label(row: dict[str, Any]) -> str:
+    """A short name for a row of metrics.json. A blend's text is too long for a table."""
+    roles = [role for role in row.get("roles", []) if role != "chosen"]
+    name = roles[0] if roles and "+" in row["policy"] else row["policy"]
+    if roles and roles[0].endswith(" alone"):
+        name += " alone"
+    return name + " (chosen)" * ("chosen" in row.get("roles", []))

@@ -4,10 +4,10 @@ An item's score is the weighted sum of its scores from the parts.
 """
 
 import inspect
-import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Self
 
 from tta4sr import limits, plugins
@@ -38,17 +38,30 @@ class Part:
     @classmethod
     def of(cls, name: str, given: Mapping[str, object]) -> Self:
         entry = _entry(name)
-        known = entry.parameters | {"weight": WEIGHT}
-        if name not in EVIDENCE:
-            known["average"] = AVERAGE
-        for key in given:
-            if key not in known:
-                raise unknown(f"{name} parameter", key, known)
-        values = {key: _convert(key, given.get(key, p.default), p) for key, p in known.items()}
+        values = {key: parameter.default for key, parameter in entry.parameters.items()}
+        values |= {key: cls.convert(name, key, value) for key, value in given.items()}
         if objection := entry.objection(values):  # type: ignore[arg-type]
             raise InputError(objection)
-        weight, average = float(values.pop("weight")), str(values.pop("average", "logits"))
+        weight, average = float(values.pop("weight", 1)), str(values.pop("average", "logits"))
         return cls(name, entry.path, tuple(values.items()), weight, average)
+
+    @staticmethod
+    def convert(name: str, key: str, given: object) -> Value:
+        """`given` as the value of one parameter of the part `name`."""
+        known = _entry(name).parameters | {"weight": WEIGHT}
+        if name not in EVIDENCE:
+            known["average"] = AVERAGE
+        if key not in known:
+            raise unknown(f"{name} parameter", key, known)
+        text = format_value(given) if isinstance(given, float) else str(given)
+        with suppress(ValueError):
+            value = type(known[key].default)(text)
+            if known[key].allows(value):
+                return value
+        raise InputError(f"{key} must be {known[key].expected}, not {text[:40]!r}")
+
+    def with_settings(self, **changes: Value) -> Self:
+        return replace(self, settings=tuple((dict(self.settings) | changes).items()))
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -150,16 +163,6 @@ def _own_operator(path: str) -> Entry:
         else:
             raise InputError(f"{path}: give {parameter.name} an int, float or str default")
     return Entry(path, parameters)
-
-
-def _convert(key: str, given: object, parameter: Parameter) -> Value:
-    try:
-        value = type(parameter.default)(str(given))
-        if parameter.allows(value) and (isinstance(value, str) or math.isfinite(value)):
-            return value
-    except ValueError:
-        pass
-    raise InputError(f"{key} must be {parameter.expected}, not {str(given)[:40]!r}")
 
 
 NONE = Policy.parse("none")

@@ -38,6 +38,10 @@ def choice(*options: str) -> Parameter:
     return Parameter(options[0], lambda x: x in options, " or ".join(options))
 
 
+def _decay(default: float) -> Parameter:
+    return number(default, 0, 8)
+
+
 def _tnoise_objection(values: Mapping[str, float]) -> str | None:
     if values["low"] > values["high"]:
         return "low must not exceed high"
@@ -64,9 +68,18 @@ OPERATORS = {
     "windows": Entry(f"{_CLASSIC}:windows", {"length": count(5)}),
     "cmr": Entry(f"{_CLASSIC}:cmr", {"ratio": ratio(0.3), "m": _M}),
     "cmrsi": Entry(f"{_CLASSIC}:cmrsi", {"ratio": ratio(0.3), "m": _M}),
+    "singles": Entry("tta4sr.augment.singles:singles", {"length": count(20), "decay": _decay(1.0)}),
 }
 
-EVIDENCE: dict[str, Entry] = {}
+_EVIDENCE = "tta4sr.inference.evidence"
+
+EVIDENCE = {
+    "popularity": Entry(f"{_EVIDENCE}:popularity"),
+    "trend": Entry(f"{_EVIDENCE}:trend"),
+    "cooccurrence": Entry(f"{_EVIDENCE}:cooccurrence", {"decay": _decay(0.5)}),
+    "transitions": Entry(f"{_EVIDENCE}:transitions", {"decay": _decay(2.0)}),
+    "spectral": Entry(f"{_EVIDENCE}:spectral", {"decay": _decay(0.5)}),
+}
 
 WEIGHT = number(1.0)
 AVERAGE = choice("logits", "probabilities")

@@ -29,6 +29,21 @@ def start_worker(path: str, job: object, placement: Placement) -> Any:
     return plugins.load(path)(job, torch.device("cuda" if use_gpu else "cpu"))
 
 
+def run_task(path: str, *arguments: object) -> None:
+    """Call a function on one CPU of the cluster, so that its data stays off the driver."""
+    if error := ray.get(_call.remote(path, arguments)):
+        raise InputError(error)
+
+
+@ray.remote(max_calls=1)  # its memory goes back when it is done
+def _call(path: str, arguments: tuple[object, ...]) -> str | None:
+    try:
+        plugins.load(path)(*arguments)
+    except (InputError, OSError) as error:
+        return str(error)
+    return None
+
+
 class _Actor:
     def __init__(self, path: str, job: object, placement: Placement) -> None:
         self.arguments = path, job, placement

@@ -28,6 +28,11 @@ OneOrMore = BeforeValidator(_as_list)
 DatasetArgument = Annotated[
     Location, Field(description="A folder from `prepare`, or beauty, sports, home or yelp.")
 ]
+ModelArgument = Annotated[
+    Location, Field(description="A folder from `import` or `train`, or a name like sasrec-beauty.")
+]
+Actors = Annotated[int | None, Field(ge=1, description="Default: one per GPU, or else per CPU.")]
+BatchSize = Annotated[int | None, Field(ge=1, description="The most users in a batch.")]
 Seed = Annotated[int, Field(ge=0, lt=2**31, description="Fixes every random choice.")]
 
 

@@ -7,6 +7,7 @@ from time import monotonic
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Table
+from rich.text import Text
 
 _SECONDS_BETWEEN_LINES = 5
 
@@ -41,12 +42,27 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
             task = bar.add_task(label, total=total)
             yield lambda done: bar.update(task, completed=done)
         return
-    printed = -float("inf")
+    with status() as show_line:
+        yield lambda done: show_line(f"{label}: {done:,} of {total:,}")
 
-    def print_line(done: int) -> None:
-        nonlocal printed
-        if done == total or monotonic() - printed > _SECONDS_BETWEEN_LINES:
-            console.print(f"{label}: {done:,} of {total:,}", soft_wrap=True)
-            printed = monotonic()
+
+@contextmanager
+def status() -> Iterator[Callable[[str], None]]:
+    """Yield a function that shows the latest line of news. A job's log gets one now and then."""
+    console = _console(stderr=True)
+    if console.is_terminal:
+        with console.status("") as spinner:
+            yield lambda text: spinner.update(Text(text))
+        return
+    printed, unprinted = -float("inf"), ""
+
+    def print_line(text: str) -> None:
+        nonlocal printed, unprinted
+        unprinted = text
+        if monotonic() - printed > _SECONDS_BETWEEN_LINES:
+            console.print(text, soft_wrap=True)
+            printed, unprinted = monotonic(), ""
 
     yield print_line
+    if unprinted:
+        console.print(unprinted, soft_wrap=True)

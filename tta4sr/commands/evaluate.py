@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import asdict
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -11,12 +12,22 @@ from tta4sr.analysis.caveats import check_pairing
 from tta4sr.analysis.results import EVALUATION
 from tta4sr.augment.policy import Policy
 from tta4sr.commands import console, named, running
-from tta4sr.commands.arguments import DatasetArgument, Location, OneOrMore, Seed, command
+from tta4sr.commands.arguments import (
+    Actors,
+    BatchSize,
+    DatasetArgument,
+    Location,
+    OneOrMore,
+    Seed,
+    command,
+)
 from tta4sr.commands.log_run import record
+from tta4sr.commands.rule_arguments import Allow, Deny, Force, KeepSeen, read_rules
 from tta4sr.data.dataset import Split
 from tta4sr.errors import InputError
 from tta4sr.inference.jobs import EvaluationJob, Setting
 from tta4sr.inference.rules import NamedRules
+from tta4sr.inference.stored_policy import StoredPolicy
 
 
 @command
@@ -38,18 +49,26 @@ def evaluate(
         OneOrMore,
         Field(description="A policy, such as none or tmask_r:sigma=0.5,m=10. Repeat it for more."),
     ] = (),
+    policy: Annotated[
+        Location | None,
+        Field(description="A sweep's policy.json. Its seed and rules become the defaults."),
+    ] = None,
     seeds: Annotated[int, Field(ge=1, le=limits.SEEDS, description="How many seeds to run.")] = 1,
-    seed: Seed = 0,
+    seed: Annotated[Seed | None, Field(description="The first seed. Default: 0.")] = None,
     on: Annotated[Split, Field(description="Which targets to rank.")] = "test",
-    keep_seen: Annotated[bool, Field(description="Let items of the history be ranked.")] = False,
+    keep_seen: KeepSeen = None,
+    allow: Allow = None,
+    deny: Deny = None,
+    force: Force = False,
     similarity: Annotated[
         bool, Field(description="Also measure how close the views stay to the original.")
     ] = False,
-    actors: Annotated[int | None, Field(ge=1, description="Default: one per GPU, or CPU.")] = None,
-    batch_size: Annotated[int | None, Field(ge=1, description="Most users per batch.")] = None,
+    actors: Actors = None,
+    batch_size: BatchSize = None,
 ) -> list[dict[str, Any]]:
     """Rank every user's target under each policy, and compare the policies."""
-    policies = _parse_policies(tta)
+    stored = StoredPolicy.read(storage.resolve_input(policy)) if policy else None
+    policies = _parse_policies(tta, stored)
     out = storage.resolve_output(out)
     folders = [out] if len(model) == 1 else [storage.join(out, storage.name(m)) for m in model]
     if len(set(folders)) < len(folders):
@@ -59,19 +78,36 @@ def evaluate(
     data = named.open_dataset(dataset)
     cards = [named.open_model(location) for location in model]
     caveats = [check_pairing(data, card, [on]) for card in cards]
-    rules = NamedRules(keep_seen)
-    every_seed = tuple(range(seed, seed + seeds))
+    base, first_seed = (stored.rules, stored.seed) if stored else (NamedRules(), 0)
+    first_seed = first_seed if seed is None else seed
+    every_seed = tuple(range(first_seed, first_seed + seeds))
+    settings = []
+    for card in cards:
+        if stored:
+            stored.check_model(card, force)
+        rules = read_rules(base, card, keep_seen, allow, deny)
+        settings.append(Setting(data.location, card.location, rules, None, batch_size))
 
     from tta4sr.cluster import session
 
     manifests = []
     with ExitStack() as cluster:
-        for card, notes, folder in zip(cards, caveats, folders, strict=True):
-            inputs = [data.fingerprint, card.fingerprint, on, every_seed, similarity, repr(rules)]
+        for card, setting, notes, folder in zip(cards, settings, caveats, folders, strict=True):
+            inputs = [
+                data.fingerprint,
+                card.fingerprint,
+                on,
+                every_seed,
+                similarity,
+                asdict(setting.rules),
+            ]
             key = storage.digest([__version__, *inputs, *map(str, policies)])
             with storage.publishing(folder, EVALUATION, key) as staging:
+                cluster.enter_context(session.connected(storage.join(staging.folder, "logs")))
+                if any(given.evidence for given in policies):
+                    setting = running.with_evidence(setting, staging.work)
                 job = EvaluationJob(
-                    Setting(data.location, card.location, rules, None, batch_size),
+                    setting,
                     on,
                     policies,
                     every_seed,
@@ -79,7 +115,6 @@ def evaluate(
                     storage.join(staging.folder, "ranks"),
                     storage.join(staging.work, "tallies"),
                 )
-                cluster.enter_context(session.connected(storage.join(staging.folder, "logs")))
                 fields = running.describe(job, running.run_evaluation(job, actors), notes)
                 storage.write_manifest(staging.folder, EVALUATION, fields)
             manifests.append(storage.read_manifest(folder, EVALUATION))
@@ -90,8 +125,8 @@ def evaluate(
     return manifests
 
 
-def _parse_policies(texts: Sequence[str]) -> tuple[Policy, ...]:
-    if not texts:
+def _parse_policies(texts: Sequence[str], stored: StoredPolicy | None) -> tuple[Policy, ...]:
+    if not texts and not stored:
         raise InputError("give at least one policy, such as --tta none --tta tmask_r")
     if len(texts) > limits.POLICIES:
         raise InputError(f"{len(texts)} policies are more than the limit of {limits.POLICIES}")
@@ -99,4 +134,4 @@ def _parse_policies(texts: Sequence[str]) -> tuple[Policy, ...]:
     for number, policy in enumerate(policies):
         if policy in policies[:number]:
             raise InputError(f"policy {policy} is given twice")
-    return policies
+    return (*policies, stored.policy) if stored and stored.policy not in policies else policies

@@ -8,6 +8,8 @@ import pyarrow.compute as pc
 from pydantic import Field
 
 from tta4sr import storage
+from tta4sr.analysis.exports import TABLES
+from tta4sr.analysis.results import EVALUATION, REPORT, row_label
 from tta4sr.augment.policy import Policy
 from tta4sr.commands import console
 from tta4sr.commands.arguments import Location, command
@@ -38,17 +40,21 @@ def record(folder: str) -> None:
 
 
 def _record(folder: str) -> "Tracker":
-    from tta4sr.analysis.results import EVALUATION
-
     manifest = storage.read_manifest(folder, EVALUATION)
 
     from tta4sr.tracking import Tracker
 
     tracker = Tracker()
     tags = {"tta4sr.kind": manifest["kind"], "tta4sr.folder": folder}
+    parent = None
+    if "chosen" in manifest:
+        parent = _record_search(tracker, manifest, tags)
+        tracker.finish(
+            parent, [storage.join(folder, name) for name in (REPORT, "policy.json", *TABLES)]
+        )
     for row in manifest["policies"]:
-        name = f"{manifest['model']['name']} {row['policy']}"
-        run = tracker.start(name, _shared(manifest) | _policy_params(row["policy"]), tags)
+        name = f"{manifest['model']['name']} {row_label(row)}"
+        run = tracker.start(name, _shared(manifest) | _policy_params(row["policy"]), tags, parent)
         tracker.log(run, _metrics(row))
         with tempfile.TemporaryDirectory() as scratch:
             ranks = storage.join(scratch, "ranks.parquet")
@@ -56,6 +62,29 @@ def _record(folder: str) -> "Tracker":
                 storage.write_table(ranks, _ranks_of(folder, row["policy"]))
             tracker.finish(run, [storage.join(folder, EVALUATION.manifest), ranks])
     return tracker
+
+
+def _record_search(
+    tracker: "Tracker", manifest: dict[str, Any], tags: dict[str, str]
+) -> str | None:
+    """The sweep's own run, with one nested run per trial. Their metrics are named apart from the
+    test's, so that the compare view never sets one against the other."""
+    shared, chosen = _shared(manifest), manifest["chosen"]
+    name = f"sweep {shared['model']} on {shared['dataset']}"
+    note = {"mlflow.note.content": "\n\n".join(manifest["verdict"])}
+    parent = tracker.start(name, shared | _policy_params(chosen), tags | note)
+    tracker.log(parent, _metrics(next(r for r in manifest["policies"] if r["policy"] == chosen)))
+    for trial in manifest["validation"]["trials"]:
+        params = shared | _policy_params(trial["policy"]) | {"split": "validation", "seeds": 1}
+        state = {"tta4sr.kind": "trial", "tta4sr.status": trial["status"]}
+        if trial["error"]:
+            state["tta4sr.error"] = trial["error"][:1000]
+        run = tracker.start(f"trial {trial['policy']}", params, tags | state, parent)
+        if not trial["error"]:
+            measured = "ndcg_at_10", "hit_at_10", "users", "seconds"
+            tracker.log(run, {f"validation_{key}": trial[key] for key in measured})
+        tracker.finish(run, status="FAILED" if trial["error"] else "FINISHED")
+    return parent
 
 
 def _shared(manifest: dict[str, Any]) -> dict[str, object]:

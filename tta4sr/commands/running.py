@@ -1,22 +1,24 @@
 """Steps that the commands which run on Ray share."""
 
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 from rich import box
 from rich.table import Table
 
 from tta4sr import storage
+from tta4sr.analysis.caveats import describe_counts
+from tta4sr.analysis.metrics import MAIN_METRIC, METRICS, Gain, label
+from tta4sr.analysis.results import Results, row_label
 from tta4sr.backbones.card import ModelCard
 from tta4sr.commands import console
 from tta4sr.data.dataset import Dataset
-from tta4sr.inference.jobs import EvaluationJob, Shard, plan_shards
-
-if TYPE_CHECKING:
-    from tta4sr.analysis.results import Results
+from tta4sr.inference.jobs import EvaluationJob, Setting, Shard, plan_shards
+from tta4sr.inference.stored_policy import EVIDENCE
 
 
 def work_through(
-    label: str, worker: str, job: object, shards: list[Shard], marks: str, actors: int | None
+    title: str, worker: str, job: object, shards: list[Shard], marks: str, actors: int | None
 ) -> None:
     """Run the shards that have no mark yet in `marks`, showing progress."""
     from tta4sr.cluster import pool, session
@@ -30,16 +32,24 @@ def work_through(
     if not left:
         return
     placement = session.placement(actors, most=len(left))
-    with console.progress(label, total) as show:
+    with console.progress(title, total) as show:
         show(done)
         for users in pool.run_shards(worker, job, left, placement):
             done += users
             show(done)
 
 
-def run_evaluation(job: EvaluationJob, actors: int | None) -> "Results":
-    from tta4sr.analysis.results import Results
+def with_evidence(setting: Setting, work: str) -> Setting:
+    """Index the dataset's own training rows, whatever a stored policy brings, so no target leaks."""
+    from tta4sr.cluster import pool
 
+    index = storage.join(work, EVIDENCE)
+    if not storage.exists(index):
+        pool.run_task("tta4sr.evidence.build:index_dataset", setting.dataset, setting.model, index)
+    return replace(setting, evidence=index)
+
+
+def run_evaluation(job: EvaluationJob, actors: int | None) -> Results:
     dataset, card = Dataset.open(job.setting.dataset), ModelCard.open(job.setting.model)
     passes = [p for p in job.policies for _ in (job.seeds if p.is_random else [0])]
     mean_length = dataset.manifest["interactions"] / dataset.users
@@ -49,10 +59,8 @@ def run_evaluation(job: EvaluationJob, actors: int | None) -> "Results":
     return Results.gather(job, shards)
 
 
-def describe(job: EvaluationJob, results: "Results", notes: list[str]) -> dict[str, Any]:
+def describe(job: EvaluationJob, results: Results, notes: list[str]) -> dict[str, Any]:
     """The fields of metrics.json."""
-    from tta4sr.analysis.caveats import describe_counts
-
     dataset, card = Dataset.open(job.setting.dataset), ModelCard.open(job.setting.model)
     keep_seen = job.setting.rules.keep_seen
     return {
@@ -66,15 +74,13 @@ def describe(job: EvaluationJob, results: "Results", notes: list[str]) -> dict[s
         "seeds": list(job.seeds),
         "keep_seen": keep_seen,
         "counts": results.counts,
-        "notes": [*describe_counts(results.counts, dataset, keep_seen), *notes],
+        "notes": [*describe_counts(results.counts, dataset, job.split, keep_seen), *notes],
         "policies": results.rows(),
     }
 
 
-def show_results(manifest: dict[str, Any], labels: dict[str, str] | None = None) -> None:
+def show_results(manifest: dict[str, Any]) -> None:
     """One table: each policy's metrics, and its gain over `none` with the paired interval."""
-    from tta4sr.analysis.metrics import MAIN_METRIC, METRICS, Gain, label
-
     rows, seeds = manifest["policies"], len(manifest["seeds"])
     console.say(
         f"\n{manifest['model']['name']} on {manifest['dataset']['name']}: "
@@ -95,8 +101,7 @@ def show_results(manifest: dict[str, Any], labels: dict[str, str] | None = None)
             cells += ["", ""] if row["policy"] == "none" else [str(gain), gain.interval]
         if has_similarity:
             cells.append(f"{row['similarity']:.4f}" if "similarity" in row else "")
-        name = (labels or {}).get(row["policy"], row["policy"])
-        table.add_row(name, *cells, f"{row['seconds']:.1f}")
+        table.add_row(row_label(row), *cells, f"{row['seconds']:.1f}")
     console.show(table)
     for note in manifest["notes"]:
         console.say(note)

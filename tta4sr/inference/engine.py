@@ -1,7 +1,9 @@
 """Runs a policy on a model. Evaluation, the sweep and serving all score through here."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache, cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -12,30 +14,31 @@ from tta4sr.augment.batch import Batch, Views
 from tta4sr.augment.policy import NONE, Part, Policy
 from tta4sr.backbones.model import Model
 from tta4sr.errors import InputError
+from tta4sr.evidence.index import Index
 from tta4sr.hashing import text_keys
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.encoding import Encoded, encode
+from tta4sr.inference.evidence import Evidence
 from tta4sr.inference.ranking import nearest_items, rank_targets, top_items
 from tta4sr.inference.rules import Rules, miss_rank
-from tta4sr.inference.scores import MeanProbability, Scores, Sparse
+from tta4sr.inference.scores import MeanProbability, Scores, Sparse, product_table
 from tta4sr.sequences import PAD, Sequences
 
-_load_operator = cache(plugins.load)
+_load = cache(plugins.load)
 _ALL_UNSEEN = Rules()
-_SMALL_TABLE = 2**24
 
 
 class Engine:
     """Histories and targets are in the model's item numbers. The weights must not change."""
 
-    def __init__(self, model: Model, budget: Budget | None = None) -> None:
+    def __init__(
+        self, model: Model, budget: Budget | None = None, index: Index | None = None
+    ) -> None:
         self.model = model
         self.backbone = model.backbone.eval()
         with torch.no_grad():
-            self.table = self.backbone.item_table().detach().T
+            self.table = product_table(self.backbone.item_table().detach())
             bias = self.backbone.item_bias()
-        if self.table.numel() <= _SMALL_TABLE:  # products are faster against a transposed copy
-            self.table = self.table.contiguous()
         self.bias = None if bias is None else bias.detach()
         self.items = self.table.shape[1]
         self.device = self.table.device
@@ -45,6 +48,19 @@ class Engine:
         self._largest_weight = _largest(self.table)
         self._largest_bias = 0.0 if self.bias is None else _largest(self.bias)
         self._nearest: Tensor | None = None
+        self.evidence = index and Evidence(index.aligned(model.catalogue.ids), self.device)
+
+    @classmethod
+    def load(
+        cls,
+        model: str,
+        device: torch.device,
+        evidence: str | None = None,
+        batch_size: int | None = None,
+    ) -> Self:
+        budget = Budget.for_device(device)
+        budget = replace(budget, users=batch_size or budget.users)
+        return cls(Model.load(model, device), budget, Index.read(evidence) if evidence else None)
 
     def to_device(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
@@ -116,7 +132,7 @@ class Engine:
             yield rows, Batch.of(items, self.item_keys, seed, self.nearest)
 
     def encode(self, batch: Batch, part: Part) -> Encoded:
-        made = _load_operator(part.path)(batch, **dict(part.settings))
+        made = _load(part.path)(batch, **dict(part.settings))
         groups = [made] if isinstance(made, Views) else made
         encoded = Encoded.join([encode(self.backbone, v, self.budget.tokens) for v in groups])
         reach = _largest(encoded.states) * self._largest_weight * len(self.table)
@@ -127,18 +143,27 @@ class Engine:
         return encoded
 
     def scores(self, batch: Batch, policy: Policy, rules: Rules) -> Scores:
-        scores = Scores(len(batch.items), self.table)
-        for part in policy.views:
-            encoded = self.encode(batch, part)
-            if part.average == "logits":
-                scores.add_hidden(encoded.mean() * part.weight)
-                if self.bias is not None:
-                    scores.add_bias(self.bias * part.weight)
-            else:
-                arguments = self.table, self.bias, part.weight, self.budget.tile_items
-                scores.terms.append(MeanProbability(encoded, *arguments))
+        scores = self.blank(batch)
+        for part in policy.parts:
+            self.add(scores, batch, part)
         self.exclude(scores, batch, rules)
         return scores
+
+    def blank(self, batch: Batch) -> Scores:
+        return Scores(len(batch.items), self.items, self.device)
+
+    def add(self, scores: Scores, batch: Batch, part: Part) -> None:
+        if part.is_evidence:
+            if self.evidence is None:
+                raise InputError(f"{part.name} needs an evidence index")
+            _load(part.path)(self.evidence, scores, batch, part.weight, **dict(part.settings))
+        elif part.average == "logits":
+            scores.add_product(self.encode(batch, part).mean() * part.weight, self.table)
+            if self.bias is not None:
+                scores.add_bias(self.bias * part.weight)
+        else:
+            arguments = self.table, self.bias, part.weight, self.budget.tile_items
+            scores.terms.append(MeanProbability(self.encode(batch, part), *arguments))
 
     def exclude(self, scores: Scores, batch: Batch, rules: Rules) -> None:
         if rules.allowed is not None:

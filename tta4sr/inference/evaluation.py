@@ -1,6 +1,5 @@
 """The work of one evaluation actor: load the model once, then rank shard after shard."""
 
-from dataclasses import replace
 from time import perf_counter
 
 import numpy as np
@@ -8,18 +7,11 @@ import pyarrow as pa
 import torch
 
 from tta4sr import storage
-from tta4sr.backbones.model import Model
-from tta4sr.data.dataset import Cases, Dataset
-from tta4sr.inference.budget import Budget
+from tta4sr.data.dataset import Cases, Dataset, Split
 from tta4sr.inference.engine import Engine
 from tta4sr.inference.jobs import EvaluationJob, Setting, Shard
 from tta4sr.inference.rules import miss_rank
 from tta4sr.sequences import PAD
-
-
-def load_engine(model: str, batch_size: int | None, device: torch.device) -> Engine:
-    budget = Budget.for_device(device)
-    return Engine(Model.load(model, device), replace(budget, users=batch_size or budget.users))
 
 
 class Bench:
@@ -27,10 +19,17 @@ class Bench:
 
     def __init__(self, setting: Setting, device: torch.device) -> None:
         self.dataset = Dataset.open(setting.dataset)
-        self.engine = load_engine(setting.model, setting.batch_size, device)
+        self.engine = Engine.load(setting.model, device, setting.evidence, setting.batch_size)
+        self.sample = setting.sample
         catalogue = self.engine.model.catalogue
         self.numbers = catalogue.numbers(self.dataset.items["item_id"])
         self.rules = setting.rules.resolve(catalogue)
+
+    def cases(self, split: Split, start: int = 0, stop: int | None = None) -> Cases:
+        cases = self.dataset.cases(split, start, stop)
+        if self.sample is None:
+            return cases
+        return cases.take(np.flatnonzero(self.sample.holds(cases.user_ids.to_pylist())))
 
     def translate(self, cases: Cases) -> Cases:
         """Into the model's item numbers. Unknown items leave a history; a target becomes PAD."""
@@ -45,7 +44,7 @@ class Evaluator(Bench):
 
     def __call__(self, shard: Shard) -> None:
         job, engine = self.job, self.engine
-        given = self.dataset.cases(job.split, shard.start, shard.stop)
+        given = self.cases(job.split, shard.start, shard.stop)
         cases = self.translate(given)
         tables, seconds, similarities = [], [], []
         for policy in job.policies:
@@ -66,7 +65,6 @@ class Evaluator(Bench):
         repeats = given.histories.values == given.targets[given.histories.owners]
         counts = {
             "users": len(cases),
-            "events": len(given.histories.values) + len(cases),
             "unknown_events": len(given.histories.values) - len(cases.histories.values),
             "unknown_targets": unknown.sum(),
             "excluded_targets": ((passes[0] == miss_rank(engine.items)) & ~unknown).sum(),
@@ -77,8 +75,23 @@ class Evaluator(Bench):
         tally = {name: int(count) for name, count in counts.items()}
         storage.write_json(
             shard.file(job.tallies, ".json"),
-            {"counts": tally, "seconds": seconds, "similarities": similarities},
+            {"counts": tally, "seconds": seconds, "similarities": similarities}
+            | self._details(cases),
         )
+
+    def _details(self, cases: Cases) -> dict[str, object]:
+        if not self.job.detailed:
+            return {"features": {}, "shown": []}
+        shown = []
+        for policy in self.job.detailed:
+            items, _ = self.engine.top(cases.histories, 10, policy, self.job.seeds[0], self.rules)
+            shown.append(np.stack(np.unique(items[items != PAD], return_counts=True), 1).tolist())
+        popularity = self.engine.model.catalogue.counts[cases.targets] * (cases.targets != PAD)
+        features = {"history_length": cases.histories.lengths, "target_popularity": popularity}
+        return {
+            "features": {key: value.tolist() for key, value in features.items()},
+            "shown": shown,
+        }
 
 
 def _rows(cases: Cases, policy: str, seed: int, ranks: np.ndarray) -> pa.Table:

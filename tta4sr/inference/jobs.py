@@ -2,11 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
 
 from tta4sr import storage
 from tta4sr.augment.policy import Policy
-from tta4sr.data.dataset import Split
+from tta4sr.data.dataset import Dataset, Split
+from tta4sr.hashing import draws
 from tta4sr.inference.rules import NamedRules
+from tta4sr.inference.stored_policy import StoredPolicy
+
+RECOMMENDATIONS = pa.schema(
+    {
+        "user_id": pa.string(),
+        "rank": pa.int32(),
+        "item_id": pa.string(),
+        "score": pa.float32(),
+        "fallback": pa.bool_(),
+    }
+)
 
 # Rough costs on one core, in seconds. They only size shards, and never change a result.
 _PER_TOKEN = 4e-6
@@ -42,6 +58,24 @@ def plan_shards(
 
 
 @dataclass(frozen=True)
+class Sample:
+    """The users whose id draws at most `limit`."""
+
+    seed: int
+    limit: float
+
+    @classmethod
+    def of(cls, dataset: Dataset, size: int | None, seed: int) -> Self | None:
+        if size is None or size >= dataset.users:
+            return None
+        drawn = draws(dataset.read(["user_id"])["user_id"].to_pylist(), "sample", seed)
+        return cls(seed, float(np.sort(drawn)[size - 1]))
+
+    def holds(self, user_ids: list[str]) -> np.ndarray:
+        return draws(user_ids, "sample", self.seed) <= self.limit
+
+
+@dataclass(frozen=True)
 class Setting:
     """What is scored, under which rules."""
 
@@ -50,6 +84,7 @@ class Setting:
     rules: NamedRules
     evidence: str | None = None  # the file of the evidence index, if a policy needs one
     batch_size: int | None = None
+    sample: Sample | None = None
 
 
 @dataclass(frozen=True)
@@ -61,3 +96,14 @@ class EvaluationJob:
     similarity: bool
     ranks: str  # the folder for each shard's ranks
     tallies: str  # the folder for each shard's counts and times, written last to mark it done
+    detailed: tuple[Policy, ...] = ()  # also count which items these policies show
+
+
+@dataclass(frozen=True)
+class RecommendationJob:
+    model: str
+    stored: StoredPolicy
+    top: int
+    batch_size: int | None
+    histories: str  # a folder with one file per shard
+    parts: str

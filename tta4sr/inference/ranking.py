@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.rules import miss_rank
-from tta4sr.inference.scores import Scores
+from tta4sr.inference.scores import Scores, product_table
 from tta4sr.sequences import PAD
 
 
@@ -21,7 +21,7 @@ class Tiles:
         # Even widths: BLAS would sum a last sliver in another order, and so break exact ties.
         self.width = math.ceil(scores.items / math.ceil(scores.items / budget.tile_items))
         self.starts = range(0, scores.items, self.width)
-        self.buffer = scores.table.new_empty(self.height * self.width)
+        self.buffer = torch.empty(self.height * self.width, device=scores.device)
 
     def blocks(self) -> Iterator[slice]:
         for first in range(0, self.scores.users, self.height):
@@ -48,17 +48,32 @@ def rank_targets(scores: Scores, targets: Tensor, budget: Budget) -> Tensor:
         rows, wanted = order[block], targets[block, None]
         if len(rows) == 1:  # a matrix-vector product rounds differently from column to column
             rows, wanted = rows.repeat(2), wanted.repeat(2, 1)
-        bars = scores.table.new_empty(len(rows), 1)
+        bars = tiles.buffer.new_empty(len(rows), 1)
         for start in sorted(set(homes[block])):
             tile = tiles.get(rows, start)
-            found = tile.gather(1, (wanted - start).clamp_(0, tile.shape[1] - 1))
-            bars = torch.where(wanted >= start, found, bars)
+            bars = _pick(tile, start, wanted, bars)
         counts = _count(tile, bars)
         for other in tiles.starts:
             if other != start:
                 counts += _count(tiles.get(rows, other), bars)
         ranks[rows] = counts.masked_fill_(bars[:, 0] == -torch.inf, miss_rank(scores.items))
     return ranks
+
+
+def scores_at(scores: Scores, items: Tensor, budget: Budget) -> Tensor:
+    """The scores of [users, n] chosen items."""
+    tiles = Tiles(scores, budget)
+    found = tiles.buffer.new_empty(items.shape)
+    for rows in tiles.blocks():
+        for start in tiles.starts:
+            found[rows] = _pick(tiles.get(rows, start), start, items[rows], found[rows])
+    return found
+
+
+def _pick(tile: Tensor, start: int, items: Tensor, earlier: Tensor) -> Tensor:
+    """Read `items` from tiles that come in order: a later tile corrects those beyond this one."""
+    found = tile.gather(1, (items - start).clamp_(0, tile.shape[1] - 1))
+    return torch.where(items >= start, found, earlier)
 
 
 def _count(tile: Tensor, bars: Tensor) -> Tensor:
@@ -86,7 +101,9 @@ def top_items(scores: Scores, k: int, budget: Budget) -> tuple[Tensor, Tensor]:
 def nearest_items(table: Tensor, budget: Budget) -> Tensor:
     """Each item's nearest other item by dot product; itself if there is no other."""
     items = torch.arange(len(table), device=table.device)
-    tiles = Tiles(Scores(len(table), table.T, table), budget)
+    tiles = Tiles(
+        Scores(len(table), len(table), table.device, {product_table(table): table}), budget
+    )
     nearest, best = items.clone(), torch.full_like(table[:, 0], -torch.inf)
     for rows in tiles.blocks():
         for start in tiles.starts:

@@ -25,6 +25,15 @@ class NamedRules:
     allow: tuple[str, ...] | None = None
     deny: tuple[str, ...] = ()
 
+    def overridden(
+        self, keep_seen: bool | None, allow: tuple[str, ...] | None, deny: tuple[str, ...] | None
+    ) -> "NamedRules":
+        return NamedRules(
+            self.keep_seen if keep_seen is None else keep_seen,
+            self.allow if allow is None else allow,
+            self.deny if deny is None else deny,
+        )
+
     def resolve(self, catalogue: Catalogue) -> Rules:
         if self.allow is None and not self.deny:
             return Rules(self.keep_seen)

@@ -10,28 +10,31 @@ from tta4sr.inference.encoding import Encoded
 
 
 class Term(Protocol):
-    """A share of the scores that is not a product with the item table."""
+    """A share of the scores that is neither a product nor a bias."""
 
     def add_to(self, tile: Tensor, rows: Tensor | slice, start: int) -> None:
         """Add the scores of users `rows` for the tile's items, which begin at `start`."""
 
 
+def product_table(table: Tensor) -> Tensor:
+    """[items, width] -> [width, items]. A copy multiplies faster, but a large one is not worth it."""
+    return table.T.contiguous() if table.numel() <= 2**24 else table.T
+
+
 @dataclass
 class Scores:
-    """hidden x table + bias + the terms."""
+    """The sum of some [users, width] x [width, items] products, a bias per item, and the terms."""
 
     users: int
-    table: Tensor  # [hidden, items]
-    hidden: Tensor | None = None  # [users, hidden]
-    bias: Tensor | None = None  # [items]
+    items: int
+    device: torch.device
+    products: dict[Tensor, Tensor] = field(default_factory=dict)  # table -> the users' vectors
+    bias: Tensor | None = None
     terms: list[Term] = field(default_factory=list)
 
-    @property
-    def items(self) -> int:
-        return self.table.shape[1]
-
-    def add_hidden(self, hidden: Tensor) -> None:
-        self.hidden = hidden if self.hidden is None else self.hidden + hidden
+    def add_product(self, vectors: Tensor, table: Tensor) -> None:
+        """Parts that share a table share one product."""
+        self.products[table] = self.products[table] + vectors if table in self.products else vectors
 
     def add_bias(self, bias: Tensor) -> None:
         self.bias = bias if self.bias is None else self.bias + bias
@@ -39,10 +42,10 @@ class Scores:
     def fill(self, tile: Tensor, rows: Tensor | slice, start: int) -> Tensor:
         """Overwrite `tile` with the scores of users `rows` for the items from `start`."""
         columns = slice(start, start + tile.shape[1])
-        if self.hidden is None:
+        if not self.products:
             tile.zero_()
-        else:
-            torch.mm(self.hidden[rows], self.table[:, columns], out=tile)
+        for number, (table, vectors) in enumerate(self.products.items()):
+            tile.addmm_(vectors[rows], table[:, columns], beta=min(number, 1))
         if self.bias is not None:
             tile += self.bias[columns]
         for term in self.terms:
@@ -73,7 +76,10 @@ class MeanProbability:
     def __init__(
         self, encoded: Encoded, table: Tensor, bias: Tensor | None, weight: float, tile_items: int
     ) -> None:
-        self.views = [Scores(len(state), table, state, bias) for state in encoded.states.unbind(1)]
+        self.views = [
+            Scores(len(state), table.shape[1], table.device, {table: state}, bias)
+            for state in encoded.states.unbind(1)
+        ]
         self.log_weights = encoded.weights.log()
         self.weight = weight
         self.tile_items = tile_items

@@ -1,0 +1,138 @@
+"""TMask-R from histories to ranks: the engine against the plain way, in one run on the same cores.
+
+    python -m benchmarks.inference DATASET MODEL [--policy RUN/policy.json] [--commands] [--sweep]
+
+Both sides run as `eval` does: one single-threaded process per core, each with its share of the
+users. Without --commands and --sweep this needs only torch, NumPy, PyArrow and safetensors.
+"""
+
+import argparse
+import multiprocessing
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+from time import perf_counter
+
+import numpy as np
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from tests import plain
+from tta4sr.augment.policy import Policy
+from tta4sr.inference.evaluation import Bench
+from tta4sr.inference.jobs import Setting
+from tta4sr.inference.rules import NamedRules
+from tta4sr.inference.stored_policy import StoredPolicy
+
+TMASK = "tmask_r:sigma=0.5,m=10"
+CORES = len(os.sched_getaffinity(0))
+
+
+def measure(arguments, core, barrier, results):
+    """One core's share. Every timed step starts on all cores at once."""
+    os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[core]])
+    torch.set_num_threads(1)
+    stored = StoredPolicy.read(arguments.policy) if arguments.policy else None
+    setting = Setting(arguments.dataset, arguments.model, NamedRules(), stored and stored.evidence)
+    bench = Bench(setting, torch.device("cpu"))
+    cases = bench.translate(bench.dataset.cases("test"))
+    cases = cases.take(np.arange(core, len(cases), CORES))
+    found = {}
+
+    def timed(name, repeats, function):
+        seconds = []
+        for _ in range(repeats):
+            barrier.wait()
+            started = perf_counter()
+            value = function()
+            barrier.wait()
+            seconds.append(perf_counter() - started)
+        found[name] = float(np.median(seconds))
+        return value
+
+    def fast(policy):
+        return bench.engine.ranks(cases.histories, cases.targets, policy)
+
+    square = torch.randn(2048, 2048)
+    timed("matmul", 5, lambda: square @ square)
+    ranks = {"fast": timed("fast", 5, lambda: fast(Policy.parse(TMASK)))}
+    for policy in [*map(Policy.parse, arguments.tta), *([stored.policy] if stored else [])]:
+        timed(f"policy {policy}", 3, lambda policy=policy: fast(policy))
+    found["megabytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    lists, targets = cases.histories.to_lists(), cases.targets.tolist()
+    backbone = bench.engine.backbone
+    ranks["plain"] = timed(
+        "plain", 1, lambda: plain.tmask_r_ranks(backbone, lists, targets, 0.5, 10)
+    )
+
+    def in_place_product(_, left, right, **__):
+        return 2 * left[0] * left[1] * right[1]
+
+    counted = {torch.ops.aten.addmm_: in_place_product}
+    with FlopCounterMode(display=False, custom_mapping=counted) as counter:
+        fast(Policy.parse(TMASK))
+    with torch.profiler.profile() as profile:
+        fast(Policy.parse(TMASK))
+    times = {event.key: event.self_cpu_time_total for event in profile.key_averages()}
+    products = sum(time for name, time in times.items() if name.rstrip("_").endswith("mm"))
+    found |= {"flop": counter.get_total_flops(), "products": products / sum(times.values())}
+    results.put((found, ranks))
+
+
+def command_seconds(arguments, name, *flags):
+    with tempfile.TemporaryDirectory() as folder:
+        given = ["--dataset", arguments.dataset, "--model", arguments.model, "--out", "run", *flags]
+        started = perf_counter()
+        subprocess.run([sys.executable, "-m", "tta4sr", name, *given], cwd=folder, check=True)
+        return perf_counter() - started
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in "dataset", "model", "--policy":
+        parser.add_argument(name, type=os.path.abspath)
+    parser.add_argument("--tta", action="append", default=[], help="another policy to time")
+    parser.add_argument("--commands", action="store_true", help="time `eval` through Ray too")
+    parser.add_argument("--sweep", action="store_true", help="time the default sweep too")
+    arguments = parser.parse_args()
+
+    context = multiprocessing.get_context("spawn")
+    barrier, results = context.Barrier(CORES), context.Queue()
+    for core in range(CORES):
+        context.Process(
+            target=measure, args=(arguments, core, barrier, results), daemon=True
+        ).start()
+    shares, ranks = zip(*(results.get(timeout=900) for _ in range(CORES)), strict=True)
+    found = shares[0]
+    fast, slow = found["fast"], found["plain"]
+    lines = []
+    for name in "plain", "fast":
+        every = np.concatenate([share[name] for share in ranks])
+        ndcg = np.mean((every <= 10) / np.log2(every + 1))
+        lines.append(f"{name}: {found[name]:.2f} s, {slow / found[name]:.1f}x, N@10 {ndcg:.4f}")
+    gflop, rate = sum(s["flop"] for s in shares) / 1e9, CORES * 2 * 2048**3 / 1e9 / found["matmul"]
+    lines.append(
+        f"fast: {gflop:.0f} GFLOP at {gflop / fast:.0f} GFLOP/s; the matmul rate is {rate:.0f}; "
+        f"products take {found['products']:.0%} of the profile; peak {found['megabytes']:.0f} MB"
+    )
+    for name in (name for name in found if name.startswith("policy")):
+        lines.append(f"{name}: {found[name]:.2f} s, {found[name] / fast:.2f}x TMask-R")
+    if arguments.commands:
+        one = command_seconds(arguments, "eval", "--tta", TMASK)
+        further = [f"--tta={TMASK},weight={weight}" for weight in range(1, 12)]  # the same work
+        many = command_seconds(arguments, "eval", *further)
+        each = (many - one) / (len(further) - 1)
+        lines.append(f"eval, one policy: {one:.1f} s, {one / slow:.2f} of the plain pass")
+        lines.append(
+            f"eval, each further policy: {each:.2f} s, {each / fast - 1:+.0%} on the engine"
+        )
+    if arguments.sweep:
+        seconds = command_seconds(arguments, "sweep")
+        lines.append(f"sweep: {seconds:.0f} s, {seconds / slow:.2f}x the plain pass")
+    print("\n".join(lines))
+
+
+if __name__ == "__main__":
+    main()

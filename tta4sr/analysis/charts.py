@@ -1,0 +1,132 @@
+"""The report's charts, as inline SVG."""
+
+import io
+from collections.abc import Iterator
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from tta4sr.analysis.metrics import MAIN_METRIC, Gain
+from tta4sr.analysis.results import row_label
+from tta4sr.augment.policy import Part, Policy, format_value
+
+Row = dict[str, Any]
+
+COLOURS = {
+    "Views alone": "#2563eb",
+    "Control": "#9333ea",
+    "Evidence alone, no model": "#d97706",
+    "Blends": "#059669",
+}
+_GREY = "#6b7280"
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+
+
+def family(row: Row) -> str:
+    policy = Policy.parse(row["policy"])
+    if "control" in row["roles"]:
+        return "Control"
+    if not policy.evidence:
+        return "Views alone"
+    return "Blends" if policy.views else "Evidence alone, no model"
+
+
+def draw(manifest: Row) -> dict[str, Any]:
+    rows = [row for row in manifest["policies"] if row["policy"] != "none"]
+    rows.sort(key=lambda row: list(COLOURS).index(family(row)))
+    groups = manifest["breakdown"]
+    with mpl.rc_context(_STYLE):
+        return {
+            "gains": _svg(_gains(rows)),
+            "cost": _svg(_cost(rows, manifest["policies"][0]["seconds"])),
+            "curves": [_svg(axes) for axes in _curves(manifest["validation"]["trials"])],
+            "groups": [
+                _svg(_groups(groups["history_length"], "History length")),
+                _svg(_groups(groups["target_popularity"], "The target's training events")),
+            ],
+        }
+
+
+def _axes(width: float, height: float, x: str, y: str) -> Axes:
+    return Figure((width, height), layout="constrained").add_subplot(xlabel=x, ylabel=y)
+
+
+def _svg(axes: Axes) -> str:
+    text = io.StringIO()
+    bare = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    axes.figure.savefig(text, format="svg", metadata=bare)  # type: ignore[union-attr]
+    return text.getvalue()[text.getvalue().index("<svg") :]
+
+
+def _gains(rows: list[Row]) -> Axes:
+    axes = _axes(9, 0.9 + 0.26 * len(rows), "Gain in test N@10 over none", "")
+    for place, row in enumerate(rows):
+        gain, colour = Gain(**row["gain"][MAIN_METRIC]), COLOURS[family(row)]
+        axes.plot([gain.low, gain.high], [place, place], color=colour, linewidth=2)
+        axes.plot(gain.value, place, "o", color=colour)
+    axes.set_yticks(range(len(rows)), [row_label(row) for row in rows])
+    axes.axvline(0, color=_GREY, linewidth=1)
+    axes.invert_yaxis()
+    return axes
+
+
+def _cost(rows: list[Row], base_seconds: float) -> Axes:
+    axes = _axes(9, 3.4, "Scoring time, as a multiple of none's", "Gain in test N@10")
+    for row in rows:
+        point = row["seconds"] / base_seconds, row["gain"][MAIN_METRIC]["value"]
+        axes.plot(*point, "o", color=COLOURS[family(row)])
+        name = row_label(row).partition(":")[0]
+        axes.annotate(name, point, xytext=(5, 3), textcoords="offset points", fontsize=8)
+    axes.axhline(0, color=_GREY, linewidth=1)
+    axes.set_xlim(0, axes.get_xlim()[1] * 1.1)
+    return axes
+
+
+def _curves(trials: list[Row]) -> Iterator[Axes]:
+    """One chart per operator with three complete settings or more, and one over m."""
+    series: dict[tuple[str, bool], list[tuple[Part, float]]] = {}
+    complete = [trial for trial in trials if trial["status"] == "complete"]
+    scores = {
+        Policy.parse(trial["policy"]).parts[0]: trial[MAIN_METRIC] for trial in complete[::-1]
+    }
+    for trial in complete[1:]:
+        if trial["stage"] in ("operators", "m"):
+            (part,) = Policy.parse(trial["policy"]).parts
+            series.setdefault((part.name, trial["stage"] == "m"), []).append((part, scores[part]))
+    for (name, over_m), points in series.items():
+        if over_m:  # the setting that the curve varies was tried in the earlier stage
+            same = points[0][0].with_settings(m=0)
+            points += [p for p in series[name, False] if p[0].with_settings(m=0) == same]
+        points.sort(key=lambda point: point[0].settings)
+        settings = [dict(part.settings) for part, _ in points]
+        varied = [key for key in settings[0] if len({values[key] for values in settings}) > 1]
+        if len(points) < 3:
+            continue
+        axes = _axes(4.4, 2.7, f"{name}: {', '.join(varied)}", "Validation N@10")
+        axes.plot([score for _, score in points], "o-", color=COLOURS["Views alone"])
+        labels = ["\n".join(format_value(values[key]) for key in varied) for values in settings]
+        step = -(-len(points) // 10)
+        axes.set_xticks(range(0, len(points), step), labels[::step])
+        axes.axhline(complete[0][MAIN_METRIC], color=_GREY, linestyle="--", label="none")
+        axes.legend(frameon=False)
+        yield axes
+
+
+def _groups(groups: list[Row], title: str) -> Axes:
+    axes = _axes(4.4, 2.7, title, "Gain in test N@10")
+    for place, group in enumerate(groups):
+        gain = Gain(**group["gain"])
+        axes.errorbar(place, gain.value, gain.high - gain.value, fmt="o", color="#111827")
+    labels = [f"{g['from']:,}-{g['to']:,}\n{g['users']:,} users" for g in groups]
+    axes.set_xticks(range(len(groups)), labels, fontsize=7.5)
+    axes.axhline(0, color=_GREY, linewidth=1)
+    axes.margins(x=0.1)
+    return axes

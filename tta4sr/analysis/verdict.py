@@ -1,0 +1,91 @@
+"""Whether a policy helps, and the sentences that say so."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from tta4sr.analysis.metrics import MAIN_METRIC, Gain, per_user
+from tta4sr.analysis.results import Results
+from tta4sr.augment.policy import NONE, Policy
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Decided on validation users that the search never saw, so picking the best of many settings
+    cannot pass for a gain."""
+
+    winner: Policy
+    gain: Gain
+    users: int
+    over_evidence: Gain | None  # what the model adds to the evidence alone
+
+    @classmethod
+    def judge(
+        cls, winner: Policy, held_back: dict[Policy, np.ndarray], evidence: Policy | None = None
+    ) -> Self:
+        def gain(over: Policy) -> Gain:
+            return Gain.paired(per_user(held_back[winner]), per_user(held_back[over]))
+
+        over_evidence = gain(evidence) if evidence and winner.evidence else None
+        return cls(winner, gain(NONE), len(held_back[NONE]), over_evidence)
+
+    @property
+    def helps(self) -> bool:
+        return self.gain.low > 0
+
+    @property
+    def chosen(self) -> Policy:
+        return self.winner if self.helps else NONE
+
+    def sentences(self, test: Results, roles: dict[str, Policy]) -> list[str]:
+        """The verdict first, then where the gain comes from."""
+
+        def on_test(policy: Policy, over: Policy = NONE) -> str:
+            gain = test.gain(policy, over, MAIN_METRIC)
+            return f"{gain}, 95% interval {gain.interval}"
+
+        said = [self._headline(test)]
+        if "views" in roles:
+            said.append(f"Views alone ({roles['views']}) change it by {on_test(roles['views'])}.")
+        if "control" in roles:
+            change = on_test(roles["control"])
+            said.append(f"A popularity prior with no views, the control, changes it by {change}.")
+        if self.helps and self.over_evidence:
+            alone = per_user(test.ranks[roles["evidence"]]).mean()
+            finding = (
+                "adds to it" if self.over_evidence.low > 0 else "adds nothing to it that holds"
+            )
+            said.append(
+                f"Evidence from the training log, with no model, reaches {alone:.4f}. On the "
+                f"held-back users the model {finding} ({self.over_evidence.interval})."
+            )
+            if (plain := roles.get("blend without views", self.chosen)) != self.chosen:
+                said.append(f"Within the blend, views add {on_test(self.chosen, plain)}.")
+        return said
+
+    def _headline(self, test: Results) -> str:
+        gain = test.gain(self.chosen, NONE, MAIN_METRIC)
+        if not self.helps:
+            reason = (
+                "no policy beat it in the search"
+                if self.winner == NONE
+                else f"the gain of the best policy did not hold on {self.users:,} held-back "
+                f"validation users ({self.gain.value:+.4f}, 95% interval {self.gain.interval})"
+            )
+            return f"Keep none: {reason}. Test N@10 stays {gain.baseline:.4f}."
+        if not self.chosen.evidence:
+            finding = "TTA helps this model"
+        elif any(part.name != "none" for part in self.chosen.views):
+            finding = "A blend of TTA and evidence from the training log helps this model"
+        else:
+            finding = "Evidence from the training log helps this model, and needs no views"
+        if gain.low <= 0:
+            finding += " on validation, but the test does not confirm it"
+        seconds = test.seconds[self.chosen]
+        return (
+            f"{finding}: test N@10 goes from {gain.baseline:.4f} to "
+            f"{gain.baseline + gain.value:.4f}, a gain of {gain}, 95% interval {gain.interval}, at "
+            f"{seconds / test.seconds[NONE]:.1f} times the scoring time "
+            f"({1000 * seconds / test.counts['users']:.2f} ms per user)."
+        )

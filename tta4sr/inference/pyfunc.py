@@ -1,0 +1,21 @@
+"""What MLflow imports to load a logged model. Logged models name this module: do not move it."""
+
+from dataclasses import asdict
+from typing import Any
+
+from tta4sr import storage
+from tta4sr.inference.serving import Recommender
+
+
+class _Served:
+    def __init__(self, recommender: Recommender) -> None:
+        self.recommender = recommender
+
+    def predict(self, frame: Any, params: dict[str, Any] | None = None) -> list[dict[str, Any]]:
+        top = int((params or {}).get("top", 10))
+        return [asdict(found) for found in self.recommender.recommend(frame["history"], top)]
+
+
+def _load_pyfunc(bundle: str) -> _Served:
+    # The policy was checked against the weights when the two were logged.
+    return _Served(Recommender.load(storage.join(bundle, "model"), bundle, force=True))

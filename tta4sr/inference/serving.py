@@ -1,0 +1,89 @@
+"""Recommendations in users' own ids, in process."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+
+from tta4sr import limits, storage
+from tta4sr.backbones.card import ModelCard
+from tta4sr.errors import InputError
+from tta4sr.inference.engine import Engine
+from tta4sr.inference.stored_policy import StoredPolicy
+from tta4sr.sequences import PAD, Sequences
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    """Best first. There are fewer items than asked for only if the candidates ran out."""
+
+    items: list[str]
+    scores: list[float]
+    fallback: bool  # no item of the history was known, so these are the most popular items
+    unknown: int  # events that were skipped because the model does not know their item
+
+
+class Recommender:
+    """A model with a policy. It needs no cluster, and threads may share one."""
+
+    def __init__(self, engine: Engine, stored: StoredPolicy) -> None:
+        self._engine, self._stored = engine, stored
+        self._rules = stored.rules.resolve(engine.model.catalogue)
+        self._ids: list[str] = engine.model.catalogue.ids.to_pylist()
+        self._numbers = {item: number for number, item in enumerate(self._ids)}
+
+    @classmethod
+    def load(
+        cls,
+        model: str | os.PathLike[str],
+        policy: str | os.PathLike[str] | None = None,
+        *,
+        keep_seen: bool | None = None,
+        keep_repeats: bool | None = None,
+        allow: Iterable[str] | None = None,
+        deny: Iterable[str] | None = None,
+        force: bool = False,
+        device: torch.device | str = "cpu",
+    ) -> Self:
+        """`policy` is a sweep's policy.json or policy text. Rules left at None are the policy's."""
+        card = ModelCard.open(storage.resolve_input(os.fspath(model)))
+        stored = StoredPolicy.find(os.fspath(policy) if policy else None, card, force)
+        allowed, denied = (None if ids is None else _as_ids(ids) for ids in (allow, deny))
+        stored = replace(stored, rules=stored.rules.overridden(keep_seen, allowed, denied))
+        if keep_repeats is not None:
+            stored = replace(stored, histories=replace(stored.histories, keep_repeats=keep_repeats))
+        return cls(Engine.load(card.location, torch.device(device), stored.evidence), stored)
+
+    def recommend(self, histories: Sequence[Sequence[str]], top: int = 10) -> list[Recommendation]:
+        """One recommendation per history. A history is a list of item ids, oldest first."""
+        if not 1 <= top <= limits.TOP:
+            raise InputError(f"top must be from 1 to {limits.TOP:,}, not {top}")
+        given = [self._events(history) for history in histories]
+        known = [[self._numbers[item] for item in ids if item in self._numbers] for ids in given]
+        policy, seed = self._stored.policy, self._stored.seed
+        items, scores = self._engine.top(
+            Sequences.from_lists(known), top, policy, seed, self._rules
+        )
+        results = []
+        for row, values, ids, kept in zip(
+            items.tolist(), scores.tolist(), given, known, strict=True
+        ):
+            best = [self._ids[item] for item in row if item != PAD]
+            results.append(
+                Recommendation(best, values[: len(best)], not kept, len(ids) - len(kept))
+            )
+        return results
+
+    def _events(self, history: Sequence[str]) -> Sequence[str]:
+        ids = _as_ids(history)
+        if len(ids) > limits.HISTORY_LENGTH:
+            raise InputError(f"a history is longer than the limit of {limits.HISTORY_LENGTH:,}")
+        return ids if self._stored.histories.keep_repeats else list(dict.fromkeys(ids))
+
+
+def _as_ids(ids: Iterable[str]) -> tuple[str, ...]:
+    if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
+        raise InputError(f"expected a list of item ids, found {ids!r:.40}")
+    return tuple(map(str, ids))

@@ -1,0 +1,134 @@
+"""Tunes the weights of a blend. Views are encoded once, and no gradient touches the model.
+
+The weights are those under which the true next item is likeliest among each user's best candidates:
+a small convex problem, so there is no grid, and no dependence on where it starts.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tta4sr.augment.policy import Part, Policy
+from tta4sr.data.dataset import Cases
+from tta4sr.errors import InputError
+from tta4sr.inference.engine import Engine
+from tta4sr.inference.ranking import scores_at, top_items
+from tta4sr.inference.rules import Rules
+from tta4sr.inference.scores import Scores
+from tta4sr.sequences import PAD
+
+_MOST_USERS = 20_000
+_CANDIDATES = 150
+_PRIOR_PRECISION = 0.25  # keeps the weights finite when a part predicts every target
+_LEAST_Z = 2.0  # a part stays only if its weight is this many standard errors from zero
+
+
+@dataclass(frozen=True)
+class _Shard:
+    parts: list[Scores]
+    exclusions: Scores
+    targets: Tensor
+
+
+@dataclass(frozen=True)
+class _Weighted:
+    scores: Scores
+    weight: float
+
+    def add_to(self, tile: Tensor, rows: Tensor | slice, start: int) -> None:
+        tile.add_(self.scores.fill(torch.empty_like(tile), rows, start), alpha=self.weight)
+
+
+@torch.inference_mode()
+def fit_weights(engine: Engine, cases: Cases, policy: Policy, seed: int, rules: Rules) -> Policy:
+    """`policy` with tuned weights, and without the parts that do not earn their place."""
+    cases = cases.take(np.flatnonzero(cases.targets != PAD)[:_MOST_USERS])
+    parts = [replace(part, weight=1.0) for part in policy.parts]
+    shards = []
+    for rows, batch in engine.batches(cases.histories, policy, seed):
+        *scores, exclusions = (engine.blank(batch) for _ in range(len(parts) + 1))
+        for part, own in zip(parts, scores, strict=True):
+            engine.add(own, batch, part)
+        engine.exclude(exclusions, batch, rules)
+        shards.append(_Shard(scores, exclusions, engine.to_device(cases.targets[rows])))
+
+    # Rough weights, from random rivals, tell which rivals matter.
+    random = np.random.default_rng(seed)
+    draws = [random.integers(engine.items, size=(len(s.targets), _CANDIDATES // 3)) for s in shards]
+    rough, _ = _solve(*_contests(engine, shards, list(map(engine.to_device, draws)), False))
+    best = [_best_candidates(engine, shard, rough) for shard in shards]
+    gaps, valid = _contests(engine, shards, best, True)
+
+    kept = list(range(len(parts)))
+    while True:
+        weights, errors = _solve(gaps[..., kept], valid)
+        weak = [
+            (z, number)
+            for z, number in zip((weights / errors).abs().tolist(), kept, strict=True)
+            if z < _LEAST_Z and _may_go(parts[number], [parts[other] for other in kept])
+        ]
+        if not weak:
+            break
+        kept.remove(min(weak)[1])
+    rounded = (float(f"{weight:.3g}") for weight in weights.clamp(-1e6, 1e6).tolist())
+    return Policy(tuple(replace(parts[n], weight=w) for n, w in zip(kept, rounded, strict=True)))
+
+
+def _may_go(part: Part, parts: list[Part]) -> bool:
+    """The last view and the last evidence stay, so that a blend remains the kind that it was."""
+    return sum(other.is_evidence == part.is_evidence for other in parts) > 1
+
+
+def _best_candidates(engine: Engine, shard: _Shard, weights: Tensor) -> Tensor:
+    terms = [_Weighted(*pair) for pair in zip(shard.parts, weights.tolist(), strict=True)]
+    blend = replace(shard.exclusions, terms=[*terms, *shard.exclusions.terms])
+    return top_items(blend, _CANDIDATES, engine.budget)[0]
+
+
+def _contests(
+    engine: Engine, shards: list[_Shard], rivals: list[Tensor], must_hold_target: bool
+) -> tuple[Tensor, Tensor]:
+    """[users, rivals, parts] of each rival's score minus the target's, and which rivals count."""
+    every_gap, every_valid = [], []
+    for shard, others in zip(shards, rivals, strict=True):
+        items = torch.cat([shard.targets[:, None], others.clamp(min=0)], 1)
+        is_open = scores_at(shard.exclusions, items, engine.budget) == 0
+        is_target = others == shard.targets[:, None]
+        users = is_open[:, 0] & is_target.any(1) if must_hold_target else is_open[:, 0]
+        values = torch.stack([scores_at(part, items, engine.budget) for part in shard.parts], 2)
+        every_gap.append((values[:, 1:] - values[:, :1])[users])
+        every_valid.append((is_open[:, 1:] & ~is_target & (others != PAD))[users])
+    if not sum(map(len, every_gap)):
+        raise InputError(
+            "no validation target is among the candidates, so there is nothing to tune"
+        )
+    return torch.cat(every_gap).cpu().double(), torch.cat(every_valid).cpu()
+
+
+def _solve(gaps: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
+    """Newton's method on the softmax likelihood. Returns the weights and their standard errors."""
+    scales = gaps.square().mean((0, 1)).sqrt().clamp(min=1e-9)
+    gaps = gaps / scales
+    prior = _PRIOR_PRECISION * torch.eye(len(scales), dtype=gaps.dtype)
+
+    def evaluate(weights: Tensor) -> tuple[float, Tensor]:
+        logits = (gaps @ weights).masked_fill_(~valid, -torch.inf)
+        totals = torch.logaddexp(logits.logsumexp(1), gaps.new_zeros(()))  # the target's gap is 0
+        return float(totals.sum() + weights @ prior @ weights / 2), (
+            logits - totals[:, None]
+        ).exp_()
+
+    weights = torch.zeros_like(scales)
+    loss, chances = evaluate(weights)
+    while True:
+        weighted = gaps * chances[..., None]
+        means = weighted.sum(1)
+        hessian = weighted.flatten(0, 1).T @ gaps.flatten(0, 1) - means.T @ means + prior
+        step = torch.linalg.solve(hessian, means.sum(0) + prior @ weights)
+        while step.abs().max() > 1e-4 and (tried := evaluate(weights - step))[0] >= loss:
+            step /= 2
+        if not step.abs().max() > 1e-4:
+            return weights / scales, hessian.inverse().diagonal().sqrt() / scales
+        weights, (loss, chances) = weights - step, tried

@@ -1,0 +1,109 @@
+"""A search space, as a YAML file gives it."""
+
+import itertools
+import math
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from tta4sr import limits
+from tta4sr.augment.policy import Part, Policy
+from tta4sr.errors import InputError
+
+SHIPPED = {path.stem: str(path) for path in sorted(Path(__file__).with_name("spaces").iterdir())}
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Range(_Strict):
+    """For Optuna. It gives whole numbers if the parameter takes only those."""
+
+    start: float = Field(alias="from")
+    to: float
+    log: bool = False
+
+
+Dimensions = dict[str, list[str] | str | Range]
+
+
+class Space(_Strict):
+    method: Literal["grid", "optuna"] = "grid"
+    trials: int = Field(9, ge=1, le=limits.SETTINGS)  # per operator: Optuna and --per-operator
+    operators: dict[str, Dimensions | list[dict[str, str]]] = {}
+    curves: list[str] = []
+    m: list[int] = Field([], max_length=limits.POLICY_PARTS)
+    blend: list[str] = Field([], max_length=limits.POLICY_PARTS - 1)
+
+    @classmethod
+    def of(cls, content: dict[str, Any], source: str) -> Self:
+        """Check everything that can be checked before any trial runs."""
+        try:
+            space = cls.model_validate(content)
+            space._check()
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"][:2]))
+            raise InputError(f"{source}: {where}: {first['msg']}") from None
+        except InputError as error:
+            raise InputError(f"{source}: {error}") from None
+        return space
+
+    def _check(self) -> None:
+        if not self.operators and not self.blend:
+            raise InputError("give `operators`, `blend` or both")
+        if sum(map(self._size, self.operators)) > limits.SETTINGS:
+            raise InputError(f"it holds more than the limit of {limits.SETTINGS:,} settings")
+        for name in self.operators:
+            if Part.of(name, {}).is_evidence:
+                raise InputError(f"{name} is evidence, so it belongs under `blend`")
+            if not self.is_sampled(name):
+                self.grid(name)
+        for name in self.curves:
+            if name not in self.operators:
+                raise InputError(f"`curves` names {name}, which is not under `operators`")
+        for m in self.m:
+            Part.of("tmask_r", {"m": m})
+        self.blend_parts({})
+
+    def _size(self, name: str) -> int:
+        given = self.operators[name]
+        if isinstance(given, list):
+            return len(given)
+        if self.is_sampled(name):
+            return self.trials
+        return math.prod(len(values) for values in given.values() if isinstance(values, list))
+
+    def is_sampled(self, name: str) -> bool:
+        """Whether Optuna picks this operator's settings, which it does when it has a range."""
+        given = self.operators[name]
+        ranges = {} if isinstance(given, list) else _ranges(given)
+        if ranges and self.method != "optuna":
+            raise InputError(f"{name} has a range, which needs `method: optuna`")
+        for key, span in ranges.items():
+            Part.convert(name, key, span.start), Part.convert(name, key, span.to)
+            if span.start > span.to or (span.log and span.start <= 0):
+                raise InputError(f"{name}.{key}: `from` must be below `to`, and above 0 with `log`")
+        return bool(ranges)
+
+    def grid(self, name: str, budget: int | None = None) -> list[Policy]:
+        """Every setting of an operator, or `budget` of them, evenly spread."""
+        given = self.operators[name]
+        if isinstance(given, dict):
+            axes = [values if isinstance(values, list) else [values] for values in given.values()]
+            given = [dict(zip(given, values, strict=True)) for values in itertools.product(*axes)]  # type: ignore[arg-type]
+        policies = list(dict.fromkeys(Policy((Part.of(name, values),)) for values in given))
+        if not policies:
+            raise InputError(f"{name} has no setting to try")
+        size = min(len(policies), budget or len(policies))
+        return [policies[(2 * n + 1) * len(policies) // (2 * size)] for n in range(size)]
+
+    def blend_parts(self, tuned: dict[str, Policy]) -> list[Part]:
+        """A bare operator name stands for its best setting in this sweep."""
+        return [tuned[text].parts[0] if text in tuned else Part.parse(text) for text in self.blend]
+
+
+def _ranges(dimensions: Dimensions) -> dict[str, Range]:
+    return {key: span for key, span in dimensions.items() if isinstance(span, Range)}
