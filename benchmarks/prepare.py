@@ -2,18 +2,21 @@
 
     python benchmarks/prepare.py --folder SCRATCH [--rows 2000000 20000000]
 
-Each job is a fresh process. Its seconds are given with and without imports, because a fixed
-start-up cost would flatter the scaling. Logs that are already in the folder are reused.
+Each job is a fresh process, timed without its imports, since a fixed start-up cost would flatter
+the scaling. CPU seconds depend far less on other work on the machine than wall seconds do. Logs
+that are already in the folder are reused.
 """
 
 import argparse
-import json
 import resource
-import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
 from importlib import import_module
+from io import StringIO
+from multiprocessing import get_context
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, process_time
 
 MIN_COUNT = 5
 
@@ -37,25 +40,20 @@ def generate(path: Path, rows: int) -> None:
     ).write_csv(path)
 
 
-def with_tta4sr(log: str, out: str) -> tuple[float, list[int]]:
+def with_tta4sr(log: str, out: str) -> list[int]:
     from tta4sr import prepare
 
-    for module in ("tta4sr.data.build", "pandas"):  # PyArrow imports pandas where it is installed
-        import_module(module)
-
-    start = perf_counter()
     manifest = prepare(log, out=out, min_count=MIN_COUNT)
-    return perf_counter() - start, [manifest[key] for key in ("users", "items", "interactions")]
+    return [manifest[key] for key in ("users", "items", "interactions")]
 
 
-def with_pandas(log: str, out: str) -> tuple[float, list[int]]:
+def with_pandas(log: str, out: str) -> list[int]:
     """Number the ids, order with hashed ties, drop repeats, take the core, split and write."""
     import numpy as np
     import pandas as pd
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    start = perf_counter()
     types = {"user_id": "str", "item_id": "str", "timestamp": "int64"}
     frame = pd.read_csv(log, usecols=list(types), dtype=types, na_filter=False)
     frame["user_id"], user_ids = pd.factorize(frame["user_id"], sort=True)
@@ -82,49 +80,51 @@ def with_pandas(log: str, out: str) -> tuple[float, list[int]]:
     Path(out).mkdir(exist_ok=True)
     pq.write_table(pa.table(sequences), f"{out}/sequences.parquet", 2048, compression="zstd")
     pq.write_table(pa.table({"item_id": item_ids[present]}), f"{out}/items.parquet")
-    return perf_counter() - start, [len(lengths), len(present), len(frame)]
+    return [len(lengths), len(present), len(frame)]
 
 
 JOBS = {"tta4sr": with_tta4sr, "pandas": with_pandas}
 
 
-def measure(job: str, log: Path) -> dict:
-    start = perf_counter()
-    command = [sys.executable, __file__, "--folder", str(log.parent), "--job", job, str(log)]
-    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-    return json.loads(output.splitlines()[-1]) | {"whole": perf_counter() - start}
+def measure(job: str, log: str, out: str) -> dict:
+    for module in ("tta4sr.commands.prepare", "tta4sr.data.build", "pandas", "pyarrow.parquet"):
+        import_module(module)
+    wall, cpu = perf_counter(), process_time()
+    with redirect_stdout(StringIO()):
+        counts = JOBS[job](log, out)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9  # Linux counts KiB
+    wall, cpu = perf_counter() - wall, process_time() - cpu
+    return {"counts": counts, "wall": wall, "cpu": cpu, "peak": peak}
+
+
+def in_a_new_process(function, *arguments):
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, required=True, help="for the logs and outputs")
     parser.add_argument("--rows", type=int, nargs="+", default=[2_000_000, 20_000_000])
-    parser.add_argument("--job", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     arguments = parser.parse_args()
-    if arguments.job:
-        job, log = arguments.job
-        if job == "generate":
-            return generate(Path(log), arguments.rows[0])
-        seconds, counts = JOBS[job](log, str(arguments.folder / job))
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9  # Linux counts KiB
-        return print(json.dumps({"work": seconds, "counts": counts, "peak": peak}))
-
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    print(f"{'job':8}{'rows':>12}{'whole s':>10}{'work s':>10}{'peak GB':>10}{'work ratio':>12}")
-    smallest = {}
-    for rows in arguments.rows:
-        log = arguments.folder / f"log-{rows}.csv"
-        if not log.exists():  # in a child, since children inherit this process's peak memory
-            flags = ["--folder", str(log.parent), "--rows", str(rows), "--job", "generate"]
-            subprocess.run([sys.executable, __file__, *flags, str(log)], check=True)
-        results = {job: measure(job, log) for job in JOBS}
-        if results["tta4sr"]["counts"] != results["pandas"]["counts"]:
-            sys.exit(f"the two jobs disagree: {results}")
-        for job, result in results.items():
-            ratio = result["work"] / smallest.setdefault(job, result["work"])
-            figures = "{whole:10.1f}{work:10.1f}{peak:10.2f}".format(**result)
-            print(f"{job:8}{rows:12,}{figures}{ratio:11.1f}x", flush=True)
-    return None
+    print("job             rows    wall s   ratio     CPU s   ratio   peak GB")
+    counts: dict[int, list[int]] = {}
+    for job in arguments.jobs:
+        first = None
+        for rows in arguments.rows:
+            log = arguments.folder / f"log-{rows}.csv"
+            if not log.exists():
+                in_a_new_process(generate, log, rows)
+            result = in_a_new_process(measure, job, str(log), str(arguments.folder / job))
+            first = first or result
+            times = "".join(
+                f"{result[k]:10.1f}{result[k] / first[k]:7.1f}x" for k in ("wall", "cpu")
+            )
+            print(f"{job:8}{rows:12,}{times}{result['peak']:10.2f}", flush=True)
+            if counts.setdefault(rows, result["counts"]) != result["counts"]:
+                sys.exit(f"the jobs disagree: {counts[rows]} and {result['counts']}")
 
 
 if __name__ == "__main__":

@@ -154,12 +154,8 @@ def _why_empty(location: str, dropped: dict[str, int]) -> str:
 
 def _renumber(codes: pl.Series, holder: pl.Series) -> tuple[np.ndarray, pl.Series]:
     """Number ids by length and then text, so that 9 precedes 10 and row order plays no part."""
-    ids = (
-        cast(pl.Categorical, holder.dtype)
-        .categories.to_series()
-        .to_frame("id")
-        .with_row_index("code")
-    )
+    categories = cast(pl.Categorical, holder.dtype).categories
+    ids = categories.to_series().to_frame("id").with_row_index("code")
     known = ids.drop_nulls().sort(pl.col("id").str.len_bytes(), "id")
     numbers = np.zeros(len(ids), np.int32)
     numbers[known["code"].to_numpy()] = np.arange(len(known))
