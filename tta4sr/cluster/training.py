@@ -9,7 +9,9 @@ import ipaddress
 import os
 import threading
 import uuid
+from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,9 +21,10 @@ import torch
 from ray.train.backend import Backend
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.v2._internal.constants import ENV_VARS_TO_PROPAGATE
 
 from tta4sr import plugins
-from tta4sr.cluster import session
+from tta4sr.cluster import local, session
 from tta4sr.cluster.session import Placement
 from tta4sr.errors import InputError
 from tta4sr.training.job import Job
@@ -43,7 +46,8 @@ def place(workers: int, threads: int | None) -> Placement:
     return replace(share, cpus=min(share.cpus, threads or MOST_THREADS))
 
 
-def start(job: Job, placement: Placement) -> Future[None]:
+@contextmanager
+def running(job: Job, placement: Placement) -> Iterator[Future[None]]:
     """Train in the background. On the main thread, Ray Train would turn Ctrl-C into exit code 0."""
     on_loopback = ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback
     backend = "nccl" if placement.gpus >= 1 else "gloo"  # NCCL refuses workers that share a GPU
@@ -78,10 +82,13 @@ def start(job: Job, placement: Placement) -> Future[None]:
         except BaseException as error:
             outcome.set_exception(error)
 
-    for name, value in RAY_TRAIN_DEFAULTS.items():
-        os.environ.setdefault(name, value)
-    threading.Thread(target=fit, daemon=True).start()
-    return outcome
+    # Without an address, Ray Train's cleaner asks the newest Ray on the host about our controller,
+    # and removes our workers if that one has not heard of it.
+    ENV_VARS_TO_PROPAGATE.add("RAY_ADDRESS")
+    settings = {name: os.environ.get(name, value) for name, value in RAY_TRAIN_DEFAULTS.items()}
+    with local.environment(settings | {"RAY_ADDRESS": ray.get_runtime_context().gcs_address}):
+        threading.Thread(target=fit, daemon=True).start()
+        yield outcome
 
 
 def _work(config: dict[str, Any]) -> str | None:
