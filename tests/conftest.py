@@ -46,7 +46,15 @@ def free_port():
 
 
 @pytest.fixture(scope="session")
-def ray_head(tracking_uri):
+def head_folder(tmp_path_factory):
+    """Stands in for the checkout, in which a bare `ray job submit pipelines/...` looks."""
+    folder = tmp_path_factory.mktemp("head")
+    (folder / "pipelines").symlink_to(Path(__file__).parents[1] / "pipelines")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def ray_head(tracking_uri, head_folder):
     """One two-CPU cluster on loopback for every test. Gives the address for `ray job submit`."""
     from ray.cluster_utils import Cluster
 
@@ -55,9 +63,8 @@ def ray_head(tracking_uri):
     port = free_port()
     others = local.descendants()
     with local.loopback_settings(), local.private_home() as home, ExitStack() as stop:
-        # Started in the checkout, as the bare `ray job submit pipelines/tta_eval.py` needs.
         with local.environment({"HOME": home}), pytest.MonkeyPatch.context() as patch:
-            patch.chdir(Path(__file__).parents[1])
+            patch.chdir(head_folder)
             patch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
             head = {"num_cpus": 2, "num_gpus": 0, "object_store_memory": 200_000_000}
             head |= {"include_dashboard": True, "dashboard_port": port}

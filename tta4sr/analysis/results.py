@@ -88,5 +88,8 @@ def row_label(row: dict[str, Any]) -> str:
     roles = [role for role in row.get("roles", []) if role != "chosen"]
     name = roles[0] if roles and "+" in row["policy"] else row["policy"]
     if roles and roles[0].endswith(" alone"):
-        name += " alone"
+        name = roles[0]
+    name = {"control": "control: popularity prior", "evidence": "all evidence, no model"}.get(
+        name, name
+    )
     return name + " (chosen)" * ("chosen" in row.get("roles", []))

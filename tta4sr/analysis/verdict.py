@@ -47,10 +47,13 @@ class Verdict:
 
         said = [self._headline(test)]
         if "views" in roles:
-            said.append(f"Views alone ({roles['views']}) change it by {on_test(roles['views'])}.")
+            change = on_test(roles["views"])
+            said.append(f"The best views alone, {roles['views']}, change test N@10 by {change}.")
         if "control" in roles:
             change = on_test(roles["control"])
-            said.append(f"A popularity prior with no views, the control, changes it by {change}.")
+            said.append(
+                f"A popularity prior with no views, the control, changes test N@10 by {change}."
+            )
         if self.helps and self.over_evidence:
             alone = per_user(test.ranks[roles["evidence"]]).mean()
             finding = (
@@ -61,7 +64,7 @@ class Verdict:
                 f"held-back users the model {finding} ({self.over_evidence.interval})."
             )
             if (plain := roles.get("blend without views", self.chosen)) != self.chosen:
-                said.append(f"Within the blend, views add {on_test(self.chosen, plain)}.")
+                said.append(f"Within the blend, views change it by {on_test(self.chosen, plain)}.")
         return said
 
     def _headline(self, test: Results) -> str:

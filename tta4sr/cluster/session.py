@@ -6,7 +6,7 @@ import os
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stderr
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -101,6 +101,7 @@ def _logging_to(path: Path) -> Iterator[None]:
     file.setLevel(logging.INFO)
     with ExitStack() as stack:
         stack.callback(file.close)
+        stack.enter_context(_native_errors_to(file.stream.fileno()))
         logging.captureWarnings(True)
         stack.callback(logging.captureWarnings, False)
         for name in "ray", "ray.data", "ray.train", "ray.tune", "py.warnings":
@@ -108,6 +109,18 @@ def _logging_to(path: Path) -> Iterator[None]:
             stack.callback(setattr, logger, "handlers", logger.handlers)
             stack.callback(setattr, logger, "propagate", logger.propagate)
             logger.handlers, logger.propagate = [file], False
+        yield
+
+
+@contextmanager
+def _native_errors_to(descriptor: int) -> Iterator[None]:
+    """Ray's C++ core writes to descriptor 2 itself. Python's stderr keeps the terminal."""
+    with ExitStack() as stack:
+        terminal = stack.enter_context(os.fdopen(os.dup(2), "w", buffering=1))
+        if sys.stderr is sys.__stderr__:
+            stack.enter_context(redirect_stderr(terminal))
+        os.dup2(descriptor, 2)
+        stack.callback(os.dup2, terminal.fileno(), 2)
         yield
 
 

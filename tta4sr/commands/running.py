@@ -53,7 +53,8 @@ def run_evaluation(job: EvaluationJob, actors: int | None) -> Results:
     dataset, card = Dataset.open(job.setting.dataset), ModelCard.open(job.setting.model)
     passes = [p for p in job.policies for _ in (job.seeds if p.is_random else [0])]
     mean_length = dataset.manifest["interactions"] / dataset.users
-    shards = plan_shards(dataset.users, passes, mean_length, card.manifest["items"])
+    share = job.setting.sample.limit if job.setting.sample else 1
+    shards = plan_shards(dataset.users, passes, mean_length, card.manifest["items"], share)
     worker = "tta4sr.inference.evaluation:Evaluator"
     work_through(f"Users ranked on {job.split}", worker, job, shards, job.tallies, actors)
     return Results.gather(job, shards)

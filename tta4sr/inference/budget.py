@@ -13,7 +13,7 @@ class Budget:
     users: int = 4096  # per batch
     events: int = 2**19  # users x views x history length per batch
     tokens: int = 4096  # per call of the encoder; small enough to stay in the CPU's cache
-    tile_users: int = 128
+    tile_users: int = 64
     tile_items: int = 16_384
 
     @classmethod

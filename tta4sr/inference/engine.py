@@ -143,35 +143,36 @@ class Engine:
         return encoded
 
     def scores(self, batch: Batch, policy: Policy, rules: Rules) -> Scores:
-        scores = self.blank(batch)
+        scores = self.exclusions(batch, rules)
         for part in policy.parts:
-            self.add(scores, batch, part)
-        self.exclude(scores, batch, rules)
+            scores.add(self.part_scores(batch, part), part.weight)
         return scores
 
-    def blank(self, batch: Batch) -> Scores:
-        return Scores(len(batch.items), self.items, self.device)
-
-    def add(self, scores: Scores, batch: Batch, part: Part) -> None:
+    def part_scores(self, batch: Batch, part: Part) -> Scores:
+        """Before the part's weight."""
+        scores = Scores(len(batch.items), self.items, self.device)
         if part.is_evidence:
             if self.evidence is None:
                 raise InputError(f"{part.name} needs an evidence index")
-            _load(part.path)(self.evidence, scores, batch, part.weight, **dict(part.settings))
+            _load(part.path)(self.evidence, scores, batch, **dict(part.settings))
         elif part.average == "logits":
-            scores.add_product(self.encode(batch, part).mean() * part.weight, self.table)
-            if self.bias is not None:
-                scores.add_bias(self.bias * part.weight)
+            scores.add_product(self.encode(batch, part).mean(), self.table)
+            scores.bias = self.bias
         else:
-            arguments = self.table, self.bias, part.weight, self.budget.tile_items
-            scores.terms.append(MeanProbability(self.encode(batch, part), *arguments))
+            arguments = self.table, self.bias, self.budget.tile_items
+            scores.terms.append((MeanProbability(self.encode(batch, part), *arguments), 1))
+        return scores
 
-    def exclude(self, scores: Scores, batch: Batch, rules: Rules) -> None:
+    def exclusions(self, batch: Batch, rules: Rules) -> Scores:
+        """Minus infinity for what may not be recommended, and 0 for the rest."""
+        scores = Scores(len(batch.items), self.items, self.device)
         if rules.allowed is not None:
             scores.add_bias(torch.where(self.to_device(rules.allowed), 0.0, -torch.inf))
         if not rules.keep_seen:
             seen = batch.items[:, 0]
             penalties = torch.where(seen == PAD, 0.0, -torch.inf)
-            scores.terms.append(Sparse(seen.clamp(min=0), penalties, self.items))
+            scores.terms.append((Sparse(seen.clamp(min=0), penalties, self.items), 1))
+        return scores
 
     def nearest(self) -> Tensor:
         if self._nearest is None:

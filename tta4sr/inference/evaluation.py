@@ -11,7 +11,7 @@ from tta4sr.data.dataset import Cases, Dataset, Split
 from tta4sr.inference.engine import Engine
 from tta4sr.inference.jobs import EvaluationJob, Setting, Shard
 from tta4sr.inference.rules import miss_rank
-from tta4sr.sequences import PAD
+from tta4sr.sequences import PAD, Sequences
 
 
 class Bench:
@@ -41,6 +41,9 @@ class Evaluator(Bench):
     def __init__(self, job: EvaluationJob, device: torch.device) -> None:
         super().__init__(job.setting, device)
         self.job = job
+        # First calls pay for set-up, such as the table of nearest items, which is no pass's cost.
+        for policy in job.policies:
+            self.engine.ranks(Sequences.from_lists([[0, 0]]), np.zeros(1, np.int64), policy)
 
     def __call__(self, shard: Shard) -> None:
         job, engine = self.job, self.engine

@@ -1,4 +1,4 @@
-"""The evidence parts of a policy. Each adds its weighted scores to a batch's."""
+"""The evidence parts of a policy. Each writes its scores into blank ones."""
 
 from dataclasses import dataclass
 
@@ -8,10 +8,11 @@ from torch.nn import functional as F
 
 from tta4sr.augment.batch import Batch
 from tta4sr.evidence.index import Index
-from tta4sr.inference.scores import Scores, Sparse, product_table
+from tta4sr.inference.scores import Scores, product_table, within
 from tta4sr.sequences import PAD
 
 _LATEST = 50  # events of a history that count
+_TINY = 1e-20
 
 
 class Evidence:
@@ -29,30 +30,26 @@ class Evidence:
         self.factor_table = product_table(self.factors)
 
 
-def popularity(evidence: Evidence, scores: Scores, batch: Batch, weight: float) -> None:
-    scores.add_bias(evidence.popularity * weight)
+def popularity(evidence: Evidence, scores: Scores, batch: Batch) -> None:
+    scores.add_bias(evidence.popularity)
 
 
-def trend(evidence: Evidence, scores: Scores, batch: Batch, weight: float) -> None:
-    scores.add_bias(evidence.trend * weight)
+def trend(evidence: Evidence, scores: Scores, batch: Batch) -> None:
+    scores.add_bias(evidence.trend)
 
 
-def cooccurrence(
-    evidence: Evidence, scores: Scores, batch: Batch, weight: float, decay: float
-) -> None:
-    scores.terms.append(_Votes(*evidence.neighbours, *_latest(batch, decay), weight))
+def cooccurrence(evidence: Evidence, scores: Scores, batch: Batch, decay: float) -> None:
+    scores.terms.append((_Votes(*evidence.neighbours, *_latest(batch, decay)), 1))
 
 
-def transitions(
-    evidence: Evidence, scores: Scores, batch: Batch, weight: float, decay: float
-) -> None:
-    scores.terms.append(_Votes(*evidence.successors, *_latest(batch, decay), weight))
+def transitions(evidence: Evidence, scores: Scores, batch: Batch, decay: float) -> None:
+    scores.terms.append((_Votes(*evidence.successors, *_latest(batch, decay)), 1))
 
 
-def spectral(evidence: Evidence, scores: Scores, batch: Batch, weight: float, decay: float) -> None:
+def spectral(evidence: Evidence, scores: Scores, batch: Batch, decay: float) -> None:
     items, recency = _latest(batch, decay)
     taste = F.embedding_bag(items, evidence.factors, per_sample_weights=recency, mode="sum")
-    scores.add_product(F.normalize(taste).mul_(weight), evidence.factor_table)
+    scores.add_product(F.normalize(taste), evidence.factor_table)
 
 
 def _latest(batch: Batch, decay: float) -> tuple[Tensor, Tensor]:
@@ -69,14 +66,14 @@ class _Votes:
     strengths: Tensor
     items: Tensor
     recency: Tensor
-    weight: float
 
-    def add_to(self, tile: Tensor, rows: Tensor | slice, start: int) -> None:
+    def add_to(self, tile: Tensor, rows: Tensor | slice, start: int, weight: float) -> None:
         items = self.items[rows]
         votes = F.embedding(items, self.strengths).mul_(self.recency[rows][..., None])
         voted = F.embedding(items, self.neighbours).long()
-        sums = torch.zeros_like(tile)
-        Sparse(voted.flatten(1), votes.flatten(1), len(self.neighbours)).add_to(
-            sums, slice(None), start
+        columns, votes = within(
+            tile, start, voted.flatten(1), votes.flatten(1), len(self.neighbours)
         )
-        tile.add_(sums.sqrt_(), alpha=self.weight)
+        # Only the voted cells are touched: each vote adds its share of the root of its cell's sum.
+        sums = torch.empty_like(tile).scatter_(1, columns, _TINY).scatter_add_(1, columns, votes)
+        tile.scatter_add_(1, columns, sums.gather(1, columns).rsqrt_().mul_(votes).mul_(weight))

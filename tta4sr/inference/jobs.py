@@ -1,5 +1,6 @@
 """What the driver tells its workers. Plain data that needs no torch."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -47,13 +48,16 @@ class Shard:
 
 
 def plan_shards(
-    users: int, passes: Sequence[Policy], mean_length: float, items: int
+    users: int, passes: Sequence[Policy], mean_length: float, items: int, share: float = 1
 ) -> list[Shard]:
-    """Equal ranges of users, each a few seconds of work whatever the number of actors."""
+    """Equal ranges of users, each a few seconds of work whatever the number of actors.
+
+    `share` of the users are in the sample.
+    """
     tokens = sum(part.copies for policy in passes for part in policy.views) * min(mean_length, 50)
     seconds_per_user = tokens * _PER_TOKEN + len(passes) * items * _PER_SCORE
     size = min(max(int(_PER_SHARD / seconds_per_user), _FEWEST_USERS), _MOST_USERS)
-    count = -(-users // size)
+    count = math.ceil(users * share / size)
     return [Shard(n, users * n // count, users * (n + 1) // count) for n in range(count)]
 
 

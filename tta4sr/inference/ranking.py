@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.rules import miss_rank
@@ -62,12 +63,16 @@ def rank_targets(scores: Scores, targets: Tensor, budget: Budget) -> Tensor:
 
 def scores_at(scores: Scores, items: Tensor, budget: Budget) -> Tensor:
     """The scores of [users, n] chosen items."""
-    tiles = Tiles(scores, budget)
-    found = tiles.buffer.new_empty(items.shape)
-    for rows in tiles.blocks():
+    tiles = Tiles(Scores(scores.users, scores.items, scores.device, terms=scores.terms), budget)
+    found = tiles.buffer.new_zeros(items.shape)
+    for rows in tiles.blocks() if scores.terms else ():
         for start in tiles.starts:
             found[rows] = _pick(tiles.get(rows, start), start, items[rows], found[rows])
-    return found
+    for table, vectors in scores.products.items():
+        by_item = table.T.contiguous()
+        for rows in tiles.blocks():
+            found[rows] += (F.embedding(items[rows], by_item) @ vectors[rows, :, None])[..., 0]
+    return found if scores.bias is None else found + scores.bias[items]
 
 
 def _pick(tile: Tensor, start: int, items: Tensor, earlier: Tensor) -> Tensor:

@@ -12,8 +12,8 @@ from tta4sr.inference.encoding import Encoded
 class Term(Protocol):
     """A share of the scores that is neither a product nor a bias."""
 
-    def add_to(self, tile: Tensor, rows: Tensor | slice, start: int) -> None:
-        """Add the scores of users `rows` for the tile's items, which begin at `start`."""
+    def add_to(self, tile: Tensor, rows: Tensor | slice, start: int, weight: float) -> None:
+        """Add `weight` times the scores of users `rows` for the tile's items, which begin at `start`."""
 
 
 def product_table(table: Tensor) -> Tensor:
@@ -30,7 +30,7 @@ class Scores:
     device: torch.device
     products: dict[Tensor, Tensor] = field(default_factory=dict)  # table -> the users' vectors
     bias: Tensor | None = None
-    terms: list[Term] = field(default_factory=list)
+    terms: list[tuple[Term, float]] = field(default_factory=list)  # each with its weight
 
     def add_product(self, vectors: Tensor, table: Tensor) -> None:
         """Parts that share a table share one product."""
@@ -38,6 +38,13 @@ class Scores:
 
     def add_bias(self, bias: Tensor) -> None:
         self.bias = bias if self.bias is None else self.bias + bias
+
+    def add(self, other: "Scores", weight: float) -> None:
+        for table, vectors in other.products.items():
+            self.add_product(vectors * weight, table)
+        if other.bias is not None:
+            self.add_bias(other.bias * weight)
+        self.terms += [(term, weight * own) for term, own in other.terms]
 
     def fill(self, tile: Tensor, rows: Tensor | slice, start: int) -> Tensor:
         """Overwrite `tile` with the scores of users `rows` for the items from `start`."""
@@ -48,8 +55,8 @@ class Scores:
             tile.addmm_(vectors[rows], table[:, columns], beta=min(number, 1))
         if self.bias is not None:
             tile += self.bias[columns]
-        for term in self.terms:
-            term.add_to(tile, rows, start)
+        for term, weight in self.terms:
+            term.add_to(tile, rows, start, weight)
         return tile
 
 
@@ -61,31 +68,37 @@ class Sparse:
     values: Tensor
     catalogue_size: int
 
-    def add_to(self, tile: Tensor, rows: Tensor | slice, start: int) -> None:
-        items, values = self.items[rows], self.values[rows]
-        if tile.shape[1] < self.catalogue_size:
-            wanted = items - start
-            items = wanted.clamp(0, tile.shape[1] - 1)
-            values = values.masked_fill(items != wanted, 0)
-        tile.scatter_add_(1, items, values)
+    def add_to(self, tile: Tensor, rows: Tensor | slice, start: int, weight: float) -> None:
+        entries = self.items[rows], self.values[rows] * weight
+        tile.scatter_add_(1, *within(tile, start, *entries, self.catalogue_size))
+
+
+def within(
+    tile: Tensor, start: int, items: Tensor, values: Tensor, catalogue_size: int
+) -> tuple[Tensor, Tensor]:
+    """Items as the tile's columns. Those outside it get a value of 0."""
+    if tile.shape[1] == catalogue_size:
+        return items, values
+    wanted = items - start
+    columns = wanted.clamp(0, tile.shape[1] - 1)
+    return columns, values.masked_fill(columns != wanted, 0)
 
 
 class MeanProbability:
-    """The log of the views' mean softmax, times `weight`. Logs, so that nothing underflows."""
+    """The log of the views' mean softmax. Logs, so that nothing underflows."""
 
     def __init__(
-        self, encoded: Encoded, table: Tensor, bias: Tensor | None, weight: float, tile_items: int
+        self, encoded: Encoded, table: Tensor, bias: Tensor | None, tile_items: int
     ) -> None:
         self.views = [
             Scores(len(state), table.shape[1], table.device, {table: state}, bias)
             for state in encoded.states.unbind(1)
         ]
         self.log_weights = encoded.weights.log()
-        self.weight = weight
         self.tile_items = tile_items
         self.shifts: tuple[Tensor | slice, list[Tensor]] | None = None
 
-    def add_to(self, tile: Tensor, rows: Tensor | slice, start: int) -> None:
+    def add_to(self, tile: Tensor, rows: Tensor | slice, start: int, weight: float) -> None:
         if self.shifts is None or self.shifts[0] is not rows:  # tiles come block by block
             weights = self.log_weights[rows].unbind(1)
             pairs = zip(self.views, weights, strict=True)
@@ -93,7 +106,7 @@ class MeanProbability:
         total, scratch = torch.full_like(tile, -torch.inf), torch.empty_like(tile)
         for view, shift in zip(self.views, self.shifts[1], strict=True):
             torch.logaddexp(total, view.fill(scratch, rows, start).add_(shift[:, None]), out=total)
-        tile.add_(total, alpha=self.weight)
+        tile.add_(total, alpha=weight)
 
     def _normaliser(self, view: Scores, rows: Tensor | slice, like: Tensor) -> Tensor:
         sums = []

@@ -20,6 +20,7 @@ from tta4sr.inference.scores import Scores
 from tta4sr.sequences import PAD
 
 _MOST_USERS = 20_000
+_RANDOM_RIVALS = 30
 _CANDIDATES = 150
 _PRIOR_PRECISION = 0.25  # keeps the weights finite when a part predicts every target
 _LEAST_Z = 2.0  # a part stays only if its weight is this many standard errors from zero
@@ -32,15 +33,6 @@ class _Shard:
     targets: Tensor
 
 
-@dataclass(frozen=True)
-class _Weighted:
-    scores: Scores
-    weight: float
-
-    def add_to(self, tile: Tensor, rows: Tensor | slice, start: int) -> None:
-        tile.add_(self.scores.fill(torch.empty_like(tile), rows, start), alpha=self.weight)
-
-
 @torch.inference_mode()
 def fit_weights(engine: Engine, cases: Cases, policy: Policy, seed: int, rules: Rules) -> Policy:
     """`policy` with tuned weights, and without the parts that do not earn their place."""
@@ -48,15 +40,13 @@ def fit_weights(engine: Engine, cases: Cases, policy: Policy, seed: int, rules: 
     parts = [replace(part, weight=1.0) for part in policy.parts]
     shards = []
     for rows, batch in engine.batches(cases.histories, policy, seed):
-        *scores, exclusions = (engine.blank(batch) for _ in range(len(parts) + 1))
-        for part, own in zip(parts, scores, strict=True):
-            engine.add(own, batch, part)
-        engine.exclude(exclusions, batch, rules)
+        scores = [engine.part_scores(batch, part) for part in parts]
+        exclusions = engine.exclusions(batch, rules)
         shards.append(_Shard(scores, exclusions, engine.to_device(cases.targets[rows])))
 
     # Rough weights, from random rivals, tell which rivals matter.
     random = np.random.default_rng(seed)
-    draws = [random.integers(engine.items, size=(len(s.targets), _CANDIDATES // 3)) for s in shards]
+    draws = [random.integers(engine.items, size=(len(s.targets), _RANDOM_RIVALS)) for s in shards]
     rough, _ = _solve(*_contests(engine, shards, list(map(engine.to_device, draws)), False))
     best = [_best_candidates(engine, shard, rough) for shard in shards]
     gaps, valid = _contests(engine, shards, best, True)
@@ -82,8 +72,11 @@ def _may_go(part: Part, parts: list[Part]) -> bool:
 
 
 def _best_candidates(engine: Engine, shard: _Shard, weights: Tensor) -> Tensor:
-    terms = [_Weighted(*pair) for pair in zip(shard.parts, weights.tolist(), strict=True)]
-    blend = replace(shard.exclusions, terms=[*terms, *shard.exclusions.terms])
+    blend = Scores(len(shard.targets), engine.items, engine.device)
+    for scores, weight in zip(
+        [shard.exclusions, *shard.parts], [1, *weights.tolist()], strict=True
+    ):
+        blend.add(scores, weight)
     return top_items(blend, _CANDIDATES, engine.budget)[0]
 
 

@@ -144,6 +144,8 @@ class Search:
                 self.records[trial.policy] = Record(self.stage, error=outcome["error"])
             else:
                 found[role] = Policy.parse(outcome["policy"])
+        if "blend" in found and all(part.name == "none" for part in found["blend"].views):
+            found["blend"] = found.get("blend without views", NONE)  # no view earned a weight
         for part in evidence:
             found.setdefault(f"{part.name} alone", Policy((part,)))
         yield from self._rank(found.values(), SEARCH_SHARE)

@@ -1,0 +1,53 @@
+import csv
+from dataclasses import replace
+
+import pyarrow as pa
+import pytest
+
+from tta4sr import InputError, prepare
+from tta4sr.analysis.caveats import check_pairing, describe_counts
+from tta4sr.analysis.exports import write_tables
+from tta4sr.backbones.card import ModelCard
+from tta4sr.data.dataset import Dataset
+
+BOTH = ["validation", "test"]
+
+
+def imported(shop, until):
+    card = ModelCard.open(shop.model)
+    return replace(card, manifest=card.manifest | {"trained_on": {"dataset": None, "until": until}})
+
+
+def test_targets_that_the_model_trained_on_are_refused(shop, tmp_path):
+    cutoffs = prepare(shop.log, out=tmp_path / "data", split="time")["cutoffs"]
+    by_time, by_user = Dataset.open(str(tmp_path / "data")), Dataset.open(shop.dataset)
+    assert check_pairing(by_time, imported(shop, cutoffs["validation"]), BOTH) == []
+    assert check_pairing(by_time, imported(shop, cutoffs["test"]), ["test"]) == []
+    with pytest.raises(InputError, match="validation targets are earlier"):
+        check_pairing(by_time, imported(shop, cutoffs["test"]), BOTH)
+    with pytest.raises(InputError, match="would measure memory"):
+        check_pairing(by_user, imported(shop, cutoffs["validation"]), ["test"])
+
+
+def test_what_cannot_be_known_is_said(shop):
+    dataset = Dataset.open(shop.dataset)
+    assert check_pairing(dataset, ModelCard.open(shop.model), BOTH) == []
+    (note,) = check_pairing(dataset, imported(shop, None), BOTH)
+    assert "Cannot tell" in note and "--trained-until" in note
+
+
+def test_many_excluded_repeats_get_a_warning(shop):
+    counts = dict.fromkeys(["unknown_targets", "unknown_events", "fallback_users"], 0)
+    counts |= {"users": 100, "excluded_targets": 30, "repeated_targets": 30}
+    notes = describe_counts(counts, Dataset.open(shop.dataset), "test", keep_seen=False)
+    assert "30 targets are excluded" in notes[0] and "30% of the targets repeat" in notes[1]
+
+
+def test_csv_text_stays_text(tmp_path):
+    ids = ["=1+1", "@SUM(A1)", "-2", "+3", "\t=4", "'quoted", 'a,"b"\n', "007"]
+    table = pa.table({"id": ids, "score": [-1.5] * len(ids)})
+    write_tables(str(tmp_path / "out.csv"), table.schema, [table])
+    with (tmp_path / "out.csv").open(newline="") as file:
+        rows = list(csv.reader(file))[1:]
+    assert [row[0] for row in rows] == [f"'{text}" for text in ids[:6]] + ids[6:]
+    assert rows[0][1] == "-1.5"

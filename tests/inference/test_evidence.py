@@ -1,0 +1,111 @@
+"""Each kind of evidence against its definition, and the tuning of their weights."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import torch
+from hypothesis import given, settings
+
+from tests import plain, toy
+from tests.inference.test_against_plain import all_scores, assert_same, budgets
+from tta4sr.augment.policy import Policy
+from tta4sr.data.dataset import Cases
+from tta4sr.evidence import build
+from tta4sr.evidence.index import Index
+from tta4sr.inference.engine import Engine
+from tta4sr.inference.rules import Rules
+from tta4sr.search.blending import fit_weights
+from tta4sr.sequences import Sequences
+
+RANDOM = np.random.default_rng(0)
+LOG = [RANDOM.integers(30, size=RANDOM.integers(1, 15)).tolist() for _ in range(60)]
+MODEL = toy.model()
+INDEX = build.build_index(Sequences.from_lists(LOG), MODEL.catalogue.ids)
+
+
+def pairs(reach, decay):
+    matrix = np.zeros((toy.ITEMS, toy.ITEMS))
+    for events in LOG:
+        for at, item in enumerate(events):
+            for gap, later in enumerate(events[at + 1 : at + 1 + reach], 1):
+                matrix[item, later] += gap**-decay
+    return matrix
+
+
+AROUND = pairs(10, 0.5) + pairs(10, 0.5).T
+DEGREES = AROUND.sum(1).clip(min=1e-9)
+
+
+def expected(name, history):
+    def recent(rows, decay):
+        return sum(rows[item] * place**-decay for place, item in enumerate(history[::-1][:50], 1))
+
+    def damped(matrix):
+        return matrix / DEGREES[:, None] ** 0.5 / DEGREES**0.25
+
+    late = [0.5**age for events in LOG for age in range(len(events))[::-1]]
+    taste = recent(INDEX.factors, 0.5)
+    return {
+        "popularity": np.log1p(np.bincount(np.concatenate(LOG), minlength=toy.ITEMS)),
+        "trend": np.log1p(np.bincount(np.concatenate(LOG), late, toy.ITEMS)),
+        "cooccurrence": recent(damped(AROUND), 0.5) ** 0.5,
+        "transitions": recent(damped(pairs(2, 1)), 2.0) ** 0.5,
+        "spectral": INDEX.factors @ taste / max(np.linalg.norm(taste), 1e-12),
+    }[name]
+
+
+@pytest.mark.parametrize("name", ["popularity", "trend", "cooccurrence", "transitions", "spectral"])
+@settings(max_examples=8)
+@given(lists=toy.histories(most=4), budget=budgets)
+def test_a_blend_is_the_weighted_sum_of_its_parts(name, lists, budget):
+    evidence = torch.tensor(np.array([expected(name, history) for history in lists])).float()
+    views = plain.scores(MODEL.backbone, toy.views("tmask_r:m=2", lists))
+    text = f"tmask_r:m=2,weight=0.5+{name}:weight=-3"
+    assert_same(Engine(MODEL, budget, INDEX), lists, text, views / 2 - 3 * evidence)
+    assert_same(Engine(MODEL, budget, INDEX), lists, name, evidence)
+
+
+def test_singles_average_one_item_views_by_recency():
+    history, weights = [3, 1, 4, 5], torch.tensor([1 / 3, 1 / 2, 1])
+    mean = weights @ plain.hidden(MODEL.backbone, [[1], [4], [5]]) / weights.sum()
+    assert_same(Engine(MODEL), [history], "singles:length=3", (MODEL.backbone.table @ mean)[None])
+
+
+def test_factors_bring_together_items_that_only_share_neighbours():
+    random = np.random.default_rng(0)
+    log = [[aisle * 8 + n for n in random.permutation(8)[:3]] for aisle in list(range(5)) * 60]
+    log = [events for events in log if not {0, 1} <= set(events)]
+    index = build.build_index(Sequences.from_lists(log), MODEL.catalogue.ids)
+    closeness = index.factors @ index.factors[0]
+    assert 1 not in index.neighbours[0] and closeness[1] > 0.9 and abs(closeness[8:]).max() < 0.1
+
+
+def test_only_the_strongest_neighbours_are_kept(monkeypatch):
+    monkeypatch.setattr(build, "NEIGHBOURS", 3)
+    index = build.build_index(Sequences.from_lists(LOG), MODEL.catalogue.ids)
+    strongest = -np.sort(-AROUND / DEGREES[:, None] ** 0.5 / DEGREES**0.25)[:, :3]
+    np.testing.assert_allclose(index.neighbour_strengths, strongest, rtol=1e-5)
+
+
+def test_a_stored_index_follows_the_ids_into_another_numbering(tmp_path):
+    INDEX.write(str(tmp_path / "index"))
+    shuffled = pa.array(["new", *MODEL.catalogue.ids.to_pylist()[::-1]])
+    moved = Index.read(str(tmp_path / "index")).aligned(shuffled)
+    text, lists = "cooccurrence+transitions+spectral+trend", [[1, 2, 3], [35]]
+    before, after = (
+        all_scores(Engine(MODEL, None, index), lists, text) for index in (INDEX, moved)
+    )
+    assert moved.count[0] == 0 and moved.count[-1] == INDEX.count[0]
+    torch.testing.assert_close(before, after)
+
+
+def test_tuning_recovers_the_weights_that_drew_the_targets():
+    random, engine = np.random.default_rng(1), Engine(MODEL, None, INDEX)
+    lists = random.integers(30, size=(4000, 3)).tolist()
+    logits = all_scores(engine, lists, "none:weight=0.5+transitions:weight=3").numpy()
+    targets = (logits + random.gumbel(size=logits.shape)).argmax(1)
+    cases = Cases(pa.array(map(str, range(4000))), Sequences.from_lists(lists), targets)
+    offered = Policy.parse("none+transitions+spectral")
+    tuned = fit_weights(engine, cases, offered, 0, Rules(keep_seen=True))
+    weights = {part.name: part.weight for part in tuned.parts}
+    assert weights == pytest.approx({"none": 0.5, "transitions": 3}, rel=0.12)

@@ -1,0 +1,101 @@
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests import toy
+from tests.inference.test_evidence import INDEX, MODEL
+from tta4sr import InputError, Recommender, limits, refresh
+from tta4sr.augment.policy import Policy
+from tta4sr.backbones.card import ModelCard
+from tta4sr.inference.engine import Engine
+from tta4sr.inference.rules import NamedRules
+from tta4sr.inference.stored_policy import HistoryRules, StoredPolicy
+from tta4sr.sequences import Sequences
+
+BLEND = Policy.parse("tmask_r:m=3+cooccurrence:weight=2+popularity:weight=0.2")
+
+
+@pytest.fixture
+def saved(tmp_path):
+    model, run = tmp_path / "model", tmp_path / "run"
+    MODEL.save(str(model), {})
+    INDEX.write(str(tmp_path / "index"))
+    rules, fingerprint = NamedRules(deny=("i6",)), ModelCard.open(str(model)).fingerprint
+    StoredPolicy(BLEND, 7, rules, HistoryRules(), fingerprint, str(tmp_path / "index")).write(
+        str(run)
+    )
+    return model, run / "policy.json"
+
+
+@pytest.mark.parametrize(
+    "rules", [{}, {"keep_seen": True}, {"allow": tuple(f"i{n}" for n in range(0, 40, 2))}]
+)
+def test_a_targets_place_in_the_list_is_its_rank(saved, rules):
+    lists = [np.random.default_rng(n).permutation(40)[: n % 9].tolist() for n in range(30)]
+    found = Recommender.load(*saved, **rules).recommend([[f"i{n}" for n in h] for h in lists], 99)
+    resolved = NamedRules(deny=("i6",), **rules).resolve(MODEL.catalogue)
+    engine, histories = Engine(MODEL, None, INDEX), Sequences.from_lists(lists)
+    for target in range(0, toy.ITEMS, 3):
+        ranks = engine.ranks(histories, np.full(30, target), BLEND, 7, resolved)
+        for rank, listed in zip(ranks, found, strict=True):
+            assert listed.items[rank - 1 : rank] == [f"i{target}"] * (f"i{target}" in listed.items)
+            assert (rank > toy.ITEMS) == (f"i{target}" not in listed.items)
+
+
+def test_unknown_items_and_repeats_are_skipped(saved):
+    histories = [["i1", "i2", "i3"], ["i1", "gone", "i2", "i1", "i3"]]
+    clean, messy = Recommender.load(*saved).recommend(histories)
+    assert (messy.items, messy.unknown, messy.fallback) == (clean.items, 1, False)
+    assert (
+        Recommender.load(*saved, keep_repeats=True).recommend(histories)[1].scores != clean.scores
+    )
+
+
+def test_no_known_item_gets_popular_items_that_the_rules_allow(saved):
+    for found in Recommender.load(*saved).recommend([["gone"], []], top=3):
+        assert (found.items, found.fallback) == (["i13", "i20", "i27"], True)
+
+
+def test_a_policy_refuses_other_weights_unless_forced(saved, tmp_path):
+    toy.model("gru4rec").save(str(tmp_path / "other"), {})
+    with pytest.raises(InputError, match="tuned for the weights"):
+        Recommender.load(tmp_path / "other", saved[1])
+    assert Recommender.load(tmp_path / "other", saved[1], force=True).recommend([["i1"]])[0].items
+
+
+def test_mistakes(saved):
+    recommender = Recommender.load(saved[0], "tmask_r")
+    with pytest.raises(InputError, match="expected a list of item ids"):
+        recommender.recommend(["i1", "i2"])
+    with pytest.raises(InputError, match="longer than the limit"):
+        recommender.recommend([["i1"] * (limits.HISTORY_LENGTH + 1)])
+    with pytest.raises(InputError, match="needs an evidence index"):
+        Recommender.load(saved[0], "none+popularity")
+    with pytest.raises(InputError, match="leave none of the model's items"):
+        Recommender.load(saved[0], allow=["gone"])
+    saved[1].write_text(json.dumps({"format_version": 1, "policy": "none"}))
+    with pytest.raises(InputError, match=r"not a whole policy\.json"):
+        Recommender.load(*saved)
+
+
+def test_refresh_keeps_the_weights_and_learns_the_new_log(saved, tmp_path):
+    rows = [f"u{n},{item},{time}" for n in range(900) for time, item in enumerate(["i38", "i39"])]
+    (tmp_path / "now.csv").write_text("\n".join(["user,item,time", *rows, "u0,gone,9"]))
+    refresh(model=saved[0], policy=saved[1], input=tmp_path / "now.csv", out=tmp_path / "fresh")
+    old, new = (StoredPolicy.read(str(path)) for path in (saved[1], tmp_path / "fresh"))
+    assert replace(new, evidence=old.evidence) == old
+    assert Recommender.load(*saved).recommend([["i38"]])[0].items[0] != "i39"
+    assert Recommender.load(saved[0], tmp_path / "fresh").recommend([["i38"]])[0].items[0] == "i39"
+
+
+def test_serving_imports_no_cluster_library(saved):
+    script = (
+        "import sys, tta4sr\n"
+        "tta4sr.Recommender.load(*sys.argv[1:]).recommend([['i1']])\n"
+        "print({'ray', 'mlflow', 'polars', 'pydantic', 'scipy'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script, *saved], text=True) == "set()\n"

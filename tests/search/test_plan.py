@@ -1,0 +1,132 @@
+"""The search and the verdict, on simulated ranks."""
+
+from collections import Counter
+from contextlib import suppress
+
+import numpy as np
+import pytest
+
+from tta4sr import InputError
+from tta4sr.analysis.metrics import Gain, per_user
+from tta4sr.analysis.verdict import Verdict
+from tta4sr.augment.policy import NONE, Policy
+from tta4sr.commands.config import read_yaml
+from tta4sr.search.plan import Search
+from tta4sr.search.space import SHIPPED, Space
+
+PAPER = Space.of(read_yaml(SHIPPED["paper"]), "paper")
+
+
+def drive(search, run):
+    rounds = search.rounds()
+    trials = next(rounds)
+    with suppress(StopIteration):
+        while True:
+            trials = rounds.send([run(trial) for trial in trials])
+    return search
+
+
+def simulated(space, users, seed, lift=lambda part: 0, per_operator=False, spread=0.5):
+    """A policy scatters each user's log rank, and `lift` lowers it. `none` scatters it alike."""
+    random = np.random.default_rng(seed)
+    difficulty = random.normal(5, 2, users)
+
+    def run(trial):
+        if trial.fit:
+            return {"policy": str(trial.policy), "seconds": 0}
+        own = difficulty[round(trial.low * users) : round(trial.high * users)]
+        try:
+            logs = own + random.normal(0, spread, len(own)) - lift(trial.policy.parts[0])
+        except RuntimeError as error:
+            return {"error": str(error)}
+        return {"ranks": np.ceil(np.exp(logs)), "seconds": random.random()}
+
+    return drive(Search(space, users, seed, per_operator), run)
+
+
+def peak_at(name, key, value):
+    return lambda part: (
+        (part.name == name) * (0.6 - abs(dict(part.settings).get(key, 0) - value) * 2)
+    )
+
+
+@pytest.mark.parametrize("users", [300, 3000])
+def test_where_nothing_helps_the_verdict_rarely_claims_a_gain(users):
+    space = Space.of({"operators": {k: PAPER.operators[k] for k in ("tmask_r", "mask")}}, "null")
+    searches = [simulated(space, users, seed) for seed in range(400)]
+    verdicts = [Verdict.judge(search.winner, search.held_back) for search in searches]
+    tempted = [verdict for verdict in verdicts if verdict.winner != NONE]
+    assert len(tempted) > 350  # the search nearly always finds a lucky winner
+    assert np.mean([verdict.helps for verdict in verdicts]) <= 0.05
+    assert 0.93 <= np.mean([v.gain.low <= 0 <= v.gain.high for v in tempted]) <= 0.98
+
+
+def test_intervals_cover_a_true_gain_at_their_rate():
+    random = np.random.default_rng(0)
+    logs = random.normal(5, 2, (2000, 1000))
+    before = per_user(np.ceil(np.exp(logs)).ravel())
+    after = per_user(np.ceil(np.exp(logs + random.normal(-0.2, 0.5, logs.shape))).ravel())
+    truth = (after - before).mean()
+    gains = map(Gain.paired, after.reshape(logs.shape), before.reshape(logs.shape))
+    assert 0.935 <= np.mean([gain.low <= truth <= gain.high for gain in gains]) <= 0.965
+
+
+def test_hopeless_settings_stop_early_and_the_best_wins():
+    search = simulated(PAPER, 24_000, 0, peak_at("crop", "ratio", 0.7))
+    assert Verdict.judge(search.winner, search.held_back).chosen == Policy.parse("crop:ratio=0.7")
+    assert Counter(found.status for found in search.records.values())["stopped"] > 70
+    assert len(search.records[Policy.parse("crop:ratio=0.1")].ranks) == 2000
+    assert search.records[Policy.parse("tmask_r:sigma=0.9")].status == "complete"  # on a curve
+
+
+def test_a_harmful_policy_leaves_none():
+    search = simulated(PAPER, 3000, 0, lambda part: -1.0 * (part.name != "none"))
+    assert Verdict.judge(search.winner, search.held_back).chosen == NONE
+
+
+def test_per_operator_gives_each_the_same_budget():
+    space = PAPER.model_copy(update={"trials": 4, "m": []})
+    search = simulated(space, 24_000, 0, peak_at("crop", "ratio", 0.7), per_operator=True)
+    tried = Counter(p.parts[0].name for p, r in search.records.items() if r.status == "complete")
+    assert [tried[name] for name in space.operators] == [4] * 11
+    assert list(search.tuned) == list(space.operators)
+
+
+def test_optuna_finds_the_peak_and_repeats_itself():
+    ranges = {"sigma": {"from": "0", "to": "0.95"}, "m": {"from": "2", "to": "20"}}
+    space = Space.of({"method": "optuna", "trials": 24, "operators": {"tmask_r": ranges}}, "ranges")
+    lift = peak_at("tmask_r", "sigma", 0.37)
+    first, second = (simulated(space, 24_000, 1, lift, spread=0.05) for _ in range(2))
+    assert dict(first.winner.parts[0].settings)["sigma"] == pytest.approx(0.37, abs=0.04)
+    assert list(first.records) == list(second.records)
+
+
+def test_a_failed_trial_is_kept_and_cannot_win():
+    def lift(part):
+        if part.name == "mask":
+            raise RuntimeError("out of memory")
+        return 0.5 * (part.name == "crop")
+
+    search = simulated(PAPER, 24_000, 0, lift)
+    assert [found.error for found in search.records.values() if found.error] == [
+        "out of memory"
+    ] * 9
+    assert search.winner.parts[0].name == "crop"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ({}, "give `operators`, `blend` or both"),
+        ({"operator": {}}, "operator: Extra inputs"),
+        ({"operators": {"tmask_r": {"sigma": ["2"]}}}, "sigma must be"),
+        ({"operators": {"tmask_r": {"sigma": []}}}, "no setting to try"),
+        ({"operators": {"crop": {"ratio": {"from": "0", "to": ".5"}}}}, "needs `method: optuna`"),
+        ({"operators": {"crop": {"ratio": ["0"] * 999, "m": ["1"] * 999}}}, "more than the limit"),
+        ({"operators": {"trend": {}}}, "belongs under `blend`"),
+        ({"blend": ["coocurrence"]}, "did you mean 'cooccurrence'"),
+    ],
+)
+def test_a_wrong_space_names_its_cause(content, cause):
+    with pytest.raises(InputError, match=f"space.yaml: .*{cause}"):
+        Space.of(content, "space.yaml")
