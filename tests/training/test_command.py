@@ -21,7 +21,7 @@ from tta4sr.training import worker
 from tta4sr.training.job import Job, Status
 from tta4sr.training.recipe import Recipe
 
-RECIPE = {"epochs": 12, "patience": 0, "batch_size": 7, "learning_rate": 0.001}
+RECIPE = {"epochs": 20, "patience": 0, "batch_size": 7, "learning_rate": 0.0002}
 OPTIONS = RECIPE | SMALL | {"workers": 2}
 
 

@@ -7,11 +7,7 @@ for the controller's next poll.
 
 import ipaddress
 import os
-import threading
 import uuid
-from collections.abc import Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -46,14 +42,13 @@ def place(workers: int, threads: int | None) -> Placement:
     return replace(share, cpus=min(share.cpus, threads or MOST_THREADS))
 
 
-@contextmanager
-def running(job: Job, placement: Placement) -> Iterator[Future[None]]:
-    """Train in the background. On the main thread, Ray Train would turn Ctrl-C into exit code 0."""
+def fit(job: Job, placement: Placement) -> None:
     on_loopback = ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback
     backend = "nccl" if placement.gpus >= 1 else "gloo"  # NCCL refuses workers that share a GPU
     joins_itself = on_loopback or placement.count == 1
-    trainer = TorchTrainer(
-        _work,
+    # The ignores: Ray's type hints describe Train V1, and V2 is what runs.
+    trainer = _Trainer(
+        _work,  # type: ignore[arg-type]
         train_loop_config={"job": job, "threads": placement.threads, "backend": backend},
         torch_config=(_WithoutGroup if joins_itself else TorchConfig)(backend=backend),
         scaling_config=ray.train.ScalingConfig(
@@ -61,34 +56,25 @@ def running(job: Job, placement: Placement) -> Iterator[Future[None]]:
             use_gpu=placement.gpus > 0,
             resources_per_worker={"CPU": placement.cpus, "GPU": placement.gpus},
         ),
-        run_config=ray.train.RunConfig(
+        run_config=ray.train.RunConfig(  # type: ignore[call-arg]
             name=f"tta4sr-{uuid.uuid4().hex[:8]}",
             storage_path=job.work,
             failure_config=ray.train.FailureConfig(max_failures=RESTARTS),
             worker_runtime_env={"env_vars": ALLOCATOR},
         ),
     )
-    outcome: Future[None] = Future()
-
-    def fit() -> None:
-        try:
-            mistake = trainer.fit().return_value
-            if mistake:
-                raise InputError(mistake)
-            outcome.set_result(None)
-        except ray.train.TrainingFailedError as error:
-            cause = str(error).strip().splitlines()[-1]
-            outcome.set_exception(OSError(f"training failed: {cause}; run it again to resume"))
-        except BaseException as error:
-            outcome.set_exception(error)
-
     # Without an address, Ray Train's cleaner asks the newest Ray on the host about our controller,
     # and removes our workers if that one has not heard of it.
     ENV_VARS_TO_PROPAGATE.add("RAY_ADDRESS")
     settings = {name: os.environ.get(name, value) for name, value in RAY_TRAIN_DEFAULTS.items()}
-    with local.environment(settings | {"RAY_ADDRESS": ray.get_runtime_context().gcs_address}):
-        threading.Thread(target=fit, daemon=True).start()
-        yield outcome
+    try:
+        with local.environment(settings | {"RAY_ADDRESS": ray.get_runtime_context().gcs_address}):
+            mistake = trainer.fit().return_value  # type: ignore[attr-defined]
+    except ray.train.TrainingFailedError as error:
+        cause = str(error).strip().splitlines()[-1]
+        raise OSError(f"training failed: {cause}; run it again to resume") from error
+    if mistake:
+        raise InputError(mistake)
 
 
 def _work(config: dict[str, Any]) -> str | None:
@@ -112,6 +98,11 @@ def _join_on_loopback(backend: str, rank: int, size: int) -> None:
     # Ray's folder for this run on this node, which is also the working folder.
     meeting = broadcast_from_rank_zero(Path(f"meeting-{uuid.uuid4().hex}").resolve().as_uri())
     torch.distributed.init_process_group(backend, meeting, rank=rank, world_size=size)
+
+
+class _Trainer(TorchTrainer):
+    def _register_sigint_handler(self, controller: Any) -> None:
+        """Ray Train's own would turn Ctrl-C into exit code 0, as if a model had been written."""
 
 
 class _NoGroupBackend(Backend):

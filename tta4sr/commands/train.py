@@ -160,5 +160,6 @@ def _run(data: Dataset, recipe: Recipe, out: str, workers: int, threads: int | N
         console.say(f"Training {recipe.backbone}: {workers} worker(s), each with {device}")
         if done := len(Status.read(job).curve):
             console.say(f"Resuming after epoch {done}")
-        outcome = stack.enter_context(training.running(job, placement))
-        return watch(job, outcome, f"train {storage.name(out)}", params)
+        return watch(
+            job, lambda: training.fit(job, placement), f"train {storage.name(out)}", params
+        )

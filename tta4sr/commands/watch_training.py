@@ -1,7 +1,7 @@
 """Follows a training run from the driver: lines for the terminal, and curves for MLflow."""
 
-from collections.abc import Mapping
-from concurrent.futures import Future, wait
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from statistics import fmean
 from time import monotonic
 
@@ -16,40 +16,46 @@ _SECONDS_BETWEEN_LINES = 5  # at first; a long run prints one a minute
 _SECONDS_BEFORE_WARNING = 90
 
 
-def watch(job: Job, outcome: Future[None], name: str, params: Mapping[str, object]) -> str:
-    """Wait for the run, and return the line that says where its curves are."""
+def watch(job: Job, fit: Callable[[], None], name: str, params: Mapping[str, object]) -> str:
+    """Call `fit` while another thread follows it. Returns a line on where the curves are."""
+    ending: Future[str] = Future()
+    with ThreadPoolExecutor(1) as pool:
+        summary = pool.submit(_follow, job, ending, name, params)
+        try:
+            fit()
+        except BaseException as error:
+            ending.set_result("FAILED" if isinstance(error, Exception) else "KILLED")
+            raise
+        ending.set_result("FINISHED")
+    return summary.result()
+
+
+def _follow(job: Job, ending: Future[str], name: str, params: Mapping[str, object]) -> str:
+    shown = Status.read(job)
     from tta4sr.tracking import Tracker  # takes seconds, while the workers start
 
     tracker = Tracker()
     run = tracker.start(name, params, {"tta4sr.command": "train"})
-    logged, started, printed, ending = 0, monotonic(), -float("inf"), "FAILED"
-    shown = Status.read(job)
-    try:
-        while True:
-            done = wait([outcome], _SECONDS_BETWEEN_LOOKS).done
-            status = Status.read(job)
-            for point in status.curve[logged:]:
-                tracker.log(run, _metrics(point), point.epoch)
-            logged = max(logged, len(status.curve))
-            if done:
-                break
-            pause = min(60, _SECONDS_BETWEEN_LINES + sum(p.seconds for p in status.curve) / 20)
-            if status != shown and monotonic() - printed > pause:
-                console.say(describe(status, job.recipe))
-                shown, printed = status, monotonic()
-            if monotonic() - started > _SECONDS_BEFORE_WARNING and not storage.exists(job.status):
-                console.warn("no worker has begun yet; `ray status` shows what holds the cluster")
-                started = monotonic()
-        outcome.result()
-        if chosen := best(status.curve):
-            figure = chosen.ndcg_at_10 or 0
-            tracker.log(run, {"best_epoch": chosen.epoch, "best_validation_ndcg_at_10": figure})
-        ending = "FINISHED"
-    except KeyboardInterrupt:
-        ending = "KILLED"
-        raise
-    finally:
-        tracker.finish(run, status=ending)
+    logged, started, printed = 0, monotonic(), -float("inf")
+    while True:
+        done = wait([ending], _SECONDS_BETWEEN_LOOKS).done
+        status = Status.read(job)
+        for point in status.curve[logged:]:
+            tracker.log(run, _metrics(point), point.epoch)
+        logged = max(logged, len(status.curve))
+        if done:
+            break
+        pause = min(60, _SECONDS_BETWEEN_LINES + sum(p.seconds for p in status.curve) / 20)
+        if status != shown and monotonic() - printed > pause:
+            console.say(describe(status, job.recipe))
+            shown, printed = status, monotonic()
+        if monotonic() - started > _SECONDS_BEFORE_WARNING and not storage.exists(job.status):
+            console.warn("no worker has begun yet; `ray status` shows what holds the cluster")
+            started = monotonic()
+    if chosen := best(status.curve):
+        figure = chosen.ndcg_at_10 or 0
+        tracker.log(run, {"best_epoch": chosen.epoch, "best_validation_ndcg_at_10": figure})
+    tracker.finish(run, status=ending.result())
     return tracker.summary()
 
 

@@ -37,7 +37,7 @@ class Status:
         if not storage.exists(job.status):
             return cls()
         fields = storage.read_json(job.status)
-        return cls(**fields | {"curve": [Point(**point) for point in fields["curve"]]})
+        return cls([Point(**point) for point in fields.pop("curve")], **fields)
 
     def write(self, job: Job) -> None:
         storage.write_json(job.status, asdict(self))

@@ -36,7 +36,7 @@ class Objective:
                 contrast.backward()
             total += contrast.detach() / self.team.size
         if len(step.inputs) > self.team.rank:
-            loss = self.loss(self.predict(step), random) / np.count_nonzero(step.targets >= 0)
+            loss = self.loss(self.predict(step), random) / int((step.targets >= 0).sum())
             loss.backward()
             total += loss.detach()
         return total
