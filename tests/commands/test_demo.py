@@ -1,4 +1,4 @@
-"""The bare job runs the demo. Its sweep then feeds `recommend`, `Recommender` and a served model."""
+"""The bare job runs the demo. Its sweep then feeds `recommend`, `Recommender` and a server."""
 
 import json
 import re

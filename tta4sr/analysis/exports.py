@@ -26,7 +26,7 @@ def write_tables(location: str, schema: pa.Schema, tables: Iterable[pa.Table]) -
 
 
 def _defused(table: pa.Table) -> pa.Table:
-    """An apostrophe before text that a spreadsheet would run as a formula, or that begins with one."""
+    """Put an apostrophe before text that a spreadsheet would run, or that begins with one."""
     columns = [
         pc.replace_substring_regex(column, r"^([=+\-@\t\r'])", r"'\1")
         if pa.types.is_string(column.type)

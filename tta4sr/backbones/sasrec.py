@@ -1,5 +1,7 @@
 """SASRec. Kang and McAuley, "Self-Attentive Sequential Recommendation", ICDM 2018."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -8,6 +10,8 @@ from tta4sr.backbones.attention import attend, attend_from_last
 from tta4sr.backbones.base import INIT_STD, BuiltIn
 from tta4sr.backbones.layers import FeedForward, drop, linear
 from tta4sr.backbones.layout import Layout
+
+_FEW_TOKENS = 64  # as in one request, where fewer calls matter more than less arithmetic
 
 
 class SASRec(BuiltIn):
@@ -46,7 +50,7 @@ class SASRec(BuiltIn):
         *inner, final = self.blocks
         for block in inner:
             tokens = block(tokens, layout)
-        return final.last(tokens, layout)
+        return cast(Block, final).last(tokens, layout)
 
     def _place(self, tokens: Tensor, layout: Layout) -> Tensor:
         positions = F.embedding(layout.positions(self.window, self.left_padded), self.positions)
@@ -72,9 +76,13 @@ class Block(nn.Module):
         if self.training:
             return self(tokens, layout)[layout.last]
         final = tokens.index_select(0, layout.last)
-        return self._finish(
-            attend_from_last(final, tokens, layout, self.project, self.heads), final
-        )
+        if len(tokens) <= _FEW_TOKENS:
+            context = attend(tokens, layout, self.project, self.heads, 0).index_select(
+                0, layout.last
+            )
+        else:
+            context = attend_from_last(final, tokens, layout, self.project, self.heads)
+        return self._finish(context, final)
 
     def _finish(self, context: Tensor, tokens: Tensor) -> Tensor:
         change = drop(self.merge(context), self.dropout, self.training)

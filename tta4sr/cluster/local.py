@@ -16,7 +16,7 @@ from unittest import mock
 
 import psutil
 from ray._private import ray_constants
-from ray._raylet import AuthenticationTokenLoader, Config
+from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
 _SECONDS_TO_EXIT = 2
 

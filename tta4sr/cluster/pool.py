@@ -13,15 +13,14 @@ from typing import Any
 import ray.data
 
 from tta4sr import plugins
-from tta4sr.cluster.session import Placement
+from tta4sr.cluster.session import WAITING, Placement
 from tta4sr.errors import InputError
 from tta4sr.inference.jobs import Shard
 
 
 def start_worker(path: str, job: object, placement: Placement) -> Any:
     """Build `path(job, device)` inside a Ray worker. By path, so the driver never imports torch."""
-    # Threads that spin while they wait are 20 times slower when the kernel puts two on one core.
-    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    os.environ.update(WAITING)
     import torch
 
     torch.set_num_threads(placement.threads)
@@ -68,7 +67,7 @@ def run_shards(
     dataset.context.print_on_execution_start = False
     dataset.context.max_consecutive_actor_init_deaths = 3
     results = dataset.map_batches(
-        _Actor,  # type: ignore[arg-type]
+        _Actor,
         fn_constructor_args=(path, job, placement),
         batch_size=1,
         compute=ray.data.ActorPoolStrategy(size=placement.count, max_tasks_in_flight_per_actor=2),

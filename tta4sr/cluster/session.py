@@ -3,8 +3,10 @@
 import json
 import logging
 import os
+import signal
 import socket
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr
 from dataclasses import dataclass
@@ -19,6 +21,8 @@ from tta4sr.cluster import local
 from tta4sr.errors import InputError
 
 LOG_FILE = "ray.log"
+# Threads that spin while they wait are 20 times slower when the kernel puts two on one core.
+WAITING = {"OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "passive")}
 _MOST_WORKERS_PER_CPU = 8
 
 
@@ -46,7 +50,7 @@ def _local() -> Iterator[None]:
         try:
             try:
                 with local.environment({"HOME": home}):
-                    ray.init("local", include_dashboard=False, **options)
+                    _init("local", include_dashboard=False, **options)
             finally:
                 node = local.descendants() - others
             yield
@@ -65,13 +69,21 @@ def _joined(address: str) -> Iterator[None]:
         if address != "auto":  # Ray itself would retry for minutes
             host, _, port = address.rpartition(":")
             socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
-        ray.init(address, **_options({}))
+        _init(address, **_options({}))
     except (OSError, ValueError, AuthenticationError) as error:
         raise InputError(f"cannot join Ray at RAY_ADDRESS={address}: {error}") from error
     try:
         yield
     finally:
         ray.shutdown()
+
+
+def _init(address: str, **options: Any) -> None:
+    """Ray takes SIGTERM over, and would die without the caller's clean-up."""
+    handler = signal.getsignal(signal.SIGTERM)
+    ray.init(address, **options)
+    if callable(handler) and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler)
 
 
 def _options(variables: dict[str, str]) -> dict[str, Any]:
@@ -96,12 +108,12 @@ def _is_users_own(path: str) -> bool:
 def _logging_to(path: Path) -> Iterator[None]:
     """Send what Ray would print to a file instead."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    file = logging.FileHandler(path, encoding="utf-8")
-    file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
-    file.setLevel(logging.INFO)
     with ExitStack() as stack:
-        stack.callback(file.close)
-        stack.enter_context(_native_errors_to(file.stream.fileno()))
+        stream = stack.enter_context(path.open("a", encoding="utf-8"))
+        stack.enter_context(_native_errors_to(stream.fileno()))
+        file = logging.StreamHandler(stream)
+        file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+        file.setLevel(logging.INFO)
         logging.captureWarnings(True)
         stack.callback(logging.captureWarnings, False)
         for name in "ray", "ray.data", "ray.train", "ray.tune", "py.warnings":

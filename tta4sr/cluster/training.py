@@ -60,7 +60,7 @@ def fit(job: Job, placement: Placement) -> None:
             name=f"tta4sr-{uuid.uuid4().hex[:8]}",
             storage_path=job.work,
             failure_config=ray.train.FailureConfig(max_failures=RESTARTS),
-            worker_runtime_env={"env_vars": ALLOCATOR},
+            worker_runtime_env={"env_vars": ALLOCATOR | session.WAITING},
         ),
     )
     # Without an address, Ray Train's cleaner asks the newest Ray on the host about our controller,

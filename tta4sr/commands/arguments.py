@@ -43,7 +43,7 @@ def flag(parameter: str) -> str:
 def command(function: Callable[P, R]) -> Callable[P, R]:
     """Check and convert a command's arguments, and report the first mistake as an InputError."""
     names = list(inspect.signature(function).parameters)
-    checked = validate_call(function, config=ConfigDict(allow_inf_nan=False))
+    checked = validate_call(config=ConfigDict(allow_inf_nan=False))(function)
 
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:

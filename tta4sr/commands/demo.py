@@ -29,6 +29,6 @@ def demo(
 
     with session.connected(storage.join(out, "logs")):
         console.say("\n2/3 Training a small SASRec on Ray Train.")
-        train(dataset=dataset, out=model, width=32, epochs=8)
+        train(dataset=dataset, out=model, width=32, epochs=8, threads=1)
         console.say("\n3/3 Sweeping on Ray Tune, then testing on Ray Data.")
         sweep(dataset=dataset, model=model, out=run, space="quick")

@@ -26,7 +26,7 @@ def log_model(
     ] = None,
     force: Force = False,
 ) -> str:
-    """Log a model with its policy to MLflow, as a pyfunc model that `mlflow models serve` serves."""
+    """Log a model with its policy as an MLflow pyfunc model, which `mlflow models serve` serves."""
     card = named.open_model(model)
     stored = StoredPolicy.find(policy, card, force)
 

@@ -40,7 +40,7 @@ def work_through(
 
 
 def with_evidence(setting: Setting, work: str) -> Setting:
-    """Index the dataset's own training rows, whatever a stored policy brings, so no target leaks."""
+    """Index this dataset's training rows. A stored policy's own index might hold the targets."""
     from tta4sr.cluster import pool
 
     index = storage.join(work, EVIDENCE)

@@ -24,12 +24,12 @@ def write_log(location: str, users: int = 3000, aisles: int = 24, seed: int = 0)
         shelf = random.choice(_ITEMS_PER_AISLE, users, p=appeal / appeal.sum())
         follows = (mood < 0.15) & (step > 0)
         steps.append(np.where(follows, companions[steps[-1]], aisle * _ITEMS_PER_AISLE + shelf))
-    user, step = np.nonzero(np.arange(lengths.max()) < lengths[:, None])
-    days = random.integers(300, size=users)[user] + 3 * step
+    user, place = np.nonzero(np.arange(lengths.max()) < lengths[:, None])
+    days = random.integers(300, size=users)[user] + 3 * place
     table = pa.table(
         {
             "user_id": np.char.add("synthetic-user-", user.astype(str)),
-            "item_id": np.char.add("synthetic-item-", np.array(steps[1:])[step, user].astype(str)),
+            "item_id": np.char.add("synthetic-item-", np.array(steps[1:])[place, user].astype(str)),
             "timestamp": 1_700_000_000 + days * 86_400,
         }
     )

@@ -57,7 +57,7 @@ class Index:
         return cls(ids, *map(array, rest))
 
     def aligned(self, item_ids: pa.Array) -> Self:
-        """With its rows in the order of `item_ids`, for weights that number their items otherwise."""
+        """With its rows in the order of `item_ids`, for weights that number items otherwise."""
         if self.item_id.equals(item_ids):
             return self
         rows = pc.index_in(item_ids, self.item_id).fill_null(PAD).to_numpy()

@@ -11,7 +11,7 @@ import torch
 @dataclass(frozen=True)
 class Budget:
     users: int = 4096  # per batch
-    events: int = 2**19  # users x views x history length per batch
+    events: int = 2**20  # users x views x history length per batch
     tokens: int = 4096  # per call of the encoder; small enough to stay in the CPU's cache
     tile_users: int = 64
     tile_items: int = 16_384
@@ -23,7 +23,7 @@ class Budget:
         return cls(users=2**15, events=2**23, tokens=2**18, tile_users=2048, tile_items=2**16)
 
     def batches(self, lengths: np.ndarray, copies: int) -> Iterator[np.ndarray]:
-        """Rows of the non-empty histories, in batches of similar length so that little is padding."""
+        """Rows of the non-empty histories, batched by length so that little is padding."""
         order = lengths.argsort(kind="stable")[np.count_nonzero(lengths == 0) :]
         while len(order):
             # A view also costs a hidden state, which weighs about as much as eight events.

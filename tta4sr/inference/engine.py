@@ -45,9 +45,11 @@ class Engine:
         self.budget = budget or Budget.for_device(self.device)
         self.item_keys = self.to_device(text_keys(model.catalogue.ids.to_pylist()))
         # Bounds on the weights let one look at the hidden states rule out NaN in every score.
-        self._largest_weight = _largest(self.table)
+        self._largest_weight = _largest(self.table if self.table.is_contiguous() else self.table.T)
         self._largest_bias = 0.0 if self.bias is None else _largest(self.bias)
         self._nearest: Tensor | None = None
+        # Freeing one large block teaches glibc to reuse such blocks, not fault each one in anew.
+        torch.empty(31 * 2**20, dtype=torch.uint8)
         self.evidence = index and Evidence(index.aligned(model.catalogue.ids), self.device)
 
     @classmethod
@@ -191,5 +193,6 @@ class Engine:
 
 
 def _largest(values: Tensor) -> float:
-    """The largest magnitude, or NaN if there is one."""
-    return float(torch.maximum(values.amax(), -values.amin()))
+    """A bound on the magnitudes, or NaN if there is one."""
+    low, high = values.aminmax()
+    return abs(float(low)) + abs(float(high))

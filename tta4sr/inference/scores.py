@@ -13,11 +13,11 @@ class Term(Protocol):
     """A share of the scores that is neither a product nor a bias."""
 
     def add_to(self, tile: Tensor, rows: Tensor | slice, start: int, weight: float) -> None:
-        """Add `weight` times the scores of users `rows` for the tile's items, which begin at `start`."""
+        """Add `weight` times the scores of users `rows` for the items from `start`."""
 
 
 def product_table(table: Tensor) -> Tensor:
-    """[items, width] -> [width, items]. A copy multiplies faster, but a large one is not worth it."""
+    """[items, width] -> [width, items]. A copy multiplies faster, so small tables get one."""
     return table.T.contiguous() if table.numel() <= 2**24 else table.T
 
 

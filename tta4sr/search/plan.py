@@ -78,23 +78,26 @@ class Search:
 
     def _search_operators(self) -> Rounds:
         space, budget = self.space, self.space.trials if self.per_operator else None
-        yield from self._rank([NONE], SEARCH_SHARE)
-        if error := self.records[NONE].error:
-            raise InputError(error)
         sampled = [name for name in space.operators if space.is_sampled(name)]
         grids = [space.grid(name, budget) for name in space.operators if name not in sampled]
-        racing = [policy for grid in grids for policy in grid]
+        settings = [policy for grid in grids for policy in grid]
+
+        def is_exempt(policy: Policy) -> bool:
+            return self.per_operator or policy.parts[0].name in space.curves
+
+        yield from self._rank([NONE, *filter(is_exempt, settings)], SEARCH_SHARE)
+        if error := self.records[NONE].error:
+            raise InputError(error)
         if sampled:
             yield from self._sample(sampled)
-            racing += [p for p in self.records if p.parts[0].name in sampled]
-        exempt = [p for p in racing if self.per_operator or p.parts[0].name in space.curves]
-        racing = [policy for policy in racing if policy not in exempt]
+            settings += [policy for policy in self.records if policy.parts[0].name in sampled]
+        racing = [policy for policy in settings if not is_exempt(policy)]
         for rung in self.rungs:
             yield from self._rank(racing, rung)
             racing = [policy for policy in racing if not self.records[policy].error]
             racing.sort(key=lambda policy: -self.records[policy].score(_EARLY_METRIC))
             racing = racing[: max(_SURVIVORS, len(racing) // _SURVIVORS)]
-        yield from self._rank([*racing, *exempt], SEARCH_SHARE)
+        yield from self._rank([*racing, *filter(is_exempt, settings)], SEARCH_SHARE)
         for name in space.operators:
             if (best := self.best(p for p in self.records if p.parts[0].name == name)) != NONE:
                 self.tuned[name] = best
