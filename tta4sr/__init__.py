@@ -7,9 +7,13 @@ __version__ = "0.1.0"
 
 # Imported on first use: a server that needs only Recommender never loads the commands' libraries.
 _HOMES = {
+    "BLANK": "sequences",
+    "MASK": "sequences",
+    "PAD": "sequences",
     "Backbone": "backbones.base",
     "Batch": "augment.batch",
     "InputError": "errors",
+    "Noise": "augment.batch",
     "Recommendation": "inference.serving",
     "Recommender": "inference.serving",
     "Views": "augment.batch",

@@ -75,7 +75,8 @@ def _with_flags(function: Callable[..., Any]) -> Callable[..., None]:
             name = key.replace("-", "_")
             if name not in parameters:
                 raise InputError(f"{config}: {unknown('key', key, parameters)}")
-            values[name] = value
+            if value is not None:
+                values[name] = value
         function(**values | {name: value for name, value in flags.items() if value is not None})
 
     config = inspect.Parameter(

@@ -160,6 +160,11 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def sha256(location: str) -> str:
+    with Path(location).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def read_manifest(folder: str, expected: Format) -> dict[str, Any]:
     location = join(folder, expected.manifest)
     if not exists(location):

@@ -51,3 +51,12 @@ def test_csv_text_stays_text(tmp_path):
         rows = list(csv.reader(file))[1:]
     assert [row[0] for row in rows] == [f"'{text}" for text in ids[:6]] + ids[6:]
     assert rows[0][1] == "-1.5"
+
+
+def test_a_model_trained_under_another_split_is_refused(shop, tmp_path):
+    prepare(shop.log, out=tmp_path / "data", split="time")
+    with pytest.raises(InputError, match="would measure memory"):
+        check_pairing(Dataset.open(str(tmp_path / "data")), ModelCard.open(shop.model), BOTH)
+    same_rows = Dataset.open(shop.dataset)
+    same_rows.manifest["fingerprint"] = "other targets"
+    assert check_pairing(same_rows, ModelCard.open(shop.model), BOTH) == []

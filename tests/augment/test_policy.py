@@ -6,8 +6,13 @@ from tta4sr.augment.registry import EVIDENCE, OPERATORS
 
 
 @operator
-def latest(batch, keep=2):
-    return Views(batch.items[..., -keep:])
+def latest(batch, start=-2, mode="keep-last"):
+    return Views(batch.items[..., start:])
+
+
+@operator
+def clashing(batch, weight=0.5):
+    return Views(batch.items)
 
 
 @pytest.mark.parametrize(
@@ -19,7 +24,7 @@ def latest(batch, keep=2):
         "tnoise:low=1e-05,high=1,m=0,m_hidden=5",
         "mask:ratio=0.3,m=10,average=probabilities",
         "none:weight=0.25+crop:ratio=0.7,m=4,weight=0.75",
-        f"{__name__}.latest:keep=3",
+        f"{__name__}.latest:start=-3,mode=keep-last",
     ],
 )
 def test_text_round_trips(text):
@@ -53,6 +58,7 @@ def test_spelling_does_not_matter():
         ("tnoise:low=2", "low must not exceed high"),
         ("tnoise:m=0,m_hidden=0", "must not both be 0"),
         ("os.getcwd", "not marked with @tta4sr.operator"),
+        (f"{__name__}.clashing", "rename weight"),
         ("no.such.module", "cannot import"),
     ],
 )

@@ -55,7 +55,7 @@ def test_a_wrong_flag(shop, tmp_path, capsys, changes, cause):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("sedes: 2", "unknown key 'sedes'; did you mean 'seeds'?"),
+        ("sedes:", "unknown key 'sedes'; did you mean 'seeds'?"),
         ("\ufeffbatch-size: many\r\n", "--batch-size 'many'"),
         ("seeds: 1\nseeds: 2", "line 2: 'seeds' is repeated"),
         ("seeds: [1", "line 1"),

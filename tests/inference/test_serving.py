@@ -8,7 +8,7 @@ import pytest
 
 from tests import toy
 from tests.inference.test_evidence import INDEX, MODEL
-from tta4sr import InputError, Recommender, limits, refresh
+from tta4sr import InputError, Recommender, limits, recommend, refresh
 from tta4sr.augment.policy import Policy
 from tta4sr.backbones.card import ModelCard
 from tta4sr.inference.engine import Engine
@@ -99,3 +99,41 @@ def test_serving_imports_no_cluster_library(saved):
         "print({'ray', 'mlflow', 'polars', 'pydantic', 'scipy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, *saved], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"keep_seen": "false"}, "check 'keep_seen'"),
+        ({"candidates": {"allow": None, "deny": "i7"}}, "check 'deny'"),
+        ({"candidates": {"allow": [7], "deny": []}}, "check 'allow'"),
+        ({"evidence_sha256": "0"}, "is not the index of the policy"),
+        ({"format_version": 2}, "upgrade tta4sr"),
+    ],
+)
+def test_an_edited_policy_is_not_misread(saved, change, cause):
+    saved[1].write_text(json.dumps(json.loads(saved[1].read_text()) | change))
+    with pytest.raises(InputError, match=cause):
+        Recommender.load(*saved)
+
+
+def test_policy_text_is_never_taken_for_a_path(saved, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "none").mkdir()
+    for text in "none", "+".join(["none:weight=0.5"] * 20):
+        assert Recommender.load(saved[0], text).recommend([["i1"]])[0].items
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"), [("keep=13", "raised ValueError: unlucky"), ("keep=-1", "must survive")]
+)
+def test_a_mistake_in_an_own_operator_is_named(saved, settings, cause):
+    recommender = Recommender.load(saved[0], f"tests.commands.own_operators.latest:{settings}")
+    with pytest.raises(InputError, match=cause):
+        recommender.recommend([["i1"]])
+
+
+def test_a_log_of_strangers_is_refused_before_it_replaces_anything(saved, tmp_path):
+    (tmp_path / "log.csv").write_text("user,item,time\nu1,gone,1\n")
+    with pytest.raises(InputError, match="the model knows no item of"):
+        recommend(model=saved[0], input=tmp_path / "log.csv", out=tmp_path / "top.csv")

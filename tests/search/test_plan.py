@@ -130,3 +130,9 @@ def test_a_failed_trial_is_kept_and_cannot_win():
 def test_a_wrong_space_names_its_cause(content, cause):
     with pytest.raises(InputError, match=f"space.yaml: .*{cause}"):
         Space.of(content, "space.yaml")
+
+
+def test_an_operator_without_settings_is_tried_with_its_defaults(tmp_path):
+    (tmp_path / "space.yaml").write_text("operators:\n  crop:\n")
+    space = Space.of(read_yaml(str(tmp_path / "space.yaml")), "space")
+    assert space.grid("crop") == [Policy.parse("crop")]

@@ -19,6 +19,8 @@ def check_pairing(dataset: Dataset, card: ModelCard, splits: list[Split]) -> lis
     trained_on = card.manifest["trained_on"]
     if trained_on.get("dataset") == dataset.fingerprint:
         return []
+    if (rows := trained_on.get("training_rows")) and rows == dataset.training_fingerprint():
+        return []
     cannot_know = "Cannot tell whether the model trained on these targets"
     if (until := trained_on.get("until")) is None:
         if trained_on.get("dataset"):
@@ -32,7 +34,7 @@ def check_pairing(dataset: Dataset, card: ModelCard, splits: list[Split]) -> lis
             raise InputError(
                 f"the model trained until {date}, and {seen:,} of {len(times):,} {split} targets "
                 f"are earlier, so the result would measure memory; prepare the log with --split "
-                f"time and cut-offs from {date} on"
+                f"time and cut-offs from {date} on, or train a model on this dataset"
             )
     return []
 

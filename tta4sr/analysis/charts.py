@@ -11,11 +11,13 @@ from matplotlib.figure import Figure
 from tta4sr.analysis.metrics import MAIN_METRIC, Gain
 from tta4sr.analysis.results import row_label
 from tta4sr.augment.policy import Part, Policy, format_value
+from tta4sr.augment.registry import PAPER_OPERATORS
 
 Row = dict[str, Any]
 
 COLOURS = {
-    "Views alone": "#2563eb",
+    "The paper's operators": "#2563eb",
+    "Other views": "#0891b2",
     "Control": "#9333ea",
     "Evidence alone, no model": "#d97706",
     "Blends": "#059669",
@@ -35,7 +37,7 @@ def family(row: Row) -> str:
     if "control" in row["roles"]:
         return "Control"
     if not policy.evidence:
-        return "Views alone"
+        return "The paper's operators" if policy.parts[0].name in PAPER_OPERATORS else "Other views"
     return "Blends" if policy.views else "Evidence alone, no model"
 
 
@@ -111,7 +113,7 @@ def _curves(trials: list[Row]) -> Iterator[Axes]:
         if len(points) < 3:
             continue
         axes = _axes(4.4, 2.7, f"{name}: {', '.join(varied)}", "Validation N@10")
-        axes.plot([score for _, score in points], "o-", color=COLOURS["Views alone"])
+        axes.plot([score for _, score in points], "o-", color="#2563eb")
         labels = ["\n".join(format_value(values[key]) for key in varied) for values in settings]
         step = -(-len(points) // 10)
         axes.set_xticks(range(0, len(points), step), labels[::step])

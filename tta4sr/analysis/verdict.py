@@ -46,9 +46,10 @@ class Verdict:
             return f"{gain}, 95% interval {gain.interval}"
 
         said = [self._headline(test)]
-        if "views" in roles:
-            change = on_test(roles["views"])
-            said.append(f"The best views alone, {roles['views']}, change test N@10 by {change}.")
+        if paper := roles.get("paper"):
+            said.append(f"The paper's best, {paper}, changes test N@10 by {on_test(paper)}.")
+        if (views := roles.get("views", paper)) and views != paper:
+            said.append(f"The best views alone, {views}, change test N@10 by {on_test(views)}.")
         if "control" in roles:
             change = on_test(roles["control"])
             said.append(

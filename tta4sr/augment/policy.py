@@ -25,6 +25,7 @@ from tta4sr.augment.registry import (
 from tta4sr.errors import InputError, unknown
 
 _BETWEEN_PARTS = re.compile(r"\+(?=\s*[A-Za-z_])")  # not the + of 1e+3
+_WORD = re.compile(r"[\w.-]+")
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,8 @@ class Part:
     def copies(self) -> int:
         """About how many times the part repeats each event. It sizes batches and shards."""
         settings = dict(self.settings)
-        return max(1, sum(int(settings.get(key, 0)) for key in ("m", "m_hidden", "length")))
+        sizes = (settings.get(key) for key in ("m", "m_hidden", "length"))
+        return min(max(1, sum(size for size in sizes if type(size) is int)), 2 * limits.VIEWS)
 
     def __str__(self) -> str:
         pairs = list(self.settings)
@@ -153,15 +155,19 @@ def _own_operator(path: str) -> Entry:
     parameters = {}
     for parameter in list(inspect.signature(function).parameters.values())[1:]:
         default = parameter.default
-        if type(default) is int:
-            high = limits.VIEWS if parameter.name == "m" else 10**6
-            parameters[parameter.name] = count(default, int(parameter.name == "m"), high)
+        name = parameter.name
+        if name in ("weight", "average"):
+            raise InputError(f"{path}: rename {name}, which every part of a policy has already")
+        if name == "m" and type(default) is int:
+            parameters[name] = count(default)
+        elif type(default) is int:
+            parameters[name] = count(default, -(10**18), 10**18)
         elif type(default) is float:
-            parameters[parameter.name] = number(default)
+            parameters[name] = number(default, -1e300, 1e300)
         elif type(default) is str:
-            parameters[parameter.name] = Parameter(default, str.isidentifier, "one word")
-        else:
-            raise InputError(f"{path}: give {parameter.name} an int, float or str default")
+            parameters[name] = Parameter(default, lambda x: bool(_WORD.fullmatch(x)), "one word")
+        if name not in parameters or not parameters[name].allows(default):
+            raise InputError(f"{path}: give {name} a default that is a number or one word")
     return Entry(path, parameters)
 
 

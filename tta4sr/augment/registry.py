@@ -71,6 +71,8 @@ OPERATORS = {
     "singles": Entry("tta4sr.augment.singles:singles", {"length": count(20), "decay": _decay(1.0)}),
 }
 
+PAPER_OPERATORS = frozenset(OPERATORS) - {"none", "singles"}
+
 _EVIDENCE = "tta4sr.inference.evidence"
 
 EVIDENCE = {

@@ -43,7 +43,7 @@ class Backbone(nn.Module):
         return seeded_mask(len(like)).to(like)
 
     def encode_packed(self, tokens: Tensor, layout: Layout) -> Tensor:
-        """[tokens, width] -> [sequences, hidden]. Override it to share work between lengths."""
+        """[tokens, width] -> [sequences, hidden]. Not public: it may change in any release."""
         return torch.cat([self.encode(group) for group in layout.split(tokens)])
 
     def embed_tokens(self, tokens: Tensor) -> Tensor:

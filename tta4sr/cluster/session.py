@@ -15,6 +15,7 @@ from typing import Any
 
 import psutil
 import ray
+import ray.data  # it sets its logger up on import, which must come before the redirection
 from ray.exceptions import AuthenticationError
 
 from tta4sr.cluster import local

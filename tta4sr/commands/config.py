@@ -19,7 +19,7 @@ class _TextLoader(yaml.BaseLoader):
             if key.value in seen:
                 raise yaml.MarkedYAMLError(None, None, f"{key.value!r} is repeated", key.start_mark)
             seen.add(key.value)
-        return {key: value for key, value in mapping.items() if value not in _UNSET}
+        return {key: None if value in _UNSET else value for key, value in mapping.items()}
 
 
 def read_yaml(location: str) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from tta4sr import __version__, limits, storage
+from tta4sr import __version__, limits, plugins, storage
 from tta4sr.analysis.caveats import check_pairing
 from tta4sr.analysis.results import EVALUATION
 from tta4sr.augment.policy import Policy
@@ -27,7 +27,7 @@ from tta4sr.data.dataset import Split
 from tta4sr.errors import InputError
 from tta4sr.inference.jobs import EvaluationJob, Setting
 from tta4sr.inference.rules import NamedRules
-from tta4sr.inference.stored_policy import StoredPolicy
+from tta4sr.inference.stored_policy import HistoryRules, StoredPolicy
 
 
 @command
@@ -82,14 +82,20 @@ def evaluate(
     first_seed = first_seed if seed is None else seed
     every_seed = tuple(range(first_seed, first_seed + seeds))
     settings = []
-    for card in cards:
+    for card, notes in zip(cards, caveats, strict=True):
         if stored:
             stored.check_model(card, force)
+        if stored and stored.histories != HistoryRules.of(data.manifest["options"]):
+            notes.append(
+                "Warning: this dataset treats repeats, ties or ratings otherwise than the policy's "
+                "did, so `recommend` would make other histories than these."
+            )
         rules = read_rules(base, card, keep_seen, allow, deny)
         settings.append(Setting(data.location, card.location, rules, None, batch_size))
 
     from tta4sr.cluster import session
 
+    operators = [part.name for given in policies for part in given.parts]
     manifests = []
     with ExitStack() as cluster:
         for card, setting, notes, folder in zip(cards, settings, caveats, folders, strict=True):
@@ -101,7 +107,8 @@ def evaluate(
                 similarity,
                 asdict(setting.rules),
             ]
-            key = storage.digest([__version__, *inputs, *map(str, policies)])
+            code = plugins.source_digests([card.manifest["backbone"], *operators])
+            key = storage.digest([__version__, *inputs, code, *map(str, policies)])
             with storage.publishing(folder, EVALUATION, key) as staging:
                 cluster.enter_context(session.connected(storage.join(staging.folder, "logs")))
                 if any(given.evidence for given in policies):

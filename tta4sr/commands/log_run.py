@@ -97,6 +97,8 @@ def _shared(manifest: dict[str, Any]) -> dict[str, object]:
         "split": manifest["split"],
         "seeds": len(manifest["seeds"]),
         "keep_seen": manifest["keep_seen"],
+        "candidates": manifest["candidates"],
+        "max_users": manifest.get("max_users") or "all",
     }
 
 

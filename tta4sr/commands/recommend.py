@@ -11,12 +11,12 @@ from tta4sr.analysis.exports import write_tables
 from tta4sr.commands import console, named, running
 from tta4sr.commands import log_arguments as flags
 from tta4sr.commands.arguments import Actors, BatchSize, Location, ModelArgument, command
-from tta4sr.commands.rule_arguments import Allow, Deny, Force, KeepSeen, read_rules
+from tta4sr.commands.rule_arguments import Allow, Deny, Force, KeepSeen, read_log, read_rules
 from tta4sr.data import sources
 from tta4sr.data.options import LogOptions, Ties
 from tta4sr.errors import InputError
 from tta4sr.inference.jobs import RECOMMENDATIONS, RecommendationJob, plan_shards
-from tta4sr.inference.stored_policy import HistoryRules, StoredPolicy
+from tta4sr.inference.stored_policy import StoredPolicy
 
 LogArgument = Annotated[Location, Field(description="A log, in any format that `prepare` reads.")]
 
@@ -65,14 +65,12 @@ def recommend(
     stored = replace(
         stored,
         rules=read_rules(stored.rules, card, keep_seen, allow, deny),
-        histories=HistoryRules(repeats, ties or judged.ties, judged.tie_seed),
+        histories=replace(judged, keep_repeats=repeats, ties=ties or judged.ties),
     )
     period = flags.as_time(since, "--since"), flags.as_time(until, "--until")
     reading = LogOptions(format, user, item, time, rating, date_format, min_rating, *period)
 
-    from tta4sr.data.histories import read_histories
-
-    histories = read_histories(input, stored.histories.applied_to(reading))
+    histories = read_log(input, reading, stored.histories, card, force)
     mean_length = len(histories["items"].combine_chunks().values) / len(histories)
     shards = plan_shards(len(histories), [stored.policy], mean_length, card.manifest["items"])
 

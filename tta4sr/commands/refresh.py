@@ -10,12 +10,12 @@ from tta4sr.commands import console, named
 from tta4sr.commands import log_arguments as flags
 from tta4sr.commands.arguments import Location, ModelArgument, command
 from tta4sr.commands.recommend import LogArgument
-from tta4sr.commands.rule_arguments import Force
+from tta4sr.commands.rule_arguments import Force, read_log
 from tta4sr.data import sources
 from tta4sr.data.options import LogOptions
 from tta4sr.errors import InputError
 from tta4sr.inference.stored_policy import EVIDENCE, FORMAT, StoredPolicy
-from tta4sr.sequences import PAD, Sequences
+from tta4sr.sequences import Sequences
 
 
 @command
@@ -48,13 +48,10 @@ def refresh(
     period = flags.as_time(since, "--since"), flags.as_time(until, "--until")
     reading = LogOptions(format, user, item, time, rating, date_format, min_rating, *period)
 
-    from tta4sr.data.histories import read_histories
     from tta4sr.evidence.build import build_index
 
-    lists = read_histories(input, stored.histories.applied_to(reading))["items"].combine_chunks()
+    lists = read_log(input, reading, stored.histories, card, force)["items"].combine_chunks()
     numbers = card.catalogue.numbers(lists.flatten())
-    if (numbers == PAD).all():
-        raise InputError(f"model {card.location} knows none of the item ids in {input}")
     events = Sequences.from_lengths(numbers, lists.value_lengths().to_numpy()).without_pads()
     with storage.publishing(out, FORMAT) as staging:
         index = storage.join(staging.folder, EVIDENCE)

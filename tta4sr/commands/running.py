@@ -14,6 +14,7 @@ from tta4sr.backbones.card import ModelCard
 from tta4sr.commands import console
 from tta4sr.data.dataset import Dataset
 from tta4sr.inference.jobs import EvaluationJob, Setting, Shard, plan_shards
+from tta4sr.inference.rules import NamedRules
 from tta4sr.inference.stored_policy import EVIDENCE
 
 
@@ -74,10 +75,20 @@ def describe(job: EvaluationJob, results: Results, notes: list[str]) -> dict[str
         "split": job.split,
         "seeds": list(job.seeds),
         "keep_seen": keep_seen,
+        "candidates": _candidates(job.setting.rules),
         "counts": results.counts,
         "notes": [*describe_counts(results.counts, dataset, job.split, keep_seen), *notes],
         "policies": results.rows(),
     }
+
+
+def _candidates(rules: NamedRules) -> str:
+    """Enough to tell runs with different lists apart."""
+    lists = {"allow": rules.allow or (), "deny": rules.deny}
+    given = [
+        f"{name} {len(ids)} ({storage.digest(sorted(ids))})" for name, ids in lists.items() if ids
+    ]
+    return ", ".join(given) or "all"
 
 
 def show_results(manifest: dict[str, Any]) -> None:

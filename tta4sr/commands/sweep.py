@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from tta4sr import __version__, limits, storage
+from tta4sr import __version__, limits, plugins, storage
 from tta4sr.analysis.breakdown import breakdown
 from tta4sr.analysis.caveats import check_pairing, describe_coverage
 from tta4sr.analysis.exports import export_results
@@ -76,7 +76,9 @@ def sweep(
     sample = Sample.of(data, max_users, seed)
     search = Search(searched, _validation_users(data, sample, seed), seed, per_operator)
     inputs = [data.fingerprint, card.fingerprint, searched.model_dump(), asdict(rules), max_users]
-    key = storage.digest([__version__, *inputs, per_operator, seeds, seed, similarity])
+    named_parts = [*searched.operators, *(part.name for part in searched.blend_parts({}))]
+    code = plugins.source_digests([card.manifest["backbone"], *named_parts])
+    key = storage.digest([__version__, *inputs, code, per_operator, seeds, seed, similarity])
 
     from tta4sr.cluster import session, tuning
 
@@ -118,6 +120,7 @@ def sweep(
         for policy, row in zip(policies, manifest["policies"], strict=True):
             row["roles"] = [role for role, holder in roles.items() if holder == policy]
         manifest |= {
+            "max_users": max_users,
             "chosen": str(verdict.chosen),
             "verdict": verdict.sentences(results, search.roles),
             "validation": _validation(search, verdict),

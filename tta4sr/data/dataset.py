@@ -1,5 +1,6 @@
 """Reads a DATASET folder. Every consumer gets the split from here. Needs only PyArrow and NumPy."""
 
+import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -9,6 +10,7 @@ import pyarrow as pa
 
 from tta4sr import storage
 from tta4sr.errors import InputError
+from tta4sr.hashing import text_keys
 from tta4sr.sequences import Sequences
 
 FORMAT = storage.Format(
@@ -90,9 +92,24 @@ class Dataset:
 
     def training(self) -> Sequences:
         """Every user's training events. A user who came after a time cut-off has none."""
-        table = self.read(["items", "validation_start"])
+        return self._training("items")
+
+    def _training(self, column: str) -> Sequences:
+        table = self.read([column, "validation_start"])
         stops = table["validation_start"].to_numpy().astype(np.int64)
-        return Sequences.from_arrow(table["items"]).slices(np.arange(len(table)), 0, stops)
+        return Sequences.from_arrow(table[column]).slices(np.arange(len(table)), 0, stops)
+
+    def training_fingerprint(self) -> str:
+        """The same for two datasets that differ only in what they hold out."""
+        events = self.training()
+        keys = text_keys(self.item_ids)[events.values]
+        return hashlib.sha256(keys.tobytes() + events.offsets.tobytes()).hexdigest()[:16]
+
+    def training_end(self) -> int | None:
+        """A time that every training event is before, or None if the log had no times."""
+        if cutoffs := self.manifest["cutoffs"]:
+            return cutoffs["validation"]
+        return int(self._training("times").values.max()) + 1 if self.manifest["period"] else None
 
     def cases(self, split: Split, start: int = 0, stop: int | None = None) -> Cases:
         table = self.read(["user_id", "items", "validation_start", "test_start"], start, stop)

@@ -11,6 +11,7 @@ from tta4sr.augment.batch import Noise, Views
 from tta4sr.augment.randomness import GOLDEN, mix, uniform_vectors
 from tta4sr.backbones.base import Backbone
 from tta4sr.backbones.layout import Layout
+from tta4sr.errors import InputError
 from tta4sr.sequences import BLANK, PAD
 
 
@@ -39,7 +40,7 @@ def encode(backbone: Backbone, views: Views, token_budget: int) -> tuple[Tensor,
     seen = real.cumsum(1)
     ages = (seen[:, -1:] - seen).clamp_(max=backbone.window)
     kept = real.logical_and_(ages < backbone.window)
-    lengths = seen[:, -1].clamp(max=backbone.window)
+    lengths = kept.sum(1)
 
     if views.input_noise:
         rows = copies = torch.arange(len(items), device=items.device)
@@ -60,7 +61,7 @@ def encode(backbone: Backbone, views: Views, token_budget: int) -> tuple[Tensor,
     if views.hidden_noise:
         states += _draw(views.hidden_noise, views.hidden_noise.keys, states.shape[2])
     weights = (lengths > 0).view(shape).float()
-    return states, weights if views.weights is None else weights * views.weights
+    return states, weights if views.weights is None else weights * views.weights.float()
 
 
 def _distinct(items: Tensor, ages: Tensor, kept: Tensor, window: int) -> tuple[Tensor, Tensor]:
@@ -82,6 +83,8 @@ def _encode_tokens(
     backbone: Backbone, tokens: Tensor, lengths: np.ndarray, noise: Noise | None, budget: int
 ) -> Tensor:
     """Encode packed views, shortest first, a budget of tokens at a time. Empty views get zeros."""
+    if not len(tokens):
+        raise InputError("every view is empty; one item must survive")
     plain = bool(tokens.min() >= 0)
     ends = lengths.cumsum()
     first = empty = int(ends.searchsorted(0, "right"))

@@ -134,8 +134,16 @@ class Engine:
             yield rows, Batch.of(items, self.item_keys, seed, self.nearest)
 
     def encode(self, batch: Batch, part: Part) -> Encoded:
-        made = _load(part.path)(batch, **dict(part.settings))
-        groups = [made] if isinstance(made, Views) else made
+        try:
+            made = _load(part.path)(batch, **dict(part.settings))
+        except Exception as error:
+            if part.name != part.path:
+                raise
+            raise InputError(f"{part} raised {type(error).__name__}: {error}") from error
+        groups = made if isinstance(made, list) else [made]
+        for views in groups:
+            if not isinstance(views, Views) or views.items.shape[:-2] != batch.items.shape[:1]:
+                raise InputError(f"{part} must return Views with items of [users, views, width]")
         encoded = Encoded.join([encode(self.backbone, v, self.budget.tokens) for v in groups])
         reach = _largest(encoded.states) * self._largest_weight * len(self.table)
         if not reach * abs(part.weight) + self._largest_bias < 1e37:

@@ -1,7 +1,8 @@
 """policy.json: a policy with everything that it was judged under."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self, get_args
 
 from tta4sr import storage
 from tta4sr.augment.policy import Policy
@@ -14,6 +15,26 @@ EVIDENCE = "evidence.parquet"
 FORMAT = storage.Format("policy", "policy.json", 1, "`tta4sr sweep`", (EVIDENCE,))
 
 
+def _is_ids(value: Any) -> bool:
+    return type(value) is list and all(type(item) is str for item in value)
+
+
+# People edit this file, and "false" or a lone id must not pass for something else.
+_FIELDS: dict[str, Callable[[Any], bool]] = {
+    "policy": lambda value: type(value) is str,
+    "seed": lambda value: type(value) is int and 0 <= value < 2**31,
+    "model_fingerprint": lambda value: type(value) is str,
+    "evidence_sha256": lambda value: value is None or type(value) is str,
+    "keep_repeats": lambda value: type(value) is bool,
+    "ties": lambda value: value in get_args(Ties),
+    "tie_seed": lambda value: type(value) is int and 0 <= value < 2**31,
+    "min_rating": lambda value: value is None or type(value) in (int, float),
+    "keep_seen": lambda value: type(value) is bool,
+    "allow": lambda value: value is None or _is_ids(value),
+    "deny": _is_ids,
+}
+
+
 @dataclass(frozen=True)
 class HistoryRules:
     """How a user's events became a history."""
@@ -21,10 +42,13 @@ class HistoryRules:
     keep_repeats: bool = False
     ties: Ties = "shuffle"
     tie_seed: int = 0
+    min_rating: float | None = None
 
     @classmethod
     def of(cls, dataset_options: dict[str, Any]) -> Self:
-        return cls(*(dataset_options[key] for key in ("keep_repeats", "ties", "seed")))
+        return cls(
+            *(dataset_options[key] for key in ("keep_repeats", "ties", "seed", "min_rating"))
+        )
 
     def applied_to(self, options: LogOptions) -> LogOptions:
         return replace(options, keep_repeats=self.keep_repeats, ties=self.ties, seed=self.tie_seed)
@@ -38,6 +62,7 @@ class StoredPolicy:
     histories: HistoryRules
     model_fingerprint: str
     evidence: str | None = None  # the index's file
+    evidence_sha256: str | None = field(default=None, compare=False)  # as policy.json has it
 
     @classmethod
     def read(cls, location: str) -> Self:
@@ -45,35 +70,37 @@ class StoredPolicy:
         if storage.exists(inside := storage.join(location, FORMAT.manifest)):
             location = inside
         content = storage.check_version(storage.read_json(location), location, FORMAT.version)
-        try:
-            policy, allow = Policy.parse(content["policy"]), content["candidates"]["allow"]
-            rules = NamedRules(
-                content["keep_seen"],
-                None if allow is None else tuple(allow),
-                tuple(content["candidates"]["deny"]),
-            )
-            histories = HistoryRules(content["keep_repeats"], content["ties"], content["tie_seed"])
-            evidence = storage.join(storage.parent(location), EVIDENCE) if policy.evidence else None
-            return cls(
-                policy,
-                int(content["seed"]),
-                rules,
-                histories,
-                content["model_fingerprint"],
-                evidence,
-            )
-        except (KeyError, TypeError) as error:
-            raise InputError(f"{location} is not a whole policy.json: check {error}") from error
+        fields = (
+            content | lists if isinstance(lists := content.get("candidates"), dict) else content
+        )
+        for key, fits in _FIELDS.items():
+            if key not in fields or not fits(fields[key]):
+                raise InputError(f"{location} is not a whole policy.json: check {key!r}")
+        allow = None if fields["allow"] is None else tuple(fields["allow"])
+        policy = Policy.parse(fields["policy"])
+        return cls(
+            policy,
+            fields["seed"],
+            NamedRules(fields["keep_seen"], allow, tuple(fields["deny"])),
+            HistoryRules(*(fields[key] for key in asdict(HistoryRules()))),
+            fields["model_fingerprint"],
+            storage.join(storage.parent(location), EVIDENCE) if policy.evidence else None,
+            fields["evidence_sha256"],
+        )
 
     @classmethod
     def find(cls, given: str | None, card: ModelCard, force: bool = False) -> Self:
         """A policy.json, or policy text, which gets the rules of the model's own dataset."""
-        location = storage.resolve_input(given) if given else ""
-        if given and (storage.exists(location) or "/" in given or given.endswith(".json")):
-            stored = cls.read(location)
+        if given and _names_a_file(given):
+            stored = cls.read(storage.resolve_input(given))
             stored.check_model(card, force)
             if stored.evidence and not storage.exists(stored.evidence):
                 raise InputError(f"{stored.evidence} is missing; it belongs beside policy.json")
+            if stored.evidence and storage.sha256(stored.evidence) != stored.evidence_sha256:
+                raise InputError(
+                    f"{stored.evidence} is not the index of the policy.json beside it; "
+                    "restore it, or rebuild it with `tta4sr refresh`"
+                )
             return stored
         policy = Policy.parse(given or "none")
         if policy.evidence:
@@ -94,12 +121,19 @@ class StoredPolicy:
             "policy": str(self.policy),
             "seed": self.seed,
             "model_fingerprint": self.model_fingerprint,
-            "keep_repeats": self.histories.keep_repeats,
-            "ties": self.histories.ties,
-            "tie_seed": self.histories.tie_seed,
+            "evidence_sha256": self.evidence and storage.sha256(self.evidence),
+            **asdict(self.histories),
             "keep_seen": self.rules.keep_seen,
             "candidates": {"allow": self.rules.allow, "deny": self.rules.deny},
         }
         storage.write_manifest(folder, FORMAT, fields)
         if self.evidence and self.evidence != (target := storage.join(folder, EVIDENCE)):
             storage.copy(self.evidence, target)
+
+
+def _names_a_file(given: str) -> bool:
+    if "/" in given or given.endswith(".json"):
+        return True
+    return "=" not in given and storage.exists(
+        storage.join(storage.resolve_input(given), FORMAT.manifest)
+    )

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tta4sr.analysis.metrics import per_user
 from tta4sr.augment.policy import Part, Policy
 from tta4sr.data.dataset import Cases
 from tta4sr.errors import InputError
@@ -23,6 +24,7 @@ _MOST_USERS = 20_000
 _RANDOM_RIVALS = 30
 _CANDIDATES = 150
 _PRIOR_PRECISION = 0.25  # keeps the weights finite when a part predicts every target
+_BALANCES = (1, 0, 0.25, 0.5, 0.75, 1.5, 2, 3, -0.5, -1)
 _LEAST_Z = 2.0  # a part stays only if its weight is this many standard errors from zero
 
 
@@ -62,8 +64,23 @@ def fit_weights(engine: Engine, cases: Cases, policy: Policy, seed: int, rules: 
         if not weak:
             break
         kept.remove(min(weak)[1])
-    rounded = (float(f"{weight:.3g}") for weight in weights.clamp(-1e6, 1e6).tolist())
+    if len(kept) == 2:
+        weights = _best_balance(gaps[..., kept], valid, weights)
+    rounded = (float(f"{weight:z.3g}") for weight in weights.clamp(-1e6, 1e6).tolist())
     return Policy(tuple(replace(parts[n], weight=w) for n, w in zip(kept, rounded, strict=True)))
+
+
+def _best_balance(gaps: Tensor, valid: Tensor, weights: Tensor) -> Tensor:
+    """Two parts have one free ratio, which is cheap and safe to set by NDCG@10 itself.
+
+    The control needs it: the likeliest prior can rank worse than no prior.
+    """
+
+    def ndcg(tried: Tensor) -> float:
+        ranks = ((gaps @ tried >= 0) & valid).sum(1) + 1
+        return float(per_user(ranks.numpy()).sum())
+
+    return max((weights * torch.tensor([1, factor]) for factor in _BALANCES), key=ndcg)
 
 
 def _may_go(part: Part, parts: list[Part]) -> bool:

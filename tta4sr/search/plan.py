@@ -12,6 +12,7 @@ import numpy as np
 
 from tta4sr.analysis.metrics import MAIN_METRIC, per_user
 from tta4sr.augment.policy import NONE, Part, Policy
+from tta4sr.augment.registry import PAPER_OPERATORS
 from tta4sr.errors import InputError
 from tta4sr.search.space import Space
 from tta4sr.search.trials import SEARCH_SHARE, Outcome, Trial
@@ -103,6 +104,8 @@ class Search:
                 self.tuned[name] = best
         if self.tuned:
             self.roles["views"] = self.best(self.tuned.values())
+        if papers := [policy for name, policy in self.tuned.items() if name in PAPER_OPERATORS]:
+            self.roles["paper"] = self.best(papers)
 
     def _sample(self, names: list[str]) -> Rounds:
         from tta4sr.search.sampler import Sampler
@@ -121,7 +124,7 @@ class Search:
     def _search_m(self) -> Rounds:
         """For the curve only: more views always help a little, and always cost more."""
         self.stage = "m"
-        part = self.roles.get("views", NONE).parts[0]
+        part = self.roles.get("paper", self.roles.get("views", NONE)).parts[0]
         if "m" in dict(part.settings):
             policies = [Policy((part.with_settings(m=m),)) for m in self.space.m]
             yield from self._rank(policies, SEARCH_SHARE)

@@ -3,9 +3,9 @@
 import itertools
 import math
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from tta4sr import limits
 from tta4sr.augment.policy import Part, Policy
@@ -27,12 +27,13 @@ class Range(_Strict):
 
 
 Dimensions = dict[str, list[str] | str | Range]
+_BARE = BeforeValidator(lambda given: {} if given is None else given)  # its default setting
 
 
 class Space(_Strict):
     method: Literal["grid", "optuna"] = "grid"
     trials: int = Field(9, ge=1, le=limits.SETTINGS)  # per operator: Optuna and --per-operator
-    operators: dict[str, Dimensions | list[dict[str, str]]] = {}
+    operators: dict[str, Annotated[Dimensions | list[dict[str, str]], _BARE]] = {}
     curves: list[str] = []
     m: list[int] = Field([], max_length=limits.POLICY_PARTS)
     blend: list[str] = Field([], max_length=limits.POLICY_PARTS - 1)

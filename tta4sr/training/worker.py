@@ -66,7 +66,8 @@ def _trained_on(dataset: Dataset, trainer: Trainer) -> dict[str, Any]:
     return {
         "source": "train",
         "dataset": dataset.fingerprint,
-        "until": (dataset.manifest["cutoffs"] or {}).get("validation"),
+        "training_rows": dataset.training_fingerprint(),
+        "until": dataset.training_end(),
         "options": dataset.manifest["options"],
         "recipe": asdict(trainer.recipe),
         "workers": trainer.team.size,

@@ -21,5 +21,5 @@ operators:
 # These are never stopped early, so that the report can draw their curves.
 curves: [tmask_r, tnoise]
 
-# The best setting is tried again with these numbers of views.
+# The best of the paper's settings is tried again with these numbers of views.
 m: [1, 3, 5, 10, 15, 20]
