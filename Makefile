@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	$(BIN)/tta4sr demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -14,6 +14,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that run Ray share one process, and so one cluster. The others run beside them."""
+    for item in items:
+        if {"ray_head", "marked"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group("ray"))
+
+
 @pytest.fixture(scope="session")
 def mirror():
     folder = os.environ.get("TTA4SR_MIRROR")
