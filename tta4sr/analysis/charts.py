@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from itertools import cycle
 from typing import Any
 
 import matplotlib as mpl
@@ -82,13 +83,14 @@ def _gains(rows: list[Row]) -> Axes:
 
 def _cost(rows: list[Row], base_seconds: float) -> Axes:
     axes = _axes(9, 3.4, "Scoring time, as a multiple of none's", "Gain in test N@10")
-    for row in rows:
+    contenders = [row for row in rows if not row_label(row).endswith(" alone")]
+    for row, marker in zip(contenders, cycle("osD^vP*X<>ph")):
         point = row["seconds"] / base_seconds, row["gain"][MAIN_METRIC]["value"]
-        axes.plot(*point, "o", color=COLOURS[family(row)])
-        name = row_label(row).partition(":")[0]
-        axes.annotate(name, point, xytext=(5, 3), textcoords="offset points", fontsize=8)
+        axes.plot(*point, marker, color=COLOURS[family(row)], label=row_label(row))
     axes.axhline(0, color=_GREY, linewidth=1)
-    axes.set_xlim(0, axes.get_xlim()[1] * 1.1)
+    axes.set_xlim(left=0)
+    if contenders:
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8)
     return axes
 
 
@@ -127,7 +129,8 @@ def _groups(groups: list[Row], title: str) -> Axes:
     for place, group in enumerate(groups):
         gain = Gain(**group["gain"])
         axes.errorbar(place, gain.value, gain.high - gain.value, fmt="o", color="#111827")
-    labels = [f"{g['from']:,}-{g['to']:,}\n{g['users']:,} users" for g in groups]
+    spans = ["-".join(dict.fromkeys([f"{g['from']:,}", f"{g['to']:,}"])) for g in groups]
+    labels = [f"{span}\n{g['users']:,} users" for span, g in zip(spans, groups, strict=True)]
     axes.set_xticks(range(len(groups)), labels, fontsize=7.5)
     axes.axhline(0, color=_GREY, linewidth=1)
     axes.margins(x=0.1)

@@ -58,7 +58,7 @@ class Verdict:
         if self.helps and self.over_evidence:
             alone = per_user(test.ranks[roles["evidence"]]).mean()
             finding = (
-                "adds to it" if self.over_evidence.low > 0 else "adds nothing to it that holds"
+                "adds to it" if self.over_evidence.low > 0 else "adds nothing measurable to it"
             )
             said.append(
                 f"Evidence from the training log, with no model, reaches {alone:.4f}. On the "

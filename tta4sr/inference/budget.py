@@ -28,6 +28,9 @@ class Budget:
         while len(order):
             # A view also costs a hidden state, which weighs about as much as eight events.
             costs = (lengths[order[: self.users]] + 8) * copies
-            size = max(1, np.count_nonzero(costs * np.arange(1, len(costs) + 1) <= self.events))
+            padded = costs * np.arange(1, len(costs) + 1)
+            # A few long histories get a batch of their own, rather than widen everyone's.
+            room = np.minimum(self.events, 1.25 * costs.cumsum() + self.events / 64)
+            size = max(1, int(np.logical_and.accumulate(padded <= room).sum()))
             yield order[:size]
             order = order[size:]

@@ -28,7 +28,7 @@ RECOMMENDATIONS = pa.schema(
 # Rough costs on one core, in seconds. They only size shards, and never change a result.
 _PER_TOKEN = 4e-6
 _PER_SCORE = 3e-9
-_PER_SHARD = 2.0
+_PER_SHARD = 4.0
 _FEWEST_USERS = 64
 _MOST_USERS = 2048
 
@@ -58,6 +58,8 @@ def plan_shards(
     seconds_per_user = tokens * _PER_TOKEN + len(passes) * items * _PER_SCORE
     size = min(max(int(_PER_SHARD / seconds_per_user), _FEWEST_USERS), _MOST_USERS)
     count = math.ceil(users * share / size)
+    if count > 2:  # so that two or four actors end together
+        count += -count % 4
     return [Shard(n, users * n // count, users * (n + 1) // count) for n in range(count)]
 
 
