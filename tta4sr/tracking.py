@@ -64,7 +64,8 @@ class Tracker:
             return
         # A local store would otherwise keep artifacts wherever the command happened to run.
         artifacts = (storage.home() / "mlruns").as_uri() if self.uri.startswith("sqlite") else None
-        self.experiment_id = self.client.create_experiment(self.experiment, artifacts)
+        kind = {"mlflow.experimentKind": "custom_model_development"}  # the UI opens on its runs
+        self.experiment_id = self.client.create_experiment(self.experiment, artifacts, kind)
 
     @_unless_down
     def start(

@@ -106,8 +106,9 @@ def _policy_params(text: str) -> dict[str, object]:
     """Each setting is a param of its own, so that the compare view can plot metrics against it."""
     parts = Policy.parse(text).parts
     params: dict[str, object] = {"policy": text, "operator": "+".join(p.name for p in parts)}
-    for part in parts:
-        prefix = f"{part.name}." if len(parts) > 1 else ""
+    for number, part in enumerate(parts):
+        earlier = sum(other.name == part.name for other in parts[:number])
+        prefix = f"{part.name}{earlier + 1 if earlier else ''}." if len(parts) > 1 else ""
         params |= {prefix + key: value for key, value in part.settings}
         params |= {f"{prefix}weight": part.weight} if prefix else {"average": part.average}
     return params
