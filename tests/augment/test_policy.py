@@ -1,5 +1,8 @@
+from pathlib import Path
+
 import pytest
 
+from tests import toy
 from tta4sr import InputError, Views, operator
 from tta4sr.augment.policy import Policy
 from tta4sr.augment.registry import EVIDENCE, OPERATORS
@@ -65,3 +68,11 @@ def test_spelling_does_not_matter():
 def test_a_mistake_names_its_cause(text, cause):
     with pytest.raises(InputError, match=cause):
         Policy.parse(text)
+
+
+def test_the_documented_operator(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "policies.md").read_text()
+    (tmp_path / "my_operators.py").write_text(page.split("```python")[1].split("```")[0])
+    monkeypatch.syspath_prepend(tmp_path)
+    (views,) = toy.views("my_operators.thin_out:ratio=0.9", [list(range(10))])
+    assert all(view[-1] == 9 and len(view) <= 2 for view in views) and len(views) == 10
