@@ -60,9 +60,8 @@ def main():
     base = np.percentile(times["plain"], [50, 99])
     for name, milliseconds in times.items():
         p50, p99 = np.percentile(milliseconds, [50, 99])
-        print(
-            f"{name}: p50 {p50:.2f} ms ({p50 / base[0]:.2f}x), p99 {p99:.2f} ms ({p99 / base[1]:.2f}x)"
-        )
+        median, tail = p50 / base[0], p99 / base[1]
+        print(f"{name}: p50 {p50:.2f} ms ({median:.2f}x), p99 {p99:.2f} ms ({tail:.2f}x)")
 
 
 if __name__ == "__main__":
