@@ -121,7 +121,7 @@ def main():
         lines.append(f"{name}: {found[name]:.2f} s, {found[name] / fast:.2f}x TMask-R")
     if arguments.commands:
         one = command_seconds(arguments, "eval", "--tta", TMASK)
-        further = [f"--tta={TMASK},weight={weight}" for weight in range(1, 12)]  # the same work
+        further = [f"--tta={TMASK},weight={weight}" for weight in range(1, 10)]  # the same work
         many = command_seconds(arguments, "eval", *further)
         each = (many - one) / (len(further) - 1)
         lines.append(f"eval, one policy: {one:.1f} s, {one / slow:.2f} of the plain pass")

@@ -16,9 +16,9 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that run Ray share one process, and so one cluster. The others run beside them."""
+    """Tests on the shared cluster stay in one process. The others run beside them."""
     for item in items:
-        if {"ray_head", "marked"} & set(item.fixturenames):
+        if "ray_head" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("ray"))
 
 
