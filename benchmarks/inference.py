@@ -1,6 +1,6 @@
 """TMask-R from histories to ranks: the engine against the plain way, in one run on the same cores.
 
-    python -m benchmarks.inference DATASET MODEL [--policy RUN/policy.json] [--commands] [--sweep]
+    python -m benchmarks.inference DATASET MODEL [--policy RUN] [--commands] [--sweep RUN]
 
 Both sides run as `eval` does: one single-threaded process per core, each with its share of the
 users. Without --commands and --sweep this needs only torch, NumPy, PyArrow and safetensors.
@@ -95,9 +95,12 @@ def main():
         parser.add_argument(name, type=os.path.abspath)
     parser.add_argument("--tta", action="append", default=[], help="another policy to time")
     parser.add_argument("--commands", action="store_true", help="time `eval` through Ray too")
-    parser.add_argument("--sweep", action="store_true", help="time the default sweep too")
+    parser.add_argument("--sweep", type=os.path.abspath, help="time a sweep into this new folder")
     arguments = parser.parse_args()
 
+    if arguments.sweep:
+        sweep_seconds = command_seconds(arguments, "sweep", "--out", arguments.sweep)
+        arguments.policy = arguments.sweep
     context = multiprocessing.get_context("spawn")
     barrier, results = context.Barrier(CORES), context.Queue()
     for core in range(CORES):
@@ -129,8 +132,7 @@ def main():
             f"eval, each further policy: {each:.2f} s, {each / fast - 1:+.0%} on the engine"
         )
     if arguments.sweep:
-        seconds = command_seconds(arguments, "sweep")
-        lines.append(f"sweep: {seconds:.0f} s, {seconds / slow:.2f}x the plain pass")
+        lines.append(f"sweep: {sweep_seconds:.0f} s, {sweep_seconds / slow:.2f}x the plain pass")
     print("\n".join(lines))
 
 
