@@ -13,6 +13,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from time import perf_counter
 
 import numpy as np
@@ -57,15 +58,20 @@ def measure(arguments, core, barrier, results):
 
     square = torch.randn(2048, 2048)
     timed("matmul", 5, lambda: square @ square)
-    ranks = {"fast": timed("fast", 5, lambda: fast(Policy.parse(TMASK)))}
+    timed("fast", 1, lambda: fast(Policy.parse(TMASK)))  # warms up
     for policy in [*map(Policy.parse, arguments.tta), *([stored.policy] if stored else [])]:
         timed(f"policy {policy}", 3, lambda policy=policy: fast(policy))
     found["megabytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     lists, targets = cases.histories.to_lists(), cases.targets.tolist()
     backbone = bench.engine.backbone
-    ranks["plain"] = timed(
-        "plain", 1, lambda: plain.tmask_r_ranks(backbone, lists, targets, 0.5, 10)
-    )
+    # The two sides take turns, so that a machine whose speed drifts slows both alike.
+    ranks, turns = {"plain": []}, []
+    for rows in np.array_split(np.arange(len(lists)), 5):
+        ranks["fast"] = timed("fast", 1, lambda: fast(Policy.parse(TMASK)))
+        share = lists[rows[0] : rows[-1] + 1], targets[rows[0] : rows[-1] + 1]
+        ranks["plain"] += timed("plain", 1, partial(plain.tmask_r_ranks, backbone, *share, 0.5, 10))
+        turns.append((found["fast"], found["plain"]))
+    found["fast"], found["plain"] = np.mean(turns, 0) * [1, len(turns)]
 
     def in_place_product(_, left, right, **__):
         return 2 * left[0] * left[1] * right[1]

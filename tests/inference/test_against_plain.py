@@ -63,6 +63,15 @@ def test_many_short_histories(name, longest):
 
 
 @both_backbones
+@pytest.mark.parametrize("text", ["tmask_r", "cmr:ratio=0.4", "tmask_b"])
+def test_views_that_share_prefixes(name, text):
+    random = np.random.default_rng(0)
+    lists = [random.integers(6, size=n % 9 + 1).tolist() for n in range(90)]
+    model = toy.model(name)
+    assert_same(Engine(model), lists, text, plain.scores(model.backbone, toy.views(text, lists)))
+
+
+@both_backbones
 @settings(max_examples=15)
 @given(lists=toy.histories(), budget=budgets)
 def test_mean_probabilities(name, lists, budget):

@@ -6,6 +6,8 @@ from torch.nn import functional as F
 
 from tta4sr.backbones.base import INIT_STD
 
+_ROWS = 512
+
 
 def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
     layer = nn.Linear(inputs, outputs, bias)
@@ -43,5 +45,17 @@ class FeedForward(nn.Module):
         self.dropout = dropout
 
     def forward(self, tokens: Tensor) -> Tensor:
+        if tokens.dim() == 2 and tokens.is_cpu and not (self.training or torch.is_grad_enabled()):
+            return self.norm(self._add_in_cache(tokens))
         change = self.contract(F.gelu(self.expand(tokens)))
         return self.norm(drop(change, self.dropout, self.training).add_(tokens))
+
+    def _add_in_cache(self, tokens: Tensor) -> Tensor:
+        """A few rows at a time and in place, so that the wide activations stay in the cache."""
+        sums = tokens + self.contract.bias
+        expand, contract = self.expand.weight.T, self.contract.weight.T
+        for rows, total in zip(tokens.split(_ROWS), sums.split(_ROWS), strict=True):
+            total.addmm_(
+                torch.ops.aten.gelu_(torch.addmm(self.expand.bias, rows, expand)), contract
+            )
+        return sums

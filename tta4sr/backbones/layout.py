@@ -8,6 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tta4sr.sequences import BLANK
+
+SHARED_STEPS = 3  # longer prefixes are rarely equal
+MANY = 64  # sequences
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -18,6 +23,7 @@ class Layout:
 
     lengths: np.ndarray  # ascending, each at least 1
     device: torch.device
+    items: Tensor | None = None  # each token's item, if equal items have equal embeddings
 
     @classmethod
     def uniform(cls, count: int, length: int, device: torch.device) -> Self:
@@ -55,6 +61,23 @@ class Layout:
         """Each token's column, had its sequence been padded to `window`."""
         origins = self.ends - (window if left_padded else self.lengths)
         return self.to_device(np.arange(self.ends[-1]) - origins.repeat(self.lengths))
+
+    @cached_property
+    def prefixes(self) -> tuple[Tensor, Tensor] | None:
+        """A user's views often begin alike. Gives one token for each distinct prefix, and each
+        token's number among those; or None where looking would not pay."""
+        if self.items is None or not self.items.is_cpu or len(self) < MANY:
+            return None
+        items, starts = self.items.numpy() - BLANK, self.ends - self.lengths
+        every = np.arange(len(items))
+        first, nodes = every.copy(), self.lengths.astype(np.int64)
+        for step in range(SHARED_STEPS):
+            at = starts[self.lengths > step] + step
+            keys = (nodes[len(nodes) - len(at) :] << 32) + items[at]
+            _, where, nodes = np.unique(keys, return_index=True, return_inverse=True)
+            first[at] = at[where][nodes]
+        is_first = first == every
+        return torch.from_numpy(every[is_first]), torch.from_numpy((is_first.cumsum() - 1)[first])
 
     def to_device(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device, non_blocking=True)

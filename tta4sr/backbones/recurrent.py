@@ -1,11 +1,14 @@
 """A bias-free GRU over packed sequences."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from tta4sr.backbones.layout import Layout
+from tta4sr.backbones.layout import MANY, SHARED_STEPS, Layout
+from tta4sr.sequences import BLANK
 
 
 class PackedGRU(nn.GRU):
@@ -25,41 +28,46 @@ class PackedGRU(nn.GRU):
         return torch.empty_like(output.data).index_copy(0, order, output.data)
 
     def final(self, tokens: Tensor, layout: Layout, initial: Tensor | None = None) -> Tensor:
-        """[sequences, hidden]: the last state only, updated in place, so without gradients."""
-        size = self.hidden_size
+        """[sequences, hidden]: the last state only, updated in place, so without gradients.
+
+        Equally long sequences must have equal `initial` states.
+        """
         order, active = step_order(layout)
-        ordered = tokens.index_select(0, order)
-        shape = self.num_layers, len(layout), size
+        steps = order.split(active)
+        shape = self.num_layers, len(layout), self.hidden_size
         states = tokens.new_zeros(shape) if initial is None else initial.flip(1)
-        layers = list(zip(states, self.all_weights, strict=True))
-        for inputs in ordered.split(active):
-            for state, (input_map, state_map) in layers:
-                state = state[: len(inputs)]
-                gates = torch.mm(state, state_map.T[:, : 2 * size])
-                reset, update = (
-                    gates.addmm_(inputs, input_map.T[:, : 2 * size]).sigmoid_().chunk(2, 1)
-                )
-                fresh = torch.mm(state, state_map.T[:, 2 * size :]).mul_(reset)
-                fresh.addmm_(inputs, input_map.T[:, 2 * size :]).tanh_()
-                inputs = torch.lerp(fresh, state, update, out=state)
+        if layout.items is not None and tokens.is_cpu and len(layout) >= MANY:
+            self._run_prefixes(tokens, layout, layout.items, steps[:SHARED_STEPS], states)
+            steps = steps[SHARED_STEPS:]
+        for at in steps:
+            self._step(tokens.index_select(0, at), states[:, : len(at)])
         return states[-1].flip(0)
 
-    def _stepwise(self, tokens: Tensor, active: list[int], initial: Tensor | None) -> Tensor:
-        """On a CPU, torch's packed GRU fills a gradient of the whole input at every step."""
-        size = self.hidden_size
-        for layer, (from_input, from_state) in enumerate(self.all_weights):
-            state = tokens.new_zeros(active[0], size) if initial is None else initial[layer].flip(0)
-            state_map, states = from_state.T, []
-            for step in (tokens @ from_input.T).split(active):
-                if len(step) < len(state):
-                    state = state[: len(step)]
-                gates, fresh = step.split([2 * size, size], 1)
-                state_gates, state_fresh = (state @ state_map).split([2 * size, size], 1)
-                reset, update = (gates + state_gates).sigmoid_().chunk(2, 1)
-                state = torch.addcmul(fresh, reset, state_fresh).tanh_().lerp(state, update)
-                states.append(state)
-            tokens = torch.cat(states)
-        return tokens
+    def _run_prefixes(
+        self, tokens: Tensor, layout: Layout, items: Tensor, steps: Sequence[Tensor], states: Tensor
+    ) -> None:
+        """A user's views often begin alike, so the first steps run on the tree of prefixes."""
+        counts = torch.tensor([count for count, _ in reversed(layout.groups)])
+        nodes, tree = torch.repeat_interleave(counts), states[:, counts.cumsum(0) - 1]
+        for at, going_on in zip(steps, [*map(len, steps[1:]), 0], strict=True):
+            keys = (nodes[: len(at)] << 32) + (items[at] - BLANK)
+            keys, nodes = keys.unique(return_inverse=True)
+            inputs = tokens.index_select(0, torch.empty_like(keys).scatter_(0, nodes, at))
+            tree = self._step(inputs, tree, keys >> 32)
+            states[:, going_on : len(at)] = tree.index_select(1, nodes[going_on:])
+
+    def _step(self, inputs: Tensor, before: Tensor, parents: Tensor | None = None) -> Tensor:
+        """[depth, rows, hidden] one step on: in place, or else from each input's parent row."""
+        cut = 2 * self.hidden_size
+        after = before if parents is None else before.index_select(1, parents)
+        for old, state, (input_map, state_map) in zip(before, after, self.all_weights, strict=True):
+            gates, fresh = old @ state_map[:cut].T, old @ state_map[cut:].T
+            if parents is not None:
+                gates, fresh = gates.index_select(0, parents), fresh.index_select(0, parents)
+            reset, update = gates.addmm_(inputs, input_map[:cut].T).sigmoid_().chunk(2, 1)
+            fresh.mul_(reset).addmm_(inputs, input_map[cut:].T).tanh_()
+            inputs = torch.lerp(fresh, state, update, out=state)
+        return after
 
 
 def step_order(layout: Layout) -> tuple[Tensor, list[int]]:

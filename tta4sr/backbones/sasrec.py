@@ -69,7 +69,14 @@ class Block(nn.Module):
 
     def forward(self, tokens: Tensor, layout: Layout) -> Tensor:
         context = attend(tokens, layout, self.project, self.heads, self.dropout * self.training)
-        return self._finish(context, tokens)
+        if self.training or layout.prefixes is None:
+            return self._finish(context, tokens)
+        distinct, copies = layout.prefixes
+        if context.is_contiguous():
+            context = context.index_select(0, distinct)
+        else:  # the shifted attention leaves tokens innermost
+            context = context.T.gather(1, distinct.expand(context.shape[1], -1)).T
+        return self._finish(context, tokens.index_select(0, distinct)).index_select(0, copies)
 
     def last(self, tokens: Tensor, layout: Layout) -> Tensor:
         """The output at each sequence's last token only."""

@@ -12,7 +12,7 @@ import torch
 class Budget:
     users: int = 4096  # per batch
     events: int = 2**20  # users x views x history length per batch
-    tokens: int = 4096  # per call of the encoder; small enough to stay in the CPU's cache
+    tokens: int = 8192  # per call of the encoder
     tile_users: int = 64
     tile_items: int = 16_384
 

@@ -46,7 +46,7 @@ def encode(backbone: Backbone, views: Views, token_budget: int) -> tuple[Tensor,
         rows = copies = torch.arange(len(items), device=items.device)
     else:
         rows, copies = _distinct(items, ages, kept, backbone.window)
-    sorted_lengths, order = lengths[rows].sort(stable=True)
+    order = (lengths[rows] * len(items) + rows).argsort()  # a user's views stay together
     rows = rows[order]
     kept = kept[rows]
     tokens = items[rows].masked_select(kept)
@@ -55,7 +55,7 @@ def encode(backbone: Backbone, views: Views, token_budget: int) -> tuple[Tensor,
         keys = views.input_noise.keys.reshape(-1, 1) + ages * (GOLDEN >> 7)
         noise = Noise(views.input_noise.low, views.input_noise.high, keys[rows].masked_select(kept))
 
-    computed = _encode_tokens(backbone, tokens, sorted_lengths.cpu().numpy(), noise, token_budget)
+    computed = _encode_tokens(backbone, tokens, lengths[rows].cpu().numpy(), noise, token_budget)
     states = torch.empty_like(computed).index_copy_(0, order, computed).index_select(0, copies)
     states = states.unflatten(0, shape)
     if views.hidden_noise:
@@ -96,7 +96,8 @@ def _encode_tokens(
         embedded = backbone.embed(chunk) if plain else backbone.embed_tokens(chunk)
         if noise:
             embedded = _draw(noise, noise.keys[start:stop], embedded.shape[1]).add_(embedded)
-        states.append(backbone.encode_packed(embedded, Layout(lengths[first:last], tokens.device)))
+        layout = Layout(lengths[first:last], tokens.device, None if noise else chunk)
+        states.append(backbone.encode_packed(embedded, layout))
         first, start = last, stop
     if empty:
         states.insert(0, states[0].new_zeros(empty, states[0].shape[1]))
