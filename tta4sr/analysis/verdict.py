@@ -83,7 +83,7 @@ class Verdict:
         elif any(part.name != "none" for part in self.chosen.views):
             finding = "A blend of TTA and evidence from the training log helps this model"
         else:
-            finding = "Evidence from the training log helps this model, and needs no views"
+            finding = "Evidence from the training log, with no views, helps this model"
         if gain.low <= 0:
             finding += " on validation, but the test does not confirm it"
         seconds = test.seconds[self.chosen]
