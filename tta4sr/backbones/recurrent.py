@@ -69,6 +69,23 @@ class PackedGRU(nn.GRU):
             inputs = torch.lerp(fresh, state, update, out=state)
         return after
 
+    def _stepwise(self, tokens: Tensor, active: list[int], initial: Tensor | None) -> Tensor:
+        """On a CPU, torch's packed GRU fills a gradient of the whole input at every step."""
+        size = self.hidden_size
+        for layer, (from_input, from_state) in enumerate(self.all_weights):
+            state = tokens.new_zeros(active[0], size) if initial is None else initial[layer].flip(0)
+            state_map, states = from_state.T, []
+            for step in (tokens @ from_input.T).split(active):
+                if len(step) < len(state):
+                    state = state[: len(step)]
+                gates, fresh = step.split([2 * size, size], 1)
+                state_gates, state_fresh = (state @ state_map).split([2 * size, size], 1)
+                reset, update = (gates + state_gates).sigmoid_().chunk(2, 1)
+                state = torch.addcmul(fresh, reset, state_fresh).tanh_().lerp(state, update)
+                states.append(state)
+            tokens = torch.cat(states)
+        return tokens
+
 
 def step_order(layout: Layout) -> tuple[Tensor, list[int]]:
     """Token indices step by step, longest sequence first, and how many sequences each step has."""
