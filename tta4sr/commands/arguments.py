@@ -31,7 +31,10 @@ DatasetArgument = Annotated[
 ModelArgument = Annotated[
     Location, Field(description="A folder from `import` or `train`, or a name like sasrec-beauty.")
 ]
-Actors = Annotated[int | None, Field(ge=1, description="Default: one per GPU, or else per CPU.")]
+Actors = Annotated[
+    int | None,
+    Field(ge=0, description="Default: one per GPU, or else per CPU. 0: here, without Ray."),
+]
 BatchSize = Annotated[int | None, Field(ge=1, description="The most users in a batch.")]
 Seed = Annotated[int, Field(ge=0, lt=2**31, description="Fixes every random choice.")]
 

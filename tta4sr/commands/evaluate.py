@@ -93,8 +93,6 @@ def evaluate(
         rules = read_rules(base, card, keep_seen, allow, deny)
         settings.append(Setting(data.location, card.location, rules, None, batch_size))
 
-    from tta4sr.cluster import session
-
     operators = [part.name for given in policies for part in given.parts]
     manifests = []
     with ExitStack() as cluster:
@@ -110,9 +108,9 @@ def evaluate(
             code = plugins.source_digests([card.manifest["backbone"], *operators])
             key = storage.digest([__version__, *inputs, code, *map(str, policies)])
             with storage.publishing(folder, EVALUATION, key) as staging:
-                cluster.enter_context(session.connected(storage.join(staging.folder, "logs")))
+                cluster.enter_context(running.cluster(storage.join(staging.folder, "logs"), actors))
                 if any(given.evidence for given in policies):
-                    setting = running.with_evidence(setting, staging.work)
+                    setting = running.with_evidence(setting, staging.work, actors)
                 job = EvaluationJob(
                     setting,
                     on,

@@ -74,8 +74,6 @@ def recommend(
     mean_length = len(histories["items"].combine_chunks().values) / len(histories)
     shards = plan_shards(len(histories), [stored.policy], mean_length, card.manifest["items"])
 
-    from tta4sr.cluster import session
-
     counts: Counter[str] = Counter()
     with storage.scratch_beside(out) as work:
         folders = storage.join(work, "histories"), storage.join(work, "parts")
@@ -83,7 +81,7 @@ def recommend(
         for shard in shards:
             rows = histories.slice(shard.start, shard.users)
             storage.write_table(shard.file(job.histories, ".parquet"), rows)
-        with session.connected(work):
+        with running.cluster(work, actors):
             worker = "tta4sr.inference.recommending:ShardRecommender"
             running.work_through("Users served", worker, job, shards, job.parts, actors)
         for shard in shards:

@@ -1,12 +1,14 @@
 """Steps that the commands which run on Ray share."""
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 from rich import box
 from rich.table import Table
 
-from tta4sr import storage
+from tta4sr import plugins, storage
 from tta4sr.analysis.caveats import describe_counts
 from tta4sr.analysis.metrics import MAIN_METRIC, METRICS, Gain, label
 from tta4sr.analysis.results import Results, row_label
@@ -18,12 +20,19 @@ from tta4sr.inference.rules import NamedRules
 from tta4sr.inference.stored_policy import EVIDENCE
 
 
+def cluster(log_folder: str, actors: int | None) -> AbstractContextManager[None]:
+    """A connection to Ray, unless 0 actors ask for the work to be done in this process."""
+    if actors == 0:
+        return nullcontext()
+    from tta4sr.cluster import session
+
+    return session.connected(log_folder)
+
+
 def work_through(
     title: str, worker: str, job: object, shards: list[Shard], marks: str, actors: int | None
 ) -> None:
     """Run the shards that have no mark yet in `marks`, showing progress."""
-    from tta4sr.cluster import pool, session
-
     finished = set(storage.list_files(marks, ".json"))
     left = [shard for shard in shards if shard.file(marks, ".json") not in finished]
     total = sum(shard.users for shard in shards)
@@ -32,21 +41,42 @@ def work_through(
         console.say(f"Resuming: {len(shards) - len(left)} of {len(shards)} shards are done.")
     if not left:
         return
-    placement = session.placement(actors, most=len(left))
     with console.progress(title, total) as show:
         show(done)
-        for users in pool.run_shards(worker, job, left, placement):
+        for users in _run_shards(worker, job, left, actors):
             done += users
             show(done)
 
 
-def with_evidence(setting: Setting, work: str) -> Setting:
-    """Index this dataset's training rows. A stored policy's own index might hold the targets."""
-    from tta4sr.cluster import pool
+def _run_shards(worker: str, job: object, shards: list[Shard], actors: int | None) -> Iterator[int]:
+    if actors == 0:
+        from tta4sr.inference.devices import best_device
 
+        run = plugins.load(worker)(job, best_device())
+        for shard in shards:
+            run(shard)
+            yield shard.users
+        return
+    from tta4sr.cluster import pool, session
+
+    yield from pool.run_shards(worker, job, shards, session.placement(actors, most=len(shards)))
+
+
+def with_evidence(setting: Setting, work: str, actors: int | None = None) -> Setting:
+    """Index this dataset's training rows. A stored policy's own index might hold the targets."""
     index = storage.join(work, EVIDENCE)
-    if not storage.exists(index):
-        pool.run_task("tta4sr.evidence.build:index_dataset", setting.dataset, setting.model, index)
+    build, arguments = (
+        "tta4sr.evidence.build:index_dataset",
+        (setting.dataset, setting.model, index),
+    )
+    if storage.exists(index):
+        pass
+    elif actors == 0:
+        plugins.load(build)(*arguments)
+    else:
+        from tta4sr.cluster import pool
+
+        pool.run_task(build, *arguments)
     return replace(setting, evidence=index)
 
 

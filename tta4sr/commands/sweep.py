@@ -1,5 +1,6 @@
 """`tta4sr sweep`."""
 
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Annotated, Any
 
@@ -33,7 +34,7 @@ from tta4sr.hashing import draws
 from tta4sr.inference.jobs import EvaluationJob, Sample, Setting
 from tta4sr.inference.rules import NamedRules
 from tta4sr.inference.stored_policy import HistoryRules, StoredPolicy
-from tta4sr.search.plan import Search
+from tta4sr.search.plan import Rounds, Search
 from tta4sr.search.space import SHIPPED, Space
 from tta4sr.search.trials import SEARCH_SHARE, SweepJob
 
@@ -80,22 +81,20 @@ def sweep(
     code = plugins.source_digests([card.manifest["backbone"], *named_parts])
     key = storage.digest([__version__, *inputs, code, per_operator, seeds, seed, similarity])
 
-    from tta4sr.cluster import session, tuning
-
     with (
         storage.publishing(out, SWEEP, key) as staging,
-        session.connected(storage.join(staging.folder, "logs")),
+        running.cluster(storage.join(staging.folder, "logs"), actors),
     ):
         if staging.resumed:
             console.say("Resuming: finished trials are not run again.")
         setting = Setting(data.location, card.location, rules, None, batch_size, sample)
-        setting = running.with_evidence(setting, staging.work)
+        setting = running.with_evidence(setting, staging.work, actors)
         job = SweepJob(setting, seed, storage.join(staging.work, "trials"))
         with console.status() as show:
-            tuning.run_rounds(
+            _run_rounds(
                 search.rounds(),
                 job,
-                session.placement(actors),
+                actors,
                 lambda done, planned: show(f"Trials on {search.stage}: {done} of {planned}"),
             )
         verdict = Verdict.judge(search.winner, search.held_back, search.roles.get("evidence"))
@@ -138,6 +137,19 @@ def sweep(
     console.say(f"Report: open {storage.join(out, REPORT)} in a browser")
     record(out)
     return storage.read_manifest(out, SWEEP)
+
+
+def _run_rounds(
+    rounds: Rounds, job: SweepJob, actors: int | None, on_progress: Callable[[int, int], None]
+) -> None:
+    if actors == 0:
+        from tta4sr.search.worker import run_rounds
+
+        run_rounds(rounds, job, on_progress)
+    else:
+        from tta4sr.cluster import session, tuning
+
+        tuning.run_rounds(rounds, job, session.placement(actors), on_progress)
 
 
 def _validation_users(data: Dataset, sample: Sample | None, seed: int) -> int:

@@ -1,7 +1,9 @@
 """`tta4sr train`."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict
+from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
@@ -10,7 +12,7 @@ from pydantic import Field
 from tta4sr import __version__, limits, storage
 from tta4sr.backbones import BACKBONES
 from tta4sr.backbones.card import FORMAT
-from tta4sr.commands import console, named
+from tta4sr.commands import console, named, running
 from tta4sr.commands.arguments import DatasetArgument, Location, Seed, command
 from tta4sr.commands.watch_training import watch
 from tta4sr.data.dataset import Dataset
@@ -80,7 +82,9 @@ def train(
         float | None, Field(ge=0, le=0.99, description="Default: the backbone's.")
     ] = None,
     seed: Seed = Recipe.seed,
-    workers: Annotated[Count, Field(description="Each gets a GPU where there are GPUs.")] = 1,
+    workers: Annotated[
+        int, Field(ge=0, description="Each gets a GPU where there are GPUs. 0: here, without Ray.")
+    ] = 1,
     threads: Annotated[
         Count | None, Field(description="CPUs per worker. Default: its share, up to 8.")
     ] = None,
@@ -141,25 +145,36 @@ def _check_data(data: Dataset, recipe: Recipe) -> None:
 
 
 def _run(data: Dataset, recipe: Recipe, out: str, workers: int, threads: int | None) -> str:
-    from tta4sr.cluster import session, training
-
     # The number of workers changes the dropout masks, so it is part of what a run is.
-    key = storage.digest([__version__, data.fingerprint, asdict(recipe), workers])
+    key = storage.digest([__version__, data.fingerprint, asdict(recipe), max(workers, 1)])
     params = {name: value for name, value in asdict(recipe).items() if name != "sizes"}
     params |= recipe.sizes | {"workers": workers, "out": out}
     params |= {"dataset": data.location, "dataset_fingerprint": data.fingerprint}
     with ExitStack() as stack:
         # The cluster comes first: a request that it refuses must not cost an earlier checkpoint.
-        stack.enter_context(session.connected(stack.enter_context(TemporaryDirectory())))
-        placement = training.place(workers, threads)
+        stack.enter_context(running.cluster(stack.enter_context(TemporaryDirectory()), workers))
+        fit, where = _on_ray(workers, threads) if workers else _in_process(threads)
         staging = stack.enter_context(storage.publishing(out, FORMAT, key))
-        stack.enter_context(session.connected(storage.join(staging.folder, "logs")))
+        stack.enter_context(running.cluster(storage.join(staging.folder, "logs"), workers))
         # Under its key, in case a killed run's worker writes once more.
         job = Job(data.location, recipe, storage.join(staging.work, key), staging.folder)
-        device = "a GPU" if placement.gpus else f"{placement.threads} CPU thread(s)"
-        console.say(f"Training {recipe.backbone}: {workers} worker(s), each with {device}")
+        console.say(f"Training {recipe.backbone}: {where}")
         if done := len(Status.read(job).curve):
             console.say(f"Resuming after epoch {done}")
-        return watch(
-            job, lambda: training.fit(job, placement), f"train {storage.name(out)}", params
-        )
+        return watch(job, lambda: fit(job), f"train {storage.name(out)}", params)
+
+
+def _on_ray(workers: int, threads: int | None) -> tuple[Callable[[Job], None], str]:
+    from tta4sr.cluster import training
+
+    placement = training.place(workers, threads)
+    device = "a GPU" if placement.gpus else f"{placement.threads} CPU thread(s)"
+    return partial(training.fit, placement=placement), f"{workers} worker(s), each with {device}"
+
+
+def _in_process(threads: int | None) -> tuple[Callable[[Job], None], str]:
+    from tta4sr.inference.devices import best_device
+    from tta4sr.training import worker
+
+    device = best_device()
+    return partial(worker.run, device=device, threads=threads), f"in this process, on {device}"

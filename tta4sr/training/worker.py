@@ -1,5 +1,6 @@
 """One worker's whole part of a run: from a DATASET, through checkpoints, to a MODEL."""
 
+from contextlib import ExitStack
 from dataclasses import asdict
 from time import monotonic
 from typing import Any
@@ -30,8 +31,19 @@ def trainer_for(dataset: Dataset, recipe: Recipe, device: torch.device | str = "
     return Trainer(recipe, catalogue, histories, validation, device)
 
 
-def run(job: Job, device: torch.device | str = "cpu") -> None:
+def run(job: Job, device: torch.device | str = "cpu", threads: int | None = None) -> None:
     """Go on from the job's checkpoint, if it has one. Only the first worker writes."""
+    with ExitStack() as restore:
+        restore.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(threads or torch.get_num_threads())
+        restore.callback(torch.set_flush_denormal, False)
+        torch.set_flush_denormal(
+            True
+        )  # Adam's moments for rare items decay into them, and are slow
+        _train(job, device)
+
+
+def _train(job: Job, device: torch.device | str) -> None:
     dataset = Dataset.open(job.dataset)
     trainer = trainer_for(dataset, job.recipe, device)
     if storage.exists(job.checkpoint):
