@@ -37,9 +37,7 @@ def run(job: Job, device: torch.device | str = "cpu", threads: int | None = None
         restore.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(threads or torch.get_num_threads())
         restore.callback(torch.set_flush_denormal, False)
-        torch.set_flush_denormal(
-            True
-        )  # Adam's moments for rare items decay into them, and are slow
+        torch.set_flush_denormal(True)  # Adam's moments for rare items decay into slow denormals
         _train(job, device)
 
 
