@@ -28,6 +28,7 @@ class Batch:
     ages: Tensor  # [width], 0 for the latest item
     keys: Tensor  # [users, 1, 1]
     nearest: Callable[[], Tensor]  # gives each item's nearest other item; computed on first use
+    is_key: Tensor | None = None  # like `items`, true at key interactions; if the policy needs it
 
     @classmethod
     def of(cls, items: Tensor, item_keys: Tensor, seed: int, nearest: Callable[[], Tensor]) -> Self:

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from tta4sr.augment.batch import Batch, Views
+from tta4sr.augment.positions import choose
 from tta4sr.augment.randomness import unit
 from tta4sr.augment.tmask import overwrite
 from tta4sr.sequences import MASK, PAD
@@ -16,9 +17,11 @@ def original(batch: Batch) -> Views:
     return Views(batch.items)
 
 
-def mask(batch: Batch, ratio: float, m: int) -> Views:
+def mask(
+    batch: Batch, ratio: float, m: int, positions: str = "random", proportion: float = 0.5
+) -> Views:
     """Replace floor(ratio n) random items by the mask token."""
-    return Views(overwrite(batch, ratio, m, MASK))
+    return Views(overwrite(batch, ratio, m, MASK, positions, proportion))
 
 
 def crop(batch: Batch, ratio: float, m: int) -> Views:
@@ -36,9 +39,11 @@ def reorder(batch: Batch, ratio: float, m: int) -> Views:
     return Views(batch.items.expand_as(order).gather(2, order))
 
 
-def substitute(batch: Batch, ratio: float, m: int) -> Views:
+def substitute(
+    batch: Batch, ratio: float, m: int, positions: str = "random", proportion: float = 0.5
+) -> Views:
     """Replace max(1, floor(ratio n)) random items by their nearest other item."""
-    chosen = batch.choose(batch.share(ratio).clamp(min=1), m)
+    chosen = choose(batch, batch.share(ratio).clamp(min=1), m, positions, proportion)
     return Views(torch.where(chosen, batch.nearest()[batch.items], batch.items))
 
 

@@ -15,6 +15,8 @@ from tta4sr.augment.registry import (
     AVERAGE,
     EVIDENCE,
     OPERATORS,
+    POSITIONED,
+    POSITIONS,
     WEIGHT,
     Entry,
     Parameter,
@@ -43,6 +45,8 @@ class Part:
         values |= {key: cls.convert(name, key, value) for key, value in given.items()}
         if objection := entry.objection(values):  # type: ignore[arg-type]
             raise InputError(objection)
+        if name in POSITIONED:
+            values |= _positions(values.pop("positions", "random"), values.pop("proportion", None))
         weight, average = float(values.pop("weight", 1)), str(values.pop("average", "logits"))
         return cls(name, entry.path, tuple(values.items()), weight, average)
 
@@ -52,6 +56,8 @@ class Part:
         known = _entry(name).parameters | {"weight": WEIGHT}
         if name not in EVIDENCE:
             known["average"] = AVERAGE
+        if name in POSITIONED:
+            known |= POSITIONS
         if key not in known:
             raise unknown(f"{name} parameter", key, known)
         text = format_value(given) if isinstance(given, float) else str(given)
@@ -85,6 +91,10 @@ class Part:
     def is_random(self) -> bool:
         """Whether the seed can matter. Built-in operators that draw views have an `m`."""
         return self.name == self.path or "m" in dict(self.settings)
+
+    @property
+    def needs_keys(self) -> bool:
+        return self.name in POSITIONED and "positions" in dict(self.settings)
 
     @property
     def copies(self) -> int:
@@ -129,12 +139,32 @@ class Policy:
     def is_random(self) -> bool:
         return any(part.is_random for part in self.parts)
 
+    @property
+    def needs_keys(self) -> bool:
+        return any(part.needs_keys for part in self.parts)
+
+    def check_needs_no_keys(self) -> None:
+        if self.needs_keys:
+            raise InputError(
+                f"{self} chooses positions by key interactions, so it runs only in `tta4sr eval` "
+                "with --keys, a folder from `tta4sr keys`"
+            )
+
     def __str__(self) -> str:
         return "+".join(map(str, self.parts))
 
 
 def format_value(value: Value) -> str:
     return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def _positions(positions: Value, proportion: Value | None) -> dict[str, Value]:
+    if positions == "fixed":
+        share = POSITIONS["proportion"].default if proportion is None else proportion
+        return {"positions": positions, "proportion": share}
+    if proportion is not None:
+        raise InputError("proportion needs positions=fixed")
+    return {} if positions == "random" else {"positions": positions}
 
 
 def _entry(name: str) -> Entry:

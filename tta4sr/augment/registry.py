@@ -71,6 +71,13 @@ OPERATORS = {
     "singles": Entry("tta4sr.augment.singles:singles", {"length": count(20), "decay": _decay(1.0)}),
 }
 
+# These also take POSITIONS, which a policy's text shows only where they matter.
+POSITIONED = frozenset({"mask", "substitute", "tmask_r", "tmask_b"})
+POSITIONS = {
+    "positions": choice("random", "key_first", "non_key_first", "fixed"),
+    "proportion": number(0.5, 0, 1),
+}
+
 PAPER_OPERATORS = frozenset(OPERATORS) - {"none", "singles"}
 
 _EVIDENCE = "tta4sr.inference.evidence"

@@ -3,20 +3,27 @@
 from torch import Tensor
 
 from tta4sr.augment.batch import Batch, Views
+from tta4sr.augment.positions import choose
 from tta4sr.sequences import BLANK, PAD
 
 
-def tmask_r(batch: Batch, sigma: float, m: int) -> Views:
+def tmask_r(
+    batch: Batch, sigma: float, m: int, positions: str = "random", proportion: float = 0.5
+) -> Views:
     """Remove floor(sigma n) random items."""
-    return Views(overwrite(batch, sigma, m, PAD))
+    return Views(overwrite(batch, sigma, m, PAD, positions, proportion))
 
 
-def tmask_b(batch: Batch, sigma: float, m: int) -> Views:
+def tmask_b(
+    batch: Batch, sigma: float, m: int, positions: str = "random", proportion: float = 0.5
+) -> Views:
     """Zero the embeddings of floor(sigma n) random items."""
-    return Views(overwrite(batch, sigma, m, BLANK))
+    return Views(overwrite(batch, sigma, m, BLANK, positions, proportion))
 
 
-def overwrite(batch: Batch, ratio: float, m: int, token: int) -> Tensor:
+def overwrite(
+    batch: Batch, ratio: float, m: int, token: int, positions: str, proportion: float
+) -> Tensor:
     """Write `token` over floor(ratio n) random items, but never over all."""
     counts = batch.share(ratio).minimum(batch.lengths - 1)
-    return batch.items.masked_fill(batch.choose(counts, m), token)
+    return batch.items.masked_fill(choose(batch, counts, m, positions, proportion), token)

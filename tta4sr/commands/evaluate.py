@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -27,6 +27,7 @@ from tta4sr.data.dataset import Split
 from tta4sr.errors import InputError
 from tta4sr.inference.jobs import EvaluationJob, Setting
 from tta4sr.inference.rules import NamedRules
+from tta4sr.inference.stored_keys import StoredKeys
 from tta4sr.inference.stored_policy import HistoryRules, StoredPolicy
 
 
@@ -56,6 +57,10 @@ def evaluate(
     seeds: Annotated[int, Field(ge=1, le=limits.SEEDS, description="How many seeds to run.")] = 1,
     seed: Annotated[Seed | None, Field(description="The first seed. Default: 0.")] = None,
     on: Annotated[Split, Field(description="Which targets to rank.")] = "test",
+    keys: Annotated[
+        Location | None,
+        Field(description="A folder from `keys`, for positions=. Only its users are ranked."),
+    ] = None,
     keep_seen: KeepSeen = None,
     allow: Allow = None,
     deny: Deny = None,
@@ -69,6 +74,9 @@ def evaluate(
     """Rank every user's target under each policy, and compare the policies."""
     stored = StoredPolicy.read(storage.resolve_input(policy)) if policy else None
     policies = _parse_policies(tta, stored)
+    for given in () if keys else policies:
+        given.check_needs_no_keys()
+    labels = StoredKeys.open(storage.resolve_input(keys)) if keys else None
     out = storage.resolve_output(out)
     folders = [out] if len(model) == 1 else [storage.join(out, storage.name(m)) for m in model]
     if len(set(folders)) < len(folders):
@@ -76,6 +84,8 @@ def evaluate(
     for folder in folders:
         storage.check_destination(folder, EVALUATION)
     data = named.open_dataset(dataset)
+    if labels:
+        labels.check(data, on)
     cards = [named.open_model(location) for location in model]
     caveats = [check_pairing(data, card, [on]) for card in cards]
     base, first_seed = (stored.rules, stored.seed) if stored else (NamedRules(), 0)
@@ -91,7 +101,14 @@ def evaluate(
                 "did, so `recommend` would make other histories than these."
             )
         rules = read_rules(base, card, keep_seen, allow, deny)
-        settings.append(Setting(data.location, card.location, rules, None, batch_size))
+        setting = Setting(data.location, card.location, rules, None, batch_size)
+        if labels:
+            setting = replace(setting, keys=labels.location)
+            notes.append(
+                f"Only the {labels.users:,} users with key interactions were ranked. "
+                f"The keys are {labels.manifest['label']}."
+            )
+        settings.append(setting)
 
     operators = [part.name for given in policies for part in given.parts]
     manifests = []
@@ -104,6 +121,7 @@ def evaluate(
                 every_seed,
                 similarity,
                 asdict(setting.rules),
+                labels and labels.fingerprint,
             ]
             code = plugins.source_digests([card.manifest["backbone"], *operators])
             key = storage.digest([__version__, *inputs, code, *map(str, policies)])
@@ -121,6 +139,7 @@ def evaluate(
                     storage.join(staging.work, "tallies"),
                 )
                 fields = running.describe(job, running.run_evaluation(job, actors), notes)
+                fields |= {"keys": labels.summary} if labels else {}
                 storage.write_manifest(staging.folder, EVALUATION, fields)
             manifests.append(storage.read_manifest(folder, EVALUATION))
             running.show_results(fields)

@@ -22,6 +22,7 @@ from tta4sr.inference.evidence import Evidence
 from tta4sr.inference.ranking import nearest_items, rank_targets, top_items
 from tta4sr.inference.rules import Rules, miss_rank
 from tta4sr.inference.scores import MeanProbability, Scores, Sparse, product_table
+from tta4sr.inference.stored_keys import KeyedHistories
 from tta4sr.sequences import PAD, Sequences
 
 _load = cache(plugins.load)
@@ -129,9 +130,14 @@ class Engine:
         self, histories: Sequences, policy: Policy, seed: int
     ) -> Iterator[tuple[np.ndarray, Batch]]:
         copies = max(part.copies for part in policy.parts)
+        if not isinstance(histories, KeyedHistories):
+            policy.check_needs_no_keys()
         for rows in self.budget.batches(histories.lengths, copies):
-            items = self.to_device(histories.take(rows).padded())
-            yield rows, Batch.of(items, self.item_keys, seed, self.nearest)
+            taken = histories.take(rows)
+            batch = Batch.of(self.to_device(taken.padded()), self.item_keys, seed, self.nearest)
+            if isinstance(taken, KeyedHistories) and policy.needs_keys:
+                batch = replace(batch, is_key=self.to_device(taken.padded_flags())[:, None])
+            yield rows, batch
 
     def encode(self, batch: Batch, part: Part) -> Encoded:
         try:

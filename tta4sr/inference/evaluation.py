@@ -11,7 +11,8 @@ from tta4sr.data.dataset import Cases, Dataset, Split
 from tta4sr.inference.engine import Engine
 from tta4sr.inference.jobs import EvaluationJob, Setting, Shard
 from tta4sr.inference.rules import miss_rank
-from tta4sr.sequences import PAD, Sequences
+from tta4sr.inference.stored_keys import KeyedHistories, StoredKeys
+from tta4sr.sequences import PAD
 
 
 class Bench:
@@ -21,12 +22,16 @@ class Bench:
         self.dataset = Dataset.open(setting.dataset)
         self.engine = Engine.load(setting.model, device, setting.evidence, setting.batch_size)
         self.sample = setting.sample
+        self.keys = StoredKeys.open(setting.keys) if setting.keys else None
         catalogue = self.engine.model.catalogue
         self.numbers = catalogue.numbers(self.dataset.items["item_id"])
         self.rules = setting.rules.resolve(catalogue)
 
     def cases(self, split: Split, start: int = 0, stop: int | None = None) -> Cases:
         cases = self.dataset.cases(split, start, stop)
+        if self.keys:
+            self.keys.check(self.dataset, split)
+            cases = self.keys.attach(cases, start, stop)
         if self.sample is None:
             return cases
         return cases.take(np.flatnonzero(self.sample.holds(cases.user_ids.to_pylist())))
@@ -42,8 +47,9 @@ class Evaluator(Bench):
         super().__init__(job.setting, device)
         self.job = job
         # First calls pay for set-up, such as the table of nearest items, which is no pass's cost.
+        history = KeyedHistories(np.array([0, 0]), np.array([0, 2]), np.array([True, False]))
         for policy in job.policies:
-            self.engine.ranks(Sequences.from_lists([[0, 0]]), np.zeros(1, np.int64), policy)
+            self.engine.ranks(history, np.zeros(1, np.int64), policy)
 
     def __call__(self, shard: Shard) -> None:
         job, engine = self.job, self.engine

@@ -13,6 +13,7 @@ from tta4sr.augment.policy import Policy
 from tta4sr.data.dataset import Dataset, Split
 from tta4sr.hashing import draws
 from tta4sr.inference.rules import NamedRules
+from tta4sr.inference.stored_keys import StoredKeys
 from tta4sr.inference.stored_policy import StoredPolicy
 
 RECOMMENDATIONS = pa.schema(
@@ -91,6 +92,12 @@ class Setting:
     evidence: str | None = None  # the file of the evidence index, if a policy needs one
     batch_size: int | None = None
     sample: Sample | None = None
+    keys: str | None = None  # a KEYS folder; only the users that it has labels for are scored
+
+    def share(self, users: int) -> float:
+        """About how many of the dataset's `users` are scored, as a fraction."""
+        labelled = StoredKeys.open(self.keys).users / users if self.keys else 1
+        return min(labelled, self.sample.limit if self.sample else 1)
 
 
 @dataclass(frozen=True)

@@ -93,6 +93,7 @@ class StoredPolicy:
         """A policy.json, or policy text, which gets the rules of the model's own dataset."""
         if given and _names_a_file(given):
             stored = cls.read(storage.resolve_input(given))
+            stored.policy.check_needs_no_keys()
             stored.check_model(card, force)
             if stored.evidence and not storage.exists(stored.evidence):
                 raise InputError(f"{stored.evidence} is missing; it belongs beside policy.json")
@@ -103,6 +104,7 @@ class StoredPolicy:
                 )
             return stored
         policy = Policy.parse(given or "none")
+        policy.check_needs_no_keys()
         if policy.evidence:
             raise InputError(f"{policy} needs an evidence index; give the policy.json of a sweep")
         options = card.manifest["trained_on"].get("options")

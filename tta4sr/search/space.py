@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from tta4sr import limits
 from tta4sr.augment.policy import Part, Policy
+from tta4sr.augment.registry import POSITIONED, POSITIONS
 from tta4sr.errors import InputError
 
 SHIPPED = {path.stem: str(path) for path in sorted(Path(__file__).with_name("spaces").iterdir())}
@@ -61,13 +62,16 @@ class Space(_Strict):
             if Part.of(name, {}).is_evidence:
                 raise InputError(f"{name} is evidence, so it belongs under `blend`")
             if not self.is_sampled(name):
-                self.grid(name)
+                for policy in self.grid(name):
+                    policy.check_needs_no_keys()
+            elif name in POSITIONED and POSITIONS.keys() & self.operators[name]:
+                Policy.parse(f"{name}:positions=fixed").check_needs_no_keys()
         for name in self.curves:
             if name not in self.operators:
                 raise InputError(f"`curves` names {name}, which is not under `operators`")
         for m in self.m:
             Part.of("tmask_r", {"m": m})
-        self.blend_parts({})
+        Policy(tuple(self.blend_parts({}))).check_needs_no_keys()
 
     def _size(self, name: str) -> int:
         given = self.operators[name]
