@@ -19,6 +19,7 @@ _HOMES = {
     "Views": "augment.batch",
     "evaluate": "commands.evaluate",
     "import_model": "commands.import_model",
+    "keys": "commands.keys",
     "log_model": "commands.log_model",
     "operator": "augment.batch",
     "prepare": "commands.prepare",

@@ -22,6 +22,7 @@ COMMANDS = {
     "train": "train",
     "eval": "evaluate",
     "sweep": "sweep",
+    "keys": "keys",
     "recommend": "recommend",
     "refresh": "refresh",
     "log": "log_run",

@@ -1,0 +1,1 @@
+"""Selectors of key interactions: a language model, or the backbone itself."""

@@ -1,0 +1,78 @@
+"""The selector that shows a language model each history's titles."""
+
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from tta4sr.data.dataset import Cases
+from tta4sr.selection.answers import AnswerCache
+from tta4sr.selection.jobs import LlmJob
+from tta4sr.selection.labels import Labeller
+from tta4sr.selection.prompt import SHOWN, Answer, Question, Unusable
+from tta4sr.sequences import Sequences
+
+if TYPE_CHECKING:
+    import torch
+
+
+class LlmLabeller(Labeller):
+    def __init__(self, job: LlmJob, device: "torch.device") -> None:
+        super().__init__(job)
+        self.llm, self.device = job.llm, device
+        self.titles = self.dataset.items["title"].to_pylist()
+        self.cache = AnswerCache(job)
+
+    @cached_property
+    def ask(self) -> Callable[[Question], Answer]:
+        """Made on first use: a run whose answers are all cached loads no model."""
+        if self.llm.endpoint:
+            from tta4sr.selection.endpoint import Endpoint
+
+            return Endpoint(self.llm)
+        from tta4sr.selection.local import LocalModel
+
+        return LocalModel(self.llm.name, self.device)
+
+    def select(self, cases: Cases) -> tuple[pa.Array, Sequences, Counter[str]]:
+        unusable: Counter[str] = Counter()
+        asked = []
+        for user, items in zip(cases.user_ids.to_pylist(), cases.histories.to_lists(), strict=True):
+            titles = [self.titles[item] for item in items[-SHOWN:]]
+            hidden = len(items) - len(titles)
+            try:
+                asked.append((user, hidden, Question.about(titles, self.llm.max_tokens)))
+            except Unusable as cause:
+                unusable[str(cause)] += 1
+        replies = self._replies([question for _, _, question in asked])
+        labels = {}
+        for user, hidden, question in asked:
+            try:
+                if isinstance(reply := replies[question], Unusable):
+                    raise reply
+                labels[user] = [hidden + position for position in question.positions(reply)]
+            except Unusable as cause:
+                unusable[str(cause)] += 1
+        return pa.array(list(labels), pa.string()), Sequences.from_lists(labels.values()), unusable
+
+    def _replies(self, questions: list[Question]) -> dict[Question, Answer | Unusable]:
+        cached = self.cache.find(questions)
+        new = [question for question in dict.fromkeys(questions) if question not in cached]
+        if not new:
+            return {**cached}
+        ask = self.ask
+
+        def reply(question: Question) -> Answer | Unusable:
+            try:
+                answer = ask(question)
+            except Unusable as failure:  # no answer came, so the next run asks again
+                return failure
+            self.cache.add(question, answer)
+            return answer
+
+        # After an error or Ctrl-C, `map` drops the waiting questions, and those in flight are kept.
+        with ThreadPoolExecutor(self.llm.concurrency if self.llm.endpoint else 1) as pool:
+            return {**cached, **dict(zip(new, pool.map(reply, new), strict=True))}

@@ -1,0 +1,80 @@
+"""Asks an OpenAI-compatible server, through the official client.
+
+No error quotes the server or the client: their messages may repeat the API key.
+"""
+
+import os
+from typing import Any, NoReturn
+
+import openai
+
+from tta4sr.errors import InputError
+from tta4sr.selection.jobs import Llm
+from tta4sr.selection.prompt import Answer, Question, Unusable
+
+API_KEY = "OPENAI_API_KEY"
+MOST_FAILURES_IN_A_ROW = 16
+_LONGEST_ANSWER = 2000  # characters
+_ABOUT_ONE_QUESTION = 400, 413, 422  # such as a prompt that is too long, or filtered
+
+
+class Endpoint:
+    """Threads may share one."""
+
+    def __init__(self, llm: Llm) -> None:
+        assert llm.endpoint  # or the client would pick a server of its own
+        key = os.environ.get(API_KEY, "").strip() or "none"
+        if not (key.isascii() and key.isprintable()):
+            raise InputError(f"{API_KEY} holds characters that no key has; set it again")
+        self.llm, self.failures = llm, 0
+        self.client = openai.OpenAI(
+            base_url=llm.endpoint,
+            api_key=key,
+            timeout=llm.timeout,
+            max_retries=llm.retries,
+            http_client=openai.DefaultHttpxClient(follow_redirects=False),
+        )
+
+    def __call__(self, question: Question) -> Answer:
+        messages: Any = question.messages
+        try:
+            reply = self.client.chat.completions.create(
+                model=self.llm.name,
+                messages=messages,
+                max_tokens=question.max_tokens,
+                temperature=0,
+            )
+        except openai.APITimeoutError:
+            self._fail("timeout")
+        except openai.APIConnectionError:
+            self._fail("no_connection")
+        except openai.APIStatusError as error:
+            self._refused(error.status_code)
+        except (openai.APIError, ValueError):
+            self._fail("malformed_reply")
+        try:  # the client checks no reply against its schema
+            choice = reply.choices[0]
+            content = choice.message.content
+            text = "" if content is None else content.encode(errors="replace").decode()
+        except (AttributeError, LookupError, TypeError):
+            self._fail("malformed_reply")
+        self.failures = 0
+        finished = choice.finish_reason in ("stop", None) and len(text) <= _LONGEST_ANSWER
+        return Answer(text[:_LONGEST_ANSWER], finished)
+
+    def _refused(self, status: int) -> NoReturn:
+        if status in _ABOUT_ONE_QUESTION:
+            raise Unusable(f"http_{status}") from None
+        if status >= 500 or status in (408, 409, 429):
+            self._fail(f"http_{status}")
+        advice = f"{API_KEY} where the workers run" if status in (401, 403) else "it and --llm"
+        raise InputError(f"{self.llm.endpoint} answered HTTP {status}; check {advice}") from None
+
+    def _fail(self, cause: str) -> NoReturn:
+        self.failures += 1
+        if self.failures >= MOST_FAILURES_IN_A_ROW:
+            raise InputError(
+                f"{self.llm.endpoint} failed {MOST_FAILURES_IN_A_ROW} questions in a row "
+                f"({cause}); the answers so far are kept, so run this again when it works"
+            ) from None
+        raise Unusable(cause) from None
