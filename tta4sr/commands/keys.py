@@ -39,6 +39,9 @@ def keys(
         int | None, Field(ge=1, description="Use a seeded sample of this many users.")
     ] = None,
     seed: Seed = 0,
+    title_length: Annotated[
+        int, Field(ge=1, le=1000, description="Cut each title to this many characters.")
+    ] = Llm.title_length,
     max_tokens: Annotated[
         int | None, Field(ge=1, le=100_000, description="Per answer. Default: what a list needs.")
     ] = None,
@@ -49,7 +52,7 @@ def keys(
         int, Field(ge=0, le=10, description="Further tries of a failed request.")
     ] = Llm.retries,
     concurrency: Annotated[
-        int, Field(ge=1, le=256, description="Requests in flight per actor.")
+        int, Field(ge=1, le=256, description="Questions that each actor asks at once.")
     ] = Llm.concurrency,
     actors: Actors = None,
 ) -> dict[str, Any]:
@@ -81,7 +84,7 @@ def keys(
         if llm:
             if not endpoint and storage.exists(folder := storage.resolve_input(llm)):
                 llm = folder
-            asked = Llm(llm, endpoint, max_tokens, timeout, retries, concurrency)
+            asked = Llm(llm, endpoint, title_length, max_tokens, timeout, retries, concurrency)
             job = LlmJob(*common, asked, *cache)
             worker, size = "tta4sr.selection.asking:LlmLabeller", 16 * concurrency
             storage.remove(job.shards)  # redone from the cache, so that failures are asked again

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -12,7 +11,7 @@ from tta4sr.data.dataset import Cases
 from tta4sr.selection.answers import AnswerCache
 from tta4sr.selection.jobs import LlmJob
 from tta4sr.selection.labels import Labeller
-from tta4sr.selection.prompt import SHOWN, Answer, Question, Unusable
+from tta4sr.selection.prompt import SHOWN, Answer, Question, Receiver, Unusable
 from tta4sr.sequences import Sequences
 
 if TYPE_CHECKING:
@@ -27,24 +26,24 @@ class LlmLabeller(Labeller):
         self.cache = AnswerCache(job)
 
     @cached_property
-    def ask(self) -> Callable[[Question], Answer]:
+    def ask(self) -> Callable[[list[Question], Receiver], None]:
         """Made on first use: a run whose answers are all cached loads no model."""
         if self.llm.endpoint:
             from tta4sr.selection.endpoint import Endpoint
 
-            return Endpoint(self.llm)
+            return Endpoint(self.llm).ask
         from tta4sr.selection.local import LocalModel
 
-        return LocalModel(self.llm.name, self.device)
+        return LocalModel(self.llm, self.device).ask
 
     def select(self, cases: Cases) -> tuple[pa.Array, Sequences, Counter[str]]:
         unusable: Counter[str] = Counter()
         asked = []
         for user, items in zip(cases.user_ids.to_pylist(), cases.histories.to_lists(), strict=True):
             titles = [self.titles[item] for item in items[-SHOWN:]]
-            hidden = len(items) - len(titles)
             try:
-                asked.append((user, hidden, Question.about(titles, self.llm.max_tokens)))
+                question = Question.about(titles, self.llm.title_length, self.llm.max_tokens)
+                asked.append((user, len(items) - len(titles), question))
             except Unusable as cause:
                 unusable[str(cause)] += 1
         replies = self._replies([question for _, _, question in asked])
@@ -59,20 +58,13 @@ class LlmLabeller(Labeller):
         return pa.array(list(labels), pa.string()), Sequences.from_lists(labels.values()), unusable
 
     def _replies(self, questions: list[Question]) -> dict[Question, Answer | Unusable]:
-        cached = self.cache.find(questions)
-        new = [question for question in dict.fromkeys(questions) if question not in cached]
-        if not new:
-            return {**cached}
-        ask = self.ask
+        replies: dict[Question, Answer | Unusable] = {**self.cache.find(questions)}
 
-        def reply(question: Question) -> Answer | Unusable:
-            try:
-                answer = ask(question)
-            except Unusable as failure:  # no answer came, so the next run asks again
-                return failure
-            self.cache.add(question, answer)
-            return answer
+        def receive(question: Question, reply: Answer | Unusable) -> None:
+            replies[question] = reply
+            if isinstance(reply, Answer):  # or none came, and the next run asks again
+                self.cache.add(question, reply)
 
-        # After an error or Ctrl-C, `map` drops the waiting questions, and those in flight are kept.
-        with ThreadPoolExecutor(self.llm.concurrency if self.llm.endpoint else 1) as pool:
-            return {**cached, **dict(zip(new, pool.map(reply, new), strict=True))}
+        if new := [question for question in dict.fromkeys(questions) if question not in replies]:
+            self.ask(new, receive)
+        return replies

@@ -4,13 +4,14 @@ No error quotes the server or the client: their messages may repeat the API key.
 """
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn
 
 import openai
 
 from tta4sr.errors import InputError
 from tta4sr.selection.jobs import Llm
-from tta4sr.selection.prompt import Answer, Question, Unusable
+from tta4sr.selection.prompt import Answer, Question, Receiver, Unusable
 
 API_KEY = "OPENAI_API_KEY"
 MOST_FAILURES_IN_A_ROW = 16
@@ -19,8 +20,6 @@ _ABOUT_ONE_QUESTION = 400, 413, 422  # such as a prompt that is too long, or fil
 
 
 class Endpoint:
-    """Threads may share one."""
-
     def __init__(self, llm: Llm) -> None:
         assert llm.endpoint  # or the client would pick a server of its own
         key = os.environ.get(API_KEY, "").strip() or "none"
@@ -35,7 +34,18 @@ class Endpoint:
             http_client=openai.DefaultHttpxClient(follow_redirects=False),
         )
 
-    def __call__(self, question: Question) -> Answer:
+    def ask(self, questions: list[Question], receive: Receiver) -> None:
+        def deliver(question: Question) -> None:
+            try:
+                receive(question, self._answer(question))
+            except Unusable as failure:
+                receive(question, failure)
+
+        # After an error or Ctrl-C, `map` drops the waiting questions; those in flight still land.
+        with ThreadPoolExecutor(self.llm.concurrency) as pool:
+            list(pool.map(deliver, questions))
+
+    def _answer(self, question: Question) -> Answer:
         messages: Any = question.messages
         try:
             reply = self.client.chat.completions.create(

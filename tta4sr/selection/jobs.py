@@ -26,6 +26,7 @@ class Llm:
 
     name: str
     endpoint: str | None = None  # None for a local model
+    title_length: int = 100
     max_tokens: int | None = None
     timeout: float = 60
     retries: int = 3

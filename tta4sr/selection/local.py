@@ -1,7 +1,8 @@
 """Asks a Hugging Face chat model in this process. It needs the `llm` extra."""
 
+import math
 from copy import deepcopy
-from os.path import commonprefix
+from itertools import groupby, takewhile
 from typing import Any
 
 import torch
@@ -9,52 +10,82 @@ import transformers
 from jinja2 import TemplateError
 
 from tta4sr.errors import InputError
-from tta4sr.selection.prompt import Answer, Question, Unusable
+from tta4sr.selection.jobs import Llm
+from tta4sr.selection.prompt import Answer, Question, Receiver, Unusable
+
+_MOST_PADDING = 1.25  # the longest of a batch over its shortest
 
 
 class LocalModel:
-    def __init__(self, name: str, device: torch.device) -> None:
+    def __init__(self, llm: Llm, device: torch.device) -> None:
         transformers.logging.disable_progress_bar()
         try:
             self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(
-                name, trust_remote_code=False
+                llm.name, trust_remote_code=False
             )
             model: Any = transformers.AutoModelForCausalLM.from_pretrained(
-                name,
+                llm.name,
                 trust_remote_code=False,
                 use_safetensors=True,
                 dtype=torch.float32 if device.type == "cpu" else "auto",
             )
-            probes = [self._tokens(Question.about([title] * 2)) for title in ("a", "9")]
+            one, other = (self._tokens(Question((title, title), 1)) for title in ("a", "9"))
         except (OSError, ValueError, TemplateError) as error:
             cause = str(error).strip().partition("\n")[0][:200]
             raise InputError(
-                f"cannot load {name} as a chat model with safetensors weights: {cause}"
+                f"cannot load {llm.name} as a chat model with safetensors weights: {cause}"
             ) from error
-        self.model = model.to(device).eval()
-        self.context = getattr(model.config, "max_position_embeddings", None) or float("inf")
+        self.model, self.batch_size = model.to(device).eval(), llm.concurrency
+        self.context = getattr(model.config, "max_position_embeddings", None) or math.inf
+        stops = model.generation_config.eos_token_id
+        self.stops = {*(stops if isinstance(stops, list) else [stops]), self.tokenizer.eos_token_id}
+        self.stops.discard(None)
         # The task and the examples are most of a prompt, and the same in all: encode them once.
-        self.prefix = list(commonprefix(probes))[:-1]
+        # They end a few tokens early, as a title may merge with the tokens before it.
+        shared = next(n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+        self.prefix = one[: shared - 3]
         with torch.inference_mode():
-            tokens = torch.tensor([self.prefix], device=device)
-            self.prefix_cache = self.model(tokens, use_cache=True).get("past_key_values")
+            self.prefix_cache = self.model(torch.tensor([self.prefix], device=device)).cache
+
+    def ask(self, questions: list[Question], receive: Receiver) -> None:
+        rests = {}
+        for question in questions:
+            prompt = self._tokens(question)
+            if len(prompt) + question.max_tokens > self.context:
+                receive(question, Unusable("too_long"))
+            else:
+                rests[question] = prompt[len(self.prefix) :]
+        ordered = sorted(rests, key=lambda question: len(rests[question]))
+        for _, grouped in groupby(ordered, lambda q: int(math.log(len(rests[q]), _MOST_PADDING))):
+            alike = list(grouped)
+            for start in range(0, len(alike), self.batch_size):
+                batch = alike[start : start + self.batch_size]
+                made = self._generate([rests[q] for q in batch], max(q.max_tokens for q in batch))
+                for question, tokens in zip(batch, made, strict=True):
+                    receive(question, self._answer(tokens, question.max_tokens))
 
     @torch.inference_mode()
-    def __call__(self, question: Question) -> Answer:
-        prompt = self._tokens(question)
-        if len(prompt) + question.max_tokens > self.context:
-            raise Unusable("too_long")
-        tokens = torch.tensor([prompt], device=self.model.device)
-        shares_prefix = prompt[: len(self.prefix)] == self.prefix
+    def _generate(self, rests: list[list[int]], max_tokens: int) -> list[list[int]]:
+        """Greedily. The padding stands between the shared prefix and the rest of each prompt."""
+        width = max(map(len, rests))
+        rows = [self.prefix + [-1] * (width - len(rest)) + rest for rest in rests]
+        tokens = torch.tensor(rows, device=self.model.device)
+        cache = deepcopy(self.prefix_cache)
+        cache.batch_repeat_interleave(len(rows))
         made = self.model.generate(
-            tokens,
-            attention_mask=torch.ones_like(tokens),
-            past_key_values=deepcopy(self.prefix_cache) if shares_prefix else None,
-            max_new_tokens=question.max_tokens,
+            tokens.clamp(min=0),
+            attention_mask=(tokens >= 0).long(),
+            cache=cache,
+            max_new_tokens=max_tokens,
             do_sample=False,
-        )[0, len(prompt) :].tolist()
-        finished = len(made) < question.max_tokens or made[-1] == self.tokenizer.eos_token_id
-        return Answer(self.tokenizer.decode(made, skip_special_tokens=True), finished)
+            eos_token_id=sorted(self.stops),
+            pad_token_id=min(self.stops),
+        )
+        return made[:, tokens.shape[1] :].tolist()
+
+    def _answer(self, tokens: list[int], max_tokens: int) -> Answer:
+        said = list(takewhile(lambda token: token not in self.stops, tokens[:max_tokens]))
+        return Answer(self.tokenizer.decode(said, skip_special_tokens=True), len(said) < max_tokens)
 
     def _tokens(self, question: Question) -> list[int]:
         return self.tokenizer.apply_chat_template(
