@@ -1,11 +1,16 @@
 import os
 import socket
+import subprocess
 import sys
-from contextlib import ExitStack
+import time
+import uuid
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
+import psutil
 import pytest
+import requests
 from hypothesis import settings
 
 os.environ["OMP_NUM_THREADS"] = "1"  # the tensors are tiny, and Ray shares the cores
@@ -40,7 +45,8 @@ def tracking_uri(tmp_path_factory):
         patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
         patch.setenv("TTA4SR_CACHE", str(folder / "cache"))
         patch.setenv("TTA4SR_HOME", str(folder / "home"))
-        patch.delenv("RAY_ADDRESS", raising=False)
+        for name in "RAY_ADDRESS", "TTA4SR_GPUS", "TTA4SR_CPUS", "TTA4SR_WAIT":
+            patch.delenv(name, raising=False)
         if os.environ.get("TTA4SR_MIRROR"):
             patch.setenv("TTA4SR_MIRROR", str(Path(os.environ["TTA4SR_MIRROR"]).resolve()))
         patch.chdir(folder)
@@ -53,6 +59,97 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def wait_until(condition, seconds=180):
+    """The condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.1)
+    return value
+
+
+@contextmanager
+def serving(command, url, **options):
+    """Run a server until the block ends, which begins when `url` answers."""
+    server = psutil.Popen(command, stdout=subprocess.DEVNULL, **options)
+
+    def answers():
+        assert server.poll() is None, f"{command} ended"
+        with suppress(requests.ConnectionError):
+            return requests.get(url, timeout=120).ok
+
+    try:
+        wait_until(answers)
+        yield
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            for process in [*server.children(recursive=True), server]:
+                process.kill()
+        server.wait()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def s3_port():
+    """Every process of every test takes this loopback port for S3, and never looks for AWS."""
+    with socket.socket() as reserved, pytest.MonkeyPatch.context() as patch:
+        reserved.bind(("127.0.0.1", 0))
+        for name in [name for name in os.environ if name.startswith(("AWS_", "MLFLOW_S3_"))]:
+            patch.delenv(name)
+        for name, value in {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{reserved.getsockname()[1]}",
+            "AWS_ACCESS_KEY_ID": "testing",
+            "AWS_SECRET_ACCESS_KEY": "testing",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        }.items():
+            patch.setenv(name, value)
+        yield reserved
+
+
+@pytest.fixture(scope="session")
+def s3(s3_port):
+    """A client of a moto server, for looking at objects otherwise than the product does."""
+    import boto3
+
+    port = s3_port.getsockname()[1]
+    s3_port.close()
+    command = [sys.executable, "-m", "moto.server", "--host=127.0.0.1", f"--port={port}"]
+    with serving(command, f"http://127.0.0.1:{port}/moto-api/", stderr=subprocess.DEVNULL):
+        yield boto3.client("s3")
+
+
+@pytest.fixture
+def bucket(s3):
+    name = uuid.uuid4().hex
+    s3.create_bucket(Bucket=name)
+    return f"s3://{name}"
+
+
+@contextmanager
+def local_cluster(**head):
+    """A Ray on loopback that commands join. Nodes added to it end with it."""
+    from ray.cluster_utils import Cluster
+
+    from tta4sr.cluster import local
+
+    others = local.descendants()
+    head = {"num_gpus": 0, "object_store_memory": 200_000_000, "include_dashboard": False} | head
+    with local.loopback_settings(), local.private_home() as home, ExitStack() as stop:
+        with local.environment({"HOME": home}):
+            cluster = Cluster(initialize_head=True, head_node_args=head, shutdown_at_exit=False)
+        stop.callback(cluster.shutdown)
+        node = local.descendants() - others
+        try:
+            with local.environment({"RAY_ADDRESS": cluster.address}):
+                yield cluster
+        finally:
+            for added in cluster.worker_nodes:
+                node |= {psutil.Process(process.pid) for _, process in added.live_processes()}
+            local.end_node(node, stop)
+
+
 @pytest.fixture(scope="session")
 def head_folder(tmp_path_factory):
     """Stands in for the checkout, in which a bare `ray job submit pipelines/...` looks."""
@@ -62,28 +159,17 @@ def head_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def ray_head(tracking_uri, head_folder):
+def ray_head(tracking_uri, s3_port, head_folder):
     """One two-CPU cluster on loopback for every test. Gives the address for `ray job submit`."""
-    from ray.cluster_utils import Cluster
-
-    from tta4sr.cluster import local
-
     port = free_port()
-    others = local.descendants()
-    with local.loopback_settings(), local.private_home() as home, ExitStack() as stop:
-        with local.environment({"HOME": home}), pytest.MonkeyPatch.context() as patch:
+    with ExitStack() as stack:
+        with pytest.MonkeyPatch.context() as patch:
             patch.chdir(head_folder)
             patch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-            head = {"num_cpus": 2, "num_gpus": 0, "object_store_memory": 200_000_000}
-            head |= {"include_dashboard": True, "dashboard_port": port}
-            cluster = Cluster(initialize_head=True, head_node_args=head, shutdown_at_exit=False)
-        stop.callback(cluster.shutdown)
-        node = local.descendants() - others
-        try:
-            with local.environment({"RAY_ADDRESS": cluster.address}):
-                yield f"http://127.0.0.1:{port}"
-        finally:
-            local.end_node(node, stop)
+            stack.enter_context(
+                local_cluster(num_cpus=2, include_dashboard=True, dashboard_port=port)
+            )
+        yield f"http://127.0.0.1:{port}"
 
 
 @pytest.fixture(scope="session")

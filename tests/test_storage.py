@@ -1,44 +1,80 @@
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 import pytest
 
 from tta4sr import InputError, storage
+from tta4sr.storage import lease
+from tta4sr.storage import s3 as s3_store
+from tta4sr.storage.files import store
 
 KIND = storage.Format("thing", "thing.json", 1, "a test", ("data",))
 
 
+@pytest.fixture(params=["local", "s3"])
+def root(request, tmp_path):
+    return str(tmp_path) if request.param == "local" else request.getfixturevalue("bucket")
+
+
+@pytest.fixture(autouse=True)
+def quick_beats(monkeypatch):
+    monkeypatch.setattr(lease, "SECONDS_BETWEEN_BEATS", 0.2)
+
+
 def publish(folder, content, key=None, fail=False):
     with storage.publishing(str(folder), KIND, key) as staging:
-        storage.write_bytes(storage.join(staging.folder, "data", content), b"")
+        for name in content.split():
+            storage.write_bytes(storage.join(staging.folder, "data", name), b"")
         if fail:
             raise RuntimeError
-        storage.write_manifest(staging.folder, KIND, {})
+        storage.write_manifest(staging.folder, KIND, {"content": content})
 
 
 def data(folder):
-    return sorted(path.name for path in (folder / "data").iterdir())
+    return " ".join(map(storage.name, storage.list_files(f"{folder}/data")))
 
 
-def test_a_rerun_replaces_the_output_and_keeps_the_users_own_files(tmp_path):
-    out = tmp_path / "out"
+def everything(root):
+    return sorted(file.removeprefix(root) for file in store(root).files(root, recursive=True))
+
+
+def test_a_rerun_replaces_the_output_and_keeps_the_users_own_files(root):
+    out = f"{root}/o ut+é"
     publish(out, "first")
-    (out / "notes.txt").write_text("mine")
+    storage.write_bytes(f"{out}/notes.txt", b"mine")
     publish(out, "second")
-    assert data(out) == ["second"] and (out / "notes.txt").read_text() == "mine"
-    assert list(tmp_path.iterdir()) == [out]
+    assert everything(root) == [f"/o ut+é/{n}" for n in ("data/second", "notes.txt", "thing.json")]
+    assert storage.read_bytes(f"{out}/notes.txt") == b"mine"
+    assert storage.is_s3(root) or list(Path(root).iterdir()) == [Path(out)]
 
 
 @pytest.mark.parametrize(
-    ("keys", "kept"), [((None, None), []), (("a", "a"), ["unfinished"]), (("a", "b"), [])]
+    ("keys", "kept"), [((None, None), ""), (("a", "a"), " unfinished"), (("a", "b"), "")]
 )
-def test_a_failure_leaves_the_output_whole_and_only_the_same_key_resumes(tmp_path, keys, kept):
-    out = tmp_path / "out"
+def test_a_failure_leaves_the_output_whole_and_only_the_same_key_resumes(root, keys, kept):
+    out = f"{root}/out"
     publish(out, "first")
     with pytest.raises(RuntimeError):
         publish(out, "unfinished", keys[0], fail=True)
-    assert data(out) == ["first"]
+    assert data(out) == "first"
     publish(out, "second", keys[1])
-    assert data(out) == ["second", *kept]
+    assert data(out) == f"second{kept}"
+
+
+def dying_at(fatal_call, monkeypatch, owner, *names):
+    calls = count(1)
+    for name in names:
+
+        def dying(*arguments, original=getattr(owner, name)):  # noqa: B008
+            if next(calls) >= fatal_call:
+                raise KeyboardInterrupt
+            return original(*arguments)
+
+        monkeypatch.setattr(owner, name, dying)
 
 
 @pytest.mark.parametrize("fatal_rename", [2, 3])
@@ -46,33 +82,120 @@ def test_a_death_in_the_swap_loses_nothing(tmp_path, monkeypatch, fatal_rename):
     out = tmp_path / "out"
     publish(out, "first")
     (out / "notes.txt").write_text("mine")
-    calls, rename = iter(range(1, 99)), Path.rename
-
-    def dying(path, target):
-        if next(calls) == fatal_rename:
-            raise KeyboardInterrupt
-        return rename(path, target)
-
-    monkeypatch.setattr(Path, "rename", dying)
-    with pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        dying_at(fatal_rename, patch, Path, "rename")
         publish(out, "second")
+    assert storage.read_manifest(str(out), KIND)["content"] == "second"
     with pytest.raises(RuntimeError):
         publish(out, "third", fail=True)
-    assert data(out) == ["second"] and (out / "notes.txt").read_text() == "mine"
+    assert data(out) == "second" and (out / "notes.txt").read_text() == "mine"
 
 
-def test_a_folder_of_other_files_is_refused(tmp_path):
-    (tmp_path / "thesis.tex").touch()
+def test_a_death_at_any_step_on_s3_shows_no_mix_and_loses_nothing(bucket, monkeypatch):
+    out, published, windows = f"{bucket}/out", "a0 b0", 0
+    publish(out, published)
+    for step in count(1):
+        content, has_died = f"a{step} b{step}", True
+        with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+            dying_at(step, patch, s3_store, "remove", "_copy")
+            publish(out, content, key=content)
+            has_died = False
+        assert len({name[1:] for name in data(out).split()}) <= 1
+        if storage.exists(f"{out}/thing.json"):
+            assert storage.read_json(f"{out}/thing.json")["content"] == data(out)
+        else:
+            windows += 1
+        assert storage.read_manifest(out, KIND)["content"] == data(out) in (published, content)
+        if not has_died:
+            break
+        storage.check_destination(out, KIND)
+        published = data(out)
+    assert windows >= 3 and len(everything(bucket)) == 3
+
+
+def test_a_reader_notices_that_its_folder_was_replaced(root):
+    publish(f"{root}/out", "first")
+    manifest = storage.read_manifest(f"{root}/out", KIND)
+    storage.check_unchanged(f"{root}/out", KIND, manifest)
+    publish(f"{root}/out", "second")
+    with pytest.raises(InputError, match="replaced while it was being read"):
+        storage.check_unchanged(f"{root}/out", KIND, manifest)
+
+
+def test_a_folder_of_other_files_is_refused(root):
+    storage.write_bytes(f"{root}/out/deep/thesis.tex", b"")
     with pytest.raises(InputError, match="holds files and is not a tta4sr thing"):
-        publish(tmp_path, "first")
+        publish(f"{root}/out", "first")
 
 
-def test_two_runs_cannot_write_one_folder(tmp_path):
-    with storage.publishing(str(tmp_path / "out"), KIND) as staging:
+def test_two_runs_cannot_write_one_folder(root):
+    with storage.publishing(f"{root}/out", KIND) as staging:
         storage.write_bytes(storage.join(staging.folder, "data", "first"), b"")
         with pytest.raises(InputError, match="another run is writing"):
-            publish(tmp_path / "out", "second")
-    assert data(tmp_path / "out") == ["first"]
+            publish(f"{root}/out", "second")
+        publish(f"{root}/out.partial", "another folder")
+    assert data(f"{root}/out") == "first"
+
+
+def test_of_runs_that_start_together_one_writes(root):
+    start, refused = threading.Barrier(4), []
+
+    def contend(number):
+        start.wait()
+        try:
+            with store(root).locked(f"{root}/.out.partial", InputError()):
+                deadline = time.monotonic() + 20
+                while len(refused) < 3 and time.monotonic() < deadline:
+                    time.sleep(0.05)
+        except InputError:
+            refused.append(number)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(contend, range(4)))
+    assert len(refused) == 3 and not everything(root)
+
+
+def test_a_stalled_writer_loses_its_lease_and_cannot_publish(bucket, monkeypatch):
+    out = f"{bucket}/out"
+    monkeypatch.setattr(lease, "SECONDS_BETWEEN_BEATS", 600)
+    stalled = storage.publishing(out, KIND, "a")
+    staging = stalled.__enter__()
+    time.sleep(0.1)
+    monkeypatch.setattr(lease, "SECONDS_BETWEEN_BEATS", 0.2)
+    monkeypatch.setattr(lease, "SECONDS_UNTIL_DEAD", 0.5)
+    with storage.publishing(out, KIND, "b") as successor:
+        storage.write_bytes(f"{successor.folder}/data/second", b"")
+        storage.write_bytes(f"{staging.folder}/data/late", b"")
+        with pytest.raises(InputError, match="another run is writing"):
+            stalled.__exit__(None, None, None)
+    assert data(out) == "second"
+
+
+def test_a_log_that_is_still_open_is_published_with_its_folder(root):
+    with storage.publishing(f"{root}/out", KIND) as staging:
+        log = storage.appending(f"{staging.folder}/data/log")
+        Path(log.__enter__()).write_text("so far")
+    log.__exit__(None, None, None)
+    assert everything(root) == ["/out/data/log"]
+    assert storage.read_bytes(f"{root}/out/data/log") == b"so far"
+
+
+def test_a_file_appears_whole_or_not_at_all(root):
+    content = bytes(range(256)) * 50_000  # several parts of an upload
+    storage.write_bytes(f"{root}/file", content)
+    with pytest.raises(KeyboardInterrupt), storage.writing(f"{root}/file") as path:
+        Path(path).write_text("half")
+        raise KeyboardInterrupt
+    assert storage.read_bytes(f"{root}/file") == content and everything(root) == ["/file"]
+
+
+def test_an_s3_home_holds_what_is_relative(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TTA4SR_HOME", "s3://shop/team/")
+    (tmp_path / "job.yaml").touch()
+    assert storage.resolve_output("./runs/a/") == "s3://shop/team/runs/a"
+    assert storage.resolve_input("job.yaml") == str(tmp_path / "job.yaml")
+    assert storage.resolve_output("/runs/a") == "/runs/a" and storage.home() == tmp_path
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):

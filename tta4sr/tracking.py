@@ -6,6 +6,7 @@ outage costs seconds and no results.
 
 import logging
 import os
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
@@ -15,16 +16,18 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from tta4sr import __version__, storage
 
+_TIMEOUT = "10"
 for _name, _value in {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",  # the default waits four minutes for a dead server
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "10",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": _TIMEOUT,
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }.items():
     os.environ.setdefault(_name, _value)
 
 from mlflow import MlflowClient  # noqa: E402
 from mlflow.entities import Metric, Param  # noqa: E402
+from mlflow.exceptions import MlflowException  # noqa: E402
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -57,7 +60,18 @@ class Tracker:
 
     @_unless_down
     def _open(self) -> None:
+        """First contact has a deadline of its own: a database's client retries for minutes."""
         logging.getLogger("mlflow").setLevel(logging.WARNING)
+        is_remote = not self.uri.startswith("sqlite")
+        seconds = float(os.environ.get("MLFLOW_HTTP_REQUEST_TIMEOUT", _TIMEOUT))
+        contact = threading.Thread(target=self._find_experiment, daemon=True)
+        contact.start()
+        contact.join(seconds if is_remote else None)
+        if contact.is_alive():
+            raise TimeoutError(f"MLFLOW_TRACKING_URI did not answer in {seconds:g} s")
+
+    @_unless_down
+    def _find_experiment(self) -> None:
         self.client = MlflowClient(self.uri)
         if found := self.client.get_experiment_by_name(self.experiment):
             self.experiment_id = found.experiment_id
@@ -65,7 +79,12 @@ class Tracker:
         # A local store would otherwise keep artifacts wherever the command happened to run.
         artifacts = (storage.home() / "mlruns").as_uri() if self.uri.startswith("sqlite") else None
         kind = {"mlflow.experimentKind": "custom_model_development"}  # the UI opens on its runs
-        self.experiment_id = self.client.create_experiment(self.experiment, artifacts, kind)
+        try:
+            self.experiment_id = self.client.create_experiment(self.experiment, artifacts, kind)
+        except MlflowException:
+            if not (found := self.client.get_experiment_by_name(self.experiment)):
+                raise
+            self.experiment_id = found.experiment_id  # a job that started with this one made it
 
     @_unless_down
     def start(
@@ -91,7 +110,8 @@ class Tracker:
     @_unless_down
     def finish(self, run: str | None, files: Iterable[str] = (), status: str = "FINISHED") -> None:
         for file in files:
-            self.client.log_artifact(str(run), file)
+            with storage.local_copy(file) as path:
+                self.client.log_artifact(str(run), path)
         self.client.set_terminated(str(run), status)
 
     @_unless_down

@@ -39,10 +39,13 @@ class Model:
         backbone = build(name, config)
         weights = storage.join(location, WEIGHTS)
         try:
-            backbone.load_state_dict(safetensors.torch.load_file(weights))
+            with storage.local_copy(weights) as path:
+                backbone.load_state_dict(safetensors.torch.load_file(path))
         except (OSError, SafetensorError, RuntimeError) as error:
             raise InputError(f"cannot load {weights}: {' '.join(str(error).split())}") from error
-        return cls(name, config, backbone.to(device).eval().requires_grad_(False), card.catalogue)
+        catalogue = card.catalogue
+        storage.check_unchanged(location, FORMAT, card.manifest)
+        return cls(name, config, backbone.to(device).eval().requires_grad_(False), catalogue)
 
     def save(self, folder: str, trained_on: dict[str, Any]) -> None:
         """Write the MODEL's files into a staging folder."""

@@ -31,11 +31,18 @@ def loopback_settings() -> Iterator[None]:
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
     }
-    with environment(settings), mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
-        # This process read its own copies of the settings when it imported Ray.
-        Config.initialize("")
-        AuthenticationTokenLoader.instance().reset_cache()
-        yield
+    try:
+        with environment(settings), mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+            _reread_settings()
+            yield
+    finally:
+        _reread_settings()
+
+
+def _reread_settings() -> None:
+    """This process read its own copies when it imported Ray."""
+    Config.initialize("")
+    AuthenticationTokenLoader.instance().reset_cache()
 
 
 @contextmanager

@@ -7,25 +7,44 @@ beside the actors'.
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
-from typing import Any
+from dataclasses import asdict, dataclass
+from typing import Any, Generic, TypeVar
 
 import ray.data
 
 from tta4sr import plugins
-from tta4sr.cluster.session import WAITING, Placement
+from tta4sr.cluster import reach
+from tta4sr.cluster.placement import Placement, place
+from tta4sr.cluster.session import WAITING
 from tta4sr.errors import InputError
 from tta4sr.inference.jobs import Shard
 
+J = TypeVar("J")
 
-def start_worker(path: str, job: object, placement: Placement) -> Any:
-    """Build `path(job, device)` inside a Ray worker. By path, so the driver never imports torch."""
-    os.environ.update(WAITING)
-    import torch
 
-    torch.set_num_threads(placement.threads)
-    use_gpu = placement.gpus and torch.cuda.is_available()
-    return plugins.load(path)(job, torch.device("cuda" if use_gpu else "cpu"))
+@dataclass(frozen=True)
+class Launch(Generic[J]):
+    """A job as its workers get it."""
+
+    job: J
+    placement: Placement
+    sight: reach.Sight
+
+    @classmethod
+    def of(cls, job: J, work: str, count: int | None, most: int | None = None) -> "Launch[J]":
+        """`work` is a folder that the workers write to, and that is deleted afterwards."""
+        placement = place(count, most)
+        shared, sight = reach.share(job, work, placement)
+        return cls(shared, placement, sight)
+
+    def start(self, path: str) -> Any:
+        """Build `path(job, device)` in a Ray worker. By path, so the driver never imports torch."""
+        self.sight.check()
+        os.environ.update(WAITING)
+        import torch
+
+        torch.set_num_threads(self.placement.threads)
+        return plugins.load(path)(self.job, self.placement.device())
 
 
 def run_task(path: str, *arguments: object) -> None:
@@ -44,31 +63,30 @@ def _call(path: str, arguments: tuple[object, ...]) -> str | None:
 
 
 class _Actor:
-    def __init__(self, path: str, job: object, placement: Placement) -> None:
-        self.arguments = path, job, placement
+    def __init__(self, path: str, launch: Launch[Any]) -> None:
+        self.path, self.launch = path, launch
         self.worker: Any = None
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, list[Any]]:
         shard = Shard(**{key: int(values[0]) for key, values in batch.items()})
         try:
-            self.worker = self.worker or start_worker(*self.arguments)
+            self.worker = self.worker or self.launch.start(self.path)
             self.worker(shard)
         except (InputError, OSError) as error:  # as data, or Ray would wrap it in tracebacks
             return {"users": [0], "error": [str(error)]}
         return {"users": [shard.users], "error": [""]}
 
 
-def run_shards(
-    path: str, job: object, shards: Sequence[Shard], placement: Placement
-) -> Iterator[int]:
+def run_shards(path: str, launch: Launch[Any], shards: Sequence[Shard]) -> Iterator[int]:
     """Call one worker per actor on each shard, and yield each shard's user count as it ends."""
+    placement = launch.placement
     dataset = ray.data.from_items([asdict(s) for s in shards], override_num_blocks=len(shards))
     dataset.context.enable_progress_bars = False
     dataset.context.print_on_execution_start = False
     dataset.context.max_consecutive_actor_init_deaths = 3
     results = dataset.map_batches(
         _Actor,
-        fn_constructor_args=(path, job, placement),
+        fn_constructor_args=(path, launch),
         batch_size=1,
         compute=ray.data.ActorPoolStrategy(size=placement.count, max_tasks_in_flight_per_actor=2),
         num_cpus=placement.cpus,

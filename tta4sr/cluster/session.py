@@ -1,4 +1,4 @@
-"""Joins the Ray cluster at RAY_ADDRESS or starts a local one, and decides where workers go."""
+"""Joins the Ray cluster at RAY_ADDRESS or starts a local one."""
 
 import json
 import logging
@@ -9,7 +9,6 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,19 +17,19 @@ import ray
 import ray.data  # it sets its logger up on import, which must come before the redirection
 from ray.exceptions import AuthenticationError
 
+from tta4sr import storage
 from tta4sr.cluster import local
 from tta4sr.errors import InputError
 
 LOG_FILE = "ray.log"
 # Threads that spin while they wait are 20 times slower when the kernel puts two on one core.
 WAITING = {"OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "passive")}
-_MOST_WORKERS_PER_CPU = 8
 
 
 @contextmanager
 def connected(log_folder: str) -> Iterator[None]:
     """A connection that the caller already has is used as it is, and left open."""
-    with _logging_to(Path(log_folder, LOG_FILE)), ExitStack() as stack:
+    with _logging_to(storage.join(log_folder, LOG_FILE)), ExitStack() as stack:
         if not ray.is_initialized():
             address = os.environ.get("RAY_ADDRESS") or "local"
             stack.enter_context(_local() if address == "local" else _joined(address))
@@ -106,10 +105,10 @@ def _is_users_own(path: str) -> bool:
 
 
 @contextmanager
-def _logging_to(path: Path) -> Iterator[None]:
+def _logging_to(location: str) -> Iterator[None]:
     """Send what Ray would print to a file instead."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
+        path = Path(stack.enter_context(storage.appending(location)))
         stream = stack.enter_context(path.open("a", encoding="utf-8"))
         stack.enter_context(_native_errors_to(stream.fileno()))
         file = logging.StreamHandler(stream)
@@ -135,45 +134,3 @@ def _native_errors_to(descriptor: int) -> Iterator[None]:
         os.dup2(descriptor, 2)
         stack.callback(os.dup2, terminal.fileno(), 2)
         yield
-
-
-@dataclass(frozen=True)
-class Placement:
-    """`count` workers, each with this share of the cluster."""
-
-    count: int
-    cpus: float
-    gpus: float
-
-    @property
-    def threads(self) -> int:
-        return max(1, int(self.cpus))
-
-
-def placement(count: int | None = None, most: int | None = None) -> Placement:
-    """One worker per GPU where there are GPUs, else per CPU; `most` caps that default.
-
-    More workers than that share the devices, rather than wait for ever for their own.
-    """
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    kind = "GPU" if any(node.get("GPU") for node in nodes) else "CPU"
-    nodes = [node for node in nodes if node.get(kind) and node.get("CPU")]
-    if not nodes:
-        raise InputError(f"no node of the Ray cluster offers a {kind} for work; add a worker node")
-    slots = sum(int(node[kind]) for node in nodes)
-    count = count or max(1, min(slots, most or slots))
-    if count > slots * _MOST_WORKERS_PER_CPU:
-        raise InputError(f"{count} workers are too many for {slots} {kind}s; ask for up to {slots}")
-    sharing = -(-count // slots)
-    if kind == "GPU":
-        cpus = min(1.0, *(node["CPU"] / node["GPU"] for node in nodes))
-        return Placement(count, _floor(cpus / sharing), _floor(1 / sharing))
-    if sharing > 1:
-        return Placement(count, _floor(1 / sharing), 0)
-    sizes = [int(node["CPU"]) for node in nodes]
-    cpus = max(n for n in range(1, max(sizes) + 1) if sum(size // n for size in sizes) >= count)
-    return Placement(count, cpus, 0)
-
-
-def _floor(share: float) -> float:
-    return int(share * 100) / 100

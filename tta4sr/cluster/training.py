@@ -19,9 +19,9 @@ from ray.train.collective import broadcast_from_rank_zero
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.train.v2._internal.constants import ENV_VARS_TO_PROPAGATE
 
-from tta4sr import plugins
-from tta4sr.cluster import local, session
-from tta4sr.cluster.session import Placement
+from tta4sr import plugins, storage
+from tta4sr.cluster import local, reach, session
+from tta4sr.cluster.placement import Placement, place
 from tta4sr.errors import InputError
 from tta4sr.training.job import Job
 
@@ -35,21 +35,23 @@ RAY_TRAIN_DEFAULTS = {
 }
 
 
-def place(workers: int, threads: int | None) -> Placement:
-    share = session.placement(workers)
+def place_workers(workers: int, threads: int | None) -> Placement:
+    share = place(workers)
     if threads and threads > share.threads and not share.gpus:
         raise InputError(f"--threads {threads} is more than each worker's share, {share.threads}")
     return replace(share, cpus=min(share.cpus, threads or MOST_THREADS))
 
 
 def fit(job: Job, placement: Placement) -> None:
+    job, _ = reach.share(job, job.work, placement)
+    filesystem, folder = storage.filesystem(job.work)
     on_loopback = ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback
     backend = "nccl" if placement.gpus >= 1 else "gloo"  # NCCL refuses workers that share a GPU
     joins_itself = on_loopback or placement.count == 1
     # The ignores: Ray's type hints describe Train V1, and V2 is what runs.
     trainer = _Trainer(
         _work,  # type: ignore[arg-type]
-        train_loop_config={"job": job, "threads": placement.threads, "backend": backend},
+        train_loop_config={"job": job, "placement": placement, "backend": backend},
         torch_config=(_WithoutGroup if joins_itself else TorchConfig)(backend=backend),
         scaling_config=ray.train.ScalingConfig(
             num_workers=placement.count,
@@ -58,7 +60,8 @@ def fit(job: Job, placement: Placement) -> None:
         ),
         run_config=ray.train.RunConfig(  # type: ignore[call-arg]
             name=f"tta4sr-{uuid.uuid4().hex[:8]}",
-            storage_path=job.work,
+            storage_path=folder,
+            storage_filesystem=filesystem,
             failure_config=ray.train.FailureConfig(max_failures=RESTARTS),
             worker_runtime_env={"env_vars": ALLOCATOR | session.WAITING},
         ),
@@ -79,14 +82,13 @@ def fit(job: Job, placement: Placement) -> None:
 
 def _work(config: dict[str, Any]) -> str | None:
     """Returns a mistake in the input instead of raising it, since no restart would cure it."""
-    torch.set_flush_denormal(True)  # Adam's moments for rare items decay into them, and are slow
-    torch.set_num_threads(config["threads"])
-    context = ray.train.get_context()
+    context, placement = ray.train.get_context(), config["placement"]
     if context.get_world_size() > 1 and not torch.distributed.is_initialized():
         _join_on_loopback(config["backend"], context.get_world_rank(), context.get_world_size())
     try:
+        device = get_device() if placement.device().type == "cuda" else torch.device("cpu")
         # By path, so that the driver and the controller need not import the models.
-        plugins.load("tta4sr.training.worker:run")(config["job"], get_device())
+        plugins.load("tta4sr.training.worker:run")(config["job"], device, placement.threads)
     except InputError as error:
         return str(error)
     return None

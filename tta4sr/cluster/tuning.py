@@ -11,8 +11,9 @@ from ray.tune.search import Searcher
 
 from tta4sr import storage
 from tta4sr.cluster.local import environment
-from tta4sr.cluster.pool import start_worker
-from tta4sr.cluster.session import Placement
+from tta4sr.cluster.placement import Placement
+from tta4sr.cluster.pool import Launch
+from tta4sr.errors import InputError
 from tta4sr.search.plan import Rounds
 from tta4sr.search.trials import Outcome, SweepJob, Trial
 
@@ -25,15 +26,12 @@ _SETTINGS = {
 
 
 def run_rounds(
-    rounds: Rounds,
-    job: SweepJob,
-    placement: Placement,
-    on_progress: Callable[[int, int], None],
+    rounds: Rounds, launch: Launch[SweepJob], on_progress: Callable[[int, int], None]
 ) -> None:
     """Trials that have an outcome on file are not run again. `on_progress` gets (done, planned)."""
-    feed = _Feed(rounds, job, placement, on_progress)
+    feed = _Feed(rounds, launch, on_progress)
     if feed.waiting:
-        _tune(feed, job, placement)
+        _tune(feed, launch.job, launch.placement)
     if feed.error:
         raise feed.error
     if feed.round:
@@ -42,6 +40,7 @@ def run_rounds(
 
 def _tune(feed: Searcher, job: SweepJob, placement: Placement) -> None:
     resources = {"cpu": placement.cpus, "gpu": placement.gpus}
+    filesystem, folder = storage.filesystem(job.outcomes)
     tuner = tune.Tuner(
         tune.with_resources(_Trainable, resources),
         tune_config=tune.TuneConfig(
@@ -53,7 +52,8 @@ def _tune(feed: Searcher, job: SweepJob, placement: Placement) -> None:
         ),
         run_config=tune.RunConfig(
             name="tune",
-            storage_path=job.outcomes,
+            storage_path=folder,
+            storage_filesystem=filesystem,
             verbose=0,
             failure_config=tune.FailureConfig(max_failures=2),
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
@@ -68,12 +68,15 @@ class _Trainable(tune.Trainable):
     worker: Any = None
 
     def step(self) -> dict[str, Any]:
-        job, placement, trial = self.config["work"].value
+        launch, trial = self.config["work"].value
         try:
-            self.worker = self.worker or start_worker(
-                "tta4sr.search.worker:TrialRunner", job, placement
-            )
+            self.worker = self.worker or launch.start("tta4sr.search.worker:TrialRunner")
+        except (InputError, OSError) as error:
+            return {"done": True, "fatal": str(error)}
+        try:
             self.worker(trial)
+        except OSError as error:  # a full disk says nothing about the policy
+            return {"done": True, "fatal": str(error)}
         except Exception as error:  # users' operators can raise anything; the sweep reports it
             return {"done": True, "failure": f"{type(error).__name__}: {error}"}
         return {"done": True}
@@ -93,19 +96,11 @@ class _Feed(Searcher):
     """Hands Tune one round at a time, and plans the next when the last trial has ended."""
 
     def __init__(
-        self,
-        rounds: Rounds,
-        job: SweepJob,
-        placement: Placement,
-        on_progress: Callable[[int, int], None],
+        self, rounds: Rounds, launch: Launch[SweepJob], on_progress: Callable[[int, int], None]
     ) -> None:
         super().__init__()
-        self.rounds, self.job, self.placement, self.on_progress = (
-            rounds,
-            job,
-            placement,
-            on_progress,
-        )
+        self.rounds, self.launch, self.on_progress = rounds, launch, on_progress
+        self.job = launch.job
         self.round: list[Trial] = []
         self.waiting: list[Trial] = []
         self.running: dict[str, Trial] = {}
@@ -117,21 +112,23 @@ class _Feed(Searcher):
     def suggest(self, trial_id: str) -> Any:
         if not self.round:
             return Searcher.FINISHED
-        if not self.waiting or len(self.running) >= self.placement.count:
+        if not self.waiting or len(self.running) >= self.launch.placement.count:
             return None
         trial = self.running[trial_id] = self.waiting.pop(0)
-        return {"policy": str(trial.policy), "work": _Opaque((self.job, self.placement, trial))}
+        return {"policy": str(trial.policy), "work": _Opaque((self.launch, trial))}
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
         trial = self.running.pop(trial_id)
+        if fatal := (result or {}).get("fatal"):
+            self.round, self.waiting, self.error = [], [], InputError(fatal)
         if failure := "its worker died three times" if error else (result or {}).get("failure"):
             self.failures[trial] = failure
         self._advance()
 
     def _advance(self) -> None:
-        while not self.waiting and not self.running:
+        while not (self.waiting or self.running or self.error):
             outcomes = [self._outcome(trial) for trial in self.round]
             try:
                 self.round = self.rounds.send(outcomes) if self.round else next(self.rounds)
@@ -142,7 +139,8 @@ class _Feed(Searcher):
                 self.round, self.error = [], error
                 break
             self.planned += len(self.round)
-            self.waiting = [t for t in self.round if not storage.exists(self.job.file(t))]
+            finished = set(storage.list_files(self.job.outcomes, ".json"))
+            self.waiting = [t for t in self.round if self.job.file(t) not in finished]
         self.on_progress(self.planned - len(self.waiting) - len(self.running), self.planned)
 
     def _outcome(self, trial: Trial) -> Outcome:

@@ -1,6 +1,5 @@
 """Reads YAML files. Every scalar stays text until the option that it belongs to converts it."""
 
-from pathlib import Path
 from typing import Any
 
 import yaml
@@ -23,11 +22,11 @@ class _TextLoader(yaml.BaseLoader):
 
 
 def read_yaml(location: str) -> dict[str, Any]:
-    path = Path(storage.resolve_input(location))
-    if path.is_file() and path.stat().st_size > limits.CONFIG_BYTES:
+    text = storage.read_bytes(storage.resolve_input(location), limits.CONFIG_BYTES + 1)
+    if len(text) > limits.CONFIG_BYTES:
         raise InputError(f"{location} is larger than the limit of {limits.CONFIG_BYTES:,} bytes")
     try:
-        content = yaml.load(storage.read_bytes(str(path)), _TextLoader)
+        content = yaml.load(text, _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise InputError(f"{location}, line {line}: {error.problem}") from error

@@ -60,6 +60,7 @@ def _record(folder: str) -> "Tracker":
             ranks = storage.join(scratch, "ranks.parquet")
             if not tracker.error:
                 storage.write_table(ranks, _ranks_of(folder, row["policy"]))
+                storage.check_unchanged(folder, EVALUATION, manifest)
             tracker.finish(run, [storage.join(folder, EVALUATION.manifest), ranks])
     return tracker
 
@@ -99,6 +100,7 @@ def _shared(manifest: dict[str, Any]) -> dict[str, object]:
         "keep_seen": manifest["keep_seen"],
         "candidates": manifest["candidates"],
         "max_users": manifest.get("max_users") or "all",
+        "keys": manifest.get("keys", {}).get("label", "none"),
     }
 
 

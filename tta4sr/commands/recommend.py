@@ -67,8 +67,17 @@ def recommend(
         rules=read_rules(stored.rules, card, keep_seen, allow, deny),
         histories=replace(judged, keep_repeats=repeats, ties=ties or judged.ties),
     )
-    period = flags.as_time(since, "--since"), flags.as_time(until, "--until")
-    reading = LogOptions(format, user, item, time, rating, date_format, min_rating, *period)
+    reading = LogOptions(
+        format=format,
+        user=user,
+        item=item,
+        time=time,
+        rating=rating,
+        date_format=date_format,
+        min_rating=min_rating,
+        since=flags.as_time(since, "--since"),
+        until=flags.as_time(until, "--until"),
+    )
 
     histories = read_log(input, reading, stored.histories, card, force)
     mean_length = len(histories["items"].combine_chunks().values) / len(histories)

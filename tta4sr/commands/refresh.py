@@ -45,8 +45,17 @@ def refresh(
     stored.check_model(card, force)
     if not stored.policy.evidence:
         raise InputError(f"{stored.policy} uses no evidence, so there is nothing to refresh")
-    period = flags.as_time(since, "--since"), flags.as_time(until, "--until")
-    reading = LogOptions(format, user, item, time, rating, date_format, min_rating, *period)
+    reading = LogOptions(
+        format=format,
+        user=user,
+        item=item,
+        time=time,
+        rating=rating,
+        date_format=date_format,
+        min_rating=min_rating,
+        since=flags.as_time(since, "--since"),
+        until=flags.as_time(until, "--until"),
+    )
 
     from tta4sr.evidence.build import build_index
 

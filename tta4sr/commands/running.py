@@ -1,6 +1,6 @@
 """Steps that the commands which run on Ray share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
@@ -12,9 +12,12 @@ from tta4sr import plugins, storage
 from tta4sr.analysis.caveats import describe_counts
 from tta4sr.analysis.metrics import MAIN_METRIC, METRICS, Gain, label
 from tta4sr.analysis.results import Results, row_label
+from tta4sr.backbones.card import FORMAT as MODEL
 from tta4sr.backbones.card import ModelCard
 from tta4sr.commands import console
+from tta4sr.data.dataset import FORMAT as DATASET
 from tta4sr.data.dataset import Dataset
+from tta4sr.errors import InputError
 from tta4sr.inference.jobs import EvaluationJob, Setting, Shard, plan_shards
 from tta4sr.inference.rules import NamedRules
 from tta4sr.inference.stored_policy import EVIDENCE
@@ -43,12 +46,14 @@ def work_through(
         return
     with console.progress(title, total) as show:
         show(done)
-        for users in _run_shards(worker, job, left, actors):
+        for users in _run_shards(worker, job, left, marks, actors):
             done += users
             show(done)
 
 
-def _run_shards(worker: str, job: object, shards: list[Shard], actors: int | None) -> Iterator[int]:
+def _run_shards(
+    worker: str, job: object, shards: list[Shard], work: str, actors: int | None
+) -> Iterator[int]:
     if actors == 0:
         from tta4sr.inference.devices import best_device
 
@@ -57,38 +62,48 @@ def _run_shards(worker: str, job: object, shards: list[Shard], actors: int | Non
             run(shard)
             yield shard.users
         return
-    from tta4sr.cluster import pool, session
+    from tta4sr.cluster import pool
 
-    yield from pool.run_shards(worker, job, shards, session.placement(actors, most=len(shards)))
+    yield from pool.run_shards(worker, pool.Launch.of(job, work, actors, len(shards)), shards)
 
 
 def with_evidence(setting: Setting, work: str, actors: int | None = None) -> Setting:
     """Index this dataset's training rows. A stored policy's own index might hold the targets."""
     index = storage.join(work, EVIDENCE)
-    build, arguments = (
-        "tta4sr.evidence.build:index_dataset",
-        (setting.dataset, setting.model, index),
-    )
-    if storage.exists(index):
-        pass
-    elif actors == 0:
-        plugins.load(build)(*arguments)
-    else:
+    run: Callable[..., None] = _call_here
+    if actors != 0:
         from tta4sr.cluster import pool
 
-        pool.run_task(build, *arguments)
+        setting, run = pool.Launch.of(setting, work, actors).job, pool.run_task
+    if not storage.exists(index):
+        run("tta4sr.evidence.build:index_dataset", setting.dataset, setting.model, index)
     return replace(setting, evidence=index)
+
+
+def _call_here(path: str, *arguments: object) -> None:
+    plugins.load(path)(*arguments)
 
 
 def run_evaluation(job: EvaluationJob, actors: int | None) -> Results:
     dataset, card = Dataset.open(job.setting.dataset), ModelCard.open(job.setting.model)
     passes = [p for p in job.policies for _ in (job.seeds if p.is_random else [0])]
     mean_length = dataset.manifest["interactions"] / dataset.users
-    share = job.setting.sample.limit if job.setting.sample else 1
+    share = job.setting.share(dataset.users)
     shards = plan_shards(dataset.users, passes, mean_length, card.manifest["items"], share)
     worker = "tta4sr.inference.evaluation:Evaluator"
     work_through(f"Users ranked on {job.split}", worker, job, shards, job.tallies, actors)
+    check_inputs(dataset, card, job.tallies)
     return Results.gather(job, shards)
+
+
+def check_inputs(dataset: Dataset, card: ModelCard, results: str) -> None:
+    """If another run has replaced an input, `results` may mix its two versions, and must go."""
+    try:
+        storage.check_unchanged(dataset.location, DATASET, dataset.manifest)
+        storage.check_unchanged(card.location, MODEL, card.manifest)
+    except InputError:
+        storage.remove(results)
+        raise
 
 
 def describe(job: EvaluationJob, results: Results, notes: list[str]) -> dict[str, Any]:

@@ -114,6 +114,7 @@ def sweep(
             detailed=tuple(dict.fromkeys([NONE, explained, roles.get("views", NONE)])),
         )
         results = running.run_evaluation(final, actors)
+        running.check_inputs(data, card, staging.work)
         notes += [describe_coverage(results.counts, data), *_failures(search)]
         manifest = running.describe(final, results, notes)
         for policy, row in zip(policies, manifest["policies"], strict=True):
@@ -147,9 +148,9 @@ def _run_rounds(
 
         run_rounds(rounds, job, on_progress)
     else:
-        from tta4sr.cluster import session, tuning
+        from tta4sr.cluster import pool, tuning
 
-        tuning.run_rounds(rounds, job, session.placement(actors), on_progress)
+        tuning.run_rounds(rounds, pool.Launch.of(job, job.outcomes, actors), on_progress)
 
 
 def _validation_users(data: Dataset, sample: Sample | None, seed: int) -> int:

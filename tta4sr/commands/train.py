@@ -167,7 +167,7 @@ def _run(data: Dataset, recipe: Recipe, out: str, workers: int, threads: int | N
 def _on_ray(workers: int, threads: int | None) -> tuple[Callable[[Job], None], str]:
     from tta4sr.cluster import training
 
-    placement = training.place(workers, threads)
+    placement = training.place_workers(workers, threads)
     device = "a GPU" if placement.gpus else f"{placement.threads} CPU thread(s)"
     return partial(training.fit, placement=placement), f"{workers} worker(s), each with {device}"
 

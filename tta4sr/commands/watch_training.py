@@ -5,13 +5,13 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from statistics import fmean
 from time import monotonic
 
-from tta4sr import storage
 from tta4sr.commands import console
+from tta4sr.errors import InputError
 from tta4sr.training.curve import Point, best, last_epoch
 from tta4sr.training.job import Job, Status
 from tta4sr.training.recipe import Recipe
 
-_SECONDS_BETWEEN_LOOKS = 0.25
+_SECONDS_BETWEEN_LOOKS = 1
 _SECONDS_BETWEEN_LINES = 5  # at first; a long run prints one a minute
 _SECONDS_BEFORE_WARNING = 90
 
@@ -31,7 +31,7 @@ def watch(job: Job, fit: Callable[[], None], name: str, params: Mapping[str, obj
 
 
 def _follow(job: Job, ending: Future[str], name: str, params: Mapping[str, object]) -> str:
-    shown = Status.read(job)
+    shown = status = _latest(job, Status())
     from tta4sr.tracking import Tracker  # takes seconds, while the workers start
 
     tracker = Tracker()
@@ -39,7 +39,7 @@ def _follow(job: Job, ending: Future[str], name: str, params: Mapping[str, objec
     logged, started, printed = 0, monotonic(), -float("inf")
     while True:
         done = wait([ending], _SECONDS_BETWEEN_LOOKS).done
-        status = Status.read(job)
+        status = _latest(job, status)
         for point in status.curve[logged:]:
             tracker.log(run, _metrics(point), point.epoch)
         logged = max(logged, len(status.curve))
@@ -49,7 +49,7 @@ def _follow(job: Job, ending: Future[str], name: str, params: Mapping[str, objec
         if status != shown and monotonic() - printed > pause:
             console.say(describe(status, job.recipe))
             shown, printed = status, monotonic()
-        if monotonic() - started > _SECONDS_BEFORE_WARNING and not storage.exists(job.status):
+        if monotonic() - started > _SECONDS_BEFORE_WARNING and status == Status():
             console.warn("no worker has begun yet; `ray status` shows what holds the cluster")
             started = monotonic()
     if chosen := best(status.curve):
@@ -57,6 +57,14 @@ def _follow(job: Job, ending: Future[str], name: str, params: Mapping[str, objec
         tracker.log(run, {"best_epoch": chosen.epoch, "best_validation_ndcg_at_10": figure})
     tracker.finish(run, status=ending.result())
     return tracker.summary()
+
+
+def _latest(job: Job, known: Status) -> Status:
+    """On S3, a read that meets a write can fail. That must not cost the run."""
+    try:
+        return Status.read(job)
+    except (InputError, OSError):
+        return known
 
 
 def describe(status: Status, recipe: Recipe) -> str:

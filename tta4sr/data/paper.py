@@ -48,7 +48,7 @@ def cache() -> Path:
 
 
 def fetch(name: str) -> str:
-    """The local path of one of the paper's files."""
+    """The location of one of the paper's files."""
     if name not in _PATHS:
         raise unknown("dataset or weights", name, _PATHS)
     file = PurePosixPath(_PATHS[name]).name

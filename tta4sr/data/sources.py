@@ -11,6 +11,7 @@ from typing import Any, TextIO
 
 from tta4sr import storage
 from tta4sr.errors import InputError
+from tta4sr.storage import s3
 
 _BLOCK_CHARACTERS = 4_000_000
 _DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, UnicodeDecodeError)
@@ -19,26 +20,45 @@ _DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, UnicodeDecodeError)
 def find_files(given: str) -> list[str]:
     """A file, the files under a folder, or the matches of a glob, in the order of their names."""
     location = storage.resolve_input(given)
+    files = _objects(location) if storage.is_s3(location) else _paths(given, location)
+    if not files:
+        cause = "holds no files" if storage.exists(location) else "does not exist"
+        raise InputError(f"{given} {cause}; give a file, a folder or a quoted glob")
+    return list(dict.fromkeys(files))
+
+
+def _is_data(name: str) -> bool:
+    return not name.lower().startswith((".", "_", "readme"))  # such as Spark's _SUCCESS
+
+
+def _paths(given: str, location: str) -> list[str]:
     matches = [location]
     if not storage.exists(location):
         pattern = str(Path(given).expanduser())
         matches = sorted(glob.glob(pattern, recursive=True) or glob.glob(location, recursive=True))  # noqa: PTH207
-    files = [file.resolve() for match in matches for file in _data_files(Path(match))]
-    if not files:
-        cause = "holds no files" if storage.exists(location) else "does not exist"
-        raise InputError(f"{given} {cause}; give a file, a folder or a quoted glob")
-    return [str(file) for file in dict.fromkeys(files)]
+    return [str(file.resolve()) for match in matches for file in _data_files(Path(match))]
 
 
 def _data_files(path: Path) -> Iterator[Path]:
     if path.is_dir():
         for entry in sorted(path.iterdir()):
-            if not entry.name.lower().startswith((".", "_", "readme")):  # such as Spark's _SUCCESS
+            if _is_data(entry.name):
                 yield from _data_files(entry)
     elif path.is_file():
         yield path
     else:
         raise InputError(f"{path} is not a regular file; save the log to a file first")
+
+
+def _objects(location: str) -> list[str]:
+    found = []
+    for match in [location] if s3.exists(location) else sorted(s3.glob(location)):
+        if s3.is_file(match):
+            found.append(match)
+            continue
+        inside = [file.removeprefix(f"{match}/").split("/") for file in s3.files(match, True)]
+        found += [storage.join(match, *at) for at in sorted(inside) if all(map(_is_data, at))]
+    return found
 
 
 def fault(path: str, row: int, problem: str) -> InputError:
@@ -51,13 +71,12 @@ def quoted(value: Any) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
-def _open(path: str) -> Any:
-    try:
-        with Path(path).open("rb") as file:
-            is_gzip = file.read(2) == b"\x1f\x8b"
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    return gzip.open(path) if is_gzip else Path(path).open("rb")
+@contextmanager
+def _open(path: str) -> Iterator[Any]:
+    with storage.open_binary(path) as file:
+        is_gzip = file.read(2) == b"\x1f\x8b"
+        file.seek(0)
+        yield gzip.GzipFile(fileobj=file) if is_gzip else file
 
 
 @contextmanager

@@ -52,6 +52,8 @@ def run_rounds(rounds: Rounds, job: SweepJob, on_progress: Callable[[int, int], 
         try:
             if not storage.exists(job.file(trial)):
                 runner(trial)
+        except OSError:  # a full disk says nothing about the policy
+            raise
         except Exception as error:  # users' operators can raise anything; the sweep reports it
             return {"error": f"{type(error).__name__}: {error}"}
         return storage.read_json(job.file(trial))

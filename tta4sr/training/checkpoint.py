@@ -14,9 +14,12 @@ from tta4sr.training.loop import Trainer
 def save(trainer: Trainer, location: str) -> None:
     curve = bytearray(json.dumps([asdict(point) for point in trainer.curve]).encode())
     tensors = {name: tensor.cpu().contiguous() for name, tensor in trainer.state().items()}
+    tensors["curve.json"] = torch.frombuffer(curve, dtype=torch.uint8)
     with storage.writing(location) as path:
-        tensors["curve.json"] = torch.frombuffer(curve, dtype=torch.uint8)
-        safetensors.torch.save_file(tensors, path)
+        try:
+            safetensors.torch.save_file(tensors, path)
+        except safetensors.SafetensorError as error:  # how it reports a full disk
+            raise OSError(str(error)) from error
 
 
 def restore(trainer: Trainer, location: str) -> None:

@@ -1,0 +1,189 @@
+"""The store for s3:// URIs. An object appears whole, but nothing can be renamed."""
+
+import hashlib
+import io
+import os
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import BinaryIO
+
+import pyarrow.fs
+from pyarrow.fs import FileSelector, FileType
+
+from tta4sr.errors import InputError
+from tta4sr.storage import lease
+from tta4sr.storage.locations import S3, beside, join, name, parent
+
+REMEDY = "check the bucket, the credentials, AWS_REGION and AWS_ENDPOINT_URL"
+_BYTES_PER_READ = 2**22
+_LARGEST_COPY = 5 * 10**9  # that S3 makes by itself
+_COPIES_AT_ONCE = 16
+_appended: dict[str, str] = {}  # location -> the local file that stands in for it
+
+
+def filesystem(location: str) -> tuple[pyarrow.fs.FileSystem, str]:
+    key = location.removeprefix(S3)
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    return _connect(key.partition("/")[0], endpoint or None, region), key
+
+
+@cache
+def _connect(bucket: str, endpoint: str | None, region: str | None) -> pyarrow.fs.FileSystem:
+    return pyarrow.fs.S3FileSystem(
+        endpoint_override=endpoint,
+        region=region or ("us-east-1" if endpoint else pyarrow.fs.resolve_s3_region(bucket)),
+        connect_timeout=5,
+        request_timeout=30,
+        allow_delayed_open=True,  # a small object then takes one request instead of three
+    )
+
+
+def _info(location: str) -> pyarrow.fs.FileInfo:
+    try:
+        store, key = filesystem(location)
+        return store.get_file_info(key)
+    except OSError as error:
+        raise OSError(f"cannot reach {location}: {error}; {REMEDY}") from error
+
+
+def exists(location: str) -> bool:
+    return _info(location).type != FileType.NotFound
+
+
+def is_file(location: str) -> bool:
+    return _info(location).is_file
+
+
+def files(folder: str, recursive: bool = False) -> list[str]:
+    store, key = filesystem(folder)
+    found = store.get_file_info(FileSelector(key, allow_not_found=True, recursive=recursive))
+    return [S3 + info.path for info in found if info.is_file]
+
+
+def glob(pattern: str) -> list[str]:
+    from fsspec.implementations.arrow import ArrowFSWrapper
+
+    store, key = filesystem(pattern)
+    return [S3 + match for match in ArrowFSWrapper(store).glob(key)]
+
+
+def is_empty(folder: str) -> bool:
+    return not files(folder, recursive=True)
+
+
+def remove(location: str) -> None:
+    (store, key), kind = filesystem(location), _info(location).type
+    if kind == FileType.Directory:
+        store.delete_dir(key)
+    elif kind == FileType.File:
+        store.delete_file(key)
+
+
+def open_binary(location: str) -> BinaryIO:
+    store, key = filesystem(location)
+    return io.BufferedReader(store.open_input_file(key), _BYTES_PER_READ)
+
+
+@contextmanager
+def _temporary(location: str) -> Iterator[str]:
+    with tempfile.TemporaryDirectory(prefix="tta4sr-") as folder:
+        yield join(folder, name(location))
+
+
+def _download(location: str, path: str) -> None:
+    store, key = filesystem(location)
+    pyarrow.fs.copy_files(key, path, source_filesystem=store, chunk_size=4 * _BYTES_PER_READ)
+
+
+def _upload(path: str, location: str) -> None:
+    """In one call: a stream that Ctrl-C cut short would be closed, and published as it is."""
+    store, key = filesystem(location)
+    pyarrow.fs.copy_files(path, key, destination_filesystem=store)
+
+
+@contextmanager
+def local_copy(location: str) -> Iterator[str]:
+    with _temporary(location) as path:
+        _download(location, path)
+        yield path
+
+
+@contextmanager
+def writing(location: str) -> Iterator[str]:
+    with _temporary(location) as path:
+        yield path
+        _upload(path, location)
+
+
+@contextmanager
+def appending(location: str) -> Iterator[str]:
+    with _temporary(location) as path:
+        Path(path).touch()
+        if exists(location):
+            _download(location, path)
+        _appended[location] = path
+        try:
+            yield path
+        finally:
+            flush(parent(location))
+
+
+def flush(folder: str) -> None:
+    for location in [key for key in _appended if key.startswith(f"{folder}/")]:
+        _upload(_appended.pop(location), location)
+
+
+def check_writable(location: str) -> None:
+    if "/" not in location.removeprefix(S3):
+        raise InputError(f"{location} is a whole bucket; add a name to --out")
+    try:
+        store, key = filesystem(beside(location, f"{uuid.uuid4().hex[:8]}.tmp"))
+        store.open_output_stream(key).close()
+        store.delete_file(key)
+    except OSError as error:
+        raise InputError(f"cannot create {location}: {error}; {REMEDY}") from error
+
+
+def is_replaceable(folder: str) -> bool:
+    return True
+
+
+def stage(aside: str, resume_key: str | None) -> tuple[str, str]:
+    """One place per key, so that a run which lost its lease cannot write into its successor's."""
+    place = hashlib.sha256((resume_key or uuid.uuid4().hex).encode()).hexdigest()[:16]
+    return join(aside, place, "new"), join(aside, place, "work")
+
+
+def swap(new: str, folder: str, entries: Sequence[str]) -> None:
+    """The manifest goes first and comes back last, and no new file arrives beside an old one."""
+    for entry in entries:
+        remove(join(folder, entry))
+    staged = files(new, recursive=True)
+    manifest = join(new, entries[0])
+
+    def publish(location: str) -> None:
+        _copy(location, folder + location.removeprefix(new))
+
+    with ThreadPoolExecutor(_COPIES_AT_ONCE) as pool:
+        list(pool.map(publish, [location for location in staged if location != manifest]))
+    if manifest in staged:
+        publish(manifest)
+
+
+def _copy(source: str, target: str) -> None:
+    if _info(source).size > _LARGEST_COPY:
+        with local_copy(source) as path:
+            _upload(path, target)
+    else:
+        store, key = filesystem(source)
+        store.copy_file(key, target.removeprefix(S3))
+
+
+def locked(aside: str, refusal: InputError) -> AbstractContextManager[Callable[[], None]]:
+    return lease.held(*filesystem(aside), refusal)
