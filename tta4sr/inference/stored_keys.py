@@ -82,6 +82,7 @@ class StoredKeys:
             for name, (first, last) in self.manifest["parts"].items()
             if start < last and (stop is None or first < stop)
         ]
+        storage.check_unchanged(self.location, FORMAT, self.manifest)
         labels = pa.concat_tables(tables or [LABELS_SCHEMA.empty_table()])
         found = pc.index_in(cases.user_ids, labels["user_id"].combine_chunks())
         cases = cases.take(np.flatnonzero(found.is_valid().to_numpy(zero_copy_only=False)))
