@@ -17,10 +17,10 @@ ITEMS = 40
 SIZES = {"sasrec": {"inner": 32}, "gru4rec": {"hidden": 24}}
 
 
-def model(name="sasrec", items=ITEMS):
+def model(name="sasrec", items=ITEMS, **sizes):
     """Weights large enough that every stage moves the scores."""
     torch.manual_seed(0)
-    config = {"items": items, "width": 16, "left_padded": True} | SIZES[name]
+    config = {"items": items, "width": 16, "left_padded": True} | SIZES[name] | sizes
     backbone = build(name, config).eval().requires_grad_(False)
     for parameter in backbone.parameters():
         parameter.add_(torch.randn_like(parameter) * 0.2)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch.overrides import TorchFunctionMode
 
 from tests import plain, toy
-from tta4sr import InputError
+from tta4sr import InputError, kernels
 from tta4sr.analysis.metrics import per_user
 from tta4sr.augment.policy import Policy
 from tta4sr.augment.randomness import GOLDEN, uniform_vectors
@@ -51,15 +51,45 @@ def test_mean_logits(name, text, lists, budget):
 
 
 @both_backbones
-@pytest.mark.parametrize("longest", [3, 12])
-def test_many_short_histories(name, longest):
-    """These take the paths that are vectorised over sequences."""
+@pytest.mark.parametrize("longest", [1, 12, 70])
+@pytest.mark.parametrize("compiled", [True, False])
+def test_many_histories(name, longest, compiled, monkeypatch):
+    """Enough of them for the compiled kernels, and for several pieces of tokens."""
+    monkeypatch.setattr(kernels, "INSTALLED", compiled)
     random = np.random.default_rng(0)
     lists = [random.integers(toy.ITEMS, size=n % longest + 1).tolist() for n in range(400)]
     model = toy.model(name)
     assert_same(
         Engine(model), lists, "none", plain.scores(model.backbone, toy.views("none", lists))
     )
+
+
+@pytest.mark.parametrize("sizes", [{"depth": 1}, {"depth": 3, "heads": 1}, {"heads": 8}])
+@pytest.mark.parametrize("text", ["tmask_r", "tnoise"])
+def test_kernels_equal_torch_at_other_sizes(sizes, text, monkeypatch):
+    lists = np.random.default_rng(0).integers(4, size=(70, 6)).tolist()
+    engine = Engine(toy.model(**sizes))
+    compiled = all_scores(engine, lists, text)
+    monkeypatch.setattr(kernels, "INSTALLED", False)
+    torch.testing.assert_close(compiled, all_scores(engine, lists, text), atol=NEAR / 2, rtol=0)
+
+
+def test_the_compiled_gelu_is_exact_to_float_precision():
+    from tta4sr.kernels.transformer import add_gelu
+
+    given = torch.cat([torch.linspace(-9, 9, 100_001), torch.tensor([torch.nan, 1e30])])
+    found = given[None].clone()
+    add_gelu(found.numpy(), np.zeros(len(given), np.float32))
+    expected = torch.nn.functional.gelu(given.double()).float()
+    torch.testing.assert_close(found[0], expected, atol=2e-6, rtol=5e-7, equal_nan=True)
+
+
+@pytest.mark.parametrize("weight", ["positions", "blocks.0.project.weight", "blocks.1.merge.bias"])
+def test_nan_comes_through_the_kernels(weight):
+    model = toy.model()
+    model.backbone.get_parameter(weight)[-1] = torch.nan
+    with pytest.raises(InputError, match="NaN"):
+        all_scores(Engine(model), [[a, b] for a in range(9) for b in range(9)], "none")
 
 
 @both_backbones

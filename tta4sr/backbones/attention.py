@@ -8,42 +8,18 @@ from tta4sr.backbones.bucketed import BucketedAttention
 from tta4sr.backbones.layers import join
 from tta4sr.backbones.layout import Layout
 
-# Attention kernels pay a fixed price per sequence, which dwarfs the arithmetic of a short one.
-_SHORT = 12
-_MANY = 64
-
 
 def attend(
     tokens: Tensor, layout: Layout, project: nn.Linear, heads: int, dropout: float
 ) -> Tensor:
     """[tokens, width] -> [tokens, width]. `project` gives queries, keys and values."""
-    if torch.is_grad_enabled():
+    if dropout or torch.is_grad_enabled():
         return BucketedAttention(layout, heads)(project(tokens), dropout)
-    if not dropout and layout.lengths[-1] <= _SHORT and len(layout) >= _MANY:
-        return _attend_by_shifts(tokens, layout, project, heads)
     mixed = []
     for group in layout.split(project(tokens).unflatten(1, (3, heads, -1))):
-        queries, keys, values = group.permute(2, 0, 3, 1, 4)
-        out = F.scaled_dot_product_attention(queries, keys, values, None, dropout, is_causal=True)
+        out = F.scaled_dot_product_attention(*group.permute(2, 0, 3, 1, 4), is_causal=True)
         mixed.append(out.transpose(1, 2).reshape(-1, tokens.shape[1]))
     return join(mixed)
-
-
-def _attend_by_shifts(tokens: Tensor, layout: Layout, project: nn.Linear, heads: int) -> Tensor:
-    """Meet every token with the one `gap` places before it, for each gap, all tokens at once."""
-    count, longest = len(tokens), int(layout.lengths[-1])
-    projected = torch.addmm(project.bias[:, None], project.weight, tokens.T)
-    queries, keys, values = projected.view(3, heads, -1, count)
-    gaps = torch.arange(longest, device=tokens.device)[:, None, None]
-    logits = tokens.new_empty(longest, heads, count)
-    for gap in range(longest):
-        torch.sum(queries[..., gap:] * keys[..., : count - gap], 1, out=logits[gap, :, gap:])
-    outside = gaps > layout.positions(longest, left_padded=False)
-    weights = logits.mul_(keys.shape[1] ** -0.5).masked_fill_(outside, -torch.inf).softmax(0)
-    context = weights[0, :, None] * values
-    for gap in range(1, longest):
-        context[..., gap:].addcmul_(weights[gap, :, None, gap:], values[..., : count - gap])
-    return context.view(-1, count).T
 
 
 def attend_from_last(
@@ -68,12 +44,4 @@ def attend_from_last(
 
 def _pool(probes: Tensor, group: Tensor) -> Tensor:
     """[count, heads, width] and [count, length, width] -> [count, heads, width]."""
-    count, length, width = group.shape
-    if probes.shape[1] * length * width > 400 or count < _MANY:  # below, bmm leaves BLAS for loops
-        return torch.bmm(torch.bmm(probes, group.mT).softmax(2), group)
-    steps = group[:, :, None].unbind(1)
-    weights = torch.stack([(probes * step).sum(2) for step in steps]).softmax(0)[..., None]
-    pooled = weights[0] * steps[0]
-    for weight, step in zip(weights[1:], steps[1:], strict=True):
-        pooled.addcmul_(weight, step)
-    return pooled
+    return torch.bmm(torch.bmm(probes, group.mT).softmax(2), group)

@@ -1,17 +1,14 @@
 """Sequences packed end to end without padding, shortest first."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
-
-from tta4sr.sequences import BLANK
-
-SHARED_STEPS = 3  # longer prefixes are rarely equal
-MANY = 64  # sequences
 
 
 @dataclass(frozen=True)
@@ -43,6 +40,14 @@ class Layout:
         pieces = tokens.split([count * length for count, length in self.groups])
         return [piece.unflatten(0, shape) for piece, shape in zip(pieces, self.groups, strict=True)]
 
+    def pieces(self, tokens: int) -> Iterator[tuple[slice, slice]]:
+        """Runs of whole sequences with about that many tokens: their numbers, and their tokens'."""
+        cuts = np.flatnonzero(np.diff((self.ends - 1) // tokens)) + 1
+        bounds = [0, *cuts.tolist(), len(self)]
+        offsets = [0, *self.ends[cuts - 1].tolist(), int(self.ends[-1])]
+        for sequences, span in zip(pairwise(bounds), pairwise(offsets), strict=True):
+            yield slice(*sequences), slice(*span)
+
     @cached_property
     def ends(self) -> np.ndarray:
         return self.lengths.cumsum()
@@ -57,27 +62,15 @@ class Layout:
         """The sequence that each token belongs to."""
         return self.to_device(np.arange(len(self)).repeat(self.lengths))
 
+    @cached_property
+    def steps(self) -> np.ndarray:
+        """How many tokens of its sequence come before each token."""
+        return np.arange(self.ends[-1]) - (self.ends - self.lengths).repeat(self.lengths)
+
     def positions(self, window: int, left_padded: bool) -> Tensor:
         """Each token's column, had its sequence been padded to `window`."""
-        origins = self.ends - (window if left_padded else self.lengths)
-        return self.to_device(np.arange(self.ends[-1]) - origins.repeat(self.lengths))
-
-    @cached_property
-    def prefixes(self) -> tuple[Tensor, Tensor] | None:
-        """A user's views often begin alike. Gives one token for each distinct prefix, and each
-        token's number among those; or None where looking would not pay."""
-        if self.items is None or not self.items.is_cpu or len(self) < MANY:
-            return None
-        items, starts = self.items.numpy() - BLANK, self.ends - self.lengths
-        every = np.arange(len(items))
-        first, nodes = every.copy(), self.lengths.astype(np.int64)
-        for step in range(SHARED_STEPS):
-            at = starts[self.lengths > step] + step
-            keys = (nodes[len(nodes) - len(at) :] << 32) + items[at]
-            _, where, nodes = np.unique(keys, return_index=True, return_inverse=True)
-            first[at] = at[where][nodes]
-        is_first = first == every
-        return torch.from_numpy(every[is_first]), torch.from_numpy((is_first.cumsum() - 1)[first])
+        padding = (window - self.lengths).repeat(self.lengths) if left_padded else 0
+        return self.to_device(self.steps + padding)
 
     def to_device(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device, non_blocking=True)

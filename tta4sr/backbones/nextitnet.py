@@ -94,11 +94,9 @@ class CausalLayer(nn.Module):
 
 
 def _packed(layout: Layout) -> Shift:
-    positions = np.arange(layout.ends[-1]) - (layout.ends - layout.lengths).repeat(layout.lengths)
-
     @cache
     def pairs(distance: int) -> tuple[Tensor, Tensor]:
-        targets = np.flatnonzero(positions >= distance)
+        targets = np.flatnonzero(layout.steps >= distance)
         return layout.to_device(targets), layout.to_device(targets - distance)
 
     def shift(mixed: Tensor, tokens: Tensor, tap: Tensor, distance: int) -> None:

@@ -7,8 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from tta4sr.backbones.layout import MANY, SHARED_STEPS, Layout
+from tta4sr.backbones.gru_gradient import GRULayer
+from tta4sr.backbones.layout import Layout
 from tta4sr.sequences import BLANK
+
+SHARED_STEPS = 3  # longer prefixes are rarely equal
+MANY = 64  # sequences
 
 
 class PackedGRU(nn.GRU):
@@ -71,19 +75,10 @@ class PackedGRU(nn.GRU):
 
     def _stepwise(self, tokens: Tensor, active: list[int], initial: Tensor | None) -> Tensor:
         """On a CPU, torch's packed GRU fills a gradient of the whole input at every step."""
-        size = self.hidden_size
-        for layer, (from_input, from_state) in enumerate(self.all_weights):
-            state = tokens.new_zeros(active[0], size) if initial is None else initial[layer].flip(0)
-            state_map, states = from_state.T, []
-            for step in (tokens @ from_input.T).split(active):
-                if len(step) < len(state):
-                    state = state[: len(step)]
-                gates, fresh = step.split([2 * size, size], 1)
-                state_gates, state_fresh = (state @ state_map).split([2 * size, size], 1)
-                reset, update = (gates + state_gates).sigmoid_().chunk(2, 1)
-                state = torch.addcmul(fresh, reset, state_fresh).tanh_().lerp(state, update)
-                states.append(state)
-            tokens = torch.cat(states)
+        shape = self.num_layers, active[0], self.hidden_size
+        starts = tokens.new_zeros(shape) if initial is None else initial.flip(1)
+        for start, (input_map, state_map) in zip(starts, self.all_weights, strict=True):
+            tokens = GRULayer.apply(tokens @ input_map.T, start, state_map, active)
         return tokens
 
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from tta4sr import kernels
 from tta4sr.backbones.attention import attend, attend_from_last
 from tta4sr.backbones.base import INIT_STD, BuiltIn
 from tta4sr.backbones.layers import FeedForward, drop, linear
@@ -46,6 +47,10 @@ class SASRec(BuiltIn):
         return tokens
 
     def encode_packed(self, tokens: Tensor, layout: Layout) -> Tensor:
+        if not self.training and kernels.suit(tokens, len(layout)):
+            from tta4sr.backbones import sasrec_compiled
+
+            return sasrec_compiled.encode(self, tokens, layout)
         tokens = self._place(tokens, layout)
         *inner, final = self.blocks
         for block in inner:
@@ -69,14 +74,7 @@ class Block(nn.Module):
 
     def forward(self, tokens: Tensor, layout: Layout) -> Tensor:
         context = attend(tokens, layout, self.project, self.heads, self.dropout * self.training)
-        if self.training or layout.prefixes is None:
-            return self._finish(context, tokens)
-        distinct, copies = layout.prefixes
-        if context.is_contiguous():
-            context = context.index_select(0, distinct)
-        else:  # the shifted attention leaves tokens innermost
-            context = context.T.gather(1, distinct.expand(context.shape[1], -1)).T
-        return self._finish(context, tokens.index_select(0, distinct)).index_select(0, copies)
+        return self._finish(context, tokens)
 
     def last(self, tokens: Tensor, layout: Layout) -> Tensor:
         """The output at each sequence's last token only."""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from tta4sr import kernels
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.rules import miss_rank
 from tta4sr.inference.scores import Scores, product_table
@@ -82,6 +83,10 @@ def _pick(tile: Tensor, start: int, items: Tensor, earlier: Tensor) -> Tensor:
 
 
 def _count(tile: Tensor, bars: Tensor) -> Tensor:
+    if kernels.suit(tile, len(tile)):
+        from tta4sr.kernels.counting import count_at_least
+
+        return torch.from_numpy(count_at_least(tile.numpy(), bars.numpy()))
     # In place and in floats, which is several times faster than summing booleans.
     return tile.ge_(bars).sum(1).long()
 

@@ -1,0 +1,115 @@
+"""SASRec's inference on a CPU: matrix products, with compiled kernels between them.
+
+It takes a piece of the tokens through every layer while the piece is in the cache, and computes a
+prefix that several views share once.
+"""
+
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor, nn
+
+from tta4sr.backbones.layout import Layout
+from tta4sr.kernels import transformer
+
+if TYPE_CHECKING:
+    from tta4sr.backbones.sasrec import Block, SASRec
+
+_PIECE_TOKENS = 1536
+
+
+def encode(model: "SASRec", tokens: Tensor, layout: Layout) -> Tensor:
+    *inner, last = cast("list[Block]", model.blocks)
+    blocks, final, norm = [_Inner(block) for block in inner], _Final(last), _AddNorm(model.norm)
+    columns = layout.positions(model.window, model.left_padded)
+    items = np.arange(len(tokens)) if layout.items is None else layout.items.numpy()
+    pooled, latest = [], []
+    for sequences, span in layout.pieces(_PIECE_TOKENS):
+        steps = layout.steps[span]
+        nodes, firsts = transformer.share_prefixes(items[span], layout.lengths[sequences])
+        own = torch.from_numpy(firsts + span.start)
+        places = model.positions.index_select(0, columns.index_select(0, own))
+        rows = norm(tokens.index_select(0, own), places)
+        for block in blocks:
+            rows = block.finish(block.attend(rows, nodes, firsts, steps), rows)
+        ends = layout.ends[sequences] - (span.start + 1)
+        latest.append(rows.index_select(0, torch.from_numpy(nodes[ends])))
+        pooled.append(final.attend(latest[-1], rows, nodes, ends, steps))
+    contexts, rows_by_piece = (torch.cat(part).split(_PIECE_TOKENS) for part in (pooled, latest))
+    return torch.cat(list(map(final.finish, contexts, rows_by_piece)))
+
+
+class _AddNorm:
+    def __init__(self, norm: nn.LayerNorm, bias: Tensor | None = None) -> None:
+        bias = torch.zeros_like(norm.bias) if bias is None else bias
+        self.constants = torch.stack([bias, norm.weight, norm.bias]).numpy(), np.float32(norm.eps)
+
+    def __call__(self, rows: Tensor, added: Tensor) -> Tensor:
+        transformer.add_norm(rows.numpy(), added.numpy(), *self.constants)
+        return rows
+
+
+class _Layer:
+    """The key bias cancels in the softmax, and the value bias moves behind the merge."""
+
+    bias: ndarray  # of the queries, by head
+    merge: Tensor
+
+    def __init__(self, block: "Block") -> None:
+        self.heads, self.width = block.heads, block.merge.in_features
+        self.size = self.width // self.heads
+        self.queries, self.keys, self.values = block.project.weight.chunk(3)
+        query_bias, _, value_bias = block.project.bias.chunk(3)
+        self.queries, self.query_bias = (
+            part * self.size**-0.5 for part in (self.queries, query_bias)
+        )
+        self.first_norm = _AddNorm(block.norm, block.merge(value_bias))
+        feed = block.feed_forward
+        self.expand, self.contract = (
+            part.weight.T.contiguous() for part in (feed.expand, feed.contract)
+        )
+        self.expand_bias = feed.expand.bias.detach().numpy()
+        self.second_norm = _AddNorm(feed.norm, feed.contract.bias)
+
+    def mix(self, queries: ndarray, sources: ndarray, paths: tuple[ndarray, ...]) -> Tensor:
+        out = np.empty((len(queries), *self.bias.shape), np.float32)
+        transformer.attend(queries, self.bias, sources, *paths, out)
+        return torch.from_numpy(out.reshape(len(out), -1))
+
+    def finish(self, context: Tensor, rows: Tensor) -> Tensor:
+        rows = self.first_norm(context @ self.merge, rows)
+        wide = rows @ self.expand
+        transformer.add_gelu(wide.numpy(), self.expand_bias)
+        return self.second_norm(wide @ self.contract, rows)
+
+
+class _Inner(_Layer):
+    def __init__(self, block: "Block") -> None:
+        super().__init__(block)
+        self.project = torch.cat([self.queries, self.keys, self.values]).T.contiguous()
+        self.merge = block.merge.weight.T.contiguous()
+        self.bias = self.query_bias.view(self.heads, -1).numpy()
+
+    def attend(self, rows: Tensor, *paths: ndarray) -> Tensor:
+        projected = (rows @ self.project).numpy().reshape(len(rows), -1, self.size)
+        return self.mix(projected, projected, paths)
+
+
+class _Final(_Layer):
+    """With one query per sequence, the key map moves to the query and the value map to the merge."""
+
+    def __init__(self, block: "Block") -> None:
+        super().__init__(block)
+        queries, keys, values, merge = (
+            part.unflatten(0, (self.heads, -1))
+            for part in (self.queries, self.keys, self.values, block.merge.weight.T)
+        )
+        self.probe = (keys.mT @ queries).flatten(0, 1).T.contiguous()
+        self.bias = (self.query_bias.view(self.heads, 1, -1) @ keys)[:, 0].numpy()
+        self.merge = (values.mT @ merge).flatten(0, 1)
+
+    def attend(self, asking: Tensor, rows: Tensor, *paths: ndarray) -> Tensor:
+        probes = (asking @ self.probe).numpy().reshape(len(asking), self.heads, -1)
+        return self.mix(probes, rows.numpy()[:, None], paths)

@@ -1,0 +1,19 @@
+"""Loops compiled by Numba, for the steps between matrix products on a CPU.
+
+torch makes a pass over memory for each small operation, and those passes cost more than the
+products. Every kernel has a torch equivalent, which serves GPUs, small batches and hosts without
+Numba. Importing this package does not import Numba.
+"""
+
+from importlib.util import find_spec
+
+import torch
+from torch import Tensor
+
+INSTALLED = find_spec("numba") is not None
+FEWEST_ROWS = 64  # fewer do not repay loading the kernels, which a server should never wait for
+
+
+def suit(tensor: Tensor, rows: int) -> bool:
+    is_plain = tensor.is_cpu and tensor.dtype == torch.float32 and not torch.is_grad_enabled()
+    return INSTALLED and is_plain and rows >= FEWEST_ROWS
