@@ -1,0 +1,14 @@
+# Apply an overlay, not this. The overlays give the jobs their clusters.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: tta4sr
+resources:
+  - namespace.yaml
+  - settings.yaml
+  - postgres.yaml
+  - mlflow.yaml
+  - raycluster.yaml
+  - jobs.yaml
+images:
+  - {name: tta4sr-cpu, newName: registry.example.com/tta4sr, newTag: cpu}
+  - {name: tta4sr-cuda, newName: registry.example.com/tta4sr, newTag: cuda}

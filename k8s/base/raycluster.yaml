@@ -1,0 +1,93 @@
+# A standing cluster for `ray job submit`. Each RayJob gets a cluster of its own with this same spec.
+apiVersion: ray.io/v1
+kind: RayCluster
+metadata:
+  name: ray
+  labels: {tta4sr/part: cluster}
+spec:
+  rayVersion: 2.61.0
+  authOptions: {mode: token}
+  enableInTreeAutoscaling: true
+  autoscalerOptions:
+    version: v2  # it says when a request cannot be met, and the job then fails at once
+    idleTimeoutSeconds: 120
+    resources:
+      requests: {cpu: 250m, memory: 512Mi}
+      limits: {cpu: 500m, memory: 512Mi}
+    securityContext: &container
+      allowPrivilegeEscalation: false
+      capabilities: {drop: [ALL]}
+  headGroupSpec:
+    serviceType: ClusterIP
+    rayStartParams: {num-cpus: "0"}  # the head runs drivers, and no workers
+    template:
+      spec:
+        serviceAccountName: tta4sr
+        securityContext: &pod
+          runAsNonRoot: true
+          seccompProfile: {type: RuntimeDefault}
+        enableServiceLinks: false
+        containers:
+          - name: ray
+            image: tta4sr-cpu
+            envFrom: &settings
+              - configMapRef: {name: storage}
+              - configMapRef: {name: jobs}
+              - secretRef: {name: s3, optional: true}
+            resources:  # `prepare` and `recommend` hold the log's events in this memory
+              requests: {cpu: "2", memory: 8Gi}
+              limits: {cpu: "2", memory: 8Gi}
+            readinessProbe: &ready
+              httpGet: {path: /api/healthz, port: 52365}
+              periodSeconds: 5
+              timeoutSeconds: 5
+              failureThreshold: 10
+            livenessProbe: &alive
+              httpGet: {path: /api/healthz, port: 52365}
+              initialDelaySeconds: 30
+              timeoutSeconds: 5
+              failureThreshold: 30
+            securityContext: *container
+  workerGroupSpecs:
+    - groupName: cpu
+      minReplicas: 0
+      maxReplicas: 8
+      rayStartParams: {}
+      template:
+        spec:
+          serviceAccountName: tta4sr
+          automountServiceAccountToken: false  # only the head's autoscaler talks to Kubernetes
+          securityContext: *pod
+          enableServiceLinks: false
+          containers:
+            - name: ray
+              image: tta4sr-cpu
+              envFrom: *settings
+              resources:
+                requests: {cpu: "4", memory: 12Gi}
+                limits: {cpu: "4", memory: 12Gi}
+              readinessProbe: *ready
+              livenessProbe: *alive
+              securityContext: *container
+    - groupName: gpu
+      minReplicas: 0
+      maxReplicas: 4
+      rayStartParams: {}
+      template:
+        spec:
+          serviceAccountName: tta4sr
+          automountServiceAccountToken: false
+          securityContext: *pod
+          enableServiceLinks: false
+          tolerations:
+            - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+          containers:
+            - name: ray
+              image: tta4sr-cuda
+              envFrom: *settings
+              resources:
+                requests: {cpu: "3", memory: 12Gi, nvidia.com/gpu: "1"}
+                limits: {cpu: "3", memory: 12Gi, nvidia.com/gpu: "1"}
+              readinessProbe: *ready
+              livenessProbe: *alive
+              securityContext: *container

@@ -1,0 +1,98 @@
+import json
+import re
+from importlib.metadata import version
+
+import jsonschema
+import kubernetes_validate
+import pytest
+
+from tests.cluster.manifests import of_kind, ray_pods, render
+from tests.commands.helpers import ROOT
+
+KUBERNETES = "1.34"
+JOBS = {"prepare", "train", "sweep", "eval", "recommend"}
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def resources(request):
+    return render(request.param)
+
+
+def closed(schema):
+    """Kubernetes drops a custom resource's unknown fields in silence. Here they are errors."""
+    if "properties" in schema:
+        properties = {name: closed(inner) for name, inner in schema["properties"].items()}
+        return schema | {"properties": properties, "additionalProperties": False}
+    return schema | {"items": closed(schema["items"])} if "items" in schema else schema
+
+
+def pods(resources):
+    servers = [*of_kind(resources, "Deployment").values(), resources["StatefulSet", "postgres"]]
+    return [server["spec"]["template"]["spec"] for server in servers] + ray_pods(
+        resources["RayCluster", "ray"]["spec"]
+    )
+
+
+@pytest.mark.parametrize("kind", ["RayJob", "RayCluster"])
+def test_kuberays_schemas(resources, mirror, kind):
+    schema = json.loads((mirror / "kuberay" / f"{kind.lower()}s.v1.schema.json").read_text())
+    validator = jsonschema.Draft7Validator(closed(schema))
+    for found in of_kind(resources, kind).values():
+        assert found["apiVersion"] == "ray.io/v1"
+        validator.validate(found)
+    assert not validator.is_valid(found | {"spec": found["spec"] | {"suspended": True}})
+
+
+def test_kubernetes_own_schemas(resources):
+    own = [found for found in resources.values() if found["apiVersion"] != "ray.io/v1"]
+    own += [{"apiVersion": "v1", "kind": "Pod", "spec": pod} for pod in pods(resources)[2:]]
+    for found in own:
+        kubernetes_validate.validate(found, KUBERNETES, strict=True)
+    with pytest.raises(kubernetes_validate.ValidationError):
+        kubernetes_validate.validate(found | {"specs": {}}, KUBERNETES, strict=True)
+
+
+def test_every_job_has_a_cluster_like_the_standing_one(resources):
+    cluster, jobs = resources["RayCluster", "ray"]["spec"], of_kind(resources, "RayJob")
+    assert cluster["authOptions"] == {"mode": "token"} and cluster["rayVersion"] == version("ray")
+    assert {job["metadata"]["labels"]["tta4sr/part"] for job in jobs.values()} == JOBS
+    assert all(job["spec"]["rayClusterSpec"] == cluster for job in jobs.values())
+    assert all("tta4sr/part" in found["metadata"]["labels"] for found in resources.values())
+
+
+def test_pods_are_limited_probed_and_not_root(resources):
+    for pod in pods(resources):
+        assert pod["securityContext"]["runAsNonRoot"]
+        for container in pod["containers"]:
+            assert {"cpu", "memory"} <= container["resources"]["limits"].keys()
+            assert container["readinessProbe"] and container["livenessProbe"]
+            assert container["securityContext"]["allowPrivilegeEscalation"] is False
+
+
+def test_nothing_is_exposed_and_no_secret_is_written_down(resources):
+    text = json.dumps(list(resources.values()))
+    assert not re.search(
+        r'"(Secret|Ingress)"|NodePort|LoadBalancer|host(Port|Network)|://\w+:\w+@', text
+    )
+    assert not re.search(r'(PASSWORD|TOKEN|KEY\w*)"(: "|, "value")', text)
+
+
+def test_the_gpu_overlay_adds_a_group_that_scales_from_zero_and_asks_for_it():
+    cpu, gpu = render("cpu"), render("gpu")
+    group = gpu["RayCluster", "ray"]["spec"]["workerGroupSpecs"][1]
+    (container,) = group["template"]["spec"]["containers"]
+    assert container["resources"]["limits"]["nvidia.com/gpu"] == "1"
+    assert container["image"].endswith(":cuda") and group["minReplicas"] == 0
+    assert 0 < int(gpu["ConfigMap", "jobs"]["data"]["TTA4SR_GPUS"]) <= group["maxReplicas"]
+    assert "nvidia" not in json.dumps(list(cpu.values()))
+    for name in JOBS:  # so the jobs that are run from the cpu overlay stand for both
+        assert (
+            cpu["RayJob", name]["spec"]["entrypoint"] == gpu["RayJob", name]["spec"]["entrypoint"]
+        )
+
+
+def test_both_images_end_as_a_numbered_user():
+    stages = (ROOT / "k8s/Dockerfile").read_text().split("\nFROM base AS ")[1:]
+    assert {stage.split()[0]: stage.split()[-1] for stage in stages} == dict.fromkeys(
+        ["cpu", "cuda"], "1000:1000"
+    )
