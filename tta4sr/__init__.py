@@ -25,6 +25,7 @@ _HOMES = {
     "prepare": "commands.prepare",
     "recommend": "commands.recommend",
     "refresh": "commands.refresh",
+    "reproduce": "commands.reproduce",
     "sweep": "commands.sweep",
     "train": "commands.train",
 }

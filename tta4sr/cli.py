@@ -27,6 +27,7 @@ COMMANDS = {
     "refresh": "refresh",
     "log": "log_run",
     "log-model": "log_model",
+    "reproduce": "reproduce",
     "demo": "demo",
 }
 

@@ -13,8 +13,9 @@ from tta4sr.sequences import PAD
 
 WEIGHTS = "weights.safetensors"
 ITEMS = "items.parquet"
+CURVE = "curve.json"  # only from `train`
 FORMAT = storage.Format(
-    "model", "model.json", 1, "`tta4sr import` or `tta4sr train`", (WEIGHTS, ITEMS, "logs")
+    "model", "model.json", 1, "`tta4sr import` or `tta4sr train`", (WEIGHTS, ITEMS, CURVE, "logs")
 )
 
 

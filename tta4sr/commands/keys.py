@@ -57,7 +57,7 @@ def keys(
     actors: Actors = None,
 ) -> dict[str, Any]:
     """Label each history's key interactions, with a language model or by the backbone's scores."""
-    _check_selector(model, llm, endpoint)
+    check_selector(model, llm, endpoint)
     out = storage.resolve_output(out)
     storage.check_destination(out, FORMAT)
     data = named.open_dataset(dataset)
@@ -119,7 +119,7 @@ def keys(
     return storage.read_manifest(out, FORMAT)
 
 
-def _check_selector(model: str | None, llm: str | None, endpoint: str | None) -> None:
+def check_selector(model: str | None, llm: str | None, endpoint: str | None) -> None:
     if bool(model) == bool(llm):
         raise InputError("give either --model or --llm")
     if endpoint is not None:

@@ -2,8 +2,9 @@
 
 import fcntl
 from collections.abc import Callable
+from pathlib import Path
 
-from tta4sr import __version__, storage
+from tta4sr import storage
 from tta4sr.backbones.card import ModelCard
 from tta4sr.data import paper
 from tta4sr.data.dataset import Dataset
@@ -39,7 +40,7 @@ def open_model(given: str) -> ModelCard:
 
 def _cached(name: str, build: Callable[[str], None]) -> str:
     """Build once. Jobs that start together wait for the first one instead of failing."""
-    folder = paper.cache() / __version__ / name
+    folder = Path(paper.prepared(name))
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with folder.with_name(f".{name}.lock").open("w") as lock:

@@ -5,7 +5,7 @@ import logging
 import os
 from pathlib import Path, PurePosixPath
 
-from tta4sr import storage
+from tta4sr import __version__, storage
 from tta4sr.errors import InputError, unknown
 
 BASE_URL = (
@@ -45,6 +45,11 @@ def cache() -> Path:
     import pooch
 
     return pooch.os_cache("tta4sr")
+
+
+def prepared(name: str) -> str:
+    """Where the dataset or model of that name is kept, once it has been prepared or imported."""
+    return str(cache() / __version__ / name)
 
 
 def fetch(name: str) -> str:

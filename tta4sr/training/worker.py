@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from tta4sr import storage
-from tta4sr.backbones.card import Catalogue
+from tta4sr.backbones.card import CURVE, Catalogue
 from tta4sr.data.dataset import Dataset
 from tta4sr.training import checkpoint
 from tta4sr.training.curve import best
@@ -53,6 +53,9 @@ def _train(job: Job, device: torch.device | str) -> None:
             _lead_epoch(trainer, job)
     if not trainer.team.rank:
         Status(trainer.curve).write(job)
+        storage.write_json(
+            storage.join(job.out, CURVE), {"epochs": list(map(asdict, trainer.curve))}
+        )
         trainer.best.save(job.out, _trained_on(dataset, trainer))
 
 

@@ -1,0 +1,16 @@
+# How `tta4sr reproduce` trains, labels and sweeps what is missing: the paper's recipe.
+train:
+  # Options of `tta4sr train`. A model gets those of `all`, then BACKBONE, BACKBONE-AUGMENT and
+  # DATASET/BACKBONE. Sizes go under `sizes`.
+  all:
+    loss: bce
+    learning_rate: 0.001
+    batch_size: 256
+    history: latest
+    average: 0
+    epochs: 500
+    patience: 50
+    validate_every: 10
+  gru4rec: {patience: 0}  # its validation figure dips for a hundred epochs before it rises
+llm: {}          # options of `tta4sr keys`
+space: default   # of `tta4sr sweep`

@@ -1,0 +1,1 @@
+"""The paper's tables: what they need, what is done, and how they are written."""

@@ -1,0 +1,131 @@
+"""Finds a row's result among the finished work of one dataset, or says which steps come next."""
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from tta4sr import storage
+from tta4sr.analysis.metrics import MAIN_METRIC
+from tta4sr.analysis.results import SWEEP
+from tta4sr.augment.policy import Policy
+from tta4sr.backbones.card import CURVE, ModelCard
+from tta4sr.backbones.card import FORMAT as MODEL
+from tta4sr.data import paper
+from tta4sr.data.dataset import Dataset, Split
+from tta4sr.inference.stored_keys import FORMAT as KEYS
+from tta4sr.inference.stored_keys import StoredKeys
+from tta4sr.reproduction.steps import (
+    Conditions,
+    Download,
+    Labelling,
+    Measurement,
+    Pending,
+    Step,
+    Sweeping,
+    Training,
+)
+from tta4sr.reproduction.study import Method, Recipes, Selector, Table
+
+MEASUREMENT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Result:
+    figures: dict[str, Any]  # a row of metrics.json, with its `users` and the times in minutes
+    model: ModelCard
+    keys: str | None  # who labelled the key interactions, and how many answers were usable
+
+
+@dataclass(frozen=True)
+class Ledger:
+    folder: str
+    dataset: Dataset
+    paper_name: str | None  # if the dataset is one of the paper's
+    methods: dict[str, Method]
+    recipes: Recipes
+    seeds: int
+    tune_users: int | None
+    released: bool
+    llm: dict[str, str] = field(default_factory=dict)  # `llm` and `endpoint`
+
+    def result(self, table: Table, backbone: str, row: str, selector: Selector) -> Result:
+        """Raises Pending."""
+        method = self.methods.get(row)
+        card = self._model(backbone, method.trained if method else None)
+        policy = self._chosen(card, method) if method else Policy.parse(row)
+        keys = None
+        if selector == "llm":  # its users are a sample, so every row must be measured on them
+            keys = self._labels(self.llm | self.recipes.llm | {"on": "test"}, None)
+        elif policy.needs_keys:
+            keys = self._influence(card, "test")
+        test = Conditions(card.location, "test", self.seeds, keys=keys and keys.location)
+        figures: dict[str, Any] = {}
+        if "similarity" in table.columns:
+            (figures,) = self._measured(replace(test, seeds=1, similarity=True), [policy])
+        if table.columns != ["similarity"]:
+            figures |= self._measured(test, [policy])[0]
+        figures["inference_minutes"] = figures["seconds"] / 60
+        if method and method.trained:
+            epochs = storage.read_json(storage.join(card.location, CURVE))["epochs"]
+            figures["training_minutes"] = sum(epoch["seconds"] for epoch in epochs) / 60
+        return Result(figures, card, keys and _describe(keys))
+
+    def _model(self, backbone: str, augment: str | None) -> ModelCard:
+        name = f"{backbone}-{self.paper_name}"
+        if self.released and augment is None and paper.is_weights(name):
+            return ModelCard.open(_done(paper.prepared(name), MODEL, Download(name)))
+        recipe = self.recipes.recipe(self.paper_name or "", backbone, augment or "none")
+        title = backbone if recipe.augment == "none" else f"{backbone}-{augment}"
+        out = self._place("models", title, asdict(recipe))
+        return ModelCard.open(_done(out, MODEL, Training(out, recipe)))
+
+    def _chosen(self, card: ModelCard, method: Method) -> Policy:
+        if method.sweep:
+            inputs = card.fingerprint, self.recipes.space, self.seeds
+            out = self._place("sweeps", card.manifest["backbone"], inputs)
+            _done(out, SWEEP, Sweeping(out, card.location))
+            return Policy.parse(storage.read_manifest(out, SWEEP)["chosen"])
+        start = self._chosen(card, self.methods[method.like]) if method.like else None
+        candidates = method.candidates(start)
+        if len(candidates) == 1:
+            return candidates[0]
+        keys = self._influence(card, "validation").location if candidates[0].needs_keys else None
+        validation = Conditions(card.location, "validation", 1, self.tune_users, keys)
+        scores = [row[MAIN_METRIC] for row in self._measured(validation, candidates)]
+        return candidates[scores.index(max(scores))]
+
+    def _influence(self, card: ModelCard, split: Split) -> StoredKeys:
+        max_users = self.tune_users if split == "validation" else None
+        return self._labels({"on": split, "max_users": max_users}, card)
+
+    def _labels(self, options: dict[str, Any], card: ModelCard | None) -> StoredKeys:
+        out = self._place("keys", options["on"], [options, card and card.fingerprint])
+        step = Labelling(out, options | ({"model": card.location} if card else {}))
+        return StoredKeys.open(_done(out, KEYS, step))
+
+    def _measured(self, conditions: Conditions, policies: list[Policy]) -> list[dict[str, Any]]:
+        inputs = asdict(conditions) | {
+            "model": ModelCard.open(conditions.model).fingerprint,
+            "keys": conditions.keys and StoredKeys.open(conditions.keys).fingerprint,
+        }
+        files = [
+            self._place("figures", p.parts[0].name, [inputs, str(p)]) + ".json" for p in policies
+        ]
+        steps = map(Measurement, files, [conditions] * len(files), policies)
+        if missing := [step for step in steps if not storage.exists(step.out)]:
+            raise Pending(*missing)
+        return [storage.check_version(storage.read_json(f), f, MEASUREMENT_VERSION) for f in files]
+
+    def _place(self, kind: str, title: str, inputs: object) -> str:
+        key = storage.digest([self.dataset.fingerprint, inputs])
+        return storage.join(self.folder, kind, f"{title}-{key}")
+
+
+def _done(folder: str, kind: storage.Format, step: Step) -> str:
+    if not storage.exists(storage.join(folder, kind.manifest)):
+        raise Pending(step)
+    return folder
+
+
+def _describe(keys: StoredKeys) -> str:
+    counts = keys.manifest["counts"]
+    return f"{keys.manifest['label']}; {counts['usable']:,} of {counts['asked']:,} users usable"

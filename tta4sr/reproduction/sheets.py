@@ -1,0 +1,121 @@
+"""One of the paper's tables for one dataset: our figures beside the paper's."""
+
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any
+
+from tta4sr.analysis.metrics import MAIN_METRIC, METRICS
+from tta4sr.backbones.card import ModelCard
+from tta4sr.reproduction.ledger import Ledger, Result
+from tta4sr.reproduction.steps import Pending, Step
+from tta4sr.reproduction.study import Improvement, Selector, Table
+
+Values = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Line:
+    group: str  # the backbone, and the selector if there are several
+    method: str
+    ours: Values  # empty if not run
+    paper: Values
+    is_share: bool = False  # an improvement row
+    steps: tuple[Step, ...] = ()  # what must be done next
+
+    @property
+    def gain(self) -> dict[str, float] | None:
+        """Over no TTA on the same model and users."""
+        is_augmented = self.ours.get("policy", "none") != "none"
+        return self.ours["gain"][MAIN_METRIC] if is_augmented else None
+
+
+@dataclass
+class Sheet:
+    name: str
+    table: Table
+    dataset: str
+    lines: list[Line] = field(default_factory=list)
+    notes: dict[str, None] = field(default_factory=dict)  # an ordered set
+
+    @property
+    def heading(self) -> str:
+        return f"{self.name.replace('-', ' ').capitalize()}, {self.dataset}: {self.table.title}"
+
+
+def fill(name: str, table: Table, ledger: Ledger, backbones: list[str]) -> Sheet:
+    """Groups outside `backbones`, and the LLM's if there is none, ask for no steps."""
+    sheet = Sheet(name, table, ledger.dataset.manifest["name"])
+    if table.statistics:
+        sheet.lines.append(_statistics(table, ledger))
+    for selector, backbone in product(table.selectors, table.backbones):
+        is_wanted = backbone in backbones and (selector != "llm" or bool(ledger.llm))
+        _add_group(sheet, ledger, backbone, selector, is_wanted)
+    if not ledger.llm and "llm" in table.selectors:
+        sheet.notes["The llm rows need --llm."] = None
+    if table.rows:
+        tuned = f"{ledger.tune_users:,}" if ledger.tune_users else "all"
+        scope = f"Settings are chosen on {tuned} validation users."
+        sheet.notes[f"Ours (the paper's). Means of {ledger.seeds} seed(s) of TTA. {scope}"] = None
+    return sheet
+
+
+def _add_group(
+    sheet: Sheet, ledger: Ledger, backbone: str, selector: Selector, is_wanted: bool
+) -> None:
+    table = sheet.table
+    group = f"{backbone}, {selector}" if len(table.selectors) > 1 else backbone
+    printed = table.paper.get(ledger.paper_name or "", {}).get(backbone, {})
+    paper = {row: dict(zip(table.columns, printed[row], strict=True)) for row in printed}
+    found: dict[str, Values] = {}
+    for row in table.rows:
+        steps: tuple[Step, ...] = ()
+        try:
+            if is_wanted:
+                result = ledger.result(table, backbone, row, selector)
+                found[row] = result.figures
+                sheet.notes |= dict.fromkeys(_notes(group, result))
+        except Pending as pending:
+            steps = pending.steps
+        sheet.lines.append(Line(group, row, found.get(row, {}), paper.get(row, {}), steps=steps))
+    for row, improvement in table.improvements.items():
+        sheet.lines.append(
+            Line(group, row, _improved(improvement, found), paper.get(row, {}), True)
+        )
+
+
+def _improved(improvement: Improvement, found: dict[str, Values]) -> Values:
+    if not found.keys() >= {*improvement.of, *improvement.over}:
+        return {}
+    shares = {}
+    for metric in METRICS:
+        best, rival = (
+            max(found[row][metric] for row in rows) for rows in (improvement.of, improvement.over)
+        )
+        shares[metric] = best / rival - 1 if rival else None
+    return shares
+
+
+def _notes(group: str, result: Result) -> list[str]:
+    keys = [f"{group}: key interactions {result.keys}."] if result.keys else []
+    return [_origin(result.model), *keys]
+
+
+def _origin(card: ModelCard) -> str:
+    trained, backbone = card.manifest["trained_on"], card.manifest["backbone"]
+    if "recipe" not in trained:
+        return f"{backbone}: the authors' released weights."
+    recipe = trained["recipe"]
+    augment = "" if recipe["augment"] == "none" else f" with {recipe['augment']}"
+    sizes = "".join(f", {name} {value}" for name, value in recipe["sizes"].items())
+    return (
+        f"{backbone} trained here{augment}: epoch {trained['best_epoch']} of {trained['epochs']}, "
+        f"{recipe['loss']}, rate {recipe['learning_rate']}, batch {recipe['batch_size']}{sizes}."
+    )
+
+
+def _statistics(table: Table, ledger: Ledger) -> Line:
+    users, items, events = (ledger.dataset.manifest[k] for k in ("users", "items", "interactions"))
+    ours = users, items, events, events / users, 1 - events / (users * items)
+    printed = table.statistics.get(ledger.paper_name or "", [])
+    pairs = zip(table.columns, ours, strict=True), zip(table.columns, printed, strict=False)
+    return Line("", ledger.dataset.manifest["name"], *map(dict, pairs))
