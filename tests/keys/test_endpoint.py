@@ -187,3 +187,10 @@ def test_on_ray(ray_head, run, titled, tmp_path):
 
 def files_with(text, folder):
     return [p for p in Path(folder).rglob("*") if p.is_file() and text.encode() in p.read_bytes()]
+
+
+def test_the_cache_and_the_labels_can_be_on_s3(run, titled, server, bucket):
+    run(out=f"{bucket}/keys", max_users=2)
+    run(out=f"{bucket}/keys", max_users=4)
+    labels = read_labels(f"{bucket}/keys")
+    assert len(labels) == server.asked.total() == 4 and labels.items() <= expected(titled).items()
