@@ -11,10 +11,8 @@ from tta4sr.commands.keys import keys
 from tta4sr.commands.prepare import prepare
 from tta4sr.commands.sweep import sweep
 from tta4sr.commands.train import train
-from tta4sr.data.dataset import Dataset
 from tta4sr.inference.jobs import EvaluationJob, Sample, Setting
 from tta4sr.inference.rules import NamedRules
-from tta4sr.inference.stored_keys import StoredKeys
 from tta4sr.reproduction.ledger import MEASUREMENT_VERSION, Ledger
 from tta4sr.reproduction.steps import Download, Labelling, Measurement, Step, Sweeping, Training
 
@@ -62,8 +60,6 @@ class Runner:
     def _measure(self, steps: list[Measurement]) -> None:
         """`none` is always among the policies, so that each has its paired gain."""
         shared, data = steps[0].conditions, self.ledger.dataset
-        if shared.keys and StoredKeys.open(shared.keys).manifest["selector"]["kind"] != "influence":
-            data = Dataset.open(self._with_titles())
         policies = tuple(dict.fromkeys([*(step.policy for step in steps), NONE]))
         console.say(f"Next: {steps[0]}, and {len(steps) - 1} more, on {storage.name(shared.model)}")
         key = storage.digest([storage.name(step.out) for step in steps])
