@@ -1,0 +1,122 @@
+"""A head without CPUs under Ray's own autoscaler, which starts local nodes with logical GPUs."""
+
+import json
+from unittest import mock
+
+import pytest
+import ray
+import torch
+from ray.autoscaler._private.fake_multi_node import node_provider
+
+from tests.cluster.witness import Job
+from tests.conftest import free_port, local_cluster
+from tta4sr import InputError, storage
+from tta4sr.cluster import local, placement, session
+from tta4sr.cluster.placement import Placement, place
+from tta4sr.commands import running
+from tta4sr.inference.jobs import Shard
+
+pytestmark = pytest.mark.xdist_group("autoscaler")
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    folder, port = tmp_path_factory.mktemp("autoscaler"), free_port()
+    gpu_node = {"CPU": 4, "GPU": 2, "object_store_memory": 100_000_000}
+    config = {
+        "cluster_name": "test",
+        "max_workers": 1,
+        "idle_timeout_minutes": 10,
+        "provider": {
+            "type": "external",
+            "module": f"{node_provider.__name__}.FakeMultiNodeProvider",
+            "gcs_address": f"127.0.0.1:{port}",
+            "use_node_id_as_ip": True,
+            "disable_node_updaters": True,
+            "disable_launch_config_check": True,
+        },
+        "available_node_types": {
+            "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
+            "gpu": {"resources": gpu_node, "node_config": {}, "min_workers": 0, "max_workers": 1},
+        },
+        "head_node_type": "ray.head.default",
+        "auth": {},
+        "file_mounts": {},
+        "cluster_synced_files": [],
+    }
+    for stage in (
+        "initialization",
+        "setup",
+        "head_setup",
+        "worker_setup",
+        "head_start_ray",
+        "worker_start_ray",
+    ):
+        config[f"{stage}_commands"] = []
+    (folder / "config.yaml").write_text(json.dumps(config))
+    settings = {
+        "RAY_enable_autoscaler_v2": "1",
+        "RAY_FAKE_CLUSTER": "1",
+        "AUTOSCALER_UPDATE_INTERVAL_S": "1",
+        "RAY_CLOUD_INSTANCE_ID": node_provider.FAKE_HEAD_NODE_ID,
+        "RAY_OVERRIDE_NODE_ID_FOR_TESTING": node_provider.FAKE_HEAD_NODE_ID,
+    }
+    head = {"num_cpus": 0, "gcs_server_port": port, "autoscaling_config": f"{folder}/config.yaml"}
+    with (
+        mock.patch.object(placement, "_SECONDS_FOR_A_NEW_NODE", 120),
+        local.environment(settings),
+        local_cluster(**head),
+        session.connected(str(folder)),
+    ):
+        yield
+
+
+@pytest.fixture(scope="module")
+def scaled(cluster):
+    """What a job that asks for two GPUs gets, when it finds no node with any."""
+    assert not ray.cluster_resources().keys() & {"CPU", "GPU"}
+    with local.environment({"TTA4SR_GPUS": "2"}):
+        return place()
+
+
+def test_the_gpu_group_grows_from_zero(scaled):
+    assert scaled == Placement(2, 1, 1, needs_cuda=True)
+    assert {group["state"] for group in ray.util.placement_group_table().values()} == {"REMOVED"}
+
+
+def test_more_than_the_group_can_hold_is_refused(scaled, monkeypatch):
+    monkeypatch.setenv("TTA4SR_GPUS", "3")
+    with pytest.raises(InputError, match=r"needs 3 GPU.* has 2, and cannot grow.*maxReplicas"):
+        place()
+
+
+@pytest.mark.parametrize(
+    ("settings", "count", "most", "expected"),
+    [
+        ({}, None, None, Placement(2, 1, 1)),
+        ({}, None, 1, Placement(1, 1, 1)),
+        ({}, 5, None, Placement(5, 0.33, 0.33)),
+        ({"TTA4SR_GPUS": "1"}, 2, None, Placement(2, 0.5, 0.5, True)),
+        ({"TTA4SR_GPUS": "8"}, 1, None, Placement(1, 1, 1, True)),
+        ({"TTA4SR_GPUS": "0"}, None, None, Placement(4, 1, 0)),
+        ({"TTA4SR_GPUS": "0"}, 2, None, Placement(2, 2, 0)),
+        ({"TTA4SR_GPUS": "0", "TTA4SR_CPUS": "3"}, 1, None, Placement(1, 3, 0)),
+    ],
+)
+def test_shares(scaled, settings, count, most, expected):
+    with local.environment(settings):
+        assert place(count, most) == expected
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that finds no GPU")
+def test_gpus_that_were_asked_for_never_fall_back_to_the_cpu(scaled):
+    with pytest.raises(InputError, match="cannot use its GPU; install a CUDA build"):
+        scaled.device()
+
+
+def test_each_actor_gets_a_gpu_of_its_own(scaled, tmp_path):
+    shards, job = [Shard(n, n, n + 1) for n in range(8)], Job(str(tmp_path / "seen"))
+    running.work_through("", "tests.cluster.witness:Witness", job, shards, str(tmp_path), None)
+    seen = [storage.read_json(file) for file in storage.list_files(job.folder, ".json")]
+    assert sorted(int(gpu) for actor in seen for gpu in actor["gpus"]) == [0, 1]
+    assert [actor["resources"] for actor in seen] == [{"CPU": 1, "GPU": 1}] * 2
