@@ -25,12 +25,12 @@ def ranks_on_s3(s3, run):
     return pl.concat(parts).sort("policy", "seed", "user_id")
 
 
-def run_with_own_disk(folder, size, *arguments, first="true"):
+def run_with_own_disk(folder, size, *arguments):
     """Run Python with a small file system at `folder` that no other process sees."""
     mount = shlex.join(["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", str(folder)])
     alone = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
     if subprocess.run(shlex.join([*alone, mount]), shell=True, capture_output=True).returncode:
         pytest.skip("needs `unshare --mount`")
     python = shlex.join([sys.executable, *map(str, arguments)])
-    command = [*alone, f"{mount} && {first} && exec {python}"]
+    command = [*alone, f"{mount} && exec {python}"]
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=400)

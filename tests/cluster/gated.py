@@ -1,0 +1,37 @@
+"""An evaluation that moves only as far as a test lets it. As a script it is `tta4sr`."""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from tta4sr import Views, operator
+from tta4sr.inference.jobs import Shard
+
+SHARDS = 10
+
+
+@operator
+def gate(batch):
+    """Each call waits for a ticket, or for the gate to open, and says who waits."""
+    folder = Path(os.environ["TEST_GATE"])
+    while not (folder / "open").exists():
+        (folder / f"{os.getpid()}.pid").touch()
+        with suppress(FileNotFoundError):
+            (folder / "ticket").unlink()
+            break
+        time.sleep(0.05)
+    return Views(batch.items[..., -3:])
+
+
+def plan_shards(users, *_, **__):
+    """Many shards out of little work."""
+    return [Shard(n, users * n // SHARDS, users * (n + 1) // SHARDS) for n in range(SHARDS)]
+
+
+if __name__ == "__main__":
+    from tta4sr.cli import main
+    from tta4sr.commands import running
+
+    running.plan_shards = plan_shards
+    main()
