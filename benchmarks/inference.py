@@ -1,9 +1,10 @@
 """TMask-R from histories to ranks: the engine against the plain way, in one run on the same cores.
 
     python -m benchmarks.inference DATASET MODEL [--policy RUN] [--commands] [--sweep RUN]
+    python -m benchmarks.inference DATASET MODEL --device cuda [--bf16]
 
 Both sides run as `eval` does: one single-threaded process per core, each with its share of the
-users. Without --commands and --sweep this needs only torch, NumPy, PyArrow and safetensors.
+users, or one process on the GPU. Without --commands and --sweep this needs only torch, NumPy, PyArrow and safetensors.
 """
 
 import argparse
@@ -28,7 +29,6 @@ from tta4sr.inference.rules import NamedRules
 from tta4sr.inference.stored_policy import StoredPolicy
 
 TMASK = "tmask_r:sigma=0.5,m=10"
-CORES = len(os.sched_getaffinity(0))
 
 
 def measure(arguments, core, barrier, results):
@@ -37,9 +37,10 @@ def measure(arguments, core, barrier, results):
     torch.set_num_threads(1)
     stored = StoredPolicy.read(arguments.policy) if arguments.policy else None
     setting = Setting(arguments.dataset, arguments.model, NamedRules(), stored and stored.evidence)
-    bench = Bench(setting, torch.device("cpu"))
+    device = torch.device(arguments.device)
+    bench = Bench(setting, device)
     cases = bench.translate(bench.dataset.cases("test"))
-    cases = cases.take(np.arange(core, len(cases), CORES))
+    cases = cases.take(np.arange(core, len(cases), barrier.parties))
     found = {}
 
     def timed(name, repeats, function):
@@ -48,24 +49,29 @@ def measure(arguments, core, barrier, results):
             barrier.wait()
             started = perf_counter()
             value = function()
+            if device.type == "cuda":
+                torch.cuda.synchronize()
             barrier.wait()
             seconds.append(perf_counter() - started)
         found[name] = float(np.median(seconds))
         return value
 
-    def fast(policy):
-        return bench.engine.ranks(cases.histories, cases.targets, policy)
+    def fast(policy, engine=bench.engine):
+        return engine.ranks(cases.histories, cases.targets, policy)
 
-    square = torch.randn(2048, 2048)
+    square = torch.randn(2048, 2048, device=device)
     timed("matmul", 5, lambda: square @ square)
     timed("fast", 1, lambda: fast(Policy.parse(TMASK)))  # warms up
     for policy in [*map(Policy.parse, arguments.tta), *([stored.policy] if stored else [])]:
         timed(f"policy {policy}", 3, lambda policy=policy: fast(policy))
+    if arguments.bf16:
+        rounded = partial(fast, Policy.parse(TMASK), bench.engine.in_bfloat16())
+        in_bf16 = timed("bf16", 3, rounded)
     found["megabytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     lists, targets = cases.histories.to_lists(), cases.targets.tolist()
     backbone = bench.engine.backbone
     # The two sides take turns, so that a machine whose speed drifts slows both alike.
-    ranks, turns = {"plain": []}, []
+    ranks, turns = {"plain": []} | ({"bf16": in_bf16} if arguments.bf16 else {}), []
     for rows in np.array_split(np.arange(len(lists)), 5):
         ranks["fast"] = timed("fast", 1, lambda: fast(Policy.parse(TMASK)))
         share = lists[rows[0] : rows[-1] + 1], targets[rows[0] : rows[-1] + 1]
@@ -80,10 +86,13 @@ def measure(arguments, core, barrier, results):
     with FlopCounterMode(display=False, custom_mapping=counted) as counter:
         fast(Policy.parse(TMASK))
     with torch.profiler.profile() as profile:
+        started = perf_counter()
         fast(Policy.parse(TMASK))
-    times = {event.key: event.self_cpu_time_total for event in profile.key_averages()}
-    products = sum(time for name, time in times.items() if name.rstrip("_").endswith("mm"))
-    found |= {"flop": counter.get_total_flops(), "products": products / sum(times.values())}
+        whole = perf_counter() - started  # with the kernels and Python, which torch does not see
+    clock = "self_cpu_time_total" if device.type == "cpu" else "self_device_time_total"
+    events = (event for event in profile.key_averages() if event.key.rstrip("_").endswith("mm"))
+    products = sum(getattr(event, clock) for event in events) / 1e6
+    found |= {"flop": counter.get_total_flops(), "products": products / whole}
     results.put((found, ranks))
 
 
@@ -102,29 +111,34 @@ def main():
     parser.add_argument("--tta", action="append", default=[], help="another policy to time")
     parser.add_argument("--commands", action="store_true", help="time `eval` through Ray too")
     parser.add_argument("--sweep", type=os.path.abspath, help="time a sweep into this new folder")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--bf16", action="store_true", help="time it, and compare its ranks")
     arguments = parser.parse_args()
+    cores = len(os.sched_getaffinity(0)) if arguments.device == "cpu" else 1
 
     if arguments.sweep:
         sweep_seconds = command_seconds(arguments, "sweep", "--out", arguments.sweep)
         arguments.policy = arguments.sweep
     context = multiprocessing.get_context("spawn")
-    barrier, results = context.Barrier(CORES), context.Queue()
-    for core in range(CORES):
+    barrier, results = context.Barrier(cores), context.Queue()
+    for core in range(cores):
         context.Process(
             target=measure, args=(arguments, core, barrier, results), daemon=True
         ).start()
-    shares, ranks = zip(*(results.get(timeout=900) for _ in range(CORES)), strict=True)
+    shares, ranks = zip(*(results.get(timeout=900) for _ in range(cores)), strict=True)
     found = shares[0]
     fast, slow = found["fast"], found["plain"]
     lines = []
-    for name in "plain", "fast":
-        every = np.concatenate([share[name] for share in ranks])
+    joined = {name: np.concatenate([share[name] for share in ranks]) for name in ranks[0]}
+    for name, every in joined.items():
         ndcg = np.mean((every <= 10) / np.log2(every + 1))
         lines.append(f"{name}: {found[name]:.2f} s, {slow / found[name]:.1f}x, N@10 {ndcg:.4f}")
-    gflop, rate = sum(s["flop"] for s in shares) / 1e9, CORES * 2 * 2048**3 / 1e9 / found["matmul"]
+    if arguments.bf16:
+        lines.append(f"bf16 moves {np.mean(joined['bf16'] != joined['fast']):.1%} of the ranks")
+    gflop, rate = sum(s["flop"] for s in shares) / 1e9, cores * 2 * 2048**3 / 1e9 / found["matmul"]
     lines.append(
         f"fast: {gflop:.0f} GFLOP at {gflop / fast:.0f} GFLOP/s; the matmul rate is {rate:.0f}; "
-        f"products take {found['products']:.0%} of the profile; peak {found['megabytes']:.0f} MB"
+        f"products take {found['products']:.0%} of the time; peak {found['megabytes']:.0f} MB"
     )
     for name in (name for name in found if name.startswith("policy")):
         lines.append(f"{name}: {found[name]:.2f} s, {found[name] / fast:.2f}x TMask-R")

@@ -20,7 +20,7 @@ def tmask_r(history, sigma):
 
 def sasrec(model, embedded, real):
     x = model.norm(embedded + model.positions)
-    visible = real[:, None, None, :] & torch.ones(model.window, model.window).tril().bool()
+    visible = real[:, None, None, :] & real.new_ones(model.window, model.window).tril()
     penalty = (~visible) * -1e9
     for block in model.blocks:
         q, k, v = block.project(x).unflatten(2, (3, block.heads, -1)).permute(2, 0, 3, 1, 4)
@@ -38,7 +38,8 @@ def gru4rec(model, embedded, real):
 
 def hidden(model, views, noise=0.0):
     """One state per view, padded on the left. `noise` is added to the real items' embeddings."""
-    ids = torch.tensor([([PAD] * model.window + view)[-model.window :] for view in views])
+    rows = [([PAD] * model.window + view)[-model.window :] for view in views]
+    ids = torch.tensor(rows, device=model.table.device)
     embedded = F.embedding(ids.clamp(min=0), model.table)
     if ids.min() < PAD:
         embedded[ids == MASK], embedded[ids == BLANK] = model.mask, 0

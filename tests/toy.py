@@ -44,7 +44,7 @@ def raw_views(text, lists, seed=0, items=ITEMS):
     (part,) = Policy.parse(text).parts
     keys = torch.from_numpy(text_keys(f"i{n}" for n in range(items)))
     padded = torch.from_numpy(Sequences.from_lists(lists).padded())
-    batch = Batch.of(padded, keys, seed, lambda: torch.arange(items) + 1000)
+    batch = Batch.of(padded, keys, seed, lambda given: given + 1000)
     made = load(part.path)(batch, **dict(part.settings))
     return [made] if isinstance(made, Views) else made
 

@@ -12,6 +12,7 @@ from tta4sr import InputError, kernels
 from tta4sr.analysis.metrics import per_user
 from tta4sr.augment.policy import Policy
 from tta4sr.augment.randomness import GOLDEN, uniform_vectors
+from tta4sr.inference import nearest
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.engine import Engine
 from tta4sr.inference.rules import Rules, miss_rank
@@ -173,11 +174,14 @@ def test_a_catalogue_smaller_than_k():
     assert items[0, ranks[0] - 1] == 1
 
 
-@given(budget=budgets)
-def test_nearest_items(budget):
+@pytest.mark.parametrize("budget", [Budget(), TINY])
+def test_nearest_items(budget, monkeypatch):
     model = toy.model()
     products = (model.backbone.table @ model.backbone.table.T).fill_diagonal_(-torch.inf)
-    assert Engine(model, budget).nearest().tolist() == products.argmax(1).tolist()
+    monkeypatch.setattr(nearest, "_TILE", budget)
+    engine = Engine(model)
+    for items in torch.tensor([[7, 3], [3, 39]]), torch.arange(toy.ITEMS):
+        assert torch.equal(engine.nearest(items), products.argmax(1)[items])
 
 
 def test_similarity_is_the_cosine_of_the_mean_view():

@@ -53,6 +53,12 @@ def describe_counts(
         "{:,} users have no known item and got popular items.": counts["fallback_users"],
     }
     notes = [text.format(count) for text, count in findings.items() if count]
+    if checked := counts.get("bf16_checked"):
+        notes.append(
+            f"bf16: of {checked:,} ranks checked against fp32, {counts['bf16_moved'] / checked:.1%} "
+            f"moved; {counts['bf16_entered_top_10']:,} targets entered the top 10 and "
+            f"{counts['bf16_left_top_10']:,} left it."
+        )
     if not keep_seen and (share := counts["repeated_targets"] / users) >= _MANY_REPEATS:
         notes.append(
             f"Warning: {share:.0%} of the targets repeat an item of their history, and the "

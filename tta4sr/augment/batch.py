@@ -13,6 +13,7 @@ from tta4sr.sequences import PAD
 _POSITION_STEP = 0x2545F4914F6CDD1D
 _NEVER = torch.iinfo(torch.int64).max
 
+Nearest = Callable[[Tensor], Tensor]  # items of any shape -> the nearest other item of each
 F = TypeVar("F", bound=Callable[..., object])
 
 
@@ -27,11 +28,11 @@ class Batch:
     lengths: Tensor  # [users, 1, 1]
     ages: Tensor  # [width], 0 for the latest item
     keys: Tensor  # [users, 1, 1]
-    nearest: Callable[[], Tensor]  # gives each item's nearest other item; computed on first use
+    nearest: Nearest
     is_key: Tensor | None = None  # like `items`, true at key interactions; if the policy needs it
 
     @classmethod
-    def of(cls, items: Tensor, item_keys: Tensor, seed: int, nearest: Callable[[], Tensor]) -> Self:
+    def of(cls, items: Tensor, item_keys: Tensor, seed: int, nearest: Nearest) -> Self:
         """`items` is [users, width]. `item_keys` come from ids, so numbering does not matter."""
         items = items[:, None]
         real = items != PAD

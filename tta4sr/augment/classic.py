@@ -44,13 +44,13 @@ def substitute(
 ) -> Views:
     """Replace max(1, floor(ratio n)) random items by their nearest other item."""
     chosen = choose(batch, batch.share(ratio).clamp(min=1), m, positions, proportion)
-    return Views(torch.where(chosen, batch.nearest()[batch.items], batch.items))
+    return Views(torch.where(chosen, batch.nearest(batch.items), batch.items))
 
 
 def insert(batch: Batch, ratio: float, m: int) -> Views:
     """Put the nearest other item before each of max(1, floor(ratio n)) random items."""
     chosen = batch.choose(batch.share(ratio).clamp(min=1), m)
-    inserted = torch.where(chosen, batch.nearest()[batch.items], PAD)
+    inserted = torch.where(chosen, batch.nearest(batch.items), PAD)
     return Views(torch.stack([inserted, batch.items.expand_as(inserted)], 3).flatten(2))
 
 

@@ -46,6 +46,10 @@ class Backbone(nn.Module):
         """[tokens, width] -> [sequences, hidden]. Not public: it may change in any release."""
         return torch.cat([self.encode(group) for group in layout.split(tokens)])
 
+    def embedding_table(self, items: int, device: torch.device) -> Tensor:
+        """[N, width]. Not public."""
+        return self.embed(torch.arange(items, device=device))
+
     def embed_tokens(self, tokens: Tensor) -> Tensor:
         """`embed` for views, which may hold MASK and BLANK beside items."""
         embedded = self.embed(tokens.clamp(min=0))
@@ -84,6 +88,9 @@ class BuiltIn(Backbone):
 
     def item_table(self) -> Tensor:
         return self.table
+
+    def embedding_table(self, items: int, device: torch.device) -> Tensor:
+        return self.table.detach()
 
     def mask_embedding(self) -> Tensor:
         return self.mask

@@ -59,13 +59,21 @@ class Block(nn.Module):
         self.feed_forward = FeedForward(width, inner, dropout, eps)
 
     def forward(self, rows: Tensor) -> Tensor:
-        spectrum = torch.fft.rfft(rows, dim=1) * torch.view_as_complex(self.filter)
-        filtered = torch.fft.irfft(spectrum, self.window, dim=1)
+        spectrum = torch.fft.rfft(_widened(rows), dim=1) * self._spectrum()
+        filtered = torch.fft.irfft(spectrum, self.window, dim=1).to(rows.dtype)
         return self.finish(filtered.flatten(0, 1), rows.flatten(0, 1)).view_as(rows)
 
     def last_kernel(self) -> Tensor:
         """[window, width]. The filter is a circular convolution, and this gives its last column."""
-        return torch.fft.irfft(torch.view_as_complex(self.filter), self.window, dim=0).flip(0)
+        return torch.fft.irfft(self._spectrum(), self.window, dim=0).flip(0).to(self.filter.dtype)
+
+    def _spectrum(self) -> Tensor:
+        return torch.view_as_complex(_widened(self.filter))
 
     def finish(self, filtered: Tensor, tokens: Tensor) -> Tensor:
         return self.feed_forward(self.norm(tokens + drop(filtered, self.dropout, self.training)))
+
+
+def _widened(values: Tensor) -> Tensor:
+    """The FFT has no bfloat16."""
+    return values.float() if values.dtype == torch.bfloat16 else values

@@ -98,7 +98,7 @@ class _Inner(_Layer):
 
 
 class _Final(_Layer):
-    """With one query per sequence, the key map moves to the query and the value map to the merge."""
+    """With one query a sequence, the key map moves to the query and the value map to the merge."""
 
     def __init__(self, block: "Block") -> None:
         super().__init__(block)

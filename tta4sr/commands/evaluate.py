@@ -25,7 +25,7 @@ from tta4sr.commands.log_run import record
 from tta4sr.commands.rule_arguments import Allow, Deny, Force, KeepSeen, read_rules
 from tta4sr.data.dataset import Split
 from tta4sr.errors import InputError
-from tta4sr.inference.jobs import EvaluationJob, Setting
+from tta4sr.inference.jobs import EvaluationJob, Precision, Setting
 from tta4sr.inference.rules import NamedRules
 from tta4sr.inference.stored_keys import StoredKeys
 from tta4sr.inference.stored_policy import HistoryRules, StoredPolicy
@@ -68,6 +68,9 @@ def evaluate(
     similarity: Annotated[
         bool, Field(description="Also measure how close the views stay to the original.")
     ] = False,
+    precision: Annotated[
+        Precision, Field(description="Of the encoder. bf16 is for GPUs, and reports what it moves.")
+    ] = "fp32",
     actors: Actors = None,
     batch_size: BatchSize = None,
 ) -> list[dict[str, Any]]:
@@ -120,6 +123,7 @@ def evaluate(
                 on,
                 every_seed,
                 similarity,
+                precision,
                 asdict(setting.rules),
                 labels and labels.fingerprint,
             ]
@@ -137,8 +141,10 @@ def evaluate(
                     similarity,
                     storage.join(staging.folder, "ranks"),
                     storage.join(staging.work, "tallies"),
+                    precision=precision,
                 )
                 fields = running.describe(job, running.run_evaluation(job, actors), notes)
+                fields["precision"] = precision
                 fields |= {"keys": labels.summary} if labels else {}
                 storage.write_manifest(staging.folder, EVALUATION, fields)
             manifests.append(storage.read_manifest(folder, EVALUATION))

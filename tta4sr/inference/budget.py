@@ -1,11 +1,14 @@
 """The sizes that bound memory, whatever the number of users, views and items."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Self
 
 import numpy as np
 import torch
+
+# For an event, a token and a score: its rough cost with temporaries, and how many fill a large GPU.
+_BYTES_AND_MOST = (128, 2**24), (8192, 2**19), (12, 2**28)
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,21 @@ class Budget:
     def for_device(cls, device: torch.device) -> Self:
         if device.type == "cpu":
             return cls()
-        return cls(users=2**15, events=2**23, tokens=2**18, tile_users=2048, tile_items=2**16)
+        return cls.for_memory(torch.cuda.mem_get_info(device)[0])
+
+    @classmethod
+    def for_memory(cls, free_bytes: int) -> Self:
+        """For a GPU: views, the encoder and a tile each get up to a quarter of what is free."""
+        events, tokens, scores = (
+            min(most, max(1, free_bytes // 4 // size)) for size, most in _BYTES_AND_MOST
+        )
+        tile_items = min(2**17, scores)
+        return cls(2**15, events, tokens, max(2, scores // tile_items), tile_items)
+
+    def halved(self) -> Self | None:
+        """None if nothing is left to halve."""
+        smaller = type(self)(*(max(size // 2, min(size, 2)) for size in astuple(self)))
+        return None if smaller == self else smaller
 
     def batches(self, lengths: np.ndarray, copies: int) -> Iterator[np.ndarray]:
         """Rows of the non-empty histories, batched by length so that little is padding."""

@@ -95,9 +95,10 @@ def _encode_tokens(
         chunk = tokens[start:stop]
         embedded = backbone.embed(chunk) if plain else backbone.embed_tokens(chunk)
         if noise:
-            embedded = _draw(noise, noise.keys[start:stop], embedded.shape[1]).add_(embedded)
+            noisy = _draw(noise, noise.keys[start:stop], embedded.shape[1]).add_(embedded)
+            embedded = noisy.to(embedded.dtype)
         layout = Layout(lengths[first:last], tokens.device, None if noise else chunk)
-        states.append(backbone.encode_packed(embedded, layout))
+        states.append(backbone.encode_packed(embedded, layout).float())
         first, start = last, stop
     if empty:
         states.insert(0, states[0].new_zeros(empty, states[0].shape[1]))

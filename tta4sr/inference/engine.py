@@ -1,6 +1,7 @@
 """Runs a policy on a model. Evaluation, the sweep and serving all score through here."""
 
 from collections.abc import Iterator
+from copy import copy, deepcopy
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import Self
@@ -17,9 +18,11 @@ from tta4sr.errors import InputError
 from tta4sr.evidence.index import Index
 from tta4sr.hashing import text_keys
 from tta4sr.inference.budget import Budget
+from tta4sr.inference.devices import halving_on_overflow
 from tta4sr.inference.encoding import Encoded, encode
 from tta4sr.inference.evidence import Evidence
-from tta4sr.inference.ranking import nearest_items, rank_targets, top_items
+from tta4sr.inference.nearest import NearestItems
+from tta4sr.inference.ranking import rank_targets, top_items
 from tta4sr.inference.rules import Rules, miss_rank
 from tta4sr.inference.scores import MeanProbability, Scores, Sparse, product_table
 from tta4sr.inference.stored_keys import KeyedHistories
@@ -48,7 +51,7 @@ class Engine:
         # Bounds on the weights let one look at the hidden states rule out NaN in every score.
         self._largest_weight = _largest(self.table if self.table.is_contiguous() else self.table.T)
         self._largest_bias = 0.0 if self.bias is None else _largest(self.bias)
-        self._nearest: Tensor | None = None
+        self._nearest: NearestItems | None = None
         # Freeing one large block teaches glibc to reuse such blocks, not fault each one in anew.
         torch.empty(31 * 2**20, dtype=torch.uint8)
         self.evidence = index and Evidence(index.aligned(model.catalogue.ids), self.device)
@@ -68,6 +71,7 @@ class Engine:
     def to_device(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
 
+    @halving_on_overflow
     @torch.inference_mode()
     def ranks(
         self,
@@ -91,6 +95,7 @@ class Engine:
         ranks[targets == PAD] = miss_rank(self.items)
         return ranks
 
+    @halving_on_overflow
     @torch.inference_mode()
     def top(
         self,
@@ -116,6 +121,7 @@ class Engine:
             values[cold, : len(popular)] = self.model.catalogue.counts[popular]
         return items, values
 
+    @halving_on_overflow
     @torch.inference_mode()
     def similarities(self, histories: Sequences, policy: Policy, seed: int = 0) -> np.ndarray:
         """Each user's cosine between the mean of the views and the original; NaN without views."""
@@ -190,12 +196,20 @@ class Engine:
             scores.terms.append((Sparse(seen.clamp(min=0), penalties, self.items), 1))
         return scores
 
-    def nearest(self) -> Tensor:
-        if self._nearest is None:
-            with torch.no_grad():
-                embeddings = self.backbone.embed(torch.arange(self.items, device=self.device))
-                self._nearest = nearest_items(embeddings, self.budget)
-        return self._nearest
+    def nearest(self, items: Tensor) -> Tensor:
+        self._nearest = self._nearest or NearestItems(self.model.backbone, self.items, self.device)
+        return self._nearest(items)
+
+    @property
+    def setup_seconds(self) -> float:
+        """Time so far on work that is done once, whatever the number of passes."""
+        return self._nearest.seconds if self._nearest else 0.0
+
+    def in_bfloat16(self) -> Self:
+        """Only the encoder is rounded. Scores stay in float32, or they would be full of ties."""
+        rounded = copy(self)
+        rounded.backbone = deepcopy(self.backbone).bfloat16().eval()
+        return rounded
 
     def _popular(self, rules: Rules) -> np.ndarray:
         order = self._by_popularity

@@ -1,5 +1,6 @@
 """The work of one evaluation actor: load the model once, then rank shard after shard."""
 
+from collections import Counter
 from time import perf_counter
 
 import numpy as np
@@ -7,12 +8,15 @@ import pyarrow as pa
 import torch
 
 from tta4sr import storage
+from tta4sr.augment.policy import Policy
 from tta4sr.data.dataset import Cases, Dataset, Split
 from tta4sr.inference.engine import Engine
 from tta4sr.inference.jobs import EvaluationJob, Setting, Shard
 from tta4sr.inference.rules import miss_rank
 from tta4sr.inference.stored_keys import KeyedHistories, StoredKeys
 from tta4sr.sequences import PAD
+
+_CHECK_EVERY = 8  # users, under bf16
 
 
 class Bench:
@@ -46,7 +50,10 @@ class Evaluator(Bench):
     def __init__(self, job: EvaluationJob, device: torch.device) -> None:
         super().__init__(job.setting, device)
         self.job = job
-        # First calls pay for set-up, such as the table of nearest items, which is no pass's cost.
+        self.exact = self.engine
+        if job.precision == "bf16":
+            self.engine = self.exact.in_bfloat16()
+        # First calls pay for set-up, which is no pass's cost.
         history = KeyedHistories(np.array([0, 0]), np.array([0, 2]), np.array([True, False]))
         for policy in job.policies:
             self.engine.ranks(history, np.zeros(1, np.int64), policy)
@@ -55,17 +62,19 @@ class Evaluator(Bench):
         job, engine = self.job, self.engine
         given = self.cases(job.split, shard.start, shard.stop)
         cases = self.translate(given)
-        tables, seconds, similarities = [], [], []
+        tables, seconds, similarities, rounding = [], [], [], Counter[str]()
         for policy in job.policies:
             distinct = job.seeds if policy.is_random else job.seeds[:1]
-            started = perf_counter()
+            started = perf_counter() - engine.setup_seconds
             passes = [
                 engine.ranks(cases.histories, cases.targets, policy, seed, self.rules)
                 for seed in distinct
             ]
-            seconds.append((perf_counter() - started) / len(distinct))
+            seconds.append((perf_counter() - engine.setup_seconds - started) / len(distinct))
             for number, seed in enumerate(job.seeds):
                 tables.append(_rows(cases, str(policy), seed, passes[number % len(passes)]))
+            if engine is not self.exact:
+                rounding.update(self._rounding(cases, policy, passes[0]))
             if job.similarity:
                 cosines = engine.similarities(cases.histories, policy, job.seeds[0])
                 similarities.append(float(np.nansum(cosines, dtype=np.float64)))
@@ -81,12 +90,26 @@ class Evaluator(Bench):
             "fallback_users": (cases.histories.lengths == 0).sum(),
         }
         storage.write_table(shard.file(job.ranks, ".parquet"), pa.concat_tables(tables))
-        tally = {name: int(count) for name, count in counts.items()}
+        tally = {name: int(count) for name, count in (counts | rounding).items()}
         storage.write_json(
             shard.file(job.tallies, ".json"),
             {"counts": tally, "seconds": seconds, "similarities": similarities}
             | self._details(cases),
         )
+
+    def _rounding(self, cases: Cases, policy: Policy, ranks: np.ndarray) -> dict[str, int]:
+        """Rank some of the users again in float32, and count what differs."""
+        rows = np.arange(0, len(cases), _CHECK_EVERY)
+        some, rounded = cases.take(rows), ranks[rows]
+        exact = self.exact.ranks(
+            some.histories, some.targets, policy, self.job.seeds[0], self.rules
+        )
+        return {
+            "bf16_checked": len(rows),
+            "bf16_moved": int(np.sum(exact != rounded)),
+            "bf16_entered_top_10": int(np.sum((exact > 10) & (rounded <= 10))),
+            "bf16_left_top_10": int(np.sum((exact <= 10) & (rounded > 10))),
+        }
 
     def _details(self, cases: Cases) -> dict[str, object]:
         if not self.job.detailed:

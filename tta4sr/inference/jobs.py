@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,8 @@ from tta4sr.hashing import draws
 from tta4sr.inference.rules import NamedRules
 from tta4sr.inference.stored_keys import StoredKeys
 from tta4sr.inference.stored_policy import StoredPolicy
+
+Precision = Literal["fp32", "bf16"]
 
 RECOMMENDATIONS = pa.schema(
     {
@@ -110,6 +112,7 @@ class EvaluationJob:
     ranks: str  # the folder for each shard's ranks
     tallies: str  # the folder for each shard's counts and times, written last to mark it done
     detailed: tuple[Policy, ...] = ()  # also count which items these policies show
+    precision: Precision = "fp32"
 
 
 @dataclass(frozen=True)

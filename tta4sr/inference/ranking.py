@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from tta4sr import kernels
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.rules import miss_rank
-from tta4sr.inference.scores import Scores, product_table
+from tta4sr.inference.scores import Scores
 from tta4sr.sequences import PAD
 
 
@@ -106,20 +106,3 @@ def top_items(scores: Scores, k: int, budget: Budget) -> tuple[Tensor, Tensor]:
         blocks.append((items, best))
     items, best = blocks[0] if len(blocks) == 1 else map(torch.cat, zip(*blocks, strict=True))
     return items.masked_fill_(best == -torch.inf, PAD), best
-
-
-def nearest_items(table: Tensor, budget: Budget) -> Tensor:
-    """Each item's nearest other item by dot product; itself if there is no other."""
-    items = torch.arange(len(table), device=table.device)
-    tiles = Tiles(
-        Scores(len(table), len(table), table.device, {product_table(table): table}), budget
-    )
-    nearest, best = items.clone(), torch.full_like(table[:, 0], -torch.inf)
-    for rows in tiles.blocks():
-        for start in tiles.starts:
-            tile = tiles.get(rows, start)
-            tile.diagonal(rows.start - start).fill_(-torch.inf)
-            values, columns = tile.max(1)
-            nearest[rows] = torch.where(values > best[rows], columns + start, nearest[rows])
-            best[rows] = best[rows].maximum(values)
-    return nearest

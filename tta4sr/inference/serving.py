@@ -8,7 +8,7 @@ from typing import Self
 import torch
 
 from tta4sr import limits, storage
-from tta4sr.backbones.card import ModelCard
+from tta4sr.backbones.card import FORMAT, ModelCard
 from tta4sr.errors import InputError
 from tta4sr.inference.engine import Engine
 from tta4sr.inference.stored_policy import StoredPolicy
@@ -54,7 +54,10 @@ class Recommender:
         stored = replace(stored, rules=stored.rules.overridden(keep_seen, allowed, denied))
         if keep_repeats is not None:
             stored = replace(stored, histories=replace(stored.histories, keep_repeats=keep_repeats))
-        return cls(Engine.load(card.location, torch.device(device), stored.evidence), stored)
+        engine = Engine.load(card.location, torch.device(device), stored.evidence)
+        storage.check_unchanged(card.location, FORMAT, card.manifest)
+        stored.check_evidence()
+        return cls(engine, stored)
 
     def recommend(self, histories: Sequence[Sequence[str]], top: int = 10) -> list[Recommendation]:
         """One recommendation per history. A history is a list of item ids, oldest first."""

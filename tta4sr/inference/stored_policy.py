@@ -95,13 +95,7 @@ class StoredPolicy:
             stored = cls.read(storage.resolve_input(given))
             stored.policy.check_needs_no_keys()
             stored.check_model(card, force)
-            if stored.evidence and not storage.exists(stored.evidence):
-                raise InputError(f"{stored.evidence} is missing; it belongs beside policy.json")
-            if stored.evidence and storage.sha256(stored.evidence) != stored.evidence_sha256:
-                raise InputError(
-                    f"{stored.evidence} is not the index of the policy.json beside it; "
-                    "restore it, or rebuild it with `tta4sr refresh`"
-                )
+            stored.check_evidence()
             return stored
         policy = Policy.parse(given or "none")
         policy.check_needs_no_keys()
@@ -116,6 +110,16 @@ class StoredPolicy:
             raise InputError(
                 f"the policy was tuned for the weights {self.model_fingerprint}, and "
                 f"{card.location} has {card.fingerprint}; sweep again, or use --force"
+            )
+
+    def check_evidence(self) -> None:
+        """Call it again once the index has been read, in case a `refresh` came in between."""
+        if self.evidence and not storage.exists(self.evidence):
+            raise InputError(f"{self.evidence} is missing; it belongs beside policy.json")
+        if self.evidence and storage.sha256(self.evidence) != self.evidence_sha256:
+            raise InputError(
+                f"{self.evidence} is not the index of the policy.json beside it; "
+                "restore it, or rebuild it with `tta4sr refresh`"
             )
 
     def write(self, folder: str) -> None:

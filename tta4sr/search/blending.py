@@ -14,6 +14,7 @@ from tta4sr.analysis.metrics import per_user
 from tta4sr.augment.policy import Part, Policy
 from tta4sr.data.dataset import Cases
 from tta4sr.errors import InputError
+from tta4sr.inference.devices import halving_on_overflow
 from tta4sr.inference.engine import Engine
 from tta4sr.inference.ranking import scores_at, top_items
 from tta4sr.inference.rules import Rules
@@ -35,6 +36,7 @@ class _Shard:
     targets: Tensor
 
 
+@halving_on_overflow
 @torch.inference_mode()
 def fit_weights(engine: Engine, cases: Cases, policy: Policy, seed: int, rules: Rules) -> Policy:
     """`policy` with tuned weights, and without the parts that do not earn their place."""

@@ -10,6 +10,7 @@ from torch import Tensor
 from tta4sr.augment.batch import Views
 from tta4sr.data.dataset import Cases
 from tta4sr.errors import InputError
+from tta4sr.inference.devices import halving_on_overflow
 from tta4sr.inference.encoding import encode
 from tta4sr.inference.engine import Engine
 from tta4sr.selection.jobs import InfluenceJob
@@ -55,7 +56,9 @@ class Influence:
 
     def of(self, histories: Sequences) -> np.ndarray:
         """A value per event. Those before the model's window get 0, as does a lone one."""
-        engine = self.engine
+        return halving_on_overflow(self._within_budget)(self.engine, histories)
+
+    def _within_budget(self, engine: Engine, histories: Sequences) -> np.ndarray:
         influence = np.zeros(len(histories.values), dtype=np.float32)
         # A removal lets one more item into the window.
         widths = histories.lengths.clip(max=engine.backbone.window + 1)

@@ -1,14 +1,12 @@
 """The training-time baselines of the paper's Table 7, made of the test-time operators."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from tta4sr.augment import classic
-from tta4sr.augment.batch import Batch, Views
+from tta4sr.augment.batch import Batch, Nearest, Views
 from tta4sr.sequences import PAD, Sequences
 from tta4sr.training.batches import Samples
 from tta4sr.training.recipe import Recipe
@@ -22,9 +20,7 @@ CONTRAST_OPERATORS = [(classic.crop, 0.6), (classic.mask, 0.3), (classic.reorder
 class Augmenter:
     """Works on the host, since batches are built there."""
 
-    def __init__(
-        self, recipe: Recipe, item_keys: Tensor, causal: bool, nearest: Callable[[], Tensor]
-    ) -> None:
+    def __init__(self, recipe: Recipe, item_keys: Tensor, causal: bool, nearest: Nearest) -> None:
         self.recipe = recipe
         self.item_keys = item_keys
         self.causal = causal

@@ -111,8 +111,10 @@ class Trainer:
 
     def objective(self) -> Objective:
         """For one epoch: similar items are those of the weights that it starts with."""
-        nearest = cache(lambda: self._engine().nearest().cpu())
-        augmenter = Augmenter(self.recipe, self.item_keys, self.backbone.causal, nearest)
+        table = cache(lambda: self._engine().nearest(torch.arange(len(self.item_keys))))
+        augmenter = Augmenter(
+            self.recipe, self.item_keys, self.backbone.causal, lambda items: table()[items]
+        )
         return Objective(self.backbone, self.loss, augmenter, self.team)
 
     def validate(self) -> float:

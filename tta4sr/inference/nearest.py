@@ -1,0 +1,52 @@
+"""Each item's nearest other item, for substitute and insert."""
+
+from dataclasses import replace
+from time import perf_counter
+
+import torch
+from torch import Tensor
+
+from tta4sr.backbones.base import Backbone
+from tta4sr.inference.budget import Budget
+from tta4sr.inference.ranking import Tiles
+from tta4sr.inference.scores import Scores, product_table
+
+_TILE = replace(Budget(), tile_users=128)
+
+
+class NearestItems:
+    """Found when first asked for, since all pairs of a large catalogue would take hours."""
+
+    def __init__(self, backbone: Backbone, items: int, device: torch.device) -> None:
+        with torch.no_grad():
+            self.embeddings = backbone.embedding_table(items, device)
+        self.table = product_table(self.embeddings)
+        self.known = torch.full((items,), -1, device=device)
+        self.seconds = 0.0  # spent on the search, which no one pass should be charged for
+
+    @torch.inference_mode()
+    def __call__(self, items: Tensor) -> Tensor:
+        """By the dot product of embeddings. A catalogue's only item is its own nearest."""
+        started, wanted = perf_counter(), items.clamp(min=0).to(self.known.device)
+        missing = wanted[self.known[wanted] < 0].unique()
+        for block in missing.split(_TILE.tile_users) if len(missing) else ():
+            # One shape of product, so that a near-tie falls the same way in every batch.
+            rows = torch.cat([block, block[:1].expand(_TILE.tile_users - len(block))])
+            self.known[block] = self._search(rows)[: len(block)]
+        self.seconds += perf_counter() - started
+        return self.known[wanted].to(items.device)
+
+    def _search(self, items: Tensor) -> Tensor:
+        products = {self.table: self.embeddings[items]}
+        tiles = Tiles(Scores(len(items), len(self.known), items.device, products), _TILE)
+        nearest, best = items, torch.full(items.shape, -torch.inf, device=items.device)
+        for start in tiles.starts:
+            tile = tiles.get(slice(0, len(items)), start)
+            own = (items[:, None] - start).clamp(0, tile.shape[1] - 1)
+            penalty = torch.where(own == items[:, None] - start, -torch.inf, 0.0)
+            values, columns = tile.scatter_add_(1, own, penalty).max(1)
+            nearest, best = (
+                torch.where(values > best, columns + start, nearest),
+                best.maximum(values),
+            )
+        return nearest
