@@ -4,7 +4,8 @@
     python -m benchmarks.inference DATASET MODEL --device cuda [--bf16]
 
 Both sides run as `eval` does: one single-threaded process per core, each with its share of the
-users, or one process on the GPU. Without --commands and --sweep this needs only torch, NumPy, PyArrow and safetensors.
+users, or one process on the GPU. Without --commands and --sweep this needs only torch, NumPy,
+PyArrow and safetensors.
 """
 
 import argparse

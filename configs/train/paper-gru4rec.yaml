@@ -7,6 +7,5 @@ batch_size: 256
 history: latest        # a long history gives only its last 50 targets
 average: 0             # the weights as they are
 epochs: 500
-# The authors' code stops on the test split. This stops on validation.
-patience: 50
+patience: 0            # validation dips after epoch 30, and rises again only after 150
 validate_every: 10

@@ -2,7 +2,7 @@ import json
 import re
 import threading
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
@@ -49,6 +49,12 @@ def titled(tmp_path_factory):
 
 @pytest.fixture
 def server():
+    with chat_server() as state:
+        yield state
+
+
+@contextmanager
+def chat_server():
     """A chat endpoint on loopback. `reply(titles)` gives (status, body), or None to hang up."""
     state = SimpleNamespace(reply=lowest_item, asked=Counter(), requests=[])
     state.ending = threading.Event()

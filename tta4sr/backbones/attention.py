@@ -17,7 +17,8 @@ def attend(
         return BucketedAttention(layout, heads)(project(tokens), dropout)
     mixed = []
     for group in layout.split(project(tokens).unflatten(1, (3, heads, -1))):
-        out = F.scaled_dot_product_attention(*group.permute(2, 0, 3, 1, 4), is_causal=True)
+        queries, keys, values = group.permute(2, 0, 3, 1, 4)
+        out = F.scaled_dot_product_attention(queries, keys, values, is_causal=True)
         mixed.append(out.transpose(1, 2).reshape(-1, tokens.shape[1]))
     return join(mixed)
 

@@ -19,8 +19,8 @@ class GRULayer(torch.autograd.Function):
     ) -> Tensor:
         size, gates = initial.shape[1], from_input.clone()
         from_state, states = torch.empty_like(gates), gates.new_empty(len(gates), size)
-        wholes = from_state, from_state[:, : 2 * size], from_state[:, 2 * size :]
-        wholes += gates[:, : 2 * size], *gates.chunk(3, 1), states
+        wholes = [from_state, from_state[:, : 2 * size], from_state[:, 2 * size :]]
+        wholes += [gates[:, : 2 * size], *gates.chunk(3, 1), states]
         state, before, weight = initial, [], state_map.T.contiguous()
         for step in zip(*(whole.split(active) for whole in wholes), strict=True):
             mapped, mapped_gates, mapped_fresh, both, reset, update, fresh, after = step

@@ -20,7 +20,7 @@ def _as_text(value: Any) -> Any:
 
 
 def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str | os.PathLike) else value
+    return [value] if isinstance(value, str | int | os.PathLike) else value
 
 
 Location = Annotated[str, Field(min_length=1), BeforeValidator(_as_text)]

@@ -77,7 +77,8 @@ def reproduce(
     ledgers = []
     for given in dataset:
         data = named.open_dataset(given)
-        paper_name = given if data.location == paper.prepared(given) else None
+        is_papers = paper.is_dataset(given) and data.location == paper.prepared(given)
+        paper_name = given if is_papers else None
         folder = storage.join(out, paper_name or storage.name(data.location))
         ledgers.append(Ledger(folder, data, paper_name, *options))
     if len({ledger.folder for ledger in ledgers}) < len(ledgers):

@@ -57,7 +57,7 @@ class Ledger:
             keys = self._labels(self.llm | self.recipes.llm | {"on": "test"}, None)
         elif policy.needs_keys:
             keys = self._influence(card, "test")
-        test = Conditions(card.location, "test", self.seeds, keys=keys and keys.location)
+        test = Conditions(card.location, "test", self.seeds, keys=keys.location if keys else None)
         figures: dict[str, Any] = {}
         if "similarity" in table.columns:
             (figures,) = self._measured(replace(test, seeds=1, similarity=True), [policy])
@@ -67,7 +67,7 @@ class Ledger:
         if method and method.trained:
             epochs = storage.read_json(storage.join(card.location, CURVE))["epochs"]
             figures["training_minutes"] = sum(epoch["seconds"] for epoch in epochs) / 60
-        return Result(figures, card, keys and _describe(keys))
+        return Result(figures, card, _describe(keys) if keys else None)
 
     def _model(self, backbone: str, augment: str | None) -> ModelCard:
         name = f"{backbone}-{self.paper_name}"

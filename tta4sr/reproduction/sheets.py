@@ -78,12 +78,10 @@ def _add_group(
             steps = pending.steps
         sheet.lines.append(Line(group, row, found.get(row, {}), paper.get(row, {}), steps=steps))
     for row, improvement in table.improvements.items():
-        sheet.lines.append(
-            Line(group, row, _improved(improvement, found), paper.get(row, {}), True)
-        )
+        sheet.lines.append(Line(group, row, improved(improvement, found), paper.get(row, {}), True))
 
 
-def _improved(improvement: Improvement, found: dict[str, Values]) -> Values:
+def improved(improvement: Improvement, found: dict[str, Values]) -> Values:
     if not found.keys() >= {*improvement.of, *improvement.over}:
         return {}
     shares = {}
@@ -117,5 +115,7 @@ def _statistics(table: Table, ledger: Ledger) -> Line:
     users, items, events = (ledger.dataset.manifest[k] for k in ("users", "items", "interactions"))
     ours = users, items, events, events / users, 1 - events / (users * items)
     printed = table.statistics.get(ledger.paper_name or "", [])
-    pairs = zip(table.columns, ours, strict=True), zip(table.columns, printed, strict=False)
-    return Line("", ledger.dataset.manifest["name"], *map(dict, pairs))
+    paper = dict(zip(table.columns, printed, strict=False))
+    return Line(
+        "", ledger.dataset.manifest["name"], dict(zip(table.columns, ours, strict=True)), paper
+    )

@@ -23,7 +23,7 @@ _COLUMNS = {metric: (label(metric), ".4f") for metric in METRICS} | {
     "mean_length": ("Mean length", ".1f"),
     "sparsity": ("Sparsity", ".2%"),
 }
-_LATEX = {"α": r"$\alpha$", "β": r"$\beta$", "\\": r"\textbackslash{}", "~": r"\~{}", "^": r"\^{}"}  # noqa: RUF001
+_LATEX = {"α": r"$\alpha$", "β": r"$\beta$", "\\": r"\textbackslash{}", "~": r"\~{}", "^": r"\^{}"}
 
 
 def write(sheet: Sheet, folder: str) -> list[str]:

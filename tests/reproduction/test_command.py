@@ -1,0 +1,144 @@
+"""Every table on tiny data."""
+
+import csv
+import json
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from mlflow import MlflowClient
+
+from tests.keys.conftest import chat_server
+from tta4sr import InputError, evaluate, prepare, reproduce, storage
+from tta4sr.commands import reproduce_steps
+from tta4sr.reproduction.study import TABLES
+
+together = pytest.mark.xdist_group("reproduce")  # so that `whole` is made once
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tiny")
+    random = np.random.default_rng(0)
+    walks = (np.arange(60)[:, None] + random.integers(1, 4, (60, 7)).cumsum(1)) % 40
+    lines = [f"u{n} {' '.join(map(str, row))}\n" for n, row in enumerate(walks)]
+    (folder / "log.txt").write_text("".join(lines))
+    (folder / "titles.tsv").write_text(
+        "item_id\ttitle\n" + "".join(f"{n}\tThing {n}\n" for n in range(40))
+    )
+    dataset = folder / "tiny"
+    prepare(folder / "log.txt", out=dataset, min_count=1, titles=folder / "titles.tsv")
+    space = {"operators": {"tmask_r": {"sigma": [0.5]}}, "blend": ["transitions"]}
+    (folder / "space.yaml").write_text(json.dumps(space))
+    small = {"epochs": 1, "learning_rate": 0.05, "sizes": {"width": 8, "depth": 1, "window": 6}}
+    recipes = {"train": {"all": small}, "space": str(folder / "space.yaml")}
+    (folder / "recipes.yaml").write_text(json.dumps(recipes))
+    return {"dataset": dataset, "recipes": folder / "recipes.yaml", "seeds": 2, "actors": 0}
+
+
+@pytest.fixture(scope="module")
+def whole(tiny, tmp_path_factory):
+    out = tmp_path_factory.mktemp("paper")
+    with chat_server() as server:
+        given = tiny | {"out": out, "llm": "tiny-llm", "endpoint": server.url}
+        rows = reproduce("all", **given)
+    return SimpleNamespace(rows=rows, given=given, folder=out / "tiny")
+
+
+def row_of(rows, table, model, method):
+    (row,) = (r for r in rows if (r["table"], r["model"], r["method"]) == (table, model, method))
+    return row
+
+
+@together
+def test_every_cell_of_every_table_is_measured_and_written(whole):
+    assert {row["table"] for row in whole.rows} == set(TABLES)
+    assert {row["status"] for row in whole.rows} == {"measured"}
+    for name in TABLES:
+        with (whole.folder / f"{name}.csv").open() as file:
+            assert len(list(csv.DictReader(file))) == sum(r["table"] == name for r in whole.rows)
+        assert "not run" not in (whole.folder / f"{name}.md").read_text()
+        assert (whole.folder / f"{name}.tex").read_text().isascii()
+    assert (whole.folder / "figure-6.png").read_bytes().startswith(b"\x89PNG")
+    assert "model-labelled by tiny-llm" in (whole.folder / "table-4.md").read_text()
+
+
+@together
+def test_a_row_is_what_eval_gives_for_the_best_setting_on_validation(whole, tmp_path):
+    (model,) = whole.folder.glob("models/sasrec-" + "[0-9a-f]" * 16)
+    given = {"dataset": whole.given["dataset"], "model": model, "actors": 0}
+    grid = [f"tmask_r:sigma=0.{tenths}" for tenths in range(1, 10)]
+    (tuning,) = evaluate(**given, tta=grid, on="validation", out=tmp_path / "validation")
+    best = max(tuning["policies"], key=lambda row: row["ndcg_at_10"])["policy"]
+    (test,) = evaluate(**given, tta=best, seeds=2, out=tmp_path / "test")
+    row = row_of(whole.rows, "table-5", "sasrec", "TMask-R")
+    assert (row["policy"], row["ndcg_at_10"]) == (best, test["policies"][0]["ndcg_at_10"])
+
+
+@together
+def test_mlflow_has_each_table_with_its_rows_and_files(whole, tracking_uri):
+    client = MlflowClient(tracking_uri)
+    experiment = client.get_experiment_by_name("tta4sr").experiment_id
+    runs = client.search_runs([experiment], "params.table = 'table-8' and params.dataset = 'log'")
+    (parent,) = (run for run in runs if "mlflow.parentRunId" not in run.data.tags)
+    assert sum("ndcg_at_10" in run.data.metrics for run in runs) == 16
+    assert len(client.list_artifacts(parent.info.run_id)) == 3
+
+
+@together
+def test_only_what_is_missing_is_run_again(whole, tmp_path, monkeypatch, capsys):
+    given = whole.given | {"out": tmp_path}
+    shutil.copytree(whole.folder, tmp_path / "tiny")
+    for file in (tmp_path / "tiny/figures").iterdir():
+        if json.loads(file.read_text())["policy"] == "tmask_r:sigma=0.6,m=13":
+            file.unlink()
+    assert reproduce(10, **given, dry_run=True) == []
+    assert "1 row(s) to run\n  sasrec, tmask_r:sigma=0.6,m=13: test" in capsys.readouterr().out
+    (left,) = (r for r in reproduce(10, **given, report_only=True) if r["status"] == "not run")
+    assert left["ndcg_at_10"] is None
+
+    ran, run_next = [], reproduce_steps.Runner.run_next
+    monkeypatch.setattr(
+        reproduce_steps.Runner, "run_next", lambda *args: (ran.extend(args[1]), run_next(*args))
+    )
+    assert reproduce(10, **given) == [row for row in whole.rows if row["table"] == "table-10"]
+    assert [str(step.policy) for step in ran] == [left["method"]]
+
+
+def test_ray_gives_the_same_figures(tiny, ray_head, tmp_path):
+    here = reproduce(10, **tiny, out=tmp_path)
+    shutil.rmtree(tmp_path / "tiny/figures")
+    assert reproduce(10, **tiny | {"actors": 1}, out=tmp_path) == here
+
+
+def test_a_dry_run_lists_the_training_and_writes_nothing(tiny, tmp_path, capsys):
+    reproduce(7, **tiny, backbone="sasrec", out=tmp_path / "new", dry_run=True)
+    listed = capsys.readouterr().out
+    assert "TMask-R: train sasrec with cl4srec, up to 1 epochs; tune 9 settings; test" in listed
+    assert "gru4rec" not in listed and not (tmp_path / "new").exists()
+
+
+def test_the_papers_figures_stand_beside_ours(mirror, tmp_path):
+    reproduce([6, 1], out=tmp_path, report_only=True)
+    assert "| 22,363 (22,363) |" in (tmp_path / "beauty/table-6.md").read_text()
+    assert "| Base | not run | (0.0376) |" in (tmp_path / "beauty/table-1.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("options", "recipes", "message"),
+    [
+        ({"table": "11"}, {}, "unknown table table-11"),
+        ({"backbone": "sasrek"}, {}, "unknown backbone"),
+        ({"endpoint": "http://127.0.0.1:1/v1"}, {}, "--endpoint needs --llm"),
+        ({"llm": "a", "dataset": "beauty", "dry_run": True}, {}, "--llm needs --titles"),
+        ({}, {"train": {"sasrek": {}}}, "unknown model"),
+        ({}, {"train": {"narm": {"epoch": 3}}}, "epoch"),
+        ({}, {"train": {"narm": {"epochs": "many"}}}, "epochs"),
+    ],
+)
+def test_mistakes_are_refused_before_any_work(tiny, tmp_path, options, recipes, message):
+    storage.write_json(file := str(tmp_path / "recipes.yaml"), recipes)
+    with pytest.raises(InputError, match=message):
+        reproduce(**{"table": 1} | tiny | {"recipes": file, "out": tmp_path / "out"} | options)
+    assert not (tmp_path / "out").exists()
