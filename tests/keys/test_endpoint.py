@@ -145,6 +145,13 @@ def test_no_usable_answer_leaves_no_folder(run, server, tmp_path):
     assert run(max_users=3)["counts"]["usable"] == 3
 
 
+def test_a_server_that_rejects_every_question_is_soon_left_alone(run, server):
+    server.reply = lambda titles: (400, {})
+    with pytest.raises(InputError, match="takes max_tokens and temperature=0"):
+        run(concurrency=1)
+    assert len(server.requests) < 20
+
+
 def test_a_redirect_is_not_followed(run, server):
     server.reply = lambda titles: (307, {})
     with pytest.raises(InputError, match="HTTP 307"):

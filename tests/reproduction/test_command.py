@@ -87,10 +87,16 @@ def test_mlflow_has_each_table_with_its_rows_and_files(whole, tracking_uri):
 
 
 @together
+def test_running_one_backbone_keeps_the_rows_of_the_others(whole):
+    rows = reproduce(3, **whole.given, backbone="gru4rec")
+    assert rows == [row for row in whole.rows if row["table"] == "table-3"]
+
+
+@together
 def test_only_what_is_missing_is_run_again(whole, tmp_path, monkeypatch, capsys):
     given = whole.given | {"out": tmp_path}
     shutil.copytree(whole.folder, tmp_path / "tiny")
-    for file in (tmp_path / "tiny/figures").iterdir():
+    for file in tmp_path.glob("tiny/figures/*/*"):
         if json.loads(file.read_text())["policy"] == "tmask_r:sigma=0.6,m=13":
             file.unlink()
     assert reproduce(10, **given, dry_run=True) == []
@@ -132,6 +138,9 @@ def test_the_papers_figures_stand_beside_ours(mirror, tmp_path):
         ({"backbone": "sasrek"}, {}, "unknown backbone"),
         ({"endpoint": "http://127.0.0.1:1/v1"}, {}, "--endpoint needs --llm"),
         ({"llm": "a", "dataset": "beauty", "dry_run": True}, {}, "--llm needs --titles"),
+        ({}, {"llm": {"max_user": 3}}, "llm.max_user"),
+        ({}, {"space": "nowhere.yaml"}, "nowhere.yaml"),
+        ({}, {"train": {"all": {"epochs": 0}}}, "must be over 0"),
         ({}, {"train": {"sasrek": {}}}, "unknown model"),
         ({}, {"train": {"narm": {"epoch": 3}}}, "epoch"),
         ({}, {"train": {"narm": {"epochs": "many"}}}, "epochs"),

@@ -70,7 +70,7 @@ def keys(
         code = plugins.source_digests([card.manifest["backbone"]])
     else:
         assert llm
-        _check_titles(data)
+        check_titles(data)
         selector = {"kind": "endpoint" if endpoint else "local", "model": llm}
         label, code = f"model-labelled by {llm}", []
     sample = Sample.of(data, max_users, seed)
@@ -91,8 +91,8 @@ def keys(
         else:
             job = InfluenceJob(*common, card.location)
             worker, size = "tta4sr.selection.influence:InfluenceLabeller", 4096
-        if endpoint and actors is None:
-            actors = 1  # or the load on the server would grow with the cluster
+        if llm and actors is None:
+            actors = 1  # or the server's load, or the model's copies, would grow with the cores
         shards = equal_shards(data.users, sample, size)
         with running.cluster(storage.join(staging.folder, "logs"), actors):
             running.work_through("Users passed", worker, job, shards, job.shards, actors)
@@ -143,7 +143,7 @@ def _check_endpoint(endpoint: str) -> None:
         raise InputError("--endpoint must be a base URL, such as http://127.0.0.1:8000/v1")
 
 
-def _check_titles(data: Dataset) -> None:
+def check_titles(data: Dataset) -> None:
     if not any(data.items["title"].to_pylist()):
         raise InputError(f"{data.location} has no item titles; prepare it with --titles")
 

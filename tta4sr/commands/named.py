@@ -29,13 +29,16 @@ def open_model(given: str) -> ModelCard:
     location = storage.resolve_input(given)
     if not paper.is_weights(given) or storage.exists(location):
         return ModelCard.open(location)
+    return released_model(given)
 
+
+def released_model(name: str) -> ModelCard:
     def build(out: str) -> None:
         from tta4sr.commands.import_model import import_model
 
-        import_model(given, dataset=paper.dataset_of(given), out=out)
+        import_model(name, dataset=paper.dataset_of(name), out=out)
 
-    return ModelCard.open(_cached(given, build))
+    return ModelCard.open(_cached(name, build))
 
 
 def _cached(name: str, build: Callable[[str], None]) -> str:

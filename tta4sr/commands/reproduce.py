@@ -12,7 +12,7 @@ from tta4sr.backbones import BACKBONES
 from tta4sr.commands import console, named, running
 from tta4sr.commands.arguments import Actors, Location, OneOrMore, command
 from tta4sr.commands.config import read_yaml
-from tta4sr.commands.keys import check_selector
+from tta4sr.commands.keys import check_selector, check_titles
 from tta4sr.commands.reproduce_steps import Runner
 from tta4sr.data import paper
 from tta4sr.errors import InputError, unknown
@@ -20,6 +20,7 @@ from tta4sr.reproduction import sheets, writing
 from tta4sr.reproduction.ledger import Ledger
 from tta4sr.reproduction.steps import Measurement
 from tta4sr.reproduction.study import TABLES, Method, Recipes, Table, config_file
+from tta4sr.search.space import SHIPPED, Space
 
 
 @command
@@ -79,6 +80,12 @@ def reproduce(
         data = named.open_dataset(given)
         is_papers = paper.is_dataset(given) and data.location == paper.prepared(given)
         paper_name = given if is_papers else None
+        if llm and not is_papers:
+            if titles:
+                raise InputError(
+                    f"--titles is for the paper's datasets; give it to `prepare` for {given}"
+                )
+            check_titles(data)
         folder = storage.join(out, paper_name or storage.name(data.location))
         ledgers.append(Ledger(folder, data, paper_name, *options))
     if len({ledger.folder for ledger in ledgers}) < len(ledgers):
@@ -94,9 +101,13 @@ def reproduce(
                 if dry_run:
                     _list_work(fill(), ledger)
                     continue
+                runner = Runner(ledger, actors, titles)
+                if llm and "llm" in spec.selectors and not report_only:
+                    connect()
+                    runner.run_next([ledger.llm_labelling()])  # asks only what is new, or failed
                 while not report_only and (steps := [s for x in fill().lines for s in x.steps]):
                     connect()
-                    Runner(ledger, actors, titles).run_next(steps)
+                    runner.run_next(steps)
                 sheet = fill()
                 console.say("\n" + writing.markdown(sheet))
                 written.append((sheet, writing.write(sheet, ledger.folder)))
@@ -137,6 +148,7 @@ def _read_recipes(given: str) -> Recipes:
         full = Recipes(**read_yaml(config_file("recipes-full")))
         recipes = full.changed_by(Recipes(**read_yaml(location)))
         recipes.check()
+        Space.of(read_yaml(SHIPPED.get(recipes.space, recipes.space)), recipes.space)
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"{given}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
-from tta4sr import storage
+from tta4sr import __version__, storage
 from tta4sr.analysis.results import EVALUATION
 from tta4sr.augment.policy import NONE
 from tta4sr.commands import console, named, running
@@ -34,7 +34,7 @@ class Runner:
             console.say(f"Next: {step}")
         match step:
             case Download():
-                named.open_model(step.name)
+                named.released_model(step.name)
             case Training():
                 options = asdict(step.recipe)
                 options |= options.pop("sizes") | {"workers": 0 if actors == 0 else 1}
@@ -61,8 +61,9 @@ class Runner:
         """`none` is always among the policies, so that each has its paired gain."""
         shared, data = steps[0].conditions, self.ledger.dataset
         policies = tuple(dict.fromkeys([*(step.policy for step in steps), NONE]))
-        console.say(f"Next: {steps[0]}, and {len(steps) - 1} more, on {storage.name(shared.model)}")
-        key = storage.digest([storage.name(step.out) for step in steps])
+        more = f" and {len(steps) - 1} more" * (len(steps) > 1)
+        console.say(f"Next: {steps[0]}{more}, on {storage.name(shared.model)}")
+        key = storage.digest([__version__, *(storage.name(step.out) for step in steps)])
         out = storage.join(self.ledger.folder, "runs", key)
         sample = Sample.of(data, shared.max_users, 0)
         setting = Setting(

@@ -46,6 +46,8 @@ class Engine:
         self.bias = None if bias is None else bias.detach()
         self.items = self.table.shape[1]
         self.device = self.table.device
+        if self.device.type == "cuda":  # cuDNN would round a GRU's products to ten bits
+            torch.backends.cudnn.allow_tf32 = False
         self.budget = budget or Budget.for_device(self.device)
         self.item_keys = self.to_device(text_keys(model.catalogue.ids.to_pylist()))
         # Bounds on the weights let one look at the hidden states rule out NaN in every score.

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from tta4sr import storage
+from tta4sr import kernels, storage
 from tta4sr.augment.policy import Policy
 from tta4sr.data.dataset import Cases, Dataset, Split
 from tta4sr.inference.engine import Engine
@@ -53,10 +53,13 @@ class Evaluator(Bench):
         self.exact = self.engine
         if job.precision == "bf16":
             self.engine = self.exact.in_bfloat16()
-        # First calls pay for set-up, which is no pass's cost.
-        history = KeyedHistories(np.array([0, 0]), np.array([0, 2]), np.array([True, False]))
+        # First calls pay for set-up, such as loading the kernels, which is no pass's cost.
+        events = np.arange(2 * kernels.FEWEST_ROWS)
+        offsets = np.arange(0, len(events) + 1, 2)
+        pairs = KeyedHistories(events % self.engine.items, offsets, events % 2 == 0)
+        self.engine.ranks(pairs, np.zeros(len(pairs), np.int64))
         for policy in job.policies:
-            self.engine.ranks(history, np.zeros(1, np.int64), policy)
+            self.engine.ranks(pairs.take(np.arange(1)), np.zeros(1, np.int64), policy)
 
     def __call__(self, shard: Shard) -> None:
         job, engine = self.job, self.engine

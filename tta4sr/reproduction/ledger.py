@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from tta4sr import storage
+from tta4sr import __version__, storage
 from tta4sr.analysis.metrics import MAIN_METRIC
 from tta4sr.analysis.results import SWEEP
 from tta4sr.augment.policy import Policy
@@ -24,6 +24,7 @@ from tta4sr.reproduction.steps import (
     Training,
 )
 from tta4sr.reproduction.study import Method, Recipes, Selector, Table
+from tta4sr.search.space import SHIPPED
 
 MEASUREMENT_VERSION = 1
 
@@ -54,7 +55,7 @@ class Ledger:
         policy = self._chosen(card, method) if method else Policy.parse(row)
         keys = None
         if selector == "llm":  # its users are a sample, so every row must be measured on them
-            keys = self._labels(self.llm | self.recipes.llm | {"on": "test"}, None)
+            keys = _labels(self.llm_labelling())
         elif policy.needs_keys:
             keys = self._influence(card, "test")
         test = Conditions(card.location, "test", self.seeds, keys=keys.location if keys else None)
@@ -69,6 +70,10 @@ class Ledger:
             figures["training_minutes"] = sum(epoch["seconds"] for epoch in epochs) / 60
         return Result(figures, card, _describe(keys) if keys else None)
 
+    def llm_labelling(self) -> Labelling:
+        """One folder whatever the options, since it caches answers that may have cost money."""
+        return Labelling(self._place("keys", "llm", self.llm), self.recipes.llm | self.llm)
+
     def _model(self, backbone: str, augment: str | None) -> ModelCard:
         name = f"{backbone}-{self.paper_name}"
         if self.released and augment is None and paper.is_weights(name):
@@ -80,8 +85,9 @@ class Ledger:
 
     def _chosen(self, card: ModelCard, method: Method) -> Policy:
         if method.sweep:
-            inputs = card.fingerprint, self.recipes.space, self.seeds
-            out = self._place("sweeps", card.manifest["backbone"], inputs)
+            space = storage.resolve_input(SHIPPED.get(self.recipes.space, self.recipes.space))
+            inputs = card.fingerprint, storage.sha256(space), self.seeds
+            out = self._place(f"sweeps/{__version__}", card.manifest["backbone"], inputs)
             _done(out, SWEEP, Sweeping(out, card.location))
             return Policy.parse(storage.read_manifest(out, SWEEP)["chosen"])
         start = self._chosen(card, self.methods[method.like]) if method.like else None
@@ -95,12 +101,9 @@ class Ledger:
 
     def _influence(self, card: ModelCard, split: Split) -> StoredKeys:
         max_users = self.tune_users if split == "validation" else None
-        return self._labels({"on": split, "max_users": max_users}, card)
-
-    def _labels(self, options: dict[str, Any], card: ModelCard | None) -> StoredKeys:
-        out = self._place("keys", options["on"], [options, card and card.fingerprint])
-        step = Labelling(out, options | ({"model": card.location} if card else {}))
-        return StoredKeys.open(_done(out, KEYS, step))
+        options = {"on": split, "max_users": max_users}
+        out = self._place("keys", split, [options, card.fingerprint])
+        return _labels(Labelling(out, options | {"model": card.location}))
 
     def _measured(self, conditions: Conditions, policies: list[Policy]) -> list[dict[str, Any]]:
         inputs = asdict(conditions) | {
@@ -108,7 +111,8 @@ class Ledger:
             "keys": conditions.keys and StoredKeys.open(conditions.keys).fingerprint,
         }
         files = [
-            self._place("figures", p.parts[0].name, [inputs, str(p)]) + ".json" for p in policies
+            self._place(f"figures/{__version__}", p.parts[0].name, [inputs, str(p)]) + ".json"
+            for p in policies
         ]
         steps = map(Measurement, files, [conditions] * len(files), policies)
         if missing := [step for step in steps if not storage.exists(step.out)]:
@@ -124,6 +128,10 @@ def _done(folder: str, kind: storage.Format, step: Step) -> str:
     if not storage.exists(storage.join(folder, kind.manifest)):
         raise Pending(step)
     return folder
+
+
+def _labels(step: Labelling) -> StoredKeys:
+    return StoredKeys.open(_done(step.out, KEYS, step))
 
 
 def _describe(keys: StoredKeys) -> str:

@@ -12,6 +12,13 @@ from tta4sr.reproduction.study import Improvement, Selector, Table
 
 Values = dict[str, Any]
 
+_LLM_SETTINGS = "The llm rows have the settings of the influence rows, and only labelled users."
+_METHODS = {
+    "similarity": "Similarity is the cosine of the mean view's state and the original's, one seed.",
+    "inference_minutes": "Inference is one pass, summed over actors. Ours leaves out the search "
+    "for nearest items, which is done once and not per view.",
+}
+
 
 @dataclass(frozen=True)
 class Line:
@@ -43,15 +50,15 @@ class Sheet:
 
 
 def fill(name: str, table: Table, ledger: Ledger, backbones: list[str]) -> Sheet:
-    """Groups outside `backbones`, and the LLM's if there is none, ask for no steps."""
+    """Rows outside `backbones` show if they are done, but ask for no steps."""
     sheet = Sheet(name, table, ledger.dataset.manifest["name"])
     if table.statistics:
         sheet.lines.append(_statistics(table, ledger))
     for selector, backbone in product(table.selectors, table.backbones):
-        is_wanted = backbone in backbones and (selector != "llm" or bool(ledger.llm))
-        _add_group(sheet, ledger, backbone, selector, is_wanted)
-    if not ledger.llm and "llm" in table.selectors:
-        sheet.notes["The llm rows need --llm."] = None
+        _add_group(sheet, ledger, backbone, selector, backbone in backbones)
+    if "llm" in table.selectors:
+        sheet.notes[_LLM_SETTINGS if ledger.llm else "The llm rows need --llm."] = None
+    sheet.notes |= {_METHODS[column]: None for column in table.columns if column in _METHODS}
     if table.rows:
         tuned = f"{ledger.tune_users:,}" if ledger.tune_users else "all"
         scope = f"Settings are chosen on {tuned} validation users."
@@ -70,12 +77,12 @@ def _add_group(
     for row in table.rows:
         steps: tuple[Step, ...] = ()
         try:
-            if is_wanted:
+            if selector != "llm" or ledger.llm:
                 result = ledger.result(table, backbone, row, selector)
                 found[row] = result.figures
                 sheet.notes |= dict.fromkeys(_notes(group, result))
         except Pending as pending:
-            steps = pending.steps
+            steps = pending.steps if is_wanted else ()
         sheet.lines.append(Line(group, row, found.get(row, {}), paper.get(row, {}), steps=steps))
     for row, improvement in table.improvements.items():
         sheet.lines.append(Line(group, row, improved(improvement, found), paper.get(row, {}), True))

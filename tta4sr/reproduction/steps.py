@@ -34,7 +34,7 @@ class Labelling:
 
     def __str__(self) -> str:
         selector = self.options.get("llm") or "influence"
-        return f"label the key interactions of {self.options['on']} histories by {selector}"
+        return f"label the key interactions by {selector}"
 
 
 @dataclass(frozen=True)

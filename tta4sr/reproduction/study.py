@@ -3,18 +3,19 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, TypeAdapter
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PositiveInt, TypeAdapter
 
 from tta4sr.augment.policy import Part, Policy
 from tta4sr.backbones import BACKBONES
 from tta4sr.data.paper import DATASETS
-from tta4sr.errors import unknown
+from tta4sr.errors import InputError, unknown
 from tta4sr.training.recipe import AugmentName, Recipe
 
 TABLES = (*(f"table-{number}" for number in range(1, 11)), "figure-6")
 Selector = Literal["influence", "llm"]
 Figures = list[Annotated[float | None, BeforeValidator(lambda text: None if text == "~" else text)]]
 
+_LlmOption = Literal["max_users", "title_length", "max_tokens", "concurrency", "timeout", "retries"]
 _AUGMENTS = get_args(AugmentName)
 _SIZES = TypeAdapter(dict[Literal["width", "window", "depth", "dropout"], int | float])
 _RECIPE = TypeAdapter(Recipe)
@@ -61,7 +62,7 @@ class Table(_Strict):
 
 class Recipes(_Strict):
     train: dict[str, dict[str, Any]] = {}
-    llm: dict[str, Any] = {}
+    llm: dict[_LlmOption, PositiveInt] = {}
     space: str = "default"
 
     def changed_by(self, other: "Recipes") -> "Recipes":
@@ -77,7 +78,9 @@ class Recipes(_Strict):
         for name in self.train:
             if name not in known:
                 raise unknown("model", name, known)
-            _as_recipe(self.train[name])
+            recipe = _as_recipe(self.train[name])
+            if min(recipe.epochs, recipe.validate_every, recipe.learning_rate) <= 0:
+                raise InputError(f"{name}: epochs, validate_every and learning_rate must be over 0")
 
     def recipe(self, dataset: str, backbone: str, augment: str) -> Recipe:
         options: dict[str, Any] = {"backbone": backbone, "augment": augment}

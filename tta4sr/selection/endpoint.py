@@ -20,12 +20,12 @@ _ABOUT_ONE_QUESTION = 400, 413, 422  # such as a prompt that is too long, or fil
 
 
 class Endpoint:
-    def __init__(self, llm: Llm) -> None:
+    def __init__(self, llm: Llm, has_answered: bool = False) -> None:
         assert llm.endpoint  # or the client would pick a server of its own
         key = os.environ.get(API_KEY, "").strip() or "none"
         if not (key.isascii() and key.isprintable()):
             raise InputError(f"{API_KEY} holds characters that no key has; set it again")
-        self.llm, self.failures = llm, 0
+        self.llm, self.failures, self.has_answered = llm, 0, has_answered
         self.client = openai.OpenAI(
             base_url=llm.endpoint,
             api_key=key,
@@ -68,23 +68,25 @@ class Endpoint:
             text = "" if content is None else content.encode(errors="replace").decode()
         except (AttributeError, LookupError, TypeError):
             self._fail("malformed_reply")
-        self.failures = 0
+        self.failures, self.has_answered = 0, True
         finished = choice.finish_reason in ("stop", None) and len(text) <= _LONGEST_ANSWER
         return Answer(text[:_LONGEST_ANSWER], finished)
 
     def _refused(self, status: int) -> NoReturn:
         if status in _ABOUT_ONE_QUESTION:
-            raise Unusable(f"http_{status}") from None
+            if self.has_answered:
+                raise Unusable(f"http_{status}") from None
+            self._fail(f"http_{status}", "check that it takes max_tokens and temperature=0")
         if status >= 500 or status in (408, 409, 429):
             self._fail(f"http_{status}")
         advice = f"{API_KEY} where the workers run" if status in (401, 403) else "it and --llm"
         raise InputError(f"{self.llm.endpoint} answered HTTP {status}; check {advice}") from None
 
-    def _fail(self, cause: str) -> NoReturn:
+    def _fail(self, cause: str, advice: str = "run this again when it works") -> NoReturn:
         self.failures += 1
         if self.failures >= MOST_FAILURES_IN_A_ROW:
             raise InputError(
                 f"{self.llm.endpoint} failed {MOST_FAILURES_IN_A_ROW} questions in a row "
-                f"({cause}); the answers so far are kept, so run this again when it works"
+                f"({cause}); the answers so far are kept, so {advice}"
             ) from None
         raise Unusable(cause) from None
