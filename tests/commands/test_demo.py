@@ -79,7 +79,8 @@ def test_recommend_and_the_recommender_agree_with_the_ranks(demo, tmp_path):
     rows += [f"{demo.users[0]},{demo.histories[0][0]},99", "=stranger,gone,1"]
     (tmp_path / "log.csv").write_text("\n".join(["user,item,time", *rows[::-1]]))
     out = tmp_path / "top.csv"
-    counts = recommend(model=demo.model, policy=demo.policy, input=tmp_path / "log.csv", out=out)
+    given = {"model": demo.model, "policy": demo.policy, "input": tmp_path / "log.csv"}
+    counts = recommend(**given, out=out, actors=0)  # tests/cluster runs it on Ray
     assert (counts["unknown_events"], counts["fallback_users"]) == (1, 1)
     table = pl.read_csv(out)
     assert table.columns == ["user_id", "rank", "item_id", "score", "fallback"]

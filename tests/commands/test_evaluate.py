@@ -23,10 +23,10 @@ POLICIES = ["tmask_r:sigma=0.5,m=10", "none", "tnoise:low=0.5,high=1,m=2,m_hidde
 
 @pytest.fixture(scope="module")
 def run(ray_head, shop, tmp_path_factory):
-    """With as many actors as the cluster has CPUs."""
+    """In this process. The submitted rerun below compares Ray's actors with it."""
     out = tmp_path_factory.mktemp("runs") / "run"
     given = {"dataset": shop.dataset, "model": shop.model, "tta": POLICIES}
-    evaluate(**given, out=out, seeds=2, actors=2, similarity=True)
+    evaluate(**given, out=out, seeds=2, actors=0, similarity=True)
     return out
 
 
@@ -40,7 +40,6 @@ def test_one_row_per_user_policy_and_seed(run):
     assert ranks.columns == ["user_id", "policy", "seed", "rank"]
     assert len(ranks) == ranks.n_unique(["user_id", "policy", "seed"])
     assert len(ranks) == metrics(run)["counts"]["users"] * 3 * 2
-    assert (run / "logs" / "ray.log").stat().st_size
 
 
 def test_the_ranks_are_the_engines(run, shop):
@@ -101,6 +100,7 @@ def test_a_submitted_rerun_replaces_the_rows_and_outlives_the_upload(run, ray_he
         ray_head, "--working-dir", ".", "--", "python", "pipelines/tta_eval.py", *flags
     )
     assert "95% interval" in printed and "Users ranked on test" in printed
+    assert (out / "logs" / "ray.log").stat().st_size
     assert "similarity" not in metrics(out)["policies"][0]
     first, second = read_ranks(run), read_ranks(out)
     assert first.drop("rank").equals(second.drop("rank"))

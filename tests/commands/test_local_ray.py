@@ -56,7 +56,12 @@ def test_it_stays_on_loopback_and_leaves_nothing(shop, tmp_path, marked):
     assert len(addressed) > 20 and not outside
 
 
-def test_ctrl_c_leaves_no_process_and_no_output(shop, tmp_path, marked):
+@pytest.mark.parametrize(
+    ("send", "number"),
+    [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)],
+    ids=["Ctrl-C", "SIGTERM"],
+)
+def test_a_stop_leaves_no_process_and_no_output(shop, tmp_path, marked, send, number):
     environment, survivors = marked
     command = evaluation(shop, tmp_path / "run", "--tta", "tnoise:m=200", "--seeds", "100")
     with subprocess.Popen(
@@ -64,7 +69,7 @@ def test_ctrl_c_leaves_no_process_and_no_output(shop, tmp_path, marked):
     ) as process:
         assert process.stderr.readline().startswith("Users ranked")
         assert len(survivors()) > 3
-        os.killpg(process.pid, signal.SIGINT)
+        send(process.pid, number)
         assert "Traceback" not in process.communicate(timeout=60)[1]
     assert process.returncode == 130
     assert not survivors() and not (tmp_path / "run").exists()

@@ -3,7 +3,7 @@ import json
 import polars as pl
 import pytest
 
-from tta4sr import sweep
+from tta4sr import storage, sweep
 from tta4sr.commands import running
 
 OWN = "tests.commands.own_operators.latest"
@@ -42,3 +42,12 @@ def test_per_operator_with_a_failing_trial_and_an_interruption(
     roles = ", ".join(pl.read_csv(tmp_path / "run" / "results.csv")["role"]).split(", ")
     assert {OWN, "crop", "none", "control"} <= set(roles)
     assert r"own\_operators" in (tmp_path / "run" / "results.tex").read_text()
+
+
+def test_a_trial_that_cannot_write_ends_the_sweep_instead_of_losing(shop, tmp_path, monkeypatch):
+    def full(location, value):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(storage, "write_json", full)
+    with pytest.raises(OSError, match="No space left"):
+        sweep(dataset=shop.dataset, model=shop.model, out=tmp_path / "run", actors=0)

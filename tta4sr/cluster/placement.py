@@ -96,7 +96,7 @@ def _wait_for(kind: str, wanted: int) -> None:
         return
     seconds = _setting("TTA4SR_WAIT")
     if seconds is None:
-        seconds = _SECONDS_FOR_A_NEW_NODE if is_autoscaler_v2() else 0
+        seconds = _SECONDS_FOR_A_NEW_NODE if is_autoscaler_v2(fetch_from_server=True) else 0
     lower = f", or lower TTA4SR_{kind}S" if _setting(f"TTA4SR_{kind}S") else ""
 
     def short(remedy: str) -> InputError:

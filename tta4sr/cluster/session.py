@@ -8,9 +8,9 @@ import socket
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr
+from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import psutil
 import ray
@@ -104,14 +104,26 @@ def _is_users_own(path: str) -> bool:
     )
 
 
+class _Log(logging.Handler):
+    """On a full disk it drops lines, and leaves the reporting to the write that matters."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        super().__init__()
+        self.file = file
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError, TypeError, ValueError):
+            self.file.write(f"{self.format(record)}\n".encode(errors="replace"))
+
+
 @contextmanager
 def _logging_to(location: str) -> Iterator[None]:
     """Send what Ray would print to a file instead."""
     with ExitStack() as stack:
         path = Path(stack.enter_context(storage.appending(location)))
-        stream = stack.enter_context(path.open("a", encoding="utf-8"))
-        stack.enter_context(_native_errors_to(stream.fileno()))
-        file = logging.StreamHandler(stream)
+        raw = stack.enter_context(path.open("ab", buffering=0))
+        stack.enter_context(_native_errors_to(raw.fileno()))
+        file = _Log(raw)
         file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
         file.setLevel(logging.INFO)
         logging.captureWarnings(True)

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from tta4sr import limits, storage
 from tta4sr.analysis.exports import write_tables
+from tta4sr.backbones.card import FORMAT as MODEL
 from tta4sr.commands import console, named, running
 from tta4sr.commands import log_arguments as flags
 from tta4sr.commands.arguments import Actors, BatchSize, Location, ModelArgument, command
@@ -93,6 +94,8 @@ def recommend(
         with running.cluster(work, actors):
             worker = "tta4sr.inference.recommending:ShardRecommender"
             running.work_through("Users served", worker, job, shards, job.parts, actors)
+        storage.check_unchanged(card.location, MODEL, card.manifest)
+        stored.check_evidence()
         for shard in shards:
             counts.update(storage.read_json(shard.file(job.parts, ".json")))
         parts = (storage.read_table(shard.file(job.parts, ".parquet")) for shard in shards)

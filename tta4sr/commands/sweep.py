@@ -135,7 +135,8 @@ def sweep(
     running.show_results(manifest)
     console.say("\n" + "\n".join(manifest["verdict"]))
     console.say(f"\nChosen: {verdict.chosen}\nPolicy: {storage.join(out, 'policy.json')}")
-    console.say(f"Report: open {storage.join(out, REPORT)} in a browser")
+    verb = "download and open" if storage.is_s3(out) else "open"
+    console.say(f"Report: {verb} {storage.join(out, REPORT)} in a browser")
     record(out)
     return storage.read_manifest(out, SWEEP)
 
