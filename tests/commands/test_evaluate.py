@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import polars as pl
@@ -13,6 +14,7 @@ from tests.commands.helpers import read_ranks, submit
 from tests.conftest import free_port
 from tta4sr import InputError, evaluate
 from tta4sr.augment.policy import Policy
+from tta4sr.commands import running
 from tta4sr.commands.log_run import log_run, record
 from tta4sr.inference.evaluation import Bench
 from tta4sr.inference.jobs import Setting
@@ -88,6 +90,17 @@ def test_an_mlflow_outage_is_a_warning_with_the_remedy(run, monkeypatch, capsys)
     assert f"tta4sr log {run}" in capsys.readouterr().err
     with pytest.raises(InputError, match="MLflow was not updated"):
         log_run(run)
+
+
+def test_gpus_get_larger_shards_and_a_rerun_keeps_the_plan(run, shop, tmp_path, monkeypatch):
+    given = {"dataset": shop.dataset, "model": shop.model, "tta": POLICIES, "seeds": 2, "actors": 0}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(running, "uses_gpus", lambda _: True)
+        patch.setattr(running, "check_inputs", Mock(side_effect=KeyboardInterrupt))
+        evaluate(**given, out=tmp_path / "run")
+    evaluate(**given, out=tmp_path / "run")
+    assert len(list((tmp_path / "run/ranks").iterdir())) == 1
+    assert read_ranks(tmp_path / "run").drop("rank").equals(read_ranks(run).drop("rank"))
 
 
 def test_a_submitted_rerun_replaces_the_rows_and_outlives_the_upload(run, ray_head, shop, tmp_path):

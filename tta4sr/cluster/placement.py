@@ -54,8 +54,7 @@ def place(count: int | None = None, most: int | None = None) -> Placement:
     More workers than that share the devices, rather than wait for ever for their own. TTA4SR_GPUS
     and TTA4SR_CPUS say how many devices to use, whether or not their nodes are up yet.
     """
-    gpus = _setting("TTA4SR_GPUS")
-    kind = "GPU" if gpus or (gpus is None and _nodes("GPU")) else "CPU"
+    gpus, kind = _setting("TTA4SR_GPUS"), "GPU" if uses_gpus() else "CPU"
     asked = gpus if kind == "GPU" else _setting("TTA4SR_CPUS")
     _wait_for(kind, min(asked, count or most or asked) if asked else 1)
     nodes = _nodes(kind)
@@ -72,6 +71,11 @@ def place(count: int | None = None, most: int | None = None) -> Placement:
     sizes = [int(node["CPU"]) for node in nodes]
     shares = range(1, slots // count + 1)
     return Placement(count, max(n for n in shares if sum(s // n for s in sizes) >= count), 0)
+
+
+def uses_gpus() -> bool:
+    asked = _setting("TTA4SR_GPUS")
+    return bool(_nodes("GPU") if asked is None else asked)
 
 
 def _setting(variable: str) -> int | None:

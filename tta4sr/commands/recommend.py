@@ -82,16 +82,17 @@ def recommend(
 
     histories = read_log(input, reading, stored.histories, card, force)
     mean_length = len(histories["items"].combine_chunks().values) / len(histories)
-    shards = plan_shards(len(histories), [stored.policy], mean_length, card.manifest["items"])
+    load = len(histories), [stored.policy], mean_length, card.manifest["items"]
 
     counts: Counter[str] = Counter()
     with storage.scratch_beside(out) as work:
         folders = storage.join(work, "histories"), storage.join(work, "parts")
         job = RecommendationJob(card.location, stored, top, batch_size, *folders)
-        for shard in shards:
-            rows = histories.slice(shard.start, shard.users)
-            storage.write_table(shard.file(job.histories, ".parquet"), rows)
         with running.cluster(work, actors):
+            shards = plan_shards(*load, on_gpus=running.uses_gpus(actors))
+            for shard in shards:
+                rows = histories.slice(shard.start, shard.users)
+                storage.write_table(shard.file(job.histories, ".parquet"), rows)
             worker = "tta4sr.inference.recommending:ShardRecommender"
             running.work_through("Users served", worker, job, shards, job.parts, actors)
         storage.check_unchanged(card.location, MODEL, card.manifest)

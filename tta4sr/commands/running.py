@@ -32,6 +32,16 @@ def cluster(log_folder: str, actors: int | None) -> AbstractContextManager[None]
     return session.connected(log_folder)
 
 
+def uses_gpus(actors: int | None) -> bool:
+    if actors == 0:
+        from tta4sr.inference.devices import best_device
+
+        return best_device().type == "cuda"
+    from tta4sr.cluster import placement
+
+    return placement.uses_gpus()
+
+
 def work_through(
     title: str, worker: str, job: object, shards: list[Shard], marks: str, actors: int | None
 ) -> None:
@@ -89,7 +99,11 @@ def run_evaluation(job: EvaluationJob, actors: int | None) -> Results:
     passes = [p for p in job.policies for _ in (job.seeds if p.is_random else [0])]
     mean_length = dataset.manifest["interactions"] / dataset.users
     share = job.setting.share(dataset.users)
-    shards = plan_shards(dataset.users, passes, mean_length, card.manifest["items"], share)
+    plan = storage.join(job.tallies, "plan.json")  # kept, as a rerun may find other devices
+    if not storage.exists(plan):
+        storage.write_json(plan, {"on_gpus": uses_gpus(actors)})
+    items, on_gpus = card.manifest["items"], storage.read_json(plan)["on_gpus"]
+    shards = plan_shards(dataset.users, passes, mean_length, items, share, on_gpus)
     worker = "tta4sr.inference.evaluation:Evaluator"
     work_through(f"Users ranked on {job.split}", worker, job, shards, job.tallies, actors)
     check_inputs(dataset, card, job.tallies)

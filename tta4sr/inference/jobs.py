@@ -34,6 +34,7 @@ _PER_SCORE = 3e-9
 _PER_SHARD = 4.0
 _FEWEST_USERS = 64
 _MOST_USERS = 2048
+_CORES_PER_GPU = 16  # a cautious guess, with which a shard still fills a GPU's batch
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,12 @@ class Shard:
 
 
 def plan_shards(
-    users: int, passes: Sequence[Policy], mean_length: float, items: int, share: float = 1
+    users: int,
+    passes: Sequence[Policy],
+    mean_length: float,
+    items: int,
+    share: float = 1,
+    on_gpus: bool = False,
 ) -> list[Shard]:
     """Equal ranges of users, each a few seconds of work whatever the number of actors.
 
@@ -60,7 +66,7 @@ def plan_shards(
     tokens = sum(part.copies for policy in passes for part in policy.views) * min(mean_length, 50)
     seconds_per_user = tokens * _PER_TOKEN + len(passes) * items * _PER_SCORE
     size = min(max(int(_PER_SHARD / seconds_per_user), _FEWEST_USERS), _MOST_USERS)
-    count = math.ceil(users * share / size)
+    count = math.ceil(users * share / (size * _CORES_PER_GPU if on_gpus else size))
     if count > 2:  # so that two or four actors end together
         count += -count % 4
     return [Shard(n, users * n // count, users * (n + 1) // count) for n in range(count)]
