@@ -29,18 +29,19 @@ def silent_server(monkeypatch):
 
 def test_a_silent_mlflow_costs_one_timeout_and_no_results(shop, tmp_path, silent_server, capsys):
     model, run = tmp_path / "model", tmp_path / "run"
-    train(dataset=shop.dataset, out=model, width=16, depth=1, epochs=1, workers=0)
+    small = {"width": 16, "depth": 1, "epochs": 1, "workers": 0}
+    trained = train(dataset=shop.dataset, out=model, **small)["trained_on"]
     (metrics,) = evaluate(dataset=shop.dataset, model=model, tta="none", out=run, actors=0)
-    printed = capsys.readouterr()
-    assert "did not answer in 1 s" in printed.out
-    assert (
-        f"did not answer in 1 s. The results are safe; later run: tta4sr log {run}" in printed.err
-    )
-
+    warnings = capsys.readouterr().err
     silent_server.undo()
-    log_run(run)
+    for folder in model, run:
+        assert f"in 1 s. The results are safe; later run: tta4sr log {folder}" in warnings
+        log_run(folder)
     tracker = Tracker()
     (logged,) = tracker.client.search_runs(
         [tracker.experiment_id], f"tags.`tta4sr.folder` = '{run}'"
     )
     assert logged.data.metrics["ndcg_at_10"] == metrics["policies"][0]["ndcg_at_10"]
+    (logged,) = tracker.client.search_runs([tracker.experiment_id], f"params.out = '{model}'")
+    assert logged.data.params["width"] == "16"
+    assert logged.data.metrics["validation_ndcg_at_10"] == trained["validation_ndcg_at_10"]

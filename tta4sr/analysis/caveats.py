@@ -55,8 +55,9 @@ def describe_counts(
     notes = [text.format(count) for text, count in findings.items() if count]
     if checked := counts.get("bf16_checked"):
         notes.append(
-            f"bf16: of {checked:,} ranks checked against fp32, {counts['bf16_moved'] / checked:.1%} "
-            f"moved; {counts['bf16_entered_top_10']:,} targets entered the top 10 and "
+            f"bf16: of {checked:,} ranks checked against fp32, "
+            f"{counts['bf16_moved'] / checked:.1%} moved; "
+            f"{counts['bf16_entered_top_10']:,} targets entered the top 10 and "
             f"{counts['bf16_left_top_10']:,} left it."
         )
     if not keep_seen and (share := counts["repeated_targets"] / users) >= _MANY_REPEATS:

@@ -11,8 +11,11 @@ from tta4sr import storage
 from tta4sr.analysis.exports import TABLES
 from tta4sr.analysis.results import EVALUATION, REPORT, row_label
 from tta4sr.augment.policy import Policy
+from tta4sr.backbones.card import FORMAT as MODEL
+from tta4sr.backbones.card import ModelCard
 from tta4sr.commands import console
 from tta4sr.commands.arguments import Location, command
+from tta4sr.commands.log_training import record_training
 from tta4sr.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,18 +24,24 @@ if TYPE_CHECKING:
 
 @command
 def log_run(
-    run: Annotated[Location, Field(description="A folder from `eval` or `sweep`.")],
+    run: Annotated[Location, Field(description="A folder from `eval`, `sweep` or `train`.")],
 ) -> None:
     """Record a finished run in MLflow, such as one that ended while the server was down."""
-    tracker = _record(storage.resolve_input(run))
+    folder = storage.resolve_input(run)
+    is_model = storage.exists(storage.join(folder, MODEL.manifest))
+    tracker = record_training(ModelCard.open(folder)) if is_model else _record(folder)
     if tracker.error:
         raise InputError(tracker.summary())
     console.say(tracker.summary())
 
 
 def record(folder: str) -> None:
-    """Log a run that has just been published. A failure is only a warning: the files are safe."""
-    tracker = _record(folder)
+    """Log a run that has just been published."""
+    report(_record(folder), folder)
+
+
+def report(tracker: "Tracker", folder: str) -> None:
+    """A failure is only a warning: the files are safe."""
     if tracker.error:
         console.warn(f"{tracker.summary()}. The results are safe; later run: tta4sr log {folder}")
     else:

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from functools import partial
 from tempfile import TemporaryDirectory
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
@@ -14,11 +14,16 @@ from tta4sr.backbones import BACKBONES
 from tta4sr.backbones.card import FORMAT
 from tta4sr.commands import console, named, running
 from tta4sr.commands.arguments import DatasetArgument, Location, Seed, command
+from tta4sr.commands.log_run import report
+from tta4sr.commands.log_training import TrainingRun
 from tta4sr.commands.watch_training import watch
 from tta4sr.data.dataset import Dataset
 from tta4sr.errors import InputError, unknown
 from tta4sr.training.job import Job, Status
 from tta4sr.training.recipe import AugmentName, HistoryName, LossName, Recipe
+
+if TYPE_CHECKING:
+    from tta4sr.tracking import Tracker
 
 LARGE_CATALOGUE = 100_000
 Count = Annotated[int, Field(ge=1, le=limits.TRAINING_COUNT)]
@@ -120,13 +125,14 @@ def train(
     storage.check_destination(out, FORMAT)
     data = named.open_dataset(dataset)
     _check_data(data, recipe)
-    curves = _run(data, recipe, out, workers, threads)
+    tracker = _run(data, recipe, out, workers, threads)
     manifest = storage.read_manifest(out, FORMAT)
     result = manifest["trained_on"]
     console.say(
         f"Kept epoch {result['best_epoch']} of {result['epochs']}: "
-        f"validation N@10 {result['validation_ndcg_at_10']:.4f}\nModel: {out}\n{curves}"
+        f"validation N@10 {result['validation_ndcg_at_10']:.4f}\nModel: {out}"
     )
+    report(tracker, out)
     return manifest
 
 
@@ -144,12 +150,10 @@ def _check_data(data: Dataset, recipe: Recipe) -> None:
         console.warn(f"every step scores all {items:,} items; --loss sampled is much faster")
 
 
-def _run(data: Dataset, recipe: Recipe, out: str, workers: int, threads: int | None) -> str:
+def _run(data: Dataset, recipe: Recipe, out: str, workers: int, threads: int | None) -> "Tracker":
     # The number of workers changes the dropout masks, so it is part of what a run is.
     key = storage.digest([__version__, data.fingerprint, asdict(recipe), max(workers, 1)])
-    params = {name: value for name, value in asdict(recipe).items() if name != "sizes"}
-    params |= recipe.sizes | {"workers": workers, "out": out}
-    params |= {"dataset": data.location, "dataset_fingerprint": data.fingerprint}
+    params = {"workers": workers, "dataset": data.location, "dataset_fingerprint": data.fingerprint}
     with ExitStack() as stack:
         # The cluster comes first: a request that it refuses must not cost an earlier checkpoint.
         stack.enter_context(running.cluster(stack.enter_context(TemporaryDirectory()), workers))
@@ -161,7 +165,7 @@ def _run(data: Dataset, recipe: Recipe, out: str, workers: int, threads: int | N
         console.say(f"Training {recipe.backbone}: {where}")
         if done := len(Status.read(job).curve):
             console.say(f"Resuming after epoch {done}")
-        return watch(job, lambda: fit(job), f"train {storage.name(out)}", params)
+        return watch(job, lambda: fit(job), lambda: TrainingRun(out, recipe, params))
 
 
 def _on_ray(workers: int, threads: int | None) -> tuple[Callable[[Job], None], str]:

@@ -1,50 +1,47 @@
 """Follows a training run from the driver: lines for the terminal, and curves for MLflow."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from statistics import fmean
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from tta4sr.commands import console
+from tta4sr.commands.log_training import TrainingRun
 from tta4sr.errors import InputError
-from tta4sr.training.curve import Point, best, last_epoch
+from tta4sr.training.curve import best, last_epoch
 from tta4sr.training.job import Job, Status
 from tta4sr.training.recipe import Recipe
+
+if TYPE_CHECKING:
+    from tta4sr.tracking import Tracker
 
 _SECONDS_BETWEEN_LOOKS = 1
 _SECONDS_BETWEEN_LINES = 5  # at first; a long run prints one a minute
 _SECONDS_BEFORE_WARNING = 90
 
 
-def watch(job: Job, fit: Callable[[], None], name: str, params: Mapping[str, object]) -> str:
-    """Call `fit` while another thread follows it. Returns a line on where the curves are."""
+def watch(job: Job, fit: Callable[[], None], start_run: Callable[[], TrainingRun]) -> "Tracker":
+    """Call `fit` while another thread follows it."""
     ending: Future[str] = Future()
     with ThreadPoolExecutor(1) as pool:
-        summary = pool.submit(_follow, job, ending, name, params)
+        tracker = pool.submit(_follow, job, ending, start_run)
         try:
             fit()
         except BaseException as error:
             ending.set_result("FAILED" if isinstance(error, Exception) else "KILLED")
             raise
         ending.set_result("FINISHED")
-    return summary.result()
+    return tracker.result()
 
 
-def _follow(job: Job, ending: Future[str], name: str, params: Mapping[str, object]) -> str:
+def _follow(job: Job, ending: Future[str], start_run: Callable[[], TrainingRun]) -> "Tracker":
     shown = status = _latest(job, Status())
-    from tta4sr.tracking import Tracker  # takes seconds, while the workers start
-
-    tracker = Tracker()
-    run = tracker.start(name, params, {"tta4sr.command": "train"})
-    logged, started, printed = 0, monotonic(), -float("inf")
-    while True:
-        done = wait([ending], _SECONDS_BETWEEN_LOOKS).done
+    run = start_run()  # takes seconds, while the workers start
+    started, printed = monotonic(), -float("inf")
+    while not wait([ending], _SECONDS_BETWEEN_LOOKS).done:
         status = _latest(job, status)
-        for point in status.curve[logged:]:
-            tracker.log(run, _metrics(point), point.epoch)
-        logged = max(logged, len(status.curve))
-        if done:
-            break
+        run.log(status.curve)
         pause = min(60, _SECONDS_BETWEEN_LINES + sum(p.seconds for p in status.curve) / 20)
         if status != shown and monotonic() - printed > pause:
             console.say(describe(status, job.recipe))
@@ -52,11 +49,7 @@ def _follow(job: Job, ending: Future[str], name: str, params: Mapping[str, objec
         if monotonic() - started > _SECONDS_BEFORE_WARNING and status == Status():
             console.warn("no worker has begun yet; `ray status` shows what holds the cluster")
             started = monotonic()
-    if chosen := best(status.curve):
-        figure = chosen.ndcg_at_10 or 0
-        tracker.log(run, {"best_epoch": chosen.epoch, "best_validation_ndcg_at_10": figure})
-    tracker.finish(run, status=ending.result())
-    return tracker.summary()
+    return run.finish(_latest(job, status).curve, ending.result())
 
 
 def _latest(job: Job, known: Status) -> Status:
@@ -87,10 +80,3 @@ def _duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
-
-
-def _metrics(point: Point) -> dict[str, float]:
-    metrics = {"loss": point.loss, "epoch_seconds": point.seconds}
-    if point.ndcg_at_10 is not None:
-        metrics["validation_ndcg_at_10"] = point.ndcg_at_10
-    return metrics
