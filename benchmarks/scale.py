@@ -74,7 +74,8 @@ def evaluate(dataset, model, *flags):
     print(f"{dataset.name}: {users:,} users, {perf_counter() - started:.0f} s in all; {memory}")
     each = np.array([row["seconds"] for row in run["policies"]]) / users
     for name, seconds in zip(POLICIES, each, strict=True):
-        print(f"  {name}: {seconds * users:.1f} core-s, {seconds * 1e3:.2f} ms a user", flush=True)
+        print(f"  {name}: {seconds * users:.1f} core-s, {seconds * 1e3:.2f} ms a user")
+    print(f"  Substitute's search, once per actor: {run['nearest_seconds']:.1f} core-s", flush=True)
     return each
 
 

@@ -128,6 +128,15 @@ def test_a_folder_of_other_files_is_refused(root):
         publish(f"{root}/out", "first")
 
 
+def test_a_dead_runs_late_worker_cannot_write_into_the_next_run(root):
+    with pytest.raises(KeyboardInterrupt), storage.publishing(f"{root}/out", KIND, "a") as dead:
+        raise KeyboardInterrupt
+    with storage.publishing(f"{root}/out", KIND, "b") as staging:
+        storage.write_bytes(storage.join(dead.folder, "data", "late"), b"")
+        storage.write_bytes(storage.join(staging.folder, "data", "own"), b"")
+    assert data(f"{root}/out") == "own"
+
+
 def test_two_runs_cannot_write_one_folder(root):
     with storage.publishing(f"{root}/out", KIND) as staging:
         storage.write_bytes(storage.join(staging.folder, "data", "first"), b"")

@@ -6,6 +6,7 @@ outage costs seconds and no results.
 
 import logging
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -42,7 +43,8 @@ def _unless_down(
             try:
                 return method(tracker, *args, **kwargs)
             except Exception as error:  # each store and artifact back end has errors of its own
-                tracker.error = (str(error) or repr(error)).splitlines()[0][:300]
+                cause = (str(error) or repr(error)).splitlines()[0]
+                tracker.error = re.sub(r"://\S*@", "://", cause)[:300]  # a URI may hold a password
         return None
 
     return call

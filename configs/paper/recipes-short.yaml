@@ -1,6 +1,7 @@
-# Changes to recipes-full.yaml that train each model in about ten minutes on one fast CPU core.
+# Changes to recipes-full.yaml that train each model in under twenty minutes on one fast CPU core.
 train:
   all: {epochs: 100}
+  gru4rec: {epochs: 300}
   sasrec-windows: {epochs: 50}
   nextitnet: {epochs: 50}
   # These two train on one padded prefix per target, so an epoch costs many times as much.

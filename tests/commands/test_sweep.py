@@ -16,11 +16,12 @@ def test_per_operator_with_a_failing_trial_and_an_interruption(
     (tmp_path / "space.yaml").write_text(json.dumps(SPACE))
     given = {"dataset": shop.dataset, "model": shop.model, "space": tmp_path / "space.yaml"}
     given |= {"out": tmp_path / "run", "per_operator": True, "max_users": 500, "seeds": 1}
-    trials = tmp_path / ".run.partial" / "work" / "trials"
+    trials = ".run.partial/*/work/trials/"
     run_evaluation, seen = running.run_evaluation, []
 
     def interrupted_once(job, actors):
-        seen.append({file.name: json.loads(file.read_text()) for file in trials.glob("*.json")})
+        files = tmp_path.glob(f"{trials}*.json")
+        seen.append({file.name: json.loads(file.read_text()) for file in files})
         if len(seen) == 1:
             raise KeyboardInterrupt
         return run_evaluation(job, actors)
@@ -30,7 +31,7 @@ def test_per_operator_with_a_failing_trial_and_an_interruption(
         sweep(**given)
     assert not (tmp_path / "run").exists()
     lost = min(seen[0])
-    (trials / lost).unlink()
+    next(tmp_path.glob(trials + lost)).unlink()
     metrics = sweep(**given, actors=1)
 
     first, second = seen

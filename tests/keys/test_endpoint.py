@@ -136,6 +136,15 @@ def test_a_dead_server_stops_the_run(run, server):
     assert MOST_FAILURES_IN_A_ROW <= server.asked.total() < 40
 
 
+def test_questions_that_always_fail_never_block_a_rerun(run, server):
+    def every_other(titles):
+        return (500, {}) if list(server.asked).index(titles) % 2 else lowest_item(titles)
+
+    server.reply = every_other
+    for _ in range(2):
+        assert run(concurrency=1, retries=0)["counts"]["unusable"] == {"http_500": 20}
+
+
 def test_no_usable_answer_leaves_no_folder(run, server, tmp_path):
     server.reply = lambda titles: (400, {})
     with pytest.raises(InputError, match=r"0 of 3 users are usable \(unusable: 3 http_400"):

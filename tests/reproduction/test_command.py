@@ -62,6 +62,8 @@ def test_every_cell_of_every_table_is_measured_and_written(whole):
         assert (whole.folder / f"{name}.tex").read_text().isascii()
     assert (whole.folder / "figure-6.png").read_bytes().startswith(b"\x89PNG")
     assert "model-labelled by tiny-llm" in (whole.folder / "table-4.md").read_text()
+    row = row_of(whole.rows, "table-4", "sasrec, llm", "Mask")
+    assert "model-labelled by tiny-llm" in row["keys"] and "epoch 1 of 1" in row["origin"]
 
 
 @together
@@ -84,6 +86,14 @@ def test_mlflow_has_each_table_with_its_rows_and_files(whole, tracking_uri):
     (parent,) = (run for run in runs if "mlflow.parentRunId" not in run.data.tags)
     assert sum("ndcg_at_10" in run.data.metrics for run in runs) == 16
     assert len(client.list_artifacts(parent.info.run_id)) == 3
+
+
+@together
+def test_a_dry_run_lists_the_labelling_of_another_sample(whole, tmp_path, capsys):
+    recipes = json.loads(whole.given["recipes"].read_text()) | {"llm": {"max_users": 9}}
+    storage.write_json(file := str(tmp_path / "recipes.yaml"), recipes)
+    reproduce(4, **whole.given | {"recipes": file}, dry_run=True)
+    assert "label the key interactions of 9 users by tiny-llm" in capsys.readouterr().out
 
 
 @together
@@ -125,8 +135,10 @@ def test_a_dry_run_lists_the_training_and_writes_nothing(tiny, tmp_path, capsys)
     assert "gru4rec" not in listed and not (tmp_path / "new").exists()
 
 
-def test_the_papers_figures_stand_beside_ours(mirror, tmp_path):
-    reproduce([6, 1], out=tmp_path, report_only=True)
+def test_the_papers_figures_stand_beside_ours(mirror, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for table in 6, 1:  # the first makes a folder with the dataset's name
+        reproduce(table, out=".", report_only=True)
     assert "| 22,363 (22,363) |" in (tmp_path / "beauty/table-6.md").read_text()
     assert "| Base | not run | (0.0376) |" in (tmp_path / "beauty/table-1.md").read_text()
 

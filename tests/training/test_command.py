@@ -34,7 +34,7 @@ def wait_for_epoch(out, epoch, running):
     """The number of epochs that are safely in the checkpoint."""
     deadline = time.monotonic() + 600
     while running() and time.monotonic() < deadline:
-        for file in out.parent.glob(f".{out.name}.partial/work/*/status.json"):
+        for file in out.parent.glob(f".{out.name}.partial/*/work/status.json"):
             if (done := len(storage.read_json(str(file))["curve"])) >= epoch:
                 return done
         time.sleep(0.02)

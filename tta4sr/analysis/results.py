@@ -33,6 +33,7 @@ class Results:
     counts: dict[str, int]
     features: dict[str, np.ndarray]  # each [users]; only if the job has detailed policies
     shown: dict[Policy, Counter[int]]  # how many top-10 lists hold each item
+    nearest_seconds: float  # the search for nearest items, which is in no policy's seconds
 
     @classmethod
     def gather(cls, job: EvaluationJob, shards: list[Shard]) -> Self:
@@ -64,6 +65,7 @@ class Results:
                 for k in tallies[0]["features"]
             },
             shown,
+            sum(tally["nearest_seconds"] for tally in tallies),
         )
 
     def gain(self, policy: Policy, over: Policy, metric: str) -> Gain:

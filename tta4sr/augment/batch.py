@@ -1,7 +1,7 @@
 """What an operator takes and returns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self, TypeVar
 
 import torch
@@ -40,10 +40,6 @@ class Batch:
         events = mix(item_keys[items] + (ages + (seed << 20)) * GOLDEN)
         keys = events.mul_(real).sum(2, keepdim=True)
         return cls(items, real.sum(2, keepdim=True), ages, keys, nearest)
-
-    def fork(self, stream: int) -> Self:
-        """The same histories with unrelated randomness."""
-        return replace(self, keys=mix(self.keys + stream))
 
     def view_keys(self, m: int, draw: int = 0) -> Tensor:
         """[users, m, 1] random int64."""

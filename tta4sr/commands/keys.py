@@ -1,6 +1,7 @@
 """`tta4sr keys`."""
 
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
@@ -57,7 +58,9 @@ def keys(
     actors: Actors = None,
 ) -> dict[str, Any]:
     """Label each history's key interactions, with a language model or by the backbone's scores."""
-    check_selector(model, llm, endpoint)
+    if bool(model) == bool(llm):
+        raise InputError("give either --model or --llm")
+    check_llm(llm, endpoint)
     out = storage.resolve_output(out)
     storage.check_destination(out, FORMAT)
     data = named.open_dataset(dataset)
@@ -82,8 +85,8 @@ def keys(
         cache = storage.join(out, ANSWERS), storage.join(staging.work, "answers")
         job: KeysJob
         if llm:
-            if not endpoint and storage.exists(folder := storage.resolve_input(llm)):
-                llm = folder
+            if not endpoint and (folder := Path(llm).expanduser()).exists():
+                llm = str(folder.resolve())
             asked = Llm(llm, endpoint, title_length, max_tokens, timeout, retries, concurrency)
             job = LlmJob(*common, asked, *cache)
             worker, size = "tta4sr.selection.asking:LlmLabeller", 16 * concurrency
@@ -119,13 +122,13 @@ def keys(
     return storage.read_manifest(out, FORMAT)
 
 
-def check_selector(model: str | None, llm: str | None, endpoint: str | None) -> None:
-    if bool(model) == bool(llm):
-        raise InputError("give either --model or --llm")
+def check_llm(llm: str | None, endpoint: str | None) -> None:
     if endpoint is not None:
         if not llm:
             raise InputError("--endpoint needs --llm, the model's name on that server")
         _check_endpoint(endpoint)
+    elif llm and storage.is_s3(llm):
+        raise InputError("a local --llm cannot be on S3; give a Hugging Face name, or a folder")
     elif llm and not find_spec("transformers"):
         raise InputError("a local --llm needs `pip install '.[llm]'`; or give --endpoint")
 

@@ -108,6 +108,7 @@ def _shared(manifest: dict[str, Any]) -> dict[str, object]:
         "seeds": len(manifest["seeds"]),
         "keep_seen": manifest["keep_seen"],
         "candidates": manifest["candidates"],
+        "precision": manifest.get("precision", "fp32"),
         "max_users": manifest.get("max_users") or "all",
         "keys": manifest.get("keys", {}).get("label", "none"),
     }

@@ -5,15 +5,17 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tta4sr import storage
+from tta4sr.backbones.card import FORMAT as MODEL
 from tta4sr.backbones.card import ModelCard
 from tta4sr.data import paper
+from tta4sr.data.dataset import FORMAT as DATASET
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.options import DatasetOptions, LogOptions
 
 
 def open_dataset(given: str) -> Dataset:
     location = storage.resolve_input(given)
-    if not paper.is_dataset(given) or storage.exists(location):
+    if not paper.is_dataset(given) or storage.exists(storage.join(location, DATASET.manifest)):
         return Dataset.open(location)
 
     def build(out: str) -> None:
@@ -27,7 +29,7 @@ def open_dataset(given: str) -> Dataset:
 
 def open_model(given: str) -> ModelCard:
     location = storage.resolve_input(given)
-    if not paper.is_weights(given) or storage.exists(location):
+    if not paper.is_weights(given) or storage.exists(storage.join(location, MODEL.manifest)):
         return ModelCard.open(location)
     return released_model(given)
 

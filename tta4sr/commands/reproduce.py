@@ -12,7 +12,7 @@ from tta4sr.backbones import BACKBONES
 from tta4sr.commands import console, named, running
 from tta4sr.commands.arguments import Actors, Location, OneOrMore, command
 from tta4sr.commands.config import read_yaml
-from tta4sr.commands.keys import check_selector, check_titles
+from tta4sr.commands.keys import check_llm, check_titles
 from tta4sr.commands.reproduce_steps import Runner
 from tta4sr.data import paper
 from tta4sr.errors import InputError, unknown
@@ -21,6 +21,8 @@ from tta4sr.reproduction.ledger import Ledger
 from tta4sr.reproduction.steps import Measurement
 from tta4sr.reproduction.study import TABLES, Method, Recipes, Table, config_file
 from tta4sr.search.space import SHIPPED, Space
+
+_PARAMS = "model", "method", "policy", "ranked_users", "origin", "keys"
 
 
 @command
@@ -57,7 +59,7 @@ def reproduce(
     ] = None,
     dry_run: Annotated[bool, Field(description="Only list the work that is left.")] = False,
     report_only: Annotated[
-        bool, Field(description="Run nothing, and write the tables from what is done.")
+        bool, Field(description="Run nothing; write the tables from the work under these options.")
     ] = False,
     actors: Actors = None,
 ) -> list[dict[str, Any]]:
@@ -112,7 +114,8 @@ def reproduce(
                 console.say("\n" + writing.markdown(sheet))
                 written.append((sheet, writing.write(sheet, ledger.folder)))
     if written:
-        console.say(f"Tables: {out}\n{_record(written)}")
+        console.say(f"Tables: {out}")
+        _record(written)
     return [row for sheet, _ in written for row in writing.records(sheet)]
 
 
@@ -130,10 +133,8 @@ def _check_llm(
     datasets: Sequence[str],
     needs_model: bool,
 ) -> None:
-    if not llm:
-        raise InputError("--endpoint needs --llm, the model's name on that server")
-    if needs_model:
-        check_selector(None, llm, endpoint)
+    if endpoint or needs_model:
+        check_llm(llm, endpoint)
     if any(map(paper.is_dataset, datasets)) and not titles:
         raise InputError("--llm needs --titles, since the paper's files hold only item numbers")
     if titles and len(datasets) > 1:
@@ -167,7 +168,7 @@ def _list_work(sheet: sheets.Sheet, ledger: Ledger) -> None:
         console.say(f"  {line.group}, {line.method}: {'; '.join([*work, 'test'])}")
 
 
-def _record(written: list[tuple[sheets.Sheet, list[str]]]) -> str:
+def _record(written: list[tuple[sheets.Sheet, list[str]]]) -> None:
     """A run per table with its files, and a nested run per measured row."""
     from tta4sr.tracking import Tracker
 
@@ -176,10 +177,13 @@ def _record(written: list[tuple[sheets.Sheet, list[str]]]) -> str:
         shared = {"table": sheet.name, "dataset": sheet.dataset}
         parent = tracker.start(f"{sheet.name} on {sheet.dataset}", shared, tags)
         for line, record in zip(sheet.lines, writing.records(sheet), strict=True):
-            if line.ours:
-                params = shared | {key: record[key] for key in ("model", "method", "policy")}
+            if line.ours and not line.is_share:  # a share would pass for a metric
+                params = shared | {key: record[key] for key in _PARAMS}
                 run = tracker.start(f"{line.group} {line.method}".strip(), params, tags, parent)
                 tracker.log(run, {k: v for k, v in record.items() if isinstance(v, float)})
                 tracker.finish(run)
         tracker.finish(parent, files)
-    return tracker.summary()
+    if tracker.error:
+        console.warn(f"{tracker.summary()}. The tables are safe; later run this command again")
+    else:
+        console.say(tracker.summary())

@@ -11,6 +11,8 @@ from tta4sr.commands.keys import keys
 from tta4sr.commands.prepare import prepare
 from tta4sr.commands.sweep import sweep
 from tta4sr.commands.train import train
+from tta4sr.data import paper
+from tta4sr.errors import InputError
 from tta4sr.inference.jobs import EvaluationJob, Sample, Setting
 from tta4sr.inference.rules import NamedRules
 from tta4sr.reproduction.ledger import MEASUREMENT_VERSION, Ledger
@@ -34,7 +36,10 @@ class Runner:
             console.say(f"Next: {step}")
         match step:
             case Download():
-                named.released_model(step.name)
+                try:
+                    named.released_model(step.name)
+                except InputError as error:
+                    raise InputError(f"{error}. With --no-released it is trained here") from error
             case Training():
                 options = asdict(step.recipe)
                 options |= options.pop("sizes") | {"workers": 0 if actors == 0 else 1}
@@ -54,7 +59,9 @@ class Runner:
         if not (self.titles and self.ledger.paper_name):
             return self.ledger.dataset.location
         out = storage.join(self.ledger.folder, "dataset")
-        prepare(self.ledger.paper_name, out=out, titles=self.titles)
+        prepare(
+            paper.fetch(self.ledger.paper_name), format="sequences", out=out, titles=self.titles
+        )
         return out
 
     def _measure(self, steps: list[Measurement]) -> None:

@@ -138,6 +138,7 @@ def describe(job: EvaluationJob, results: Results, notes: list[str]) -> dict[str
         "counts": results.counts,
         "notes": [*describe_counts(results.counts, dataset, job.split, keep_seen), *notes],
         "policies": results.rows(),
+        "nearest_seconds": results.nearest_seconds,
     }
 
 

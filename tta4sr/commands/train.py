@@ -160,8 +160,7 @@ def _run(data: Dataset, recipe: Recipe, out: str, workers: int, threads: int | N
         fit, where = _on_ray(workers, threads) if workers else _in_process(threads)
         staging = stack.enter_context(storage.publishing(out, FORMAT, key))
         stack.enter_context(running.cluster(storage.join(staging.folder, "logs"), workers))
-        # Under its key, in case a killed run's worker writes once more.
-        job = Job(data.location, recipe, storage.join(staging.work, key), staging.folder)
+        job = Job(data.location, recipe, staging.work, staging.folder)
         console.say(f"Training {recipe.backbone}: {where}")
         if done := len(Status.read(job).curve):
             console.say(f"Resuming after epoch {done}")

@@ -1,5 +1,6 @@
 """What differs between a CPU and a GPU."""
 
+import os
 from collections.abc import Callable
 from functools import wraps
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
@@ -20,7 +21,8 @@ R = TypeVar("R")
 
 
 def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    is_allowed = os.environ.get("TTA4SR_GPUS", "").strip() != "0"
+    return torch.device("cuda" if is_allowed and torch.cuda.is_available() else "cpu")
 
 
 def halving_on_overflow(work: Callable[Concatenate[E, P], R]) -> Callable[Concatenate[E, P], R]:

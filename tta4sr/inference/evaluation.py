@@ -63,6 +63,7 @@ class Evaluator(Bench):
 
     def __call__(self, shard: Shard) -> None:
         job, engine = self.job, self.engine
+        setup_before = engine.setup_seconds
         given = self.cases(job.split, shard.start, shard.stop)
         cases = self.translate(given)
         tables, seconds, similarities, rounding = [], [], [], Counter[str]()
@@ -97,6 +98,7 @@ class Evaluator(Bench):
         storage.write_json(
             shard.file(job.tallies, ".json"),
             {"counts": tally, "seconds": seconds, "similarities": similarities}
+            | {"nearest_seconds": engine.setup_seconds - setup_before}
             | self._details(cases),
         )
 

@@ -131,7 +131,10 @@ def _done(folder: str, kind: storage.Format, step: Step) -> str:
 
 
 def _labels(step: Labelling) -> StoredKeys:
-    return StoredKeys.open(_done(step.out, KEYS, step))
+    keys = StoredKeys.open(_done(step.out, KEYS, step))
+    if keys.manifest["max_users"] != step.options.get("max_users"):
+        raise Pending(step)
+    return keys
 
 
 def _describe(keys: StoredKeys) -> str:

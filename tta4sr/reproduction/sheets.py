@@ -79,7 +79,7 @@ def _add_group(
         try:
             if selector != "llm" or ledger.llm:
                 result = ledger.result(table, backbone, row, selector)
-                found[row] = result.figures
+                found[row] = result.figures | {"origin": _origin(result.model), "keys": result.keys}
                 sheet.notes |= dict.fromkeys(_notes(group, result))
         except Pending as pending:
             steps = pending.steps if is_wanted else ()

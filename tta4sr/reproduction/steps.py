@@ -34,7 +34,8 @@ class Labelling:
 
     def __str__(self) -> str:
         selector = self.options.get("llm") or "influence"
-        return f"label the key interactions by {selector}"
+        users = self.options.get("max_users") or "all"
+        return f"label the key interactions of {users} users by {selector}"
 
 
 @dataclass(frozen=True)

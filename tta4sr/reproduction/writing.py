@@ -49,7 +49,8 @@ def records(sheet: Sheet) -> list[dict[str, Any]]:
                 row[name] = None if values.get(column) is None else float(values[column])
         for key, suffix in {"value": "", "low": "_low", "high": "_high"}.items():
             row[f"{MAIN_METRIC}_gain{suffix}"] = line.gain and line.gain[key]
-        rows.append(row)
+        row["ranked_users"] = line.ours.get("users") if row["policy"] else None
+        rows.append(row | {key: line.ours.get(key) or "" for key in ("origin", "keys")})
     return rows
 
 

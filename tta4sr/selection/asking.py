@@ -23,7 +23,7 @@ class LlmLabeller(Labeller):
         super().__init__(job)
         self.llm, self.device = job.llm, device
         self.titles = self.dataset.items["title"].to_pylist()
-        self.cache, self.has_answers = AnswerCache(job), False
+        self.cache, self.cached = AnswerCache(job), 0
 
     @cached_property
     def ask(self) -> Callable[[list[Question], Receiver], None]:
@@ -31,7 +31,7 @@ class LlmLabeller(Labeller):
         if self.llm.endpoint:
             from tta4sr.selection.endpoint import Endpoint
 
-            return Endpoint(self.llm, self.has_answers).ask
+            return Endpoint(self.llm, lambda: self.cached).ask
         from tta4sr.selection.local import LocalModel
 
         return LocalModel(self.llm, self.device).ask
@@ -59,7 +59,7 @@ class LlmLabeller(Labeller):
 
     def _replies(self, questions: list[Question]) -> dict[Question, Answer | Unusable]:
         replies: dict[Question, Answer | Unusable] = {**self.cache.find(questions)}
-        self.has_answers |= bool(replies)
+        self.cached += len(replies)
 
         def receive(question: Question, reply: Answer | Unusable) -> None:
             replies[question] = reply

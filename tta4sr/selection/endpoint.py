@@ -4,6 +4,7 @@ No error quotes the server or the client: their messages may repeat the API key.
 """
 
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn
 
@@ -20,12 +21,14 @@ _ABOUT_ONE_QUESTION = 400, 413, 422  # such as a prompt that is too long, or fil
 
 
 class Endpoint:
-    def __init__(self, llm: Llm, has_answered: bool = False) -> None:
+    def __init__(self, llm: Llm, cached: Callable[[], int] = lambda: 0) -> None:
+        """`cached` counts the answers of earlier runs that this one has passed over."""
         assert llm.endpoint  # or the client would pick a server of its own
         key = os.environ.get(API_KEY, "").strip() or "none"
         if not (key.isascii() and key.isprintable()):
             raise InputError(f"{API_KEY} holds characters that no key has; set it again")
-        self.llm, self.failures, self.has_answered = llm, 0, has_answered
+        self.llm, self.cached = llm, cached
+        self.failures, self.has_answered = 0, False
         self.client = openai.OpenAI(
             base_url=llm.endpoint,
             api_key=key,
@@ -74,7 +77,7 @@ class Endpoint:
 
     def _refused(self, status: int) -> NoReturn:
         if status in _ABOUT_ONE_QUESTION:
-            if self.has_answered:
+            if self.has_answered or self.cached():
                 raise Unusable(f"http_{status}") from None
             self._fail(f"http_{status}", "check that it takes max_tokens and temperature=0")
         if status >= 500 or status in (408, 409, 429):
@@ -84,9 +87,10 @@ class Endpoint:
 
     def _fail(self, cause: str, advice: str = "run this again when it works") -> NoReturn:
         self.failures += 1
-        if self.failures >= MOST_FAILURES_IN_A_ROW:
+        # A rerun asks only what failed before, so its failures stand closer than they were.
+        if self.failures >= MOST_FAILURES_IN_A_ROW + self.cached():
             raise InputError(
-                f"{self.llm.endpoint} failed {MOST_FAILURES_IN_A_ROW} questions in a row "
+                f"{self.llm.endpoint} failed {self.failures} questions in a row "
                 f"({cause}); the answers so far are kept, so {advice}"
             ) from None
         raise Unusable(cause) from None

@@ -38,7 +38,7 @@ class Store(Protocol):
     def flush(self, folder: str) -> None:
         """Store the files under `folder` that are being appended to, for the last time."""
 
-    def stage(self, aside: str, resume_key: str | None) -> tuple[str, str]:
+    def make_folder(self, folder: str) -> None: ...
         """A folder for the output and one for the work."""
 
     def swap(self, new: str, folder: str, entries: Sequence[str]) -> None:
@@ -125,8 +125,7 @@ def copy(source: str, target: str) -> None:
 def scratch_beside(location: str) -> Iterator[str]:
     """A temporary folder that every worker who can reach `location` can reach too."""
     folder = beside(location, f"{uuid.uuid4().hex[:8]}.partial")
-    if not is_s3(folder):
-        Path(folder).mkdir(parents=True)
+    store(folder).make_folder(folder)
     try:
         yield folder
     finally:

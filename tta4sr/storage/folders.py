@@ -1,5 +1,7 @@
 """Datasets, models and runs: folders with a manifest, written aside and published whole."""
 
+import hashlib
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
@@ -114,7 +116,11 @@ def publishing(folder: str, kind: Format, resume_key: str | None = None) -> Iter
         if not resumed:
             remove(key)  # first, so that half-deleted work is never resumed
             remove(aside)
-        new, work = place.stage(aside, resume_key)
+        # One place per key, so that a dead run's last workers cannot write into another's.
+        own = hashlib.sha256((resume_key or uuid.uuid4().hex).encode()).hexdigest()[:16]
+        new, work = join(aside, own, "new"), join(aside, own, "work")
+        place.make_folder(new)
+        place.make_folder(work)
         if resume_key is not None and not resumed:
             write_bytes(key, resume_key.encode())
         try:

@@ -82,11 +82,8 @@ def is_replaceable(folder: str) -> bool:
     return not os.path.ismount(folder) and Path(folder) != Path.cwd()
 
 
-def stage(aside: str, resume_key: str | None) -> tuple[str, str]:
-    new, work = Path(aside, "new"), Path(aside, "work")
-    for folder in new, work:
-        folder.mkdir(parents=True, exist_ok=True)
-    return str(new), str(work)
+def make_folder(folder: str) -> None:
+    Path(folder).mkdir(parents=True, exist_ok=True)
 
 
 def swap(new: str, folder: str, entries: Sequence[str]) -> None:

@@ -1,6 +1,5 @@
 """The store for s3:// URIs. An object appears whole, but nothing can be renamed."""
 
-import hashlib
 import io
 import os
 import tempfile
@@ -154,10 +153,8 @@ def is_replaceable(folder: str) -> bool:
     return True
 
 
-def stage(aside: str, resume_key: str | None) -> tuple[str, str]:
-    """One place per key, so that a run which lost its lease cannot write into its successor's."""
-    place = hashlib.sha256((resume_key or uuid.uuid4().hex).encode()).hexdigest()[:16]
-    return join(aside, place, "new"), join(aside, place, "work")
+def make_folder(folder: str) -> None:
+    """S3 has none."""
 
 
 def swap(new: str, folder: str, entries: Sequence[str]) -> None:
