@@ -39,7 +39,6 @@ class Store(Protocol):
         """Store the files under `folder` that are being appended to, for the last time."""
 
     def make_folder(self, folder: str) -> None: ...
-        """A folder for the output and one for the work."""
 
     def swap(self, new: str, folder: str, entries: Sequence[str]) -> None:
         """Replace `entries`, the manifest first. Safe to call again after a crash at any line."""
