@@ -136,6 +136,7 @@ def local_cluster(**head):
 
     others = local.descendants()
     head = {"num_gpus": 0, "object_store_memory": 200_000_000, "include_dashboard": False} | head
+    head["dashboard_agent_listen_port"] = free_port()  # clusters run side by side
     with local.loopback_settings(), local.private_home() as home, ExitStack() as stop:
         with local.environment({"HOME": home}):
             cluster = Cluster(initialize_head=True, head_node_args=head, shutdown_at_exit=False)

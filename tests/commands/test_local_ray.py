@@ -65,7 +65,12 @@ def test_a_stop_leaves_no_process_and_no_output(shop, tmp_path, marked, send, nu
     environment, survivors = marked
     command = evaluation(shop, tmp_path / "run", "--tta", "tnoise:m=200", "--seeds", "100")
     with subprocess.Popen(
-        command, env=environment, stderr=subprocess.PIPE, text=True, start_new_session=True
+        command,
+        env=environment,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # `make test &` ignores it
     ) as process:
         assert process.stderr.readline().startswith("Users ranked")
         assert len(survivors()) > 3

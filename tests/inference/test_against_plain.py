@@ -12,7 +12,6 @@ from tta4sr import InputError, kernels
 from tta4sr.analysis.metrics import per_user
 from tta4sr.augment.policy import Policy
 from tta4sr.augment.randomness import GOLDEN, uniform_vectors
-from tta4sr.inference import nearest
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.engine import Engine
 from tta4sr.inference.rules import Rules, miss_rank
@@ -146,6 +145,17 @@ def test_all_negative_scores(lists, budget):
     assert_same(Engine(model, budget), lists, "none", expected)
 
 
+@pytest.mark.parametrize("items", [3, 7, 12, 33, 1001])
+def test_equal_items_tie_in_thin_products_too(items):
+    model = toy.model(items=items)
+    model.backbone.table.fill_(0.37)
+    for users in range(1, 6):
+        histories = Sequences.from_lists([[0]] * users)
+        for target in 1, items - 1:
+            ranks = Engine(model).ranks(histories, np.full(users, target))
+            assert ranks.tolist() == [items - 1] * users
+
+
 @given(lists=toy.histories(), budget=budgets, value=st.sampled_from([0.0, 0.37]))
 def test_constant_scores_rank_last(lists, budget, value):
     model = toy.model()
@@ -175,11 +185,10 @@ def test_a_catalogue_smaller_than_k():
 
 
 @pytest.mark.parametrize("budget", [Budget(), TINY])
-def test_nearest_items(budget, monkeypatch):
+def test_nearest_items(budget):
     model = toy.model()
     products = (model.backbone.table @ model.backbone.table.T).fill_diagonal_(-torch.inf)
-    monkeypatch.setattr(nearest, "_TILE", budget)
-    engine = Engine(model)
+    engine = Engine(model, budget)
     for items in torch.tensor([[7, 3], [3, 39]]), torch.arange(toy.ITEMS):
         assert torch.equal(engine.nearest(items), products.argmax(1)[items])
 

@@ -200,7 +200,7 @@ class Engine:
 
     def nearest(self, items: Tensor) -> Tensor:
         self._nearest = self._nearest or NearestItems(self.model.backbone, self.items, self.device)
-        return self._nearest(items)
+        return self._nearest(items, self.budget)
 
     @property
     def setup_seconds(self) -> float:

@@ -1,6 +1,5 @@
 """Each item's nearest other item, for substitute and insert."""
 
-from dataclasses import replace
 from time import perf_counter
 
 import torch
@@ -10,8 +9,6 @@ from tta4sr.backbones.base import Backbone
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.ranking import Tiles
 from tta4sr.inference.scores import Scores, product_table
-
-_TILE = replace(Budget(), tile_users=128)
 
 
 class NearestItems:
@@ -25,20 +22,20 @@ class NearestItems:
         self.seconds = 0.0  # spent on the search, which no one pass should be charged for
 
     @torch.inference_mode()
-    def __call__(self, items: Tensor) -> Tensor:
+    def __call__(self, items: Tensor, budget: Budget) -> Tensor:
         """By the dot product of embeddings. A catalogue's only item is its own nearest."""
         started, wanted = perf_counter(), items.clamp(min=0).to(self.known.device)
         missing = wanted[self.known[wanted] < 0].unique()
-        for block in missing.split(_TILE.tile_users) if len(missing) else ():
+        for block in missing.split(budget.tile_users) if len(missing) else ():
             # One shape of product, so that a near-tie falls the same way in every batch.
-            rows = torch.cat([block, block[:1].expand(_TILE.tile_users - len(block))])
-            self.known[block] = self._search(rows)[: len(block)]
+            rows = torch.cat([block, block[:1].expand(budget.tile_users - len(block))])
+            self.known[block] = self._search(rows, budget)[: len(block)]
         self.seconds += perf_counter() - started
         return self.known[wanted].to(items.device)
 
-    def _search(self, items: Tensor) -> Tensor:
+    def _search(self, items: Tensor, budget: Budget) -> Tensor:
         products = {self.table: self.embeddings[items]}
-        tiles = Tiles(Scores(len(items), len(self.known), items.device, products), _TILE)
+        tiles = Tiles(Scores(len(items), len(self.known), items.device, products), budget)
         nearest, best = items, torch.full(items.shape, -torch.inf, device=items.device)
         for start in tiles.starts:
             tile = tiles.get(slice(0, len(items)), start)

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from tta4sr import kernels
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.rules import miss_rank
-from tta4sr.inference.scores import Scores
+from tta4sr.inference.scores import FEWEST_ROWS, Scores
 from tta4sr.sequences import PAD
 
 
@@ -19,7 +19,7 @@ class Tiles:
 
     def __init__(self, scores: Scores, budget: Budget) -> None:
         self.scores = scores
-        self.height = max(2, min(budget.tile_users, scores.users))
+        self.height = max(FEWEST_ROWS, min(budget.tile_users, scores.users))
         # Even widths: BLAS would sum a last sliver in another order, and so break exact ties.
         self.width = math.ceil(scores.items / math.ceil(scores.items / budget.tile_items))
         self.starts = range(0, scores.items, self.width)
@@ -48,8 +48,8 @@ def rank_targets(scores: Scores, targets: Tensor, budget: Budget) -> Tensor:
     ranks = torch.empty_like(targets)
     for block in tiles.blocks():
         rows, wanted = order[block], targets[block, None]
-        if len(rows) == 1:  # a matrix-vector product rounds differently from column to column
-            rows, wanted = rows.repeat(2), wanted.repeat(2, 1)
+        if len(rows) < FEWEST_ROWS:
+            rows, wanted = (torch.cat([x] * FEWEST_ROWS)[:FEWEST_ROWS] for x in (rows, wanted))
         bars = tiles.buffer.new_empty(len(rows), 1)
         for start in sorted(set(homes[block])):
             tile = tiles.get(rows, start)

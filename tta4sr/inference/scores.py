@@ -5,8 +5,12 @@ from typing import Protocol
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from tta4sr.inference.encoding import Encoded
+
+# BLAS rounds a thinner product differently from column to column, which would break exact ties.
+FEWEST_ROWS, FEWEST_COLUMNS = 4, 16
 
 
 class Term(Protocol):
@@ -52,7 +56,11 @@ class Scores:
         if not self.products:
             tile.zero_()
         for number, (table, vectors) in enumerate(self.products.items()):
-            tile.addmm_(vectors[rows], table[:, columns], beta=min(number, 1))
+            if (width := tile.shape[1]) >= FEWEST_COLUMNS:
+                tile.addmm_(vectors[rows], table[:, columns], beta=min(number, 1))
+            else:
+                product = vectors[rows] @ F.pad(table[:, columns], (0, FEWEST_COLUMNS - width))
+                tile.copy_(product[:, :width] + (tile if number else 0))
         if self.bias is not None:
             tile += self.bias[columns]
         for term, weight in self.terms:
