@@ -144,9 +144,12 @@ def main():
     for name in (name for name in found if name.startswith("policy")):
         lines.append(f"{name}: {found[name]:.2f} s, {found[name] / fast:.2f}x TMask-R")
     if arguments.commands:
-        one = command_seconds(arguments, "eval", "--tta", TMASK)
         further = [f"--tta={TMASK},weight={weight}" for weight in range(1, 10)]  # the same work
-        many = command_seconds(arguments, "eval", *further)
+        turns = [
+            [command_seconds(arguments, "eval", *flags) for flags in (["--tta", TMASK], further)]
+            for _ in range(3)
+        ]
+        one, many = np.median(turns, 0)
         each = (many - one) / (len(further) - 1)
         lines.append(f"eval, one policy: {one:.1f} s, {one / slow:.2f} of the plain pass")
         lines.append(

@@ -53,11 +53,11 @@ def write_model(folder, items):
     Model("sasrec", backbone.config, backbone, catalogue).save(str(folder), {})
 
 
-def evaluate(dataset, model, *flags):
+def evaluate(dataset, model, *flags, names=tuple(POLICIES)):
     """Print each policy's time, and the peak memory of the driver and of the largest actor."""
     out = dataset.with_name(f"run-{dataset.name}")
     given = [f"--dataset={dataset}", f"--model={model}", f"--out={out}", *flags]
-    given += [f"--tta={text}" for text in POLICIES.values()]
+    given += [f"--tta={POLICIES[name]}" for name in names]
     started, peaks = perf_counter(), {"driver": 0, "actor": 0, "index": 0}
     command = [sys.executable, "-m", "tta4sr", "eval", *given]
     driver = psutil.Popen(command, cwd=out.parent, stdout=subprocess.DEVNULL)
@@ -73,7 +73,7 @@ def evaluate(dataset, model, *flags):
     memory = ", ".join(f"{role} {peak:,} MB" for role, peak in peaks.items())
     print(f"{dataset.name}: {users:,} users, {perf_counter() - started:.0f} s in all; {memory}")
     each = np.array([row["seconds"] for row in run["policies"]]) / users
-    for name, seconds in zip(POLICIES, each, strict=True):
+    for name, seconds in zip(names, each, strict=True):
         print(f"  {name}: {seconds * users:.1f} core-s, {seconds * 1e3:.2f} ms a user")
     print(f"  Substitute's search, once per actor: {run['nearest_seconds']:.1f} core-s", flush=True)
     return each
@@ -96,18 +96,21 @@ def main():
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
 
-    def measure(name, users, items, *flags):
+    def made(name, users, items):
         dataset, model = arguments.folder / name, arguments.folder / f"model-{items}"
         write_dataset(dataset, users, items)
         write_model(model, items)
-        return evaluate(dataset, model, *flags)
+        return dataset, model
 
     if arguments.only != "million":
-        tenth, whole = measure("tenth", USERS // 10, ITEMS), measure("yelp", USERS, ITEMS)
+        tenth = evaluate(*made("tenth", USERS // 10, ITEMS))
+        whole = evaluate(*made("yelp", USERS, ITEMS))
         for name, ratio in zip(POLICIES, whole / tenth, strict=True):
             print(f"{name}: a user takes {ratio:.2f} times as long as in the tenth")
     if arguments.only != "yelp":
-        measure("million", 200, 1_000_000, "--actors=1")
+        inputs = made("million", 200, 1_000_000)
+        for names in ("TMask-R", "Substitute"), ("Blend",):  # only the blend holds an index
+            evaluate(*inputs, "--actors=1", names=names)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The command line, derived from the signatures in `tta4sr.commands`."""
 
+import atexit
+import gc
 import inspect
 import signal
 import sys
@@ -35,6 +37,9 @@ COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     # `ray job stop` and Kubernetes send SIGTERM, which must clean up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Looking for cycles is a third of the time that Ray and MLflow take to import, and of the exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
         app = _app(arguments[0] if arguments else None)

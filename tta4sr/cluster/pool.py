@@ -5,6 +5,7 @@ results, so no history or score passes through the driver, and no read or write 
 beside the actors'.
 """
 
+import gc
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -41,6 +42,7 @@ class Launch(Generic[J]):
         """Build `path(job, device)` in a Ray worker. By path, so the driver never imports torch."""
         self.sight.check()
         os.environ.update(WAITING)
+        gc.set_threshold(100_000)  # torch and Numba then import a third faster
         import torch
 
         torch.set_num_threads(self.placement.threads)

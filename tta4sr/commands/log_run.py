@@ -136,6 +136,5 @@ def _metrics(row: dict[str, Any]) -> dict[str, float]:
 
 def _ranks_of(folder: str, policy: str) -> pa.Table:
     files = storage.list_files(storage.join(folder, "ranks"), ".parquet")
-    return pa.concat_tables(
-        storage.read_table(f).filter(pc.field("policy") == policy) for f in files
-    )
+    tables = map(storage.read_table, files)
+    return pa.concat_tables(table.filter(pc.equal(table["policy"], policy)) for table in tables)

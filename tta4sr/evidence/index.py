@@ -11,6 +11,7 @@ from tta4sr import storage
 from tta4sr.sequences import PAD
 
 FORMAT_VERSION = 1
+_ROWS_AT_ONCE = 8192
 
 
 @dataclass(frozen=True)
@@ -42,19 +43,22 @@ class Index:
 
     @classmethod
     def read(cls, location: str) -> Self:
-        table = storage.read_table(location)
-        version = (table.schema.metadata or {}).get(b"format_version")
-        storage.check_version(
-            {"format_version": version and int(version)}, location, FORMAT_VERSION
-        )
-
-        def array(column: pa.Array) -> np.ndarray:
-            if pa.types.is_fixed_size_list(column.type):
-                return array(column.flatten()).reshape(len(column), -1)
-            return column.to_numpy(zero_copy_only=False, writable=True)
-
-        ids, *rest = (table[field.name].combine_chunks() for field in fields(cls))
-        return cls(ids, *map(array, rest))
+        """A piece at a time, since whole columns would triple the memory."""
+        with storage.open_parquet(location) as file:
+            version = (file.schema_arrow.metadata or {}).get(b"format_version")
+            storage.check_version(
+                {"format_version": version and int(version)}, location, FORMAT_VERSION
+            )
+            ids, arrays = file.read(["item_id"])["item_id"].combine_chunks(), {}
+            for name in (field.name for field in fields(cls)[1:]):
+                start = 0
+                for batch in file.iter_batches(_ROWS_AT_ONCE, columns=[name]):
+                    piece = _as_array(batch[name])
+                    if not start:
+                        arrays[name] = np.empty((len(ids), *piece.shape[1:]), piece.dtype)
+                    arrays[name][start : start + len(piece)] = piece
+                    start += len(piece)
+        return cls(ids, **arrays)
 
     def aligned(self, item_ids: pa.Array) -> Self:
         """With its rows in the order of `item_ids`, for weights that number items otherwise."""
@@ -70,3 +74,9 @@ class Index:
             arrays[f"{kind}_strengths"][renumbered == PAD] = 0
             arrays[f"{kind}s"] = renumbered.clip(min=0)
         return type(self)(item_ids, **arrays)
+
+
+def _as_array(column: pa.Array) -> np.ndarray:
+    if pa.types.is_fixed_size_list(column.type):
+        return _as_array(column.flatten()).reshape(len(column), -1)
+    return column.to_numpy()

@@ -29,7 +29,7 @@ RECOMMENDATIONS = pa.schema(
 )
 
 # Rough costs on one core, in seconds. They only size shards, and never change a result.
-_PER_TOKEN = 4e-6
+_PER_TOKEN = 2e-6
 _PER_SCORE = 3e-9
 _PER_SHARD = 4.0
 _FEWEST_USERS = 64
