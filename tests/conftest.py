@@ -6,6 +6,7 @@ import time
 import uuid
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
 import psutil
@@ -167,9 +168,11 @@ def ray_head(tracking_uri, s3_port, head_folder):
         with pytest.MonkeyPatch.context() as patch:
             patch.chdir(head_folder)
             patch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-            stack.enter_context(
-                local_cluster(num_cpus=2, include_dashboard=True, dashboard_port=port)
-            )
+            folder = stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))
+            head = {"include_dashboard": True, "dashboard_port": port, "temp_dir": folder}
+            cluster = stack.enter_context(local_cluster(num_cpus=2, **head))
+        # As `ray start` does. Without it, a submitted job joins the newest Ray on the machine.
+        Path(folder, "ray_current_cluster").write_text(cluster.address)
         yield f"http://127.0.0.1:{port}"
 
 
