@@ -1,0 +1,165 @@
+"""Programs written for a release keep working, and the files that it wrote keep opening.
+
+Each folder beside this file is a release, as make.py recorded it. Never edit or remake one.
+"""
+
+import copy
+import json
+import pkgutil
+import shutil
+import uuid
+from contextlib import chdir
+from pathlib import Path
+
+import mlflow
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import tta4sr
+from tests.commands.helpers import read_ranks
+from tests.released import interface, make
+from tta4sr.cli import main
+
+HERE = Path(__file__).parent
+RELEASES = sorted(file.parent for file in HERE.glob("*/interface.json"))
+pytestmark = pytest.mark.xdist_group("released")
+
+
+@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+def release(request, monkeypatch):
+    monkeypatch.syspath_prepend(HERE)  # for own_code.py
+    return request.param
+
+
+@pytest.fixture
+def files(release, tmp_path, monkeypatch):
+    """The working folder is a copy of the release's files."""
+    monkeypatch.chdir(shutil.copytree(release / "files", tmp_path / "files"))
+    return Path.cwd()
+
+
+def recorded(release, name):
+    return json.loads((release / f"{name}.json").read_text())
+
+
+def assert_same_ranks(found, expected):
+    """Another processor may round a near-tie the other way."""
+    assert found.drop("rank").equals(expected.drop("rank"))
+    moved = (found["rank"] - expected["rank"]).abs()
+    assert moved.max() <= 1 and moved.sum() <= max(1, len(moved) // 1000)
+
+
+def assert_same_lists(found, expected):
+    for ours, theirs in zip(found, expected, strict=True):
+        assert ours | {"scores": None} == theirs | {"scores": None}
+        np.testing.assert_allclose(ours["scores"], theirs["scores"], rtol=1e-4, atol=1e-5)
+
+
+def test_no_name_argument_or_flag_is_lost(release):
+    assert interface.broken(recorded(release, "interface"), interface.describe()) == []
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        ("api", "Noise"),
+        ("api", "sweep", "per_operator"),
+        ("api", "Recommender", "load", "deny"),
+        ("commands", "log-model"),
+        ("commands", "refresh", "--since"),
+        ("commands", "eval", "--no-keep-seen"),
+        ("commands", "prepare", "--format", "choices", "yelp"),
+    ],
+    ids="/".join,
+)
+def test_a_loss_would_be_noticed(path):
+    released = recorded(RELEASES[0], "interface")
+    holder = current = copy.deepcopy(released)
+    for key in path[:-1]:
+        holder = holder[key]
+    del holder[path[-1]]
+    assert interface.broken(released, current) == [f"/{'/'.join(path)} is gone"]
+
+
+def test_a_new_default_or_a_new_requirement_would_be_noticed():
+    released = recorded(RELEASES[0], "interface")
+    current = copy.deepcopy(released)
+    current["api"]["sweep"]["seeds"]["default"] = "1"
+    current["api"]["sweep"]["budget"] = {"default": interface.REQUIRED}
+    assert len(interface.broken(released, current)) == 2
+
+
+def test_no_output_field_is_lost(release, tmp_path, tracking_uri, monkeypatch):
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", uuid.uuid4().hex)
+    (tmp_path / "now").mkdir()
+    with chdir(tmp_path / "now"):
+        make.write_files(tmp_path)
+        names = make.tracked_names()
+    before, now = map(interface.output_fields, (release / "files", tmp_path / "now"))
+    assert interface.broken(before, now) == []
+    assert interface.broken(recorded(release, "results")["mlflow"], names) == []
+
+
+@pytest.mark.parametrize("name", make.EVALUATIONS)
+def test_datasets_models_and_keys_give_the_same_ranks(files, name):
+    before = json.loads((files / "runs" / name / "metrics.json").read_text())
+    expected = read_ranks(files / "runs" / name)
+    now = make.evaluate(name, out=f"runs/{name}")  # a rerun has to recognise the folder too
+    assert_same_ranks(read_ranks(files / "runs" / name), expected)
+    assert (now["model"], now["dataset"]) == (before["model"], before["dataset"])
+    assert now["counts"].items() >= before["counts"].items()
+
+
+@pytest.mark.parametrize("name", make.RECOMMENDERS)
+def test_policies_and_their_evidence_give_the_same_lists(release, files, name):
+    assert_same_lists(make.lists(name), recorded(release, "results")["lists"][name])
+
+
+def test_recommend_writes_the_same_file(files):
+    make.recommend("again.parquet")
+    found, expected = pl.read_parquet("again.parquet"), pl.read_parquet("top.parquet")
+    assert found.drop("score").equals(expected.drop("score"))
+    np.testing.assert_allclose(found["score"], expected["score"], rtol=1e-4, atol=1e-5)
+
+
+def test_refreshing_a_policy_from_the_same_log_changes_no_list(release, files):
+    tta4sr.refresh(model="models/sasrec", policy="refreshed", input="log.csv", out="refreshed")
+    assert_same_lists(make.lists("refreshed"), recorded(release, "results")["lists"]["refreshed"])
+
+
+def test_the_same_log_gives_the_same_dataset(files):
+    for name, options in {"last": {}, "time": {"split": "time", "ties": "file"}}.items():
+        before = json.loads((files / "data" / name / "dataset.json").read_text())
+        assert (
+            tta4sr.prepare("log.csv", out=name, **options)["fingerprint"] == before["fingerprint"]
+        )
+
+
+def test_cached_answers_are_not_asked_for_again(release, files, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "\n\a")  # refused before any connection is made
+    before = json.loads((files / "keys/llm/keys.json").read_text())
+    again = make.label_by_llm(recorded(release, "results")["endpoint"])
+    assert again["fingerprint"] == before["fingerprint"]
+
+
+@pytest.mark.parametrize("folder", ["sweep", "runs/by-llm", "models/narm"])
+def test_runs_can_still_be_recorded_in_mlflow(files, folder, monkeypatch):
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", experiment := uuid.uuid4().hex)
+    with pytest.raises(SystemExit) as stop:
+        main(["log", folder])
+    client = mlflow.MlflowClient()
+    runs = client.search_runs([client.get_experiment_by_name(experiment).experiment_id])
+    assert not stop.value.code and runs and all(run.data.metrics for run in runs)
+
+
+def test_a_logged_model_still_loads(release, files):
+    results = recorded(release, "results")
+    for name in results["mlflow"]["bundle"]:
+        source = f"models/sasrec/{name[6:]}" if name.startswith("model/") else f"refreshed/{name}"
+        (files / "bundle" / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(source, files / "bundle" / name)
+    served = pkgutil.resolve_name(results["mlflow"]["loader_module"])._load_pyfunc("bundle")
+    found = served.predict(pd.DataFrame({"history": make.HISTORIES}), {"top": 5})
+    assert_same_lists(found, results["lists"]["refreshed"])
