@@ -23,11 +23,11 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from tests import plain
-from tta4sr.augment.policy import Policy
-from tta4sr.inference.evaluation import Bench
-from tta4sr.inference.jobs import Setting
-from tta4sr.inference.rules import NamedRules
-from tta4sr.inference.stored_policy import StoredPolicy
+from tta4sr.jobs.evaluation import Inputs
+from tta4sr.jobs.loaded_inputs import LoadedInputs
+from tta4sr.policy.rules import NamedRules
+from tta4sr.policy.stored import StoredPolicy
+from tta4sr.policy.text import Policy
 
 TMASK = "tmask_r:sigma=0.5,m=10"
 
@@ -37,9 +37,9 @@ def measure(arguments, core, barrier, results):
     os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[core]])
     torch.set_num_threads(1)
     stored = StoredPolicy.read(arguments.policy) if arguments.policy else None
-    setting = Setting(arguments.dataset, arguments.model, NamedRules(), stored and stored.evidence)
+    inputs = Inputs(arguments.dataset, arguments.model, NamedRules(), stored and stored.index_file)
     device = torch.device(arguments.device)
-    bench = Bench(setting, device)
+    bench = LoadedInputs(inputs, device)
     cases = bench.translate(bench.dataset.cases("test"))
     cases = cases.take(np.arange(core, len(cases), barrier.parties))
     found = {}
@@ -70,7 +70,7 @@ def measure(arguments, core, barrier, results):
         in_bf16 = timed("bf16", 3, rounded)
     found["megabytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     lists, targets = cases.histories.to_lists(), cases.targets.tolist()
-    backbone = bench.engine.backbone
+    backbone = bench.engine.model.backbone
     # The two sides take turns, so that a machine whose speed drifts slows both alike.
     ranks, turns = {"plain": []} | ({"bf16": in_bf16} if arguments.bf16 else {}), []
     for rows in np.array_split(np.arange(len(lists)), 5):

@@ -13,12 +13,12 @@ import numpy as np
 import torch
 
 from tta4sr.backbones.layout import Layout
-from tta4sr.commands.named import open_dataset
 from tta4sr.training.batches import Step
 from tta4sr.training.losses import Predictions
 from tta4sr.training.objective import Objective
 from tta4sr.training.recipe import Recipe
 from tta4sr.training.worker import trainer_for
+from tta4sr.workflows.datasets import open_dataset
 
 # Padding on the right needs no mask but the causal one, which is the baseline's cheapest form.
 RECIPE = Recipe(
@@ -47,7 +47,7 @@ def main() -> None:
     torch.set_num_threads(arguments.threads)
     dataset = open_dataset(arguments.dataset)
     packed, padded = trainer_for(dataset, RECIPE), trainer_for(dataset, RECIPE)
-    baseline = Padded(padded.backbone, padded.loss, padded.objective().augmenter, padded.team)
+    baseline = Padded(padded.backbone, padded.loss, padded.objective().augmenter, padded.group)
     sides = {"packed": (packed, packed.objective()), "padded": (padded, baseline)}
 
     # Without dropout the two must give one gradient. This also warms both up.

@@ -14,6 +14,8 @@ import pytest
 import requests
 from hypothesis import settings
 
+from tta4sr import environment
+
 os.environ["OMP_NUM_THREADS"] = "1"  # the tensors are tiny, and Ray shares the cores
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  # or workers starve on a busy machine
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -133,23 +135,23 @@ def local_cluster(**head):
     """A Ray on loopback that commands join. Nodes added to it end with it."""
     from ray.cluster_utils import Cluster
 
-    from tta4sr.cluster import local
+    from tta4sr.execution.on_ray import loopback
 
-    others = local.descendants()
+    others = loopback.descendants()
     head = {"num_gpus": 0, "object_store_memory": 200_000_000, "include_dashboard": False} | head
     head["dashboard_agent_listen_port"] = free_port()  # clusters run side by side
-    with local.loopback_settings(), local.private_home() as home, ExitStack() as stop:
-        with local.environment({"HOME": home}):
+    with loopback.loopback_settings(), loopback.private_home() as home, ExitStack() as stop:
+        with environment.overridden({"HOME": home}):
             cluster = Cluster(initialize_head=True, head_node_args=head, shutdown_at_exit=False)
         stop.callback(cluster.shutdown)
-        node = local.descendants() - others
+        node = loopback.descendants() - others
         try:
-            with local.environment({"RAY_ADDRESS": cluster.address}):
+            with environment.overridden({"RAY_ADDRESS": cluster.address}):
                 yield cluster
         finally:
             for added in cluster.worker_nodes:
                 node |= {psutil.Process(process.pid) for _, process in added.live_processes()}
-            local.end_node(node, stop)
+            loopback.end_node(node, stop)
 
 
 @pytest.fixture(scope="session")
@@ -180,9 +182,9 @@ def ray_head(tracking_uri, s3_port, head_folder):
 def shop(tmp_path_factory):
     """A small synthetic log, its dataset and a briefly trained model, made without Ray."""
     from tta4sr import prepare
-    from tta4sr.commands.synthetic import write_log
+    from tta4sr.data.synthetic import write_log
     from tta4sr.training import worker
-    from tta4sr.training.job import Job
+    from tta4sr.training.job import TrainingJob
     from tta4sr.training.recipe import Recipe
 
     folder = tmp_path_factory.mktemp("shop")
@@ -190,5 +192,5 @@ def shop(tmp_path_factory):
     write_log(log, users=2100, aisles=8)  # two shards
     prepare(log, out=dataset)
     recipe = Recipe(sizes={"width": 16, "depth": 1}, epochs=2, batch_size=128)
-    worker.run(Job(dataset, recipe, str(folder / "work"), model))
+    worker.run(TrainingJob(dataset, recipe, str(folder / "work"), model))
     return SimpleNamespace(log=log, dataset=dataset, model=model)

@@ -6,14 +6,17 @@ import torch
 from hypothesis import strategies as st
 
 from tta4sr.augment.batch import Batch, Views
-from tta4sr.augment.policy import Policy
 from tta4sr.backbones.card import Catalogue
 from tta4sr.backbones.model import Model, build
-from tta4sr.hashing import text_keys
+from tta4sr.evidence.registry import EVIDENCE
+from tta4sr.hashing import hash_ids
+from tta4sr.jobs.indexing import IndexJob
 from tta4sr.plugins import load
+from tta4sr.policy.text import Policy
 from tta4sr.sequences import PAD, Sequences
 
 ITEMS = 40
+EVERY_KIND = tuple(Policy.parse("+".join(EVIDENCE)).sources)
 SIZES = {"sasrec": {"inner": 32}, "gru4rec": {"hidden": 24}}
 
 
@@ -29,7 +32,7 @@ def model(name="sasrec", items=ITEMS, **sizes):
 
 
 def histories(items=ITEMS, most=8):
-    """Lists of histories of length 1 to 200, with repeated items."""
+    """ReferenceLists of histories of length 1 to 200, with repeated items."""
     lengths = st.one_of(st.sampled_from([1, 2, 49, 50, 51, 200]), st.integers(1, 12))
 
     def draw(sizes, seed):
@@ -42,7 +45,7 @@ def histories(items=ITEMS, most=8):
 def raw_views(text, lists, seed=0, items=ITEMS):
     """The operator's own output. Each item's nearest is the one 1000 above it."""
     (part,) = Policy.parse(text).parts
-    keys = torch.from_numpy(text_keys(f"i{n}" for n in range(items)))
+    keys = torch.from_numpy(hash_ids(f"i{n}" for n in range(items)))
     padded = torch.from_numpy(Sequences.from_lists(lists).padded())
     batch = Batch.of(padded, keys, seed, lambda given: given + 1000)
     made = load(part.path)(batch, **dict(part.settings))
@@ -54,3 +57,8 @@ def views(text, lists, seed=0, items=ITEMS):
     rows = torch.cat([group.items for group in raw_views(text, lists, seed, items)], 1).tolist()
     stripped = [[[item for item in view if item != PAD] for view in user] for user in rows]
     return [[view for view in user if view] for user in stripped]
+
+
+def index_dataset(dataset, model, out):
+    """Every built-in kind of evidence, from a dataset's training rows."""
+    IndexJob(str(dataset), str(model), EVERY_KIND, str(out))()

@@ -6,40 +6,37 @@ import inspect
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from importlib import import_module
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 import typer
-from pydantic.fields import FieldInfo
 
-from tta4sr import __version__
-from tta4sr.commands.arguments import flag, is_flag
-from tta4sr.commands.config import read_yaml
+from tta4sr import __version__, environment
+from tta4sr.commands import data, judging, models, serving
+from tta4sr.commands.decorator import flag
+from tta4sr.config import read_yaml
 from tta4sr.errors import InputError, unknown
 
-# Command name -> the module in tta4sr.commands, and the function of the same name in it.
-COMMANDS = {
-    "prepare": "prepare",
-    "import": "import_model",
-    "train": "train",
-    "eval": "evaluate",
-    "sweep": "sweep",
-    "keys": "keys",
-    "recommend": "recommend",
-    "refresh": "refresh",
-    "log": "log_run",
-    "log-model": "log_model",
-    "reproduce": "reproduce",
-    "demo": "demo",
+COMMANDS: dict[str, Callable[..., Any]] = {
+    "prepare": data.prepare,
+    "import": models.import_model,
+    "train": models.train,
+    "eval": judging.evaluate,
+    "sweep": judging.sweep,
+    "keys": data.keys,
+    "recommend": serving.recommend,
+    "refresh": serving.refresh,
+    "log": judging.record,
+    "log-model": serving.log_model,
+    "reproduce": judging.reproduce,
+    "demo": judging.demo,
 }
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     # `ray job stop` and Kubernetes send SIGTERM, which must clean up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # Looking for cycles is a third of the time that Ray and MLflow take to import, and of the exit.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    environment.collect_garbage_rarely()
+    atexit.register(gc.freeze)  # or the exit would spend a third of its time on garbage
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
         app = _app(arguments[0] if arguments else None)
@@ -67,8 +64,7 @@ def _app(wanted: str | None) -> typer.Typer:
             print(__version__)
 
     for name in [wanted] if wanted in COMMANDS else COMMANDS:
-        function = getattr(import_module(f"tta4sr.commands.{COMMANDS[name]}"), COMMANDS[name])
-        app.command(name)(_with_flags(function))
+        app.command(name)(_with_flags(COMMANDS[name]))
     return app
 
 
@@ -92,18 +88,17 @@ def _with_flags(function: Callable[..., Any]) -> Callable[..., None]:
         annotation=str | None,
         default=typer.Option(None, metavar="FILE", help="A YAML file of these options; flags win."),
     )
-    flags = [_as_flag(parameter, is_flag(function, name)) for name, parameter in parameters.items()]
+    flags = map(_as_flag, parameters.values())
     run.__signature__ = inspect.Signature([*flags, config])  # type: ignore[attr-defined]
     run.__annotations__ = {}
     run.__doc__ = function.__doc__
     return run
 
 
-def _as_flag(parameter: inspect.Parameter, is_option: bool) -> inspect.Parameter:
+def _as_flag(parameter: inspect.Parameter) -> inspect.Parameter:
     """Values reach the command as text, and the command converts and checks them."""
-    field = FieldInfo.from_annotation(parameter.annotation)
-    types = list(_nested(field.annotation))
-    text = field.description or ""
+    kind, *_, text = get_args(parameter.annotation)
+    types = list(_nested(kind))
     if parameter.default is parameter.empty:
         text += "  [required]"
     elif parameter.default is not False and parameter.default not in (None, ()):
@@ -114,7 +109,7 @@ def _as_flag(parameter: inspect.Parameter, is_option: bool) -> inspect.Parameter
     annotation: Any = str | None
     if any(get_origin(kind) in (list, Sequence) for kind in types):
         annotation = list[str] | None
-    if not is_option:
+    if parameter.kind is not parameter.KEYWORD_ONLY:
         default = typer.Argument(None, help=text, metavar=parameter.name.upper())
     elif bool in types:
         annotation, default = bool | None, typer.Option(None, f"{name}/--no-{name[2:]}", help=text)

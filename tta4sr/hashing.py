@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 
-def text_keys(texts: Iterable[str], salt: str = "") -> np.ndarray:
+def hash_ids(texts: Iterable[str], salt: str = "") -> np.ndarray:
     """An int64 per text."""
     digests = (hashlib.blake2b(f"{salt}{text}".encode(), digest_size=8).digest() for text in texts)
     return np.frombuffer(b"".join(digests), dtype="<i8").astype(np.int64)
@@ -14,4 +14,4 @@ def text_keys(texts: Iterable[str], salt: str = "") -> np.ndarray:
 
 def draws(user_ids: Iterable[str], purpose: str, seed: int) -> np.ndarray:
     """A number in [0, 1) per user that depends on nothing but the id, the purpose and the seed."""
-    return (text_keys(user_ids, f"{purpose} {seed} ") >> 11) / 2**53 + 0.5
+    return (hash_ids(user_ids, f"{purpose} {seed} ") >> 11) / 2**53 + 0.5

@@ -1,10 +1,8 @@
 """Loads a class or function by import path: the registries' entries, and users' own."""
 
-import hashlib
-import inspect
 import pkgutil
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tta4sr.errors import InputError
@@ -20,11 +18,15 @@ def load(path: str) -> Any:
         ) from error
 
 
-def source_digests(names: Iterable[str]) -> list[str]:
-    """A hash of the module behind each name that is an import path, so that a run never resumes on
-    top of results from code that has been edited since."""
-    digests = []
-    for name in sorted({name for name in names if "." in name or ":" in name}):
-        file = inspect.getsourcefile(inspect.unwrap(load(name)))
-        digests.append(hashlib.sha256(Path(file).read_bytes()).hexdigest() if file else name)
-    return digests
+@contextmanager
+def blaming(culprit: str) -> Iterator[None]:
+    """Turn whatever a user's own code raises into one line that begins with `culprit`."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        if type(error).__name__ == "OutOfMemoryError":  # a GPU's, which a smaller batch can cure
+            raise
+        cause = " ".join(f"{type(error).__name__}: {error}".split())
+        raise InputError(f"{culprit} {cause}") from error

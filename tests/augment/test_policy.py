@@ -4,8 +4,9 @@ import pytest
 
 from tests import toy
 from tta4sr import InputError, Views, operator
-from tta4sr.augment.policy import Policy
-from tta4sr.augment.registry import EVIDENCE, OPERATORS
+from tta4sr.augment.registry import OPERATORS
+from tta4sr.evidence.registry import EVIDENCE
+from tta4sr.policy.text import Policy
 
 
 @operator

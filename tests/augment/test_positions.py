@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from tests import toy
 from tta4sr import InputError
-from tta4sr.augment.policy import Policy
+from tta4sr.data.key_labels import LabelledHistories
 from tta4sr.inference.engine import Engine
-from tta4sr.inference.stored_keys import KeyedHistories
 from tta4sr.plugins import load
+from tta4sr.policy.text import Policy
 from tta4sr.search.space import Space
 from tta4sr.sequences import PAD, Sequences
 
@@ -20,14 +20,14 @@ NAMES = ["mask:ratio", "substitute:ratio", "tmask_r:sigma", "tmask_b:sigma"]
 
 def keyed(*flags):
     plain = Sequences.from_lists([range(len(row)) for row in flags])
-    return KeyedHistories(plain.values, plain.offsets, np.concatenate(flags).astype(bool))
+    return LabelledHistories(plain.values, plain.offsets, np.concatenate(flags).astype(bool))
 
 
 def operated(text, flags, beside=(True, False) * 8):
     """[views, n], true where a view differs from the history. `beside` brings padding."""
     policy = Policy.parse(text)
-    ((rows, batch),) = ENGINE.batches(keyed(flags, beside), policy, seed=0)
-    (part,) = policy.parts
+    ((rows, requests),) = ENGINE.batches(keyed(flags, beside), policy, seed=0)
+    (part,), batch = policy.parts, requests.for_model
     changed = load(part.path)(batch, **dict(part.settings)).items != batch.items
     changed = changed[rows.tolist().index(0)].numpy()
     assert not changed[:, : -len(flags)].any()

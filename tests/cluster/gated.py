@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tta4sr import Views, operator
-from tta4sr.inference.jobs import Shard
+from tta4sr.jobs.shards import Shard
 
 SHARDS = 10
 
@@ -31,7 +31,7 @@ def plan_shards(users, *_, **__):
 
 if __name__ == "__main__":
     from tta4sr.cli import main
-    from tta4sr.commands import running
+    from tta4sr.workflows import ranking
 
-    running.plan_shards = plan_shards
+    ranking.plan_shards = plan_shards
     main()

@@ -24,8 +24,9 @@ from tests.cluster.support import objects, ranks_on_s3
 from tests.commands.helpers import submit
 from tests.conftest import free_port, serving
 from tta4sr import Recommender
-from tta4sr.commands.synthetic import write_log
+from tta4sr.data.synthetic import write_log
 
+pytestmark = pytest.mark.slow
 USERS = 150
 SMALLER = {"train": "--epochs 3", "sweep": "--space quick --seeds 1"}
 SECRETS = {
@@ -136,12 +137,12 @@ def test_mlflow_answers_to_the_name_that_the_jobs_use(mlflow, ray_head):
 def test_a_ray_node_answers_its_probe_without_the_token(ray_head, tmp_path):
     import ray
 
-    from tta4sr.cluster import session
+    from tta4sr.execution.on_ray import connection
 
     (container,) = ray_pods(render("cpu")["RayCluster", "ray"]["spec"])[0]["containers"]
     probe = container["readinessProbe"]["httpGet"]
     assert probe["port"] == ray._private.ray_constants.DEFAULT_DASHBOARD_AGENT_LISTEN_PORT
-    with session.connected(str(tmp_path)):
+    with connection.connected(str(tmp_path)):
         port = ray.nodes()[0]["DashboardAgentListenPort"]
     assert requests.get(f"http://127.0.0.1:{port}{probe['path']}").ok
     assert requests.get(f"{ray_head}/api/jobs/").status_code == 401

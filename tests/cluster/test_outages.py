@@ -7,10 +7,11 @@ import pytest
 
 from tests.cluster.support import run_with_own_disk
 from tta4sr import evaluate, train
-from tta4sr.commands.log_run import log_run
-from tta4sr.tracking import Tracker
+from tta4sr.commands.judging import record
+from tta4sr.tracking.tracker import Tracker
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_damages_no_published_output(shop, tmp_path):
     inputs = shop.log, shop.dataset, shop.model
     done = run_with_own_disk(tmp_path, "8m", "-m", "tests.cluster.full_disk", tmp_path, *inputs)
@@ -36,7 +37,7 @@ def test_a_silent_mlflow_costs_one_timeout_and_no_results(shop, tmp_path, silent
     silent_server.undo()
     for folder in model, run:
         assert f"in 1 s. The results are safe; later run: tta4sr log {folder}" in warnings
-        log_run(folder)
+        record(folder)
     tracker = Tracker()
     (logged,) = tracker.client.search_runs(
         [tracker.experiment_id], f"tags.`tta4sr.folder` = '{run}'"

@@ -10,13 +10,13 @@ from ray.autoscaler._private.fake_multi_node import node_provider
 
 from tests.cluster.witness import Job
 from tests.conftest import free_port, local_cluster
-from tta4sr import InputError, storage
-from tta4sr.cluster import local, placement, session
-from tta4sr.cluster.placement import Placement, place
-from tta4sr.commands import running
-from tta4sr.inference.jobs import Shard
+from tta4sr import InputError, environment, storage
+from tta4sr.execution import executor_for
+from tta4sr.execution.on_ray import connection, placement
+from tta4sr.execution.on_ray.placement import Placement, place
+from tta4sr.jobs.shards import Shard
 
-pytestmark = pytest.mark.xdist_group("autoscaler")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("autoscaler")]
 
 
 @pytest.fixture(scope="module")
@@ -64,9 +64,9 @@ def cluster(tmp_path_factory):
     head = {"num_cpus": 0, "gcs_server_port": port, "autoscaling_config": f"{folder}/config.yaml"}
     with (
         mock.patch.object(placement, "_SECONDS_FOR_A_NEW_NODE", 120),
-        local.environment(settings),
+        environment.overridden(settings),
         local_cluster(**head),
-        session.connected(str(folder)),
+        connection.connected(str(folder)),
     ):
         yield
 
@@ -75,7 +75,7 @@ def cluster(tmp_path_factory):
 def scaled(cluster):
     """What a job that asks for two GPUs gets, when it finds no node with any."""
     assert not ray.cluster_resources().keys() & {"CPU", "GPU"}
-    with local.environment({"TTA4SR_GPUS": "2"}):
+    with environment.overridden({"TTA4SR_GPUS": "2"}):
         return place()
 
 
@@ -104,7 +104,7 @@ def test_more_than_the_group_can_hold_is_refused(scaled, monkeypatch):
     ],
 )
 def test_shares(scaled, settings, count, most, expected):
-    with local.environment(settings):
+    with environment.overridden(settings):
         assert place(count, most) == expected
 
 
@@ -116,7 +116,7 @@ def test_gpus_that_were_asked_for_never_fall_back_to_the_cpu(scaled):
 
 def test_each_actor_gets_a_gpu_of_its_own(scaled, tmp_path):
     shards, job = [Shard(n, n, n + 1) for n in range(8)], Job(str(tmp_path / "seen"))
-    running.work_through("", "tests.cluster.witness:Witness", job, shards, str(tmp_path), None)
+    list(executor_for(None).run_shards(job, shards, str(tmp_path), len(shards)))
     seen = [storage.read_json(file) for file in storage.list_files(job.folder, ".json")]
     assert sorted(int(gpu) for actor in seen for gpu in actor["gpus"]) == [0, 1]
     assert [actor["resources"] for actor in seen] == [{"CPU": 1, "GPU": 1}] * 2

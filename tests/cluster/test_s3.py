@@ -11,6 +11,7 @@ import pytest
 from tests.cluster.support import objects, ranks_on_s3
 from tests.commands.helpers import read_ranks
 from tests.conftest import free_port
+from tests.toy import index_dataset
 from tta4sr import (
     InputError,
     Recommender,
@@ -22,15 +23,14 @@ from tta4sr import (
     refresh,
     storage,
 )
-from tta4sr.augment.policy import Policy
 from tta4sr.backbones.card import FORMAT, ModelCard
 from tta4sr.cli import main
-from tta4sr.commands import running
 from tta4sr.data.dataset import Dataset
-from tta4sr.data.sources import find_files
-from tta4sr.evidence.build import index_dataset
-from tta4sr.inference.rules import NamedRules
-from tta4sr.inference.stored_policy import HistoryRules, StoredPolicy
+from tta4sr.ingest.files import find_files
+from tta4sr.policy.rules import HistoryRules, NamedRules
+from tta4sr.policy.stored import StoredPolicy
+from tta4sr.policy.text import Policy
+from tta4sr.workflows import ranking
 
 
 @pytest.fixture
@@ -127,14 +127,14 @@ def test_a_store_that_is_down_is_named(monkeypatch):
 
 
 def test_a_model_that_is_replaced_in_mid_run_publishes_nothing(shop, s3, bucket, monkeypatch):
-    model, work_through = f"{bucket}/model", running.work_through
+    model, run_unfinished = f"{bucket}/model", ranking.run_unfinished
     storage.copy_folder(shop.model, model, FORMAT)
 
     def replacing(*arguments):
-        work_through(*arguments)
+        run_unfinished(*arguments)
         storage.write_manifest(model, FORMAT, ModelCard.open(model).manifest | {"fingerprint": "b"})
 
-    monkeypatch.setattr(running, "work_through", replacing)
+    monkeypatch.setattr(ranking, "run_unfinished", replacing)
     with pytest.raises(InputError, match="replaced while it was being read"):
         evaluate(dataset=shop.dataset, model=model, tta="none", out=f"{bucket}/run", actors=0)
     assert not [name for name in objects(s3, bucket) if "tallies" in name or "run/" in name]

@@ -15,9 +15,9 @@ from tests.cluster.support import objects, ranks_on_s3, run_with_own_disk
 from tests.commands.helpers import ROOT, read_ranks
 from tests.conftest import local_cluster, wait_until
 from tta4sr import InputError, __version__, evaluate, storage
-from tta4sr.commands import running
+from tta4sr.workflows import ranking
 
-pytestmark = pytest.mark.xdist_group("two-nodes")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("two-nodes")]
 POLICIES = ["tests.cluster.gated.gate", "tmask_r:sigma=0.5,m=2"]
 
 
@@ -25,7 +25,7 @@ POLICIES = ["tests.cluster.gated.gate", "tmask_r:sigma=0.5,m=2"]
 def gate(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TEST_GATE", str(folder := tmp_path_factory.mktemp("gate")))
-        patch.setattr(running, "plan_shards", gated.plan_shards)
+        patch.setattr(ranking, "plan_shards", gated.plan_shards)
         yield folder
 
 
@@ -57,24 +57,24 @@ def test_a_path_that_only_the_driver_has_is_refused(nodes, shop, tmp_path):
 def test_the_drivers_cache_and_the_inputs_of_a_run_on_s3_are_copied(
     nodes, shop, bucket, tmp_path, monkeypatch
 ):
-    from tta4sr.cluster import pool, session
     from tta4sr.data import dataset
-    from tta4sr.inference.jobs import Setting
-    from tta4sr.inference.rules import NamedRules
+    from tta4sr.execution.on_ray import connection, workers
+    from tta4sr.jobs.evaluation import Inputs
+    from tta4sr.policy.rules import NamedRules
 
     monkeypatch.setenv("TTA4SR_CACHE", str(tmp_path / "cache"))
     storage.copy_folder(shop.dataset, named := f"{tmp_path}/cache/{__version__}/a", dataset.FORMAT)
-    setting = Setting(named, shop.model, NamedRules(), evidence=shop.log)
-    with session.connected(str(tmp_path)):
+    inputs = Inputs(named, shop.model, NamedRules(), index_file=shop.log)
+    with connection.connected(str(tmp_path)):
         mounted, remote = (
-            pool.Launch.of(setting, f"{root}/work", None) for root in (tmp_path, bucket)
+            workers.Launch.of(inputs, f"{root}/work", None) for root in (tmp_path, bucket)
         )
         assert mounted.job.dataset.startswith(f"{tmp_path}/work/")
         assert mounted.job.model == shop.model
-        assert len(remote.sight.files) == 4 and all(map(storage.is_s3, remote.sight.files))
+        assert len(remote.files.files) == 4 and all(map(storage.is_s3, remote.files.files))
         storage.remove(remote.job.model)
         with pytest.raises(InputError, match="cannot see s3://"):  # as on a node that joins later
-            remote.start("builtins:print")
+            remote.start_worker()
 
 
 def test_a_gpu_that_cannot_come_is_refused_at_once(nodes, given, tmp_path, monkeypatch):

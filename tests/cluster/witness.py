@@ -9,6 +9,8 @@ from tta4sr import storage
 
 @dataclass(frozen=True)
 class Job:
+    worker = "tests.cluster.witness:Witness"
+
     folder: str
 
 

@@ -13,12 +13,15 @@ from mlflow import MlflowClient
 from tests.commands.helpers import read_ranks, submit
 from tests.conftest import free_port
 from tta4sr import InputError, evaluate
-from tta4sr.augment.policy import Policy
-from tta4sr.commands import running
-from tta4sr.commands.log_run import log_run, record
-from tta4sr.inference.evaluation import Bench
-from tta4sr.inference.jobs import Setting
-from tta4sr.inference.rules import NamedRules
+from tta4sr.commands.judging import record
+from tta4sr.execution.in_process import InProcess
+from tta4sr.jobs.evaluation import Inputs
+from tta4sr.jobs.loaded_inputs import LoadedInputs
+from tta4sr.policy.rules import NamedRules
+from tta4sr.policy.text import Policy
+from tta4sr.tracking.runs import record_run
+from tta4sr.workflows import ranking
+from tta4sr.workflows.recording import report_tracking
 
 POLICIES = ["tmask_r:sigma=0.5,m=10", "none", "tnoise:low=0.5,high=1,m=2,m_hidden=5"]
 
@@ -45,7 +48,7 @@ def test_one_row_per_user_policy_and_seed(run):
 
 
 def test_the_ranks_are_the_engines(run, shop):
-    bench = Bench(Setting(shop.dataset, shop.model, NamedRules()), torch.device("cpu"))
+    bench = LoadedInputs(Inputs(shop.dataset, shop.model, NamedRules()), torch.device("cpu"))
     cases = bench.translate(bench.dataset.cases("test"))
     order = np.argsort(cases.user_ids.to_pylist())
     for text in POLICIES:
@@ -86,24 +89,25 @@ def test_mlflow_has_one_run_per_policy(run, tracking_uri, tmp_path):
 
 def test_an_mlflow_outage_is_a_warning_with_the_remedy(run, monkeypatch, capsys):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://team:made-up@127.0.0.1:{free_port()}")
-    record(str(run))
+    report_tracking(record_run(str(run)), str(run))
     warning = capsys.readouterr().err
     assert f"tta4sr log {run}" in warning and "made-up" not in warning
     with pytest.raises(InputError, match="MLflow was not updated"):
-        log_run(run)
+        record(run)
 
 
 def test_gpus_get_larger_shards_and_a_rerun_keeps_the_plan(run, shop, tmp_path, monkeypatch):
     given = {"dataset": shop.dataset, "model": shop.model, "tta": POLICIES, "seeds": 2, "actors": 0}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(running, "uses_gpus", lambda _: True)
-        patch.setattr(running, "check_inputs", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(InProcess, "uses_gpus", lambda _: True)
+        patch.setattr(ranking, "check_unchanged", Mock(side_effect=KeyboardInterrupt))
         evaluate(**given, out=tmp_path / "run")
     evaluate(**given, out=tmp_path / "run")
     assert len(list((tmp_path / "run/ranks").iterdir())) == 1
     assert read_ranks(tmp_path / "run").drop("rank").equals(read_ranks(run).drop("rank"))
 
 
+@pytest.mark.slow
 def test_a_submitted_rerun_replaces_the_rows_and_outlives_the_upload(run, ray_head, shop, tmp_path):
     out = Path(os.environ["TTA4SR_HOME"], "runs", "again")
     shutil.copytree(run, out)

@@ -13,6 +13,8 @@ import pytest
 
 from tests.commands.helpers import TTA4SR, read_ranks
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def marked():

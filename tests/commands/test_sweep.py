@@ -1,10 +1,13 @@
 import json
+from unittest.mock import Mock
 
 import polars as pl
 import pytest
 
+from tests.commands.helpers import read_ranks
 from tta4sr import storage, sweep
-from tta4sr.commands import running
+from tta4sr.analysis import report
+from tta4sr.workflows import ranking
 
 OWN = "tests.commands.own_operators.latest"
 SPACE = {"operators": {OWN: {"keep": [1, 3, 13]}, "crop": {"ratio": [0.2, 0.8]}}, "m": [2, 5]}
@@ -17,16 +20,16 @@ def test_per_operator_with_a_failing_trial_and_an_interruption(
     given = {"dataset": shop.dataset, "model": shop.model, "space": tmp_path / "space.yaml"}
     given |= {"out": tmp_path / "run", "per_operator": True, "max_users": 500, "seeds": 1}
     trials = ".run.partial/*/work/trials/"
-    run_evaluation, seen = running.run_evaluation, []
+    rank, seen = ranking.Ranking.rank, []
 
-    def interrupted_once(job, actors):
+    def interrupted_once(*arguments):
         files = tmp_path.glob(f"{trials}*.json")
         seen.append({file.name: json.loads(file.read_text()) for file in files})
         if len(seen) == 1:
             raise KeyboardInterrupt
-        return run_evaluation(job, actors)
+        return rank(*arguments)
 
-    monkeypatch.setattr(running, "run_evaluation", interrupted_once)
+    monkeypatch.setattr(ranking.Ranking, "rank", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         sweep(**given)
     assert not (tmp_path / "run").exists()
@@ -52,3 +55,31 @@ def test_a_trial_that_cannot_write_ends_the_sweep_instead_of_losing(shop, tmp_pa
     monkeypatch.setattr(storage, "write_json", full)
     with pytest.raises(OSError, match="No space left"):
         sweep(dataset=shop.dataset, model=shop.model, out=tmp_path / "run", actors=0)
+
+
+def interrupted_at_the_report(monkeypatch, tmp_path, shop, operators):
+    """Returns the arguments, with which the sweep can be resumed."""
+    (tmp_path / "space.yaml").write_text(json.dumps({"operators": operators}))
+    given = {"dataset": shop.dataset, "model": shop.model, "space": tmp_path / "space.yaml"}
+    given |= {"out": tmp_path / "run", "seeds": 1, "actors": 0}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setenv("TEST_FLAKY", "1")
+        patch.setattr(report, "render", Mock(side_effect=KeyboardInterrupt))
+        sweep(**given)
+    return given
+
+
+def test_a_resumed_sweep_publishes_no_ranks_of_its_earlier_finalists(shop, tmp_path, monkeypatch):
+    """A trial that failed at first wins after the interruption, and needs fewer shards."""
+    operators = {f"tests.commands.own_operators.{name}": {} for name in ("oldest", "flaky")}
+    metrics = sweep(**interrupted_at_the_report(monkeypatch, tmp_path, shop, operators))
+    ranks, policies = read_ranks(tmp_path / "run"), [row["policy"] for row in metrics["policies"]]
+    assert "tests.commands.own_operators.flaky" in policies
+    assert set(ranks["policy"]) == set(policies)
+    assert len(ranks) == metrics["counts"]["users"] * len(policies)
+
+
+def test_a_space_without_evidence_builds_only_the_controls_counts(shop, tmp_path, monkeypatch):
+    interrupted_at_the_report(monkeypatch, tmp_path, shop, {"crop": {}})
+    (built,) = tmp_path.glob(".run.partial/*/work/evidence.parquet")
+    assert pl.read_parquet(built).columns == ["item_id", "count"]

@@ -1,8 +1,8 @@
 from tta4sr import prepare
 from tta4sr.data.dataset import Dataset
-from tta4sr.data.events import read_events
-from tta4sr.data.histories import read_histories
-from tta4sr.data.options import LogOptions
+from tta4sr.ingest.events import read_events
+from tta4sr.ingest.histories import read_histories
+from tta4sr.ingest.options import LogOptions
 
 SECOND = 10**9
 NOON = 1_699_963_200  # 2023-11-14T12:00:00Z

@@ -9,8 +9,9 @@ import pytest
 
 from tests.data.helpers import prepared, write
 from tta4sr import InputError
-from tta4sr.commands.named import open_dataset, open_model
 from tta4sr.data import paper
+from tta4sr.workflows.datasets import open_dataset
+from tta4sr.workflows.models import open_model
 
 CONTENT = "".join(f"{user}\t1\t2\t3\t4\t5\n" for user in range(5))
 

@@ -5,8 +5,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.data.helpers import NOON, SECOND, as_csv, histories, prepared, sequences, write
-from tta4sr.data import ordering
 from tta4sr.data.dataset import USERS_PER_ROW_GROUP
+from tta4sr.ingest import ordering
 
 
 def random_rows(seed, rows=400, moments=30):

@@ -87,7 +87,7 @@ def test_wrong_paths_fail_before_the_slow_imports(tmp_path):
     script = """
 import sys
 from tta4sr import InputError, prepare
-from tta4sr.commands.named import open_dataset, open_model
+from tta4sr.workflows.models import open_dataset, open_model
 for call in (open_dataset, open_model, lambda path: prepare(path, out="out")):
     try:
         call("absent")

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from tests.data.helpers import NOON, SECOND, as_csv, times, write
 from tta4sr import InputError
-from tta4sr.data.dates import format_date, parse_date
+from tta4sr.ingest.dates import format_date, parse_date
 
 
 def read(folder, *values, **options):

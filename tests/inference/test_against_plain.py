@@ -10,11 +10,12 @@ from torch.overrides import TorchFunctionMode
 from tests import plain, toy
 from tta4sr import InputError, kernels
 from tta4sr.analysis.metrics import per_user
-from tta4sr.augment.policy import Policy
 from tta4sr.augment.randomness import GOLDEN, uniform_vectors
 from tta4sr.inference.budget import Budget
+from tta4sr.inference.candidates import miss_rank
 from tta4sr.inference.engine import Engine
-from tta4sr.inference.rules import Rules, miss_rank
+from tta4sr.policy.rules import Rules
+from tta4sr.policy.text import Policy
 from tta4sr.sequences import PAD, Sequences
 
 TINY = Budget(users=3, events=900, tokens=70, tile_users=2, tile_items=7)
@@ -154,6 +155,8 @@ def test_equal_items_tie_in_thin_products_too(items):
         for target in 1, items - 1:
             ranks = Engine(model).ranks(histories, np.full(users, target))
             assert ranks.tolist() == [items - 1] * users
+        _, scores = Engine(model).top(histories, items - 1)
+        assert (scores == scores[:, :1]).all()
 
 
 @given(lists=toy.histories(), budget=budgets, value=st.sampled_from([0.0, 0.37]))
@@ -219,4 +222,4 @@ def test_no_tensor_grows_with_users_or_views_times_items(text):
     histories = Sequences.from_lists(random.integers(3000, size=(100, 6)).tolist())
     with LargestTensor() as largest:
         engine.ranks(histories, np.arange(100), Policy.parse(text))
-    assert 0 < largest.size <= engine.table.numel()  # 16 x 3000; a batch has 48 users or more
+    assert 0 < largest.size <= engine.views.table.numel()  # 16 x 3000; a batch has 48 users or more

@@ -11,17 +11,17 @@ import torch
 
 from tests import toy
 from tests.inference import stand_in_gpu
+from tests.toy import index_dataset
 from tta4sr import InputError, evaluate
-from tta4sr.augment.policy import Policy
 from tta4sr.augment.registry import OPERATORS
 from tta4sr.backbones import BACKBONES
 from tta4sr.backbones.card import Catalogue
 from tta4sr.backbones.model import Model, build
 from tta4sr.data.dataset import Dataset
-from tta4sr.evidence.build import index_dataset
 from tta4sr.evidence.index import Index
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.engine import Engine
+from tta4sr.policy.text import Policy
 from tta4sr.sequences import Sequences
 from tta4sr.training import worker
 from tta4sr.training.recipe import Recipe

@@ -1,5 +1,7 @@
 """Each kind of evidence against its definition, and the tuning of their weights."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -7,20 +9,29 @@ import torch
 from hypothesis import given, settings
 
 from tests import plain, toy
-from tests.inference.test_against_plain import all_scores, assert_same, budgets
-from tta4sr.augment.policy import Policy
+from tests.inference.test_against_plain import TINY, all_scores, assert_same, budgets
 from tta4sr.data.dataset import Cases
-from tta4sr.evidence import build
+from tta4sr.evidence import cooccurrence
+from tta4sr.evidence.events import Events
 from tta4sr.evidence.index import Index
 from tta4sr.inference.engine import Engine
-from tta4sr.inference.rules import Rules
+from tta4sr.policy.rules import Rules
+from tta4sr.policy.text import Policy
 from tta4sr.search.blending import fit_weights
 from tta4sr.sequences import Sequences
 
 RANDOM = np.random.default_rng(0)
 LOG = [RANDOM.integers(30, size=RANDOM.integers(1, 15)).tolist() for _ in range(60)]
 MODEL = toy.model()
-INDEX = build.build_index(Sequences.from_lists(LOG), MODEL.catalogue.ids)
+
+
+def index_of(log, ids=MODEL.catalogue.ids):
+    events = Sequences.from_lists(log)
+    return Index.build(Events(events.owners, events.values, None, ids.to_pylist()), toy.EVERY_KIND)
+
+
+INDEX = index_of(LOG)
+FACTORS = INDEX.tables["spectral"]["factors"]
 
 
 def pairs(reach, decay):
@@ -44,13 +55,13 @@ def expected(name, history):
         return matrix / DEGREES[:, None] ** 0.5 / DEGREES**0.25
 
     late = [0.5**age for events in LOG for age in range(len(events))[::-1]]
-    taste = recent(INDEX.factors, 0.5)
+    taste = recent(FACTORS, 0.5)
     return {
         "popularity": np.log1p(np.bincount(np.concatenate(LOG), minlength=toy.ITEMS)),
         "trend": np.log1p(np.bincount(np.concatenate(LOG), late, toy.ITEMS)),
         "cooccurrence": recent(damped(AROUND), 0.5) ** 0.5,
         "transitions": recent(damped(pairs(2, 1)), 2.0) ** 0.5,
-        "spectral": INDEX.factors @ taste / max(np.linalg.norm(taste), 1e-12),
+        "spectral": FACTORS @ taste / max(np.linalg.norm(taste), 1e-12),
     }[name]
 
 
@@ -75,28 +86,33 @@ def test_factors_bring_together_items_that_only_share_neighbours():
     random = np.random.default_rng(0)
     log = [[aisle * 8 + n for n in random.permutation(8)[:3]] for aisle in list(range(5)) * 60]
     log = [events for events in log if not {0, 1} <= set(events)]
-    index = build.build_index(Sequences.from_lists(log), MODEL.catalogue.ids)
-    closeness = index.factors @ index.factors[0]
-    assert 1 not in index.neighbours[0] and closeness[1] > 0.9 and abs(closeness[8:]).max() < 0.1
+    tables = index_of(log).tables
+    closeness = tables["spectral"]["factors"] @ tables["spectral"]["factors"][0]
+    assert 1 not in tables["cooccurrence"]["neighbours"][0]
+    assert closeness[1] > 0.9 and abs(closeness[8:]).max() < 0.1
 
 
 def test_only_the_strongest_neighbours_are_kept(monkeypatch):
-    monkeypatch.setattr(build, "NEIGHBOURS", 3)
-    index = build.build_index(Sequences.from_lists(LOG), MODEL.catalogue.ids)
+    monkeypatch.setattr(cooccurrence, "NEIGHBOURS", 3)
+    strengths = index_of(LOG).tables["cooccurrence"]["strengths"]
     strongest = -np.sort(-AROUND / DEGREES[:, None] ** 0.5 / DEGREES**0.25)[:, :3]
-    np.testing.assert_allclose(index.neighbour_strengths, strongest, rtol=1e-5)
+    np.testing.assert_allclose(strengths, strongest, rtol=1e-5)
 
 
-def test_a_stored_index_follows_the_ids_into_another_numbering(tmp_path):
+@pytest.mark.parametrize("budget", [None, TINY])
+def test_a_stored_index_follows_the_ids_into_another_numbering(tmp_path, budget):
     INDEX.write(str(tmp_path / "index"))
-    shuffled = pa.array(["new", *MODEL.catalogue.ids.to_pylist()[::-1]])
-    moved = Index.read(str(tmp_path / "index")).aligned(shuffled)
-    text, lists = "cooccurrence+transitions+spectral+trend", [[1, 2, 3], [35]]
-    before, after = (
-        all_scores(Engine(MODEL, None, index), lists, text) for index in (INDEX, moved)
-    )
-    assert moved.count[0] == 0 and moved.count[-1] == INDEX.count[0]
-    torch.testing.assert_close(before, after)
+    other = toy.model(items=toy.ITEMS + 1)
+    ids = pa.array(["new", *MODEL.catalogue.ids.to_pylist()[::-1]])
+    other = replace(other, catalogue=replace(other.catalogue, ids=ids))
+    moved = Engine(other, budget, Index.read(str(tmp_path / "index")))
+    lists = [[1, 2, 3], [35]]
+    renumbered = [[0, *(toy.ITEMS - item for item in history)] for history in lists]
+    for text in "popularity", "cooccurrence+transitions+spectral+trend":
+        before = all_scores(Engine(MODEL, None, INDEX), lists, text)
+        after = all_scores(moved, renumbered, text)
+        assert not after[:, 0].any()
+        torch.testing.assert_close(before, after[:, 1:].flip(1))
 
 
 def test_tuning_recovers_the_weights_that_drew_the_targets():

@@ -7,11 +7,12 @@ import torch
 
 from tta4sr import import_model, prepare
 from tta4sr.analysis.metrics import METRICS, per_user
-from tta4sr.augment.policy import Policy
-from tta4sr.commands import named
-from tta4sr.inference.evaluation import Bench
-from tta4sr.inference.jobs import Setting
-from tta4sr.inference.rules import NamedRules
+from tta4sr.jobs.evaluation import Inputs
+from tta4sr.jobs.loaded_inputs import LoadedInputs
+from tta4sr.policy.rules import NamedRules
+from tta4sr.policy.text import Policy
+from tta4sr.workflows.datasets import open_dataset
+from tta4sr.workflows.models import open_model
 
 BASE = {
     "sasrec": [0.0373, 0.0243, 0.0584, 0.0310, 0.0914, 0.0393],
@@ -22,8 +23,8 @@ BASE = {
 
 
 def rank_test_users(dataset, model, text="none"):
-    folders = named.open_dataset(str(dataset)).location, named.open_model(str(model)).location
-    bench = Bench(Setting(*folders, NamedRules()), torch.device("cpu"))
+    folders = open_dataset(str(dataset)).location, open_model(str(model)).location
+    bench = LoadedInputs(Inputs(*folders, NamedRules()), torch.device("cpu"))
     cases = bench.translate(bench.dataset.cases("test"))
     return cases.user_ids, bench.engine.ranks(cases.histories, cases.targets, Policy.parse(text))
 

@@ -9,11 +9,11 @@ import pytest
 from tests import toy
 from tests.inference.test_evidence import INDEX, MODEL
 from tta4sr import InputError, Recommender, limits, recommend, refresh
-from tta4sr.augment.policy import Policy
 from tta4sr.backbones.card import ModelCard
 from tta4sr.inference.engine import Engine
-from tta4sr.inference.rules import NamedRules
-from tta4sr.inference.stored_policy import HistoryRules, StoredPolicy
+from tta4sr.policy.rules import HistoryRules, NamedRules
+from tta4sr.policy.stored import StoredPolicy
+from tta4sr.policy.text import Policy
 from tta4sr.sequences import Sequences
 
 BLEND = Policy.parse("tmask_r:m=3+cooccurrence:weight=2+popularity:weight=0.2")
@@ -87,7 +87,7 @@ def test_refresh_keeps_the_weights_and_learns_the_new_log(saved, tmp_path):
     (tmp_path / "now.csv").write_text("\n".join(["user,item,time", *rows, "u0,gone,9"]))
     refresh(model=saved[0], policy=saved[1], input=tmp_path / "now.csv", out=tmp_path / "fresh")
     old, new = (StoredPolicy.read(str(path)) for path in (saved[1], tmp_path / "fresh"))
-    assert replace(new, evidence=old.evidence) == old
+    assert replace(new, index_file=old.index_file) == old
     assert Recommender.load(*saved).recommend([["i38"]])[0].items[0] != "i39"
     assert Recommender.load(saved[0], tmp_path / "fresh").recommend([["i38"]])[0].items[0] == "i39"
 

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from mlflow import MlflowClient
 
-from tests.keys.conftest import chat_server
+from tests.key_interactions.conftest import chat_server
 from tta4sr import InputError, evaluate, prepare, reproduce, storage
-from tta4sr.commands import reproduce_steps
-from tta4sr.reproduction.study import TABLES
+from tta4sr.reproduction.configs import TABLES
+from tta4sr.workflows import reproduce_steps
 
 together = pytest.mark.xdist_group("reproduce")  # so that `whole` is made once
 
@@ -114,9 +114,9 @@ def test_only_what_is_missing_is_run_again(whole, tmp_path, monkeypatch, capsys)
     (left,) = (r for r in reproduce(10, **given, report_only=True) if r["status"] == "not run")
     assert left["ndcg_at_10"] is None
 
-    ran, run_next = [], reproduce_steps.Runner.run_next
+    ran, run_next = [], reproduce_steps.StepRunner.run_next
     monkeypatch.setattr(
-        reproduce_steps.Runner, "run_next", lambda *args: (ran.extend(args[1]), run_next(*args))
+        reproduce_steps.StepRunner, "run_next", lambda *args: (ran.extend(args[1]), run_next(*args))
     )
     assert reproduce(10, **given) == [row for row in whole.rows if row["table"] == "table-10"]
     assert [str(step.policy) for step in ran] == [left["method"]]

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from tta4sr.augment.policy import Policy
 from tta4sr.backbones import BACKBONES
-from tta4sr.commands.config import read_yaml
+from tta4sr.config import read_yaml
+from tta4sr.policy.text import Policy
+from tta4sr.reproduction.configs import TABLES, Recipes, Table, config_file
 from tta4sr.reproduction.sheets import improved
-from tta4sr.reproduction.study import TABLES, Recipes, Table, config_file
 
 
 @cache

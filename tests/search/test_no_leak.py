@@ -10,12 +10,12 @@ import pytest
 import torch
 
 from tests.search.test_plan import drive
+from tests.toy import index_dataset
 from tta4sr import prepare, storage
 from tta4sr.data.dataset import Dataset
-from tta4sr.evidence.build import index_dataset
 from tta4sr.evidence.index import Index
-from tta4sr.inference.jobs import Setting
-from tta4sr.inference.rules import NamedRules
+from tta4sr.jobs.evaluation import Inputs
+from tta4sr.policy.rules import NamedRules
 from tta4sr.search.plan import Search
 from tta4sr.search.space import Space
 from tta4sr.search.trials import SweepJob
@@ -38,11 +38,11 @@ def replaced(dataset, folder, start):
 
 def searched(dataset, model, work):
     index_dataset(dataset, model, f"{work}/index")
-    job = SweepJob(Setting(dataset, model, NamedRules(), f"{work}/index"), 0, str(work))
+    job = SweepJob(Inputs(dataset, model, NamedRules(), f"{work}/index"), 0, str(work))
     runner = TrialRunner(job, torch.device("cpu"))
 
     def run(trial):
-        runner(trial)
+        assert runner(trial) is None
         return storage.read_json(job.file(trial))
 
     return drive(Search(Space.of(SPACE, "space"), len(runner.validation), 0, False), run)
@@ -74,4 +74,4 @@ def test_no_held_out_event_reaches_the_index(shop, tmp_path, split):
         earlier = sum(time < manifest["cutoffs"]["validation"] for user in times for time in user)
     else:
         earlier = sum(len(user) - 2 for user in times)
-    assert Index.read(str(tmp_path / "a")).count.sum() == earlier
+    assert Index.read(str(tmp_path / "a")).tables["popularity"]["count"].sum() == earlier

@@ -9,8 +9,8 @@ import pytest
 from tta4sr import InputError
 from tta4sr.analysis.metrics import Gain, per_user
 from tta4sr.analysis.verdict import Verdict
-from tta4sr.augment.policy import NONE, Policy
-from tta4sr.commands.config import read_yaml
+from tta4sr.config import read_yaml
+from tta4sr.policy.text import NONE, Policy
 from tta4sr.search.plan import Search
 from tta4sr.search.space import SHIPPED, Space
 
@@ -77,6 +77,17 @@ def test_hopeless_settings_stop_early_and_the_best_wins():
     assert Counter(found.status for found in search.records.values())["stopped"] > 70
     assert len(search.records[Policy.parse("crop:ratio=0.1")].ranks) == 2000
     assert search.records[Policy.parse("tmask_r:sigma=0.9")].status == "complete"  # on a curve
+
+
+def test_a_blend_takes_an_operators_best_setting_even_if_all_stopped_early():
+    def lift(part):
+        return 1.5 if part.name == "crop" else 0.5 * (str(part) == "mask:ratio=0.8,m=10")
+
+    operators = {name: PAPER.operators[name] for name in ("crop", "mask")}
+    space = Space.of({"operators": operators, "blend": ["mask"]}, "space")
+    search = simulated(space, 24_000, 0, lift)
+    assert "mask" not in search.tuned
+    assert search.roles["blend"] == Policy.parse("none+mask:ratio=0.8")
 
 
 def test_a_harmful_policy_leaves_none():

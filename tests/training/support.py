@@ -48,7 +48,7 @@ def dataset_of(rows, folder):
     return str(folder)
 
 
-def run_as_team(function, folder):
+def run_on_two_workers(function, folder):
     """Call a module-level `function(folder)` in two processes that share a Gloo group."""
     program = (
         "import sys, pathlib, torch\n"
@@ -61,9 +61,9 @@ def run_as_team(function, folder):
     )
     variables = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
     commands = [[sys.executable, "-c", program, folder, rank] for rank in "01"]
-    team = [subprocess.Popen(command, cwd=ROOT, env=variables) for command in commands]
+    group = [subprocess.Popen(command, cwd=ROOT, env=variables) for command in commands]
     try:
-        assert [member.wait(240) for member in team] == [0, 0]
+        assert [member.wait(240) for member in group] == [0, 0]
     finally:
-        for member in team:
+        for member in group:
             member.kill()

@@ -13,12 +13,19 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.training.support import ROOT, SMALL, dataset_of, planted_rows, random_rows, run_as_team
+from tests.training.support import (
+    ROOT,
+    SMALL,
+    dataset_of,
+    planted_rows,
+    random_rows,
+    run_on_two_workers,
+)
 from tta4sr import InputError, storage, train
-from tta4sr.commands import train as train_module
-from tta4sr.commands.config import read_yaml
+from tta4sr.commands.models import train as train_module
+from tta4sr.config import read_yaml
 from tta4sr.training import worker
-from tta4sr.training.job import Job, Status
+from tta4sr.training.job import Status, TrainingJob
 from tta4sr.training.recipe import Recipe
 
 RECIPE = {"epochs": 20, "patience": 0, "batch_size": 7, "learning_rate": 0.0002}
@@ -27,7 +34,9 @@ OPTIONS = RECIPE | SMALL | {"workers": 2}
 
 def uninterrupted(folder):
     recipe = Recipe(sizes=SMALL, **RECIPE)
-    worker.run(Job(str(folder / "data"), recipe, str(folder / "work"), str(folder / "whole")))
+    worker.run(
+        TrainingJob(str(folder / "data"), recipe, str(folder / "work"), str(folder / "whole"))
+    )
 
 
 def wait_for_epoch(out, epoch, running):
@@ -76,12 +85,14 @@ def killed(ray_head, tmp_path_factory):
     return folder, sockets
 
 
+@pytest.mark.slow
 def test_local_workers_stay_on_loopback(killed):
     addresses = {ipaddress.ip_address(socket.laddr.ip) for socket in killed[1]}
     assert addresses
     assert all((getattr(ip, "ipv4_mapped", None) or ip).is_loopback for ip in addresses)
 
 
+@pytest.mark.slow
 def test_a_killed_driver_and_then_a_killed_worker_change_nothing(killed, capsys):
     from mlflow import MlflowClient
 
@@ -94,7 +105,7 @@ def test_a_killed_driver_and_then_a_killed_worker_change_nothing(killed, capsys)
         manifest = run.result()
     assert f"Resuming after epoch {before}" in capsys.readouterr().out
 
-    run_as_team(uninterrupted, folder)
+    run_on_two_workers(uninterrupted, folder)
     assert manifest == storage.read_json(str(folder / "whole/model.json"))  # with the weights' hash
     assert manifest["trained_on"]["best_epoch"] > before + 2
     assert not (folder / ".model.partial").exists()
@@ -102,12 +113,13 @@ def test_a_killed_driver_and_then_a_killed_worker_change_nothing(killed, capsys)
     client = MlflowClient()
     wanted = f"params.out = '{out}' and attributes.status = 'FINISHED'"
     (found,) = client.search_runs([client.get_experiment_by_name("tta4sr").experiment_id], wanted)
-    curve = Status.read(Job("", Recipe(), str(folder / "work"), "")).curve
+    curve = Status.read(TrainingJob("", Recipe(), str(folder / "work"), "")).curve
     for name, field in ("loss", "loss"), ("validation_ndcg_at_10", "ndcg_at_10"):
         logged = [(m.step, m.value) for m in client.get_metric_history(found.info.run_id, name)]
         assert sorted(logged) == [(point.epoch, getattr(point, field)) for point in curve]
 
 
+@pytest.mark.slow
 def test_a_changed_config_starts_afresh(killed, capsys):
     folder = killed[0]
     manifest = train(dataset=folder / "data", out=folder / "changed", **SMALL, epochs=1, workers=0)

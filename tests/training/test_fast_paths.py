@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
-from tta4sr.backbones.bucketed import BucketedAttention
+from tta4sr.backbones.bucketed_attention import BucketedAttention
 from tta4sr.backbones.layers import drop
 from tta4sr.backbones.layout import Layout
-from tta4sr.backbones.recurrent import PackedGRU
+from tta4sr.backbones.packed_gru import PackedGRU
 
 layouts = st.lists(st.integers(1, 40), min_size=1, max_size=8).map(
     lambda lengths: Layout(np.sort(lengths), torch.device("cpu"))

@@ -10,18 +10,18 @@ import torch
 from tests.training.support import SMALL, dataset_of, planted_rows, random_rows, trainer_on
 from tta4sr import InputError
 from tta4sr.backbones.model import Model
-from tta4sr.commands.watch_training import describe
 from tta4sr.data.dataset import Dataset
 from tta4sr.inference.engine import Engine
 from tta4sr.training import checkpoint, worker
 from tta4sr.training.curve import Point, last_epoch
-from tta4sr.training.job import Job, Status
+from tta4sr.training.job import Status, TrainingJob
 from tta4sr.training.recipe import Recipe
+from tta4sr.workflows.training_progress import describe
 
 
 def job_in(folder, dataset, **recipe):
     recipe = Recipe(**{"sizes": SMALL, "epochs": 3} | recipe)
-    return Job(dataset, recipe, str(folder / "work"), str(folder / "model"))
+    return TrainingJob(dataset, recipe, str(folder / "work"), str(folder / "model"))
 
 
 def weights(job):
@@ -54,6 +54,18 @@ def test_a_resumed_run_equals_the_uninterrupted_one(dataset, tmp_path, monkeypat
     assert epochs == [1, 2, 2, 3]
     assert weights(broken) == weights(whole)
     assert len({tuple(p.loss for p in Status.read(job).curve) for job in (whole, broken)}) == 1
+
+
+def test_a_dataset_replaced_in_mid_run_is_not_what_the_model_records(tmp_path, monkeypatch):
+    job = job_in(tmp_path, dataset_of(random_rows(60), tmp_path / "data"), epochs=1)
+    original = Dataset.open(job.dataset)
+    expected = original.fingerprint, original.training_fingerprint()
+    monkeypatch.setattr(
+        checkpoint, "save", lambda *_: dataset_of(random_rows(60, seed=1), tmp_path / "data")
+    )
+    worker.run(job)
+    facts = json.loads(Path(job.out, "model.json").read_text())["trained_on"]
+    assert (facts["dataset"], facts["training_rows"]) == expected
 
 
 def test_the_seed_decides_the_model(dataset, tmp_path):

@@ -7,9 +7,9 @@ import numpy as np
 
 from tta4sr.analysis.metrics import Gain, per_user
 from tta4sr.analysis.results import Results
-from tta4sr.augment.policy import NONE, Policy
 from tta4sr.backbones.card import Catalogue
 from tta4sr.data.dataset import Dataset
+from tta4sr.policy.text import NONE, Policy
 
 _GROUPS = 5
 _MOST_SHOWN = 10

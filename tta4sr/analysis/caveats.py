@@ -2,8 +2,8 @@
 
 from tta4sr.backbones.card import ModelCard
 from tta4sr.data.dataset import Dataset, Split
-from tta4sr.data.dates import format_date
 from tta4sr.errors import InputError
+from tta4sr.ingest.dates import format_date
 from tta4sr.sequences import PAD
 
 _MANY_REPEATS = 0.05

@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tta4sr.analysis.metrics import MAIN_METRIC, Gain
-from tta4sr.analysis.results import row_label
-from tta4sr.augment.policy import Part, Policy, format_value
+from tta4sr.analysis.run_folder import row_label
 from tta4sr.augment.registry import PAPER_OPERATORS
+from tta4sr.policy.text import Part, Policy, format_value
 
 Row = dict[str, Any]
 

@@ -6,7 +6,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tta4sr.analysis import charts
 from tta4sr.analysis.metrics import METRICS, Gain, label
-from tta4sr.analysis.results import row_label
+from tta4sr.analysis.run_folder import row_label
 
 
 def render(manifest: dict[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""Gathers the shards of an evaluation into the content of metrics.json."""
+"""Gathers the shards of an evaluation into each policy's ranks, metrics and times."""
 
 from collections import Counter
 from dataclasses import asdict, dataclass
@@ -7,22 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 from tta4sr import storage
-from tta4sr.analysis.exports import TABLES
 from tta4sr.analysis.metrics import METRICS, Gain, per_user
-from tta4sr.augment.policy import NONE, Policy
 from tta4sr.errors import InputError
-from tta4sr.inference import stored_policy
-from tta4sr.inference.jobs import EvaluationJob, Shard
-
-EVALUATION = storage.Format("evaluation", "metrics.json", 1, "`tta4sr eval`", ("ranks", "logs"))
-REPORT = "report.html"
-SWEEP = storage.Format(
-    "sweep",
-    "metrics.json",
-    1,
-    "`tta4sr sweep`",
-    (*EVALUATION.entries, REPORT, *TABLES, stored_policy.FORMAT.manifest, stored_policy.EVIDENCE),
-)
+from tta4sr.jobs.evaluation import EvaluationJob
+from tta4sr.jobs.shards import Shard
+from tta4sr.policy.text import NONE, Policy
 
 
 @dataclass(frozen=True)
@@ -37,28 +26,29 @@ class Results:
 
     @classmethod
     def gather(cls, job: EvaluationJob, shards: list[Shard]) -> Self:
+        asked = job.evaluation
         tallies = [storage.read_json(shard.file(job.tallies, ".json")) for shard in shards]
         counts: Counter[str] = Counter()
-        shown: dict[Policy, Counter[int]] = {policy: Counter() for policy in job.detailed}
+        shown: dict[Policy, Counter[int]] = {policy: Counter() for policy in asked.detailed}
         ranks = []
         for shard, tally in zip(shards, tallies, strict=True):
             counts.update(tally["counts"])
             for lists, pairs in zip(shown.values(), tally["shown"], strict=True):
                 lists.update(dict(pairs))
             column = storage.read_table(shard.file(job.ranks, ".parquet"), ["rank"])["rank"]
-            shape = len(job.policies), len(job.seeds), tally["counts"]["users"]
+            shape = len(asked.policies), len(asked.seeds), tally["counts"]["users"]
             ranks.append(column.to_numpy().reshape(shape))
         seconds, cosines = (
             np.sum([tally[key] for tally in tallies], 0).tolist()
             for key in ("seconds", "similarities")
         )
         if not counts["users"]:
-            raise InputError(f"no user of the sample has a {job.split} target; raise --max-users")
+            raise InputError(f"no user of the sample has a {asked.split} target; raise --max-users")
         encoded = max(1, counts["users"] - counts["fallback_users"])
         return cls(
-            dict(zip(job.policies, np.concatenate(ranks, 2), strict=True)),
-            dict(zip(job.policies, seconds, strict=True)),
-            {p: c / encoded for p, c in zip(job.policies, cosines, strict=False) if p.views},
+            dict(zip(asked.policies, np.concatenate(ranks, 2), strict=True)),
+            dict(zip(asked.policies, seconds, strict=True)),
+            {p: c / encoded for p, c in zip(asked.policies, cosines, strict=False) if p.views},
             dict(counts),
             {
                 k: np.concatenate([t["features"][k] for t in tallies])
@@ -83,15 +73,3 @@ class Results:
                 row["gain"] = {m: asdict(self.gain(policy, NONE, m)) for m in METRICS}
             rows.append(row)
         return rows
-
-
-def row_label(row: dict[str, Any]) -> str:
-    """A short name for a row of metrics.json. A blend's text is too long for a table."""
-    roles = [role for role in row.get("roles", []) if role != "chosen"]
-    name = roles[0] if roles and "+" in row["policy"] else row["policy"]
-    if roles and roles[0].endswith(" alone"):
-        name = roles[0]
-    name = {"control": "control: popularity prior", "evidence": "all evidence, no model"}.get(
-        name, name
-    )
-    return name + " (chosen)" * ("chosen" in row.get("roles", []))

@@ -7,7 +7,7 @@ import numpy as np
 
 from tta4sr.analysis.metrics import MAIN_METRIC, Gain, per_user
 from tta4sr.analysis.results import Results
-from tta4sr.augment.policy import NONE, Policy
+from tta4sr.policy.text import NONE, Policy
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Operators that turn histories into views, and the policies that name them."""
+"""Operators, which turn a history into views: altered copies for the model to score."""

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tta4sr.backbones.bucketed import BucketedAttention
+from tta4sr.backbones.bucketed_attention import BucketedAttention
 from tta4sr.backbones.layers import join
 from tta4sr.backbones.layout import Layout
 

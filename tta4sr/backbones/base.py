@@ -65,9 +65,12 @@ class BuiltIn(Backbone):
 
     causal: ClassVar[bool] = False  # True if `states` exists: no step sees a later item
 
-    def __init__(self, config: dict[str, Any]) -> None:
+    def __init__(self, arguments: dict[str, Any]) -> None:
+        """`arguments` is `locals()` at the top of the subclass's constructor."""
         super().__init__()
-        self.config = config
+        config = self.config = {
+            k: v for k, v in arguments.items() if k not in ("self", "__class__")
+        }
         self.window = config["window"]
         self.table = nn.Parameter(torch.randn(config["items"], config["width"]) * INIT_STD)
         self.mask = nn.Parameter(seeded_mask(config["width"]))

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -35,18 +34,8 @@ class Catalogue:
         return found.fill_null(PAD).to_numpy().astype(np.int64)
 
 
-@dataclass(frozen=True)
-class ModelCard:
-    location: str
-    manifest: dict[str, Any]
-
-    @classmethod
-    def open(cls, location: str) -> Self:
-        return cls(location, storage.read_manifest(location, FORMAT))
-
-    @property
-    def fingerprint(self) -> str:
-        return self.manifest["fingerprint"]
+class ModelCard(storage.Folder):
+    format = FORMAT
 
     @cached_property
     def catalogue(self) -> Catalogue:

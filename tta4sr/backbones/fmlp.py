@@ -26,10 +26,7 @@ class FMLPRec(BuiltIn):
         dropout: float = 0.5,
         eps: float = 1e-12,
     ) -> None:
-        super().__init__(
-            {"items": items, "width": width, "window": window, "depth": depth, "inner": inner}
-            | {"dropout": dropout, "eps": eps}
-        )
+        super().__init__(locals())
         self.dropout = dropout
         self.pad = nn.Parameter(torch.randn(width) * INIT_STD)
         self.positions = nn.Parameter(torch.randn(window, width) * INIT_STD)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from tta4sr.backbones.base import INIT_STD, BuiltIn
 from tta4sr.backbones.layers import drop, linear
 from tta4sr.backbones.layout import Layout
-from tta4sr.backbones.recurrent import PackedGRU
+from tta4sr.backbones.packed_gru import PackedGRU
 
 
 class GRU4Rec(BuiltIn):
@@ -26,10 +26,7 @@ class GRU4Rec(BuiltIn):
         dropout: float = 0.3,
         left_padded: bool = False,
     ) -> None:
-        super().__init__(
-            {"items": items, "width": width, "window": window, "depth": depth, "hidden": hidden}
-            | {"dropout": dropout, "left_padded": left_padded}
-        )
+        super().__init__(locals())
         self.dropout = dropout
         self.pad = nn.Parameter(torch.randn(width) * INIT_STD) if left_padded else None
         self.gru = PackedGRU(width, hidden, depth)

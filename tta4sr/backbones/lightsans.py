@@ -28,10 +28,7 @@ class LightSANs(BuiltIn):
         dropout: float = 0.5,
         eps: float = 1e-12,
     ) -> None:
-        super().__init__(
-            {"items": items, "width": width, "window": window, "depth": depth, "heads": heads}
-            | {"inner": inner, "interests": interests, "dropout": dropout, "eps": eps}
-        )
+        super().__init__(locals())
         self.dropout = dropout
         self.pad = nn.Parameter(torch.randn(width) * INIT_STD)
         self.positions = nn.Parameter(torch.randn(window, width) * INIT_STD)

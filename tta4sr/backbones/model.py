@@ -44,7 +44,7 @@ class Model:
         except (OSError, SafetensorError, RuntimeError) as error:
             raise InputError(f"cannot load {weights}: {' '.join(str(error).split())}") from error
         catalogue = card.catalogue
-        storage.check_unchanged(location, FORMAT, card.manifest)
+        card.check_unchanged()
         return cls(name, config, backbone.to(device).eval().requires_grad_(False), catalogue)
 
     def save(self, folder: str, trained_on: dict[str, Any]) -> None:

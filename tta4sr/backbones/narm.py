@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from tta4sr.backbones.base import BuiltIn
 from tta4sr.backbones.layers import drop
 from tta4sr.backbones.layout import Layout
-from tta4sr.backbones.recurrent import PackedGRU
+from tta4sr.backbones.packed_gru import PackedGRU
 
 
 class NARM(BuiltIn):
@@ -24,10 +24,7 @@ class NARM(BuiltIn):
         dropout: float = 0.25,
         output_dropout: float = 0.5,
     ) -> None:
-        super().__init__(
-            {"items": items, "width": width, "window": window, "depth": depth, "hidden": hidden}
-            | {"dropout": dropout, "output_dropout": output_dropout}
-        )
+        super().__init__(locals())
         self.dropout = dropout
         self.output_dropout = output_dropout
         self.gru = PackedGRU(width, hidden, depth)

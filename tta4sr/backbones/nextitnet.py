@@ -33,10 +33,7 @@ class NextItNet(BuiltIn):
         dilations: Sequence[int] = (1, 4),
         right_padded: bool = False,
     ) -> None:
-        super().__init__(
-            {"items": items, "width": width, "window": window, "depth": depth, "kernel": kernel}
-            | {"dilations": list(dilations), "right_padded": right_padded}
-        )
+        super().__init__(locals() | {"dilations": list(dilations)})
         # The padded model predicts only after its padding, so no per-token state is a prediction.
         self.causal = not right_padded  # type: ignore[misc]
         self.pad = nn.Parameter(torch.randn(width) * INIT_STD) if right_padded else None

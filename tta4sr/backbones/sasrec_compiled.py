@@ -4,7 +4,7 @@ It takes a piece of the tokens through every layer while the piece is in the cac
 prefix that several views share once.
 """
 
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 import torch
@@ -12,25 +12,30 @@ from numpy import ndarray
 from torch import Tensor, nn
 
 from tta4sr.backbones.layout import Layout
+from tta4sr.backbones.sasrec_block import Block
 from tta4sr.kernels import transformer
-
-if TYPE_CHECKING:
-    from tta4sr.backbones.sasrec import Block, SASRec
 
 _PIECE_TOKENS = 1536
 
 
-def encode(model: "SASRec", tokens: Tensor, layout: Layout) -> Tensor:
-    *inner, last = cast("list[Block]", model.blocks)
-    blocks, final, norm = [_Inner(block) for block in inner], _Final(last), _AddNorm(model.norm)
-    columns = layout.positions(model.window, model.left_padded)
+def encode(
+    layers: nn.ModuleList,
+    first_norm: nn.LayerNorm,
+    positions: Tensor,
+    columns: Tensor,
+    tokens: Tensor,
+    layout: Layout,
+) -> Tensor:
+    """Each sequence's last state. `columns` is each token's row in the table `positions`."""
+    *inner, last = cast(list[Block], layers)
+    blocks, final, norm = [_Inner(block) for block in inner], _Final(last), _AddNorm(first_norm)
     items = np.arange(len(tokens)) if layout.items is None else layout.items.numpy()
     pooled, latest = [], []
     for sequences, span in layout.pieces(_PIECE_TOKENS):
         steps = layout.steps[span]
         nodes, firsts = transformer.share_prefixes(items[span], layout.lengths[sequences])
         own = torch.from_numpy(firsts + span.start)
-        places = model.positions.index_select(0, columns.index_select(0, own))
+        places = positions.index_select(0, columns.index_select(0, own))
         rows = norm(tokens.index_select(0, own), places)
         for block in blocks:
             rows = block.finish(block.attend(rows, nodes, firsts, steps), rows)
@@ -57,7 +62,7 @@ class _Layer:
     bias: ndarray  # of the queries, by head
     merge: Tensor
 
-    def __init__(self, block: "Block") -> None:
+    def __init__(self, block: Block) -> None:
         self.heads, self.width = block.heads, block.merge.in_features
         self.size = self.width // self.heads
         self.queries, self.keys, self.values = block.project.weight.chunk(3)
@@ -86,7 +91,7 @@ class _Layer:
 
 
 class _Inner(_Layer):
-    def __init__(self, block: "Block") -> None:
+    def __init__(self, block: Block) -> None:
         super().__init__(block)
         self.project = torch.cat([self.queries, self.keys, self.values]).T.contiguous()
         self.merge = block.merge.weight.T.contiguous()
@@ -100,7 +105,7 @@ class _Inner(_Layer):
 class _Final(_Layer):
     """With one query a sequence, the key map moves to the query and the value map to the merge."""
 
-    def __init__(self, block: "Block") -> None:
+    def __init__(self, block: Block) -> None:
         super().__init__(block)
         queries, keys, values, merge = (
             part.unflatten(0, (self.heads, -1))

@@ -9,14 +9,16 @@ import polars as pl
 import pyarrow as pa
 
 from tta4sr import limits, storage
-from tta4sr.data import dataset, sources
-from tta4sr.data.core import k_core
-from tta4sr.data.events import Events, read_events
-from tta4sr.data.options import DatasetOptions, LogOptions
-from tta4sr.data.ordering import in_order, tie_statistics
-from tta4sr.data.readers import open_source
-from tta4sr.data.split import Split, split_events
+from tta4sr.data import dataset
+from tta4sr.data.k_core import k_core
+from tta4sr.data.options import DatasetOptions
+from tta4sr.data.split import SplitPoints, split_events
 from tta4sr.errors import InputError
+from tta4sr.ingest import files
+from tta4sr.ingest.events import EventTable, read_events
+from tta4sr.ingest.options import LogOptions
+from tta4sr.ingest.ordering import in_order, tie_statistics
+from tta4sr.ingest.readers import open_file
 
 
 def build_dataset(
@@ -68,17 +70,17 @@ def build_dataset(
 
 def _read_titles(location: str | None, item_column: str | None) -> pl.DataFrame:
     batches = [pl.DataFrame(schema={"item": pl.String, "title": pl.String})]
-    for path in sources.find_files(location) if location else ():
+    for path in files.find_files(location) if location else ():
         try:
-            source = open_source(path, "auto", {"item": None, "title": None})
+            opened = open_file(path, "auto", {"item": None, "title": None})
         except InputError:  # the titles may call their items what the log does
-            source = open_source(path, "auto", {"item": item_column, "title": None})
-        batches += [batch.select("item", "title") for batch in source.batches]
+            opened = open_file(path, "auto", {"item": item_column, "title": None})
+        batches += [batch.select("item", "title") for batch in opened.batches]
     titles = pl.concat(batches).filter(pl.col("title") != "")
     return titles.unique("item", keep="first").rename({"item": "item_id"})
 
 
-def _sequences(events: Events, split: Split) -> pa.Table:
+def _sequences(events: EventTable, split: SplitPoints) -> pa.Table:
     offsets = np.concatenate([[0], np.cumsum(split.lengths)])
 
     def lists(column: str) -> pa.Array:
@@ -91,7 +93,7 @@ def _sequences(events: Events, split: Split) -> pa.Table:
     return pa.table(columns, dataset.SEQUENCES_SCHEMA.names).cast(dataset.SEQUENCES_SCHEMA)
 
 
-def _fingerprint(events: Events, split: Split) -> str:
+def _fingerprint(events: EventTable, split: SplitPoints) -> str:
     """Covers ids, order, times and split; not titles, options, or how the log was spelled."""
     content = hashlib.sha256()
     for ids in (events.user_ids, events.item_ids):

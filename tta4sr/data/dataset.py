@@ -3,14 +3,14 @@
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 import pyarrow as pa
 
 from tta4sr import storage
 from tta4sr.errors import InputError
-from tta4sr.hashing import text_keys
+from tta4sr.hashing import hash_ids
 from tta4sr.sequences import Sequences
 
 FORMAT = storage.Format(
@@ -46,18 +46,8 @@ class Cases:
         return type(self)(self.user_ids.take(rows), self.histories.take(rows), self.targets[rows])
 
 
-@dataclass(frozen=True)
-class Dataset:
-    location: str
-    manifest: dict[str, Any]
-
-    @classmethod
-    def open(cls, location: str) -> Self:
-        return cls(location, storage.read_manifest(location, FORMAT))
-
-    @property
-    def fingerprint(self) -> str:
-        return self.manifest["fingerprint"]
+class Dataset(storage.Folder):
+    format = FORMAT
 
     @property
     def users(self) -> int:
@@ -102,19 +92,29 @@ class Dataset:
     def training_fingerprint(self) -> str:
         """The same for two datasets that differ only in what they hold out."""
         events = self.training()
-        keys = text_keys(self.item_ids)[events.values]
+        keys = hash_ids(self.item_ids)[events.values]
         return hashlib.sha256(keys.tobytes() + events.offsets.tobytes()).hexdigest()[:16]
+
+    def training_times(self) -> np.ndarray | None:
+        """When each event of `training()` happened, or None if the log had no times."""
+        return self._training("times").values if self.manifest["period"] else None
 
     def training_end(self) -> int | None:
         """A time that every training event is before, or None if the log had no times."""
         if cutoffs := self.manifest["cutoffs"]:
             return cutoffs["validation"]
-        return int(self._training("times").values.max()) + 1 if self.manifest["period"] else None
+        return None if (times := self.training_times()) is None else int(times.max()) + 1
+
+    def validation_users(self) -> list[str]:
+        """The ids in `cases("validation")`, without reading any history."""
+        table = self.read(["user_id", "validation_start", "test_start"])
+        rows, _ = _targets(table, "validation", None)
+        return table["user_id"].take(rows).to_pylist()
 
     def cases(self, split: Split, start: int = 0, stop: int | None = None) -> Cases:
         table = self.read(["user_id", "items", "validation_start", "test_start"], start, stop)
         events = Sequences.from_arrow(table["items"])
-        rows, positions = _targets(table, events, split)
+        rows, positions = _targets(table, split, events.lengths)
         return Cases(
             table["user_id"].combine_chunks().take(rows),
             events.slices(rows, 0, positions),
@@ -127,13 +127,15 @@ class Dataset:
         if table["times"].null_count:
             return None
         times = Sequences.from_arrow(table["times"])
-        rows, positions = _targets(table, times, split)
+        rows, positions = _targets(table, split, times.lengths)
         return times.values[times.offsets[rows] + positions]
 
 
-def _targets(table: pa.Table, events: Sequences, split: Split) -> tuple[np.ndarray, np.ndarray]:
+def _targets(
+    table: pa.Table, split: Split, lengths: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
     """The users with a case, and the position of each one's first event in the period."""
     starts = table[f"{split}_start"].to_numpy().astype(np.int64)
-    stops = events.lengths if split == "test" else table["test_start"].to_numpy()
+    stops = lengths if split == "test" else table["test_start"].to_numpy()
     rows = np.flatnonzero((starts > 0) & (starts < stops))
     return rows, starts[rows]

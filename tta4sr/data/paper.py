@@ -1,8 +1,9 @@
 """The paper's datasets and weights, by name."""
 
-import hashlib
+import fcntl
 import logging
 import os
+from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
 from tta4sr import __version__, storage
@@ -70,7 +71,7 @@ def _from_mirror(name: str, file: str, mirror: str) -> str:
     path = storage.join(storage.resolve_input(mirror), "tta4sr", file)
     if not storage.exists(path):
         raise InputError(f"{path} does not exist; copy it there, or unset TTA4SR_MIRROR")
-    if name in SHA256 and hashlib.sha256(storage.read_bytes(path)).hexdigest() != SHA256[name]:
+    if name in SHA256 and storage.sha256(path) != SHA256[name]:
         raise InputError(
             f"{path} does not have the SHA-256 of the paper's file; "
             "copy it again, or unset TTA4SR_MIRROR"
@@ -92,3 +93,15 @@ def _download(name: str, file: str) -> str:
         ) from error
     except ValueError as error:
         raise InputError(f"{url} arrived with the wrong SHA-256; try again") from error
+
+
+def prepared_once(name: str, build: Callable[[str], object]) -> str:
+    """`prepared(name)`, built if it is missing. Jobs that start together wait for the first."""
+    folder = Path(prepared(name))
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with folder.with_name(f".{name}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not folder.exists():
+                build(str(folder))
+    return str(folder)

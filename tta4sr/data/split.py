@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tta4sr.data.dates import format_date
-from tta4sr.data.events import Events
 from tta4sr.data.options import DatasetOptions
 from tta4sr.errors import InputError
+from tta4sr.ingest.dates import format_date
+from tta4sr.ingest.events import EventTable
 
 
 @dataclass(frozen=True)
-class Split:
+class SplitPoints:
     lengths: np.ndarray
     validation_start: np.ndarray
     test_start: np.ndarray
@@ -25,15 +25,15 @@ class Split:
         return {"validation": int(validation.sum()), "test": int(test.sum())}
 
 
-def split_events(events: Events, options: DatasetOptions) -> Split:
+def split_events(events: EventTable, options: DatasetOptions) -> SplitPoints:
     users = events.table["user"].to_numpy()
     lengths = np.bincount(users)
     if options.split == "last":  # a user's first event always trains
-        return Split(lengths, np.maximum(lengths - 2, 1), np.maximum(lengths - 1, 1), None)
+        return SplitPoints(lengths, np.maximum(lengths - 2, 1), np.maximum(lengths - 1, 1), None)
     times = events.table["time"].to_numpy()
     cutoffs = _cutoffs(times, options.validation_from, options.test_from)
     before = [np.bincount(users[times < at], minlength=len(lengths)) for at in cutoffs.values()]
-    split = Split(lengths, before[0], before[1], cutoffs)
+    split = SplitPoints(lengths, before[0], before[1], cutoffs)
     for period, cases in split.cases.items():
         if not cases:
             raise InputError(

@@ -1,1 +1,1 @@
-"""Training-free evidence: what the training log says of items, without any model."""
+"""Evidence: scores that come from counting a log, with no model. One file per kind."""

@@ -1,82 +1,92 @@
-"""The evidence index and its file. One row per item, so its size does not grow with the log."""
+"""The evidence index: the tables of several kinds, as one Parquet file with a row per item."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
-from tta4sr import storage
-from tta4sr.sequences import PAD
+from tta4sr import plugins, storage
+from tta4sr.errors import InputError
+from tta4sr.evidence.base import Tables
+from tta4sr.evidence.events import Events
+from tta4sr.evidence.registry import Source
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _ROWS_AT_ONCE = 8192
+# A column is called SOURCE/TABLE. These were in version 1, which had no others, and keep its names.
+_FIRST_COLUMNS = {
+    "popularity/count": "count",
+    "trend/count": "late_count",
+    "cooccurrence/neighbours": "neighbours",
+    "cooccurrence/strengths": "neighbour_strengths",
+    "transitions/neighbours": "successors",
+    "transitions/strengths": "successor_strengths",
+    "spectral/factors": "factors",
+}
 
 
 @dataclass(frozen=True)
 class Index:
-    """Neighbours are row numbers, strongest first. An unused slot has strength 0."""
+    item_ids: pa.Array
+    tables: dict[str, Tables]  # by the text of their source
 
-    item_id: pa.Array
-    count: np.ndarray
-    late_count: np.ndarray  # each event weighted by how near it is to the end of its history
-    neighbours: np.ndarray
-    neighbour_strengths: np.ndarray
-    successors: np.ndarray
-    successor_strengths: np.ndarray
-    factors: np.ndarray  # unit length, or zero for an item without neighbours
-
-    def _arrays(self) -> dict[str, np.ndarray]:
-        return {field.name: getattr(self, field.name) for field in fields(self)[1:]}
+    @classmethod
+    def build(cls, events: Events, sources: Iterable[Source]) -> Self:
+        tables = {str(source): _built(events, source) for source in dict.fromkeys(sources)}
+        return cls(pa.array(events.item_ids, pa.string()), tables)
 
     def write(self, location: str) -> None:
-        columns = {"item_id": self.item_id}
-        for name, array in self._arrays().items():
-            flat = pa.array(array.ravel())
-            is_matrix = array.ndim == 2
-            columns[name] = (
-                pa.FixedSizeListArray.from_arrays(flat, array.shape[1]) if is_matrix else flat
-            )
+        columns = {"item_id": self.item_ids}
+        for source, tables in self.tables.items():
+            for name, array in tables.items():
+                column = pa.array(array.ravel())
+                if array.ndim == 2:
+                    column = pa.FixedSizeListArray.from_arrays(column, array.shape[1])
+                columns[_FIRST_COLUMNS.get(f"{source}/{name}", f"{source}/{name}")] = column
         table = pa.table(columns, metadata={"format_version": str(FORMAT_VERSION)})
         storage.write_table(location, table)
 
     @classmethod
     def read(cls, location: str) -> Self:
-        """A piece at a time, since whole columns would triple the memory."""
+        full_names = {short: full for full, short in _FIRST_COLUMNS.items()}
+        tables: dict[str, Tables] = {}
         with storage.open_parquet(location) as file:
             version = (file.schema_arrow.metadata or {}).get(b"format_version")
-            storage.check_version(
-                {"format_version": version and int(version)}, location, FORMAT_VERSION
+            header = {"format_version": version and int(version)}
+            storage.check_version(header, location, FORMAT_VERSION)
+            for column in file.schema_arrow.names[1:]:
+                source, _, name = full_names.get(column, column).partition("/")
+                tables.setdefault(source, {})[name] = _read_column(file, column)
+            return cls(file.read(["item_id"])["item_id"].combine_chunks(), tables)
+
+
+def _built(events: Events, source: Source) -> Tables:
+    with plugins.blaming(f"{source.name}.build raised"):
+        tables = plugins.load(source.path).build(events, **dict(source.settings))
+    if not (tables and isinstance(tables, dict)):
+        raise InputError(f"{source.name}.build must return a dict of NumPy arrays")
+    for name, array in tables.items():
+        is_numeric = isinstance(array, np.ndarray) and array.dtype.kind in "biuf" and array.size
+        if not (is_numeric and array.ndim in (1, 2) and len(array) == len(events.item_ids)):
+            raise InputError(
+                f"{source.name}.build: {name} must be a NumPy array of numbers, [items] or "
+                f"[items, width], for all {len(events.item_ids):,} of events.item_ids"
             )
-            ids, arrays = file.read(["item_id"])["item_id"].combine_chunks(), {}
-            for name in (field.name for field in fields(cls)[1:]):
-                start = 0
-                for batch in file.iter_batches(_ROWS_AT_ONCE, columns=[name]):
-                    piece = _as_array(batch[name])
-                    if not start:
-                        arrays[name] = np.empty((len(ids), *piece.shape[1:]), piece.dtype)
-                    arrays[name][start : start + len(piece)] = piece
-                    start += len(piece)
-        return cls(ids, **arrays)
-
-    def aligned(self, item_ids: pa.Array) -> Self:
-        """With its rows in the order of `item_ids`, for weights that number items otherwise."""
-        if self.item_id.equals(item_ids):
-            return self
-        rows = pc.index_in(item_ids, self.item_id).fill_null(PAD).to_numpy()
-        numbers = pc.index_in(self.item_id, item_ids).fill_null(PAD).to_numpy()
-        arrays = {name: array[rows] for name, array in self._arrays().items()}
-        for array in arrays.values():
-            array[rows == PAD] = 0
-        for kind in "neighbour", "successor":
-            renumbered = numbers[arrays[f"{kind}s"]]
-            arrays[f"{kind}_strengths"][renumbered == PAD] = 0
-            arrays[f"{kind}s"] = renumbered.clip(min=0)
-        return type(self)(item_ids, **arrays)
+    return tables
 
 
-def _as_array(column: pa.Array) -> np.ndarray:
-    if pa.types.is_fixed_size_list(column.type):
-        return _as_array(column.flatten()).reshape(len(column), -1)
-    return column.to_numpy()
+def _read_column(file: pq.ParquetFile, name: str) -> np.ndarray:
+    """A piece at a time, since reading it whole would triple the memory."""
+    start = 0
+    for batch in file.iter_batches(_ROWS_AT_ONCE, columns=[name]):
+        column = batch[name]
+        shape = (column.type.list_size,) if pa.types.is_fixed_size_list(column.type) else ()
+        piece = (column.flatten() if shape else column).to_numpy(zero_copy_only=False)
+        if not start:
+            array = np.empty((file.metadata.num_rows, *shape), piece.dtype)
+        array[start : start + len(column)] = piece.reshape(-1, *shape)
+        start += len(column)
+    return array

@@ -1,1 +1,1 @@
-"""Views, then hidden states, then ranks or top-k lists."""
+"""From histories to scores, and from scores to ranks or top-k lists."""

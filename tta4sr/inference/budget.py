@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 import torch
 
-# For an event, a token and a score: its rough cost with temporaries, and how many fill a large GPU.
-_BYTES_AND_MOST = (128, 2**24), (8192, 2**19), (12, 2**28)
+# Rough costs with their temporaries.
+_BYTES_PER_EVENT, _BYTES_PER_TOKEN, _BYTES_PER_SCORE = 128, 8192, 12
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,14 @@ class Budget:
 
     @classmethod
     def for_memory(cls, free_bytes: int) -> Self:
-        """For a GPU: views, the encoder and a tile each get up to a quarter of what is free."""
-        events, tokens, scores = (
-            min(most, max(1, free_bytes // 4 // size)) for size, most in _BYTES_AND_MOST
-        )
+        """For a GPU: views, the encoder and a tile each get up to a quarter of what is free.
+
+        The caps are sizes that already keep a large GPU busy.
+        """
+        quarter = max(free_bytes // 4, _BYTES_PER_TOKEN)
+        events = min(quarter // _BYTES_PER_EVENT, 2**24)
+        tokens = min(quarter // _BYTES_PER_TOKEN, 2**19)
+        scores = min(quarter // _BYTES_PER_SCORE, 2**28)
         tile_items = min(2**17, scores)
         return cls(2**15, events, tokens, max(2, scores // tile_items), tile_items)
 

@@ -1,9 +1,9 @@
 """What differs between a CPU and a GPU."""
 
-import os
+import threading
 from collections.abc import Callable
 from functools import wraps
-from typing import Concatenate, ParamSpec, Protocol, TypeVar
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 import torch
 
@@ -18,11 +18,6 @@ class _Budgeted(Protocol):
 E = TypeVar("E", bound=_Budgeted)
 P = ParamSpec("P")
 R = TypeVar("R")
-
-
-def best_device() -> torch.device:
-    is_allowed = os.environ.get("TTA4SR_GPUS", "").strip() != "0"
-    return torch.device("cuda" if is_allowed and torch.cuda.is_available() else "cpu")
 
 
 def halving_on_overflow(work: Callable[Concatenate[E, P], R]) -> Callable[Concatenate[E, P], R]:
@@ -43,3 +38,36 @@ def halving_on_overflow(work: Callable[Concatenate[E, P], R]) -> Callable[Concat
             torch.cuda.empty_cache()  # only here has the traceback let go of its tensors
 
     return call
+
+
+class _WithoutTf32:
+    """cuDNN would round the products of GRUs and convolutions to ten bits.
+
+    torch has only a switch for the whole process, so it is off just while some thread is inside,
+    and is then put back as the host program had it.
+    """
+
+    def __init__(self) -> None:
+        self.lock, self.inside = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        cudnn: Any = torch.backends.cudnn
+        with self.lock:
+            if not self.inside:
+                self.before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+                self._set("ieee", "ieee")
+            self.inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.inside -= 1
+            if not self.inside:
+                self._set(*self.before)
+
+    def _set(self, conv: str, rnn: str) -> None:
+        cudnn: Any = torch.backends.cudnn
+        cudnn.allow_tf32 = conv == rnn == "tf32"  # the older switch, which raises if it disagrees
+        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = conv, rnn
+
+
+without_tf32 = _WithoutTf32()

@@ -1,5 +1,6 @@
 """Views to hidden states: no padding is computed, and equal views are computed once."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
 
@@ -12,6 +13,7 @@ from tta4sr.augment.randomness import GOLDEN, mix, uniform_vectors
 from tta4sr.backbones.base import Backbone
 from tta4sr.backbones.layout import Layout
 from tta4sr.errors import InputError
+from tta4sr.inference.devices import without_tf32
 from tta4sr.sequences import BLANK, PAD
 
 
@@ -98,7 +100,8 @@ def _encode_tokens(
             noisy = _draw(noise, noise.keys[start:stop], embedded.shape[1]).add_(embedded)
             embedded = noisy.to(embedded.dtype)
         layout = Layout(lengths[first:last], tokens.device, None if noise else chunk)
-        states.append(backbone.encode_packed(embedded, layout).float())
+        with nullcontext() if tokens.is_cpu else without_tf32:
+            states.append(backbone.encode_packed(embedded, layout).float())
         first, start = last, stop
     if empty:
         states.insert(0, states[0].new_zeros(empty, states[0].shape[1]))

@@ -8,7 +8,7 @@ from torch import Tensor
 from tta4sr.backbones.base import Backbone
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.ranking import Tiles
-from tta4sr.inference.scores import Scores, product_table
+from tta4sr.scores import Scores, product_table
 
 
 class NearestItems:

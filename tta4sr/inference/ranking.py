@@ -9,8 +9,8 @@ from torch.nn import functional as F
 
 from tta4sr import kernels
 from tta4sr.inference.budget import Budget
-from tta4sr.inference.rules import miss_rank
-from tta4sr.inference.scores import FEWEST_ROWS, Scores
+from tta4sr.inference.candidates import miss_rank
+from tta4sr.scores import Scores
 from tta4sr.sequences import PAD
 
 
@@ -19,8 +19,8 @@ class Tiles:
 
     def __init__(self, scores: Scores, budget: Budget) -> None:
         self.scores = scores
-        self.height = max(FEWEST_ROWS, min(budget.tile_users, scores.users))
-        # Even widths: BLAS would sum a last sliver in another order, and so break exact ties.
+        self.height = min(budget.tile_users, scores.users)
+        # Equal widths: BLAS would sum a last sliver in another order, and so break exact ties.
         self.width = math.ceil(scores.items / math.ceil(scores.items / budget.tile_items))
         self.starts = range(0, scores.items, self.width)
         self.buffer = torch.empty(self.height * self.width, device=scores.device)
@@ -44,21 +44,19 @@ def rank_targets(scores: Scores, targets: Tensor, budget: Budget) -> Tensor:
     """
     tiles = Tiles(scores, budget)
     targets, order = targets.sort()
-    homes = (targets // tiles.width * tiles.width).tolist()
+    target_tiles = (targets // tiles.width * tiles.width).tolist()
     ranks = torch.empty_like(targets)
     for block in tiles.blocks():
         rows, wanted = order[block], targets[block, None]
-        if len(rows) < FEWEST_ROWS:
-            rows, wanted = (torch.cat([x] * FEWEST_ROWS)[:FEWEST_ROWS] for x in (rows, wanted))
-        bars = tiles.buffer.new_empty(len(rows), 1)
-        for start in sorted(set(homes[block])):
+        thresholds = tiles.buffer.new_empty(len(rows), 1)
+        for start in sorted(set(target_tiles[block])):
             tile = tiles.get(rows, start)
-            bars = _pick(tile, start, wanted, bars)
-        counts = _count(tile, bars)
+            thresholds = _pick(tile, start, wanted, thresholds)
+        counts = _count(tile, thresholds)
         for other in tiles.starts:
             if other != start:
-                counts += _count(tiles.get(rows, other), bars)
-        ranks[rows] = counts.masked_fill_(bars[:, 0] == -torch.inf, miss_rank(scores.items))
+                counts += _count(tiles.get(rows, other), thresholds)
+        ranks[rows] = counts.masked_fill_(thresholds[:, 0] == -torch.inf, miss_rank(scores.items))
     return ranks
 
 
@@ -82,13 +80,13 @@ def _pick(tile: Tensor, start: int, items: Tensor, earlier: Tensor) -> Tensor:
     return torch.where(items >= start, found, earlier)
 
 
-def _count(tile: Tensor, bars: Tensor) -> Tensor:
+def _count(tile: Tensor, thresholds: Tensor) -> Tensor:
     if kernels.suit(tile, len(tile)):
         from tta4sr.kernels.counting import count_at_least
 
-        return torch.from_numpy(count_at_least(tile.numpy(), bars.numpy()))
+        return torch.from_numpy(count_at_least(tile.numpy(), thresholds.numpy()))
     # In place and in floats, which is several times faster than summing booleans.
-    return tile.ge_(bars).sum(1).long()
+    return tile.ge_(thresholds).sum(1).long()
 
 
 def top_items(scores: Scores, k: int, budget: Budget) -> tuple[Tensor, Tensor]:

@@ -8,10 +8,10 @@ from typing import Self
 import torch
 
 from tta4sr import limits, storage
-from tta4sr.backbones.card import FORMAT, ModelCard
+from tta4sr.backbones.card import ModelCard
 from tta4sr.errors import InputError
 from tta4sr.inference.engine import Engine
-from tta4sr.inference.stored_policy import StoredPolicy
+from tta4sr.policy.stored import StoredPolicy
 from tta4sr.sequences import PAD, Sequences
 
 
@@ -30,9 +30,11 @@ class Recommender:
 
     def __init__(self, engine: Engine, stored: StoredPolicy) -> None:
         self._engine, self._stored = engine, stored
-        self._rules = stored.rules.resolve(engine.model.catalogue)
-        self._ids: list[str] = engine.model.catalogue.ids.to_pylist()
+        self._rules = stored.rules.resolve(engine.candidates)
+        self._ids: list[str] = engine.candidates.ids.to_pylist()
         self._numbers = {item: number for number, item in enumerate(self._ids)}
+        for source in stored.policy.sources:  # so that a missing one fails no live request
+            engine.evidence.kind(source)
 
     @classmethod
     def load(
@@ -54,9 +56,9 @@ class Recommender:
         stored = replace(stored, rules=stored.rules.overridden(keep_seen, allowed, denied))
         if keep_repeats is not None:
             stored = replace(stored, histories=replace(stored.histories, keep_repeats=keep_repeats))
-        engine = Engine.load(card.location, torch.device(device), stored.evidence)
-        storage.check_unchanged(card.location, FORMAT, card.manifest)
-        stored.check_evidence()
+        engine = Engine.load(card.location, torch.device(device), stored.index_file)
+        card.check_unchanged()
+        stored.check_index()
         return cls(engine, stored)
 
     def recommend(self, histories: Sequence[Sequence[str]], top: int = 10) -> list[Recommendation]:

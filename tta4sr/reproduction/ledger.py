@@ -1,18 +1,25 @@
-"""Finds a row's result among the finished work of one dataset, or says which steps come next."""
+"""Finds a row's result among the finished work of one dataset, or says which steps come next.
+
+Work is stored under a digest of its inputs. For figures those include the code, so a fix is never
+hidden by a figure from before it. Trained models and a language model's answers are kept across
+changes of the code, because they cost hours or money.
+"""
 
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from tta4sr import __version__, storage
+from tta4sr import storage
 from tta4sr.analysis.metrics import MAIN_METRIC
-from tta4sr.analysis.results import SWEEP
-from tta4sr.augment.policy import Policy
-from tta4sr.backbones.card import CURVE, ModelCard
+from tta4sr.analysis.run_folder import SWEEP
 from tta4sr.backbones.card import FORMAT as MODEL
+from tta4sr.backbones.card import ModelCard
+from tta4sr.code_digest import code_digest
 from tta4sr.data import paper
 from tta4sr.data.dataset import Dataset, Split
-from tta4sr.inference.stored_keys import FORMAT as KEYS
-from tta4sr.inference.stored_keys import StoredKeys
+from tta4sr.data.key_labels import FORMAT as KEYS
+from tta4sr.data.key_labels import KeyLabels
+from tta4sr.policy.text import Policy
+from tta4sr.reproduction.configs import Method, Recipes, Selector, Table
 from tta4sr.reproduction.steps import (
     Conditions,
     Download,
@@ -23,8 +30,8 @@ from tta4sr.reproduction.steps import (
     Sweeping,
     Training,
 )
-from tta4sr.reproduction.study import Method, Recipes, Selector, Table
 from tta4sr.search.space import SHIPPED
+from tta4sr.training.curve import read_curve
 
 MEASUREMENT_VERSION = 1
 
@@ -56,7 +63,7 @@ class Ledger:
         keys = None
         if selector == "llm":  # its users are a sample, so every row must be measured on them
             keys = _labels(self.llm_labelling())
-        elif policy.needs_keys:
+        elif policy.needs_labels:
             keys = self._influence(card, "test")
         test = Conditions(card.location, "test", self.seeds, keys=keys.location if keys else None)
         figures: dict[str, Any] = {}
@@ -66,8 +73,7 @@ class Ledger:
             figures |= self._measured(test, [policy])[0]
         figures["inference_minutes"] = figures["seconds"] / 60
         if method and method.trained:
-            epochs = storage.read_json(storage.join(card.location, CURVE))["epochs"]
-            figures["training_minutes"] = sum(epoch["seconds"] for epoch in epochs) / 60
+            figures["training_minutes"] = sum(p.seconds for p in read_curve(card.location)) / 60
         return Result(figures, card, _describe(keys) if keys else None)
 
     def llm_labelling(self) -> Labelling:
@@ -87,31 +93,31 @@ class Ledger:
         if method.sweep:
             space = storage.resolve_input(SHIPPED.get(self.recipes.space, self.recipes.space))
             inputs = card.fingerprint, storage.sha256(space), self.seeds
-            out = self._place(f"sweeps/{__version__}", card.manifest["backbone"], inputs)
+            out = self._place(f"sweeps/{code_digest()}", card.manifest["backbone"], inputs)
             _done(out, SWEEP, Sweeping(out, card.location))
             return Policy.parse(storage.read_manifest(out, SWEEP)["chosen"])
         start = self._chosen(card, self.methods[method.like]) if method.like else None
         candidates = method.candidates(start)
         if len(candidates) == 1:
             return candidates[0]
-        keys = self._influence(card, "validation").location if candidates[0].needs_keys else None
+        keys = self._influence(card, "validation").location if candidates[0].needs_labels else None
         validation = Conditions(card.location, "validation", 1, self.tune_users, keys)
         scores = [row[MAIN_METRIC] for row in self._measured(validation, candidates)]
         return candidates[scores.index(max(scores))]
 
-    def _influence(self, card: ModelCard, split: Split) -> StoredKeys:
+    def _influence(self, card: ModelCard, split: Split) -> KeyLabels:
         max_users = self.tune_users if split == "validation" else None
         options = {"on": split, "max_users": max_users}
-        out = self._place("keys", split, [options, card.fingerprint])
+        out = self._place("keys", split, [options, card.fingerprint, code_digest()])
         return _labels(Labelling(out, options | {"model": card.location}))
 
     def _measured(self, conditions: Conditions, policies: list[Policy]) -> list[dict[str, Any]]:
         inputs = asdict(conditions) | {
             "model": ModelCard.open(conditions.model).fingerprint,
-            "keys": conditions.keys and StoredKeys.open(conditions.keys).fingerprint,
+            "keys": conditions.keys and KeyLabels.open(conditions.keys).fingerprint,
         }
         files = [
-            self._place(f"figures/{__version__}", p.parts[0].name, [inputs, str(p)]) + ".json"
+            self._place(f"figures/{code_digest()}", p.parts[0].name, [inputs, str(p)]) + ".json"
             for p in policies
         ]
         steps = map(Measurement, files, [conditions] * len(files), policies)
@@ -130,13 +136,13 @@ def _done(folder: str, kind: storage.Format, step: Step) -> str:
     return folder
 
 
-def _labels(step: Labelling) -> StoredKeys:
-    keys = StoredKeys.open(_done(step.out, KEYS, step))
+def _labels(step: Labelling) -> KeyLabels:
+    keys = KeyLabels.open(_done(step.out, KEYS, step))
     if keys.manifest["max_users"] != step.options.get("max_users"):
         raise Pending(step)
     return keys
 
 
-def _describe(keys: StoredKeys) -> str:
+def _describe(keys: KeyLabels) -> str:
     counts = keys.manifest["counts"]
     return f"{keys.manifest['label']}; {counts['usable']:,} of {counts['asked']:,} users usable"

@@ -6,9 +6,9 @@ from typing import Any
 
 from tta4sr.analysis.metrics import MAIN_METRIC, METRICS
 from tta4sr.backbones.card import ModelCard
-from tta4sr.reproduction.ledger import Ledger, Result
+from tta4sr.reproduction.configs import Improvement, Selector, Table
+from tta4sr.reproduction.ledger import Ledger
 from tta4sr.reproduction.steps import Pending, Step
-from tta4sr.reproduction.study import Improvement, Selector, Table
 
 Values = dict[str, Any]
 
@@ -80,7 +80,9 @@ def _add_group(
             if selector != "llm" or ledger.llm:
                 result = ledger.result(table, backbone, row, selector)
                 found[row] = result.figures | {"origin": _origin(result.model), "keys": result.keys}
-                sheet.notes |= dict.fromkeys(_notes(group, result))
+                sheet.notes[found[row]["origin"]] = None
+                if result.keys:
+                    sheet.notes[f"{group}: key interactions {result.keys}."] = None
         except Pending as pending:
             steps = pending.steps if is_wanted else ()
         sheet.lines.append(Line(group, row, found.get(row, {}), paper.get(row, {}), steps=steps))
@@ -98,11 +100,6 @@ def improved(improvement: Improvement, found: dict[str, Values]) -> Values:
         )
         shares[metric] = best / rival - 1 if rival else None
     return shares
-
-
-def _notes(group: str, result: Result) -> list[str]:
-    keys = [f"{group}: key interactions {result.keys}."] if result.keys else []
-    return [_origin(result.model), *keys]
 
 
 def _origin(card: ModelCard) -> str:

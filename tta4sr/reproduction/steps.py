@@ -4,8 +4,8 @@ that finished work is found again and a changed input never meets an old result.
 from dataclasses import dataclass
 from typing import Any
 
-from tta4sr.augment.policy import Policy
 from tta4sr.data.dataset import Split
+from tta4sr.policy.text import Policy
 from tta4sr.training.recipe import Recipe
 
 

@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 
 from tta4sr.analysis.metrics import per_user
-from tta4sr.augment.policy import Part, Policy
 from tta4sr.data.dataset import Cases
 from tta4sr.errors import InputError
 from tta4sr.inference.devices import halving_on_overflow
 from tta4sr.inference.engine import Engine
 from tta4sr.inference.ranking import scores_at, top_items
-from tta4sr.inference.rules import Rules
-from tta4sr.inference.scores import Scores
+from tta4sr.policy.rules import Rules
+from tta4sr.policy.text import Part, Policy
+from tta4sr.scores import Scores
 from tta4sr.sequences import PAD
 
 _MOST_USERS = 20_000
@@ -30,7 +30,7 @@ _LEAST_Z = 2.0  # a part stays only if its weight is this many standard errors f
 
 
 @dataclass(frozen=True)
-class _Shard:
+class _ScoredBatch:
     parts: list[Scores]
     exclusions: Scores
     targets: Tensor
@@ -42,18 +42,18 @@ def fit_weights(engine: Engine, cases: Cases, policy: Policy, seed: int, rules: 
     """`policy` with tuned weights, and without the parts that do not earn their place."""
     cases = cases.take(np.flatnonzero(cases.targets != PAD)[:_MOST_USERS])
     parts = [replace(part, weight=1.0) for part in policy.parts]
-    shards = []
-    for rows, batch in engine.batches(cases.histories, policy, seed):
-        scores = [engine.part_scores(batch, part) for part in parts]
-        exclusions = engine.exclusions(batch, rules)
-        shards.append(_Shard(scores, exclusions, engine.to_device(cases.targets[rows])))
+    batches = []
+    for rows, requests in engine.batches(cases.histories, policy, seed):
+        scores = [engine.part_scores(requests, part) for part in parts]
+        exclusions = engine.exclusions(requests, policy, rules)
+        batches.append(_ScoredBatch(scores, exclusions, engine.to_device(cases.targets[rows])))
 
     # Rough weights, from random rivals, tell which rivals matter.
     random = np.random.default_rng(seed)
-    draws = [random.integers(engine.items, size=(len(s.targets), _RANDOM_RIVALS)) for s in shards]
-    rough, _ = _solve(*_contests(engine, shards, list(map(engine.to_device, draws)), False))
-    best = [_best_candidates(engine, shard, rough) for shard in shards]
-    gaps, valid = _contests(engine, shards, best, True)
+    draws = [random.integers(engine.items, size=(len(s.targets), _RANDOM_RIVALS)) for s in batches]
+    rough, _ = _solve(*_contests(engine, batches, list(map(engine.to_device, draws)), False))
+    best = [_best_candidates(engine, batch, rough) for batch in batches]
+    gaps, valid = _contests(engine, batches, best, True)
 
     kept = list(range(len(parts)))
     while True:
@@ -90,26 +90,26 @@ def _may_go(part: Part, parts: list[Part]) -> bool:
     return sum(other.is_evidence == part.is_evidence for other in parts) > 1
 
 
-def _best_candidates(engine: Engine, shard: _Shard, weights: Tensor) -> Tensor:
-    blend = Scores(len(shard.targets), engine.items, engine.device)
+def _best_candidates(engine: Engine, batch: _ScoredBatch, weights: Tensor) -> Tensor:
+    blend = Scores(len(batch.targets), engine.items, engine.device)
     for scores, weight in zip(
-        [shard.exclusions, *shard.parts], [1, *weights.tolist()], strict=True
+        [batch.exclusions, *batch.parts], [1, *weights.tolist()], strict=True
     ):
         blend.add(scores, weight)
     return top_items(blend, _CANDIDATES, engine.budget)[0]
 
 
 def _contests(
-    engine: Engine, shards: list[_Shard], rivals: list[Tensor], must_hold_target: bool
+    engine: Engine, batches: list[_ScoredBatch], rivals: list[Tensor], must_hold_target: bool
 ) -> tuple[Tensor, Tensor]:
     """[users, rivals, parts] of each rival's score minus the target's, and which rivals count."""
     every_gap, every_valid = [], []
-    for shard, others in zip(shards, rivals, strict=True):
-        items = torch.cat([shard.targets[:, None], others.clamp(min=0)], 1)
-        is_open = scores_at(shard.exclusions, items, engine.budget) == 0
-        is_target = others == shard.targets[:, None]
+    for batch, others in zip(batches, rivals, strict=True):
+        items = torch.cat([batch.targets[:, None], others.clamp(min=0)], 1)
+        is_open = scores_at(batch.exclusions, items, engine.budget) == 0
+        is_target = others == batch.targets[:, None]
         users = is_open[:, 0] & is_target.any(1) if must_hold_target else is_open[:, 0]
-        values = torch.stack([scores_at(part, items, engine.budget) for part in shard.parts], 2)
+        values = torch.stack([scores_at(part, items, engine.budget) for part in batch.parts], 2)
         every_gap.append((values[:, 1:] - values[:, :1])[users])
         every_valid.append((is_open[:, 1:] & ~is_target & (others != PAD))[users])
     if not sum(map(len, every_gap)):

@@ -11,20 +11,20 @@ from itertools import pairwise
 import numpy as np
 
 from tta4sr.analysis.metrics import MAIN_METRIC, per_user
-from tta4sr.augment.policy import NONE, Part, Policy
 from tta4sr.augment.registry import PAPER_OPERATORS
 from tta4sr.errors import InputError
+from tta4sr.policy.text import NONE, Part, Policy
 from tta4sr.search.space import Space
 from tta4sr.search.trials import SEARCH_SHARE, Outcome, Trial
 
 Rounds = Generator[list[Trial], list[Outcome], None]
 
-RUNGS = (SEARCH_SHARE / 6, SEARCH_SHARE / 2)  # where settings are stopped
+RUNGS = (SEARCH_SHARE / 6, SEARCH_SHARE / 2)  # after these shares of users, poor settings stop
 _FEWEST_USERS_TO_STOP = 1000
 _SURVIVORS = 4  # one in this many goes on
 _EARLY_METRIC = "ndcg_at_100"  # on few users it is far less noisy than NDCG@10
 _SUGGESTIONS_PER_ROUND = 3
-_PRIOR = Part.parse("popularity")
+_PRIOR = Part.parse("popularity")  # the control is the model with this alone
 
 
 @dataclass
@@ -33,7 +33,7 @@ class Record:
 
     stage: str  # operators, m, or the role of a blend
     ranks: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=np.int32))
-    reached: float = 0.0  # the ranks are of the users who drew less than this
+    reached: float = 0.0  # the share of the validation users that the ranks cover
     seconds: float = 0.0
     error: str | None = None
 
@@ -57,6 +57,12 @@ class Search:
         self.winner = NONE
         self.held_back: dict[Policy, np.ndarray] = {}
         self.stage = "operators"
+
+    @property
+    def parts(self) -> list[Part]:
+        """One part for each operator and kind of evidence that the search may use."""
+        operators = [Part.of(name, {}) for name in self.space.operators]
+        return [*operators, *self.space.blend_parts({}), _PRIOR]
 
     def rounds(self) -> Rounds:
         yield from self._search_operators()
@@ -131,7 +137,7 @@ class Search:
 
     def _fit_blends(self) -> Rounds:
         self.stage = "blends"
-        parts = self.space.blend_parts(self.tuned)
+        parts = self.space.blend_parts(self._leaders() | self.tuned)
         views = [part for part in parts if not part.is_evidence and part.name != "none"]
         evidence = [part for part in parts if part.is_evidence]
         wanted = {"control": [*NONE.parts, _PRIOR]}
@@ -157,8 +163,16 @@ class Search:
         yield from self._rank(found.values(), SEARCH_SHARE)
         self.roles |= {role: p for role, p in found.items() if not self.records[p].error}
 
+    def _leaders(self) -> dict[str, Policy]:
+        """Each operator's best setting among those that got furthest, even if all were stopped."""
+        tried = [
+            p for p, found in self.records.items() if found.stage == "operators" and not found.error
+        ]
+        tried.sort(key=lambda p: (self.records[p].reached, self.records[p].score(_EARLY_METRIC)))
+        return {policy.parts[0].name: policy for policy in tried}
+
     def _rank(self, policies: Iterable[Policy], up_to: float) -> Rounds:
-        """Extend each policy's ranks to the users who drew less than `up_to`."""
+        """Extend each policy's ranks to cover the share `up_to` of the validation users."""
         records = {p: self.records.setdefault(p, Record(self.stage)) for p in policies}
         due = {p: r for p, r in records.items() if r.reached < up_to and not r.error}
         if not due:

@@ -2,9 +2,9 @@
 
 import optuna
 
-from tta4sr.augment.policy import Part, Policy
-from tta4sr.augment.registry import Value
 from tta4sr.errors import InputError
+from tta4sr.parameters import Value
+from tta4sr.policy.text import Part, Policy
 from tta4sr.search.space import Dimensions, Range
 
 _RANDOM_TRIALS = 6

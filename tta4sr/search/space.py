@@ -8,9 +8,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from tta4sr import limits
-from tta4sr.augment.policy import Part, Policy
 from tta4sr.augment.registry import POSITIONED, POSITIONS
+from tta4sr.config import read_yaml
 from tta4sr.errors import InputError
+from tta4sr.policy.text import Part, Policy
 
 SHIPPED = {path.stem: str(path) for path in sorted(Path(__file__).with_name("spaces").iterdir())}
 
@@ -40,6 +41,11 @@ class Space(_Strict):
     blend: list[str] = Field([], max_length=limits.POLICY_PARTS - 1)
 
     @classmethod
+    def read(cls, given: str) -> Self:
+        """A shipped space's name, or a YAML file."""
+        return cls.of(read_yaml(SHIPPED.get(given, given)), given)
+
+    @classmethod
     def of(cls, content: dict[str, Any], source: str) -> Self:
         """Check everything that can be checked before any trial runs."""
         try:
@@ -63,15 +69,15 @@ class Space(_Strict):
                 raise InputError(f"{name} is evidence, so it belongs under `blend`")
             if not self.is_sampled(name):
                 for policy in self.grid(name):
-                    policy.check_needs_no_keys()
+                    policy.check_needs_no_labels()
             elif name in POSITIONED and POSITIONS.keys() & self.operators[name]:
-                Policy.parse(f"{name}:positions=fixed").check_needs_no_keys()
+                Policy.parse(f"{name}:positions=fixed").check_needs_no_labels()
         for name in self.curves:
             if name not in self.operators:
                 raise InputError(f"`curves` names {name}, which is not under `operators`")
         for m in self.m:
             Part.of("tmask_r", {"m": m})
-        Policy(tuple(self.blend_parts({}))).check_needs_no_keys()
+        Policy(tuple(self.blend_parts({}))).check_needs_no_labels()
 
     def _size(self, name: str) -> int:
         given = self.operators[name]

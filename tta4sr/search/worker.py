@@ -1,8 +1,6 @@
 """The work of one sweep worker: load the model and the validation users once, then run trials."""
 
 import os
-from collections.abc import Callable
-from contextlib import suppress
 from time import perf_counter
 
 import numpy as np
@@ -10,24 +8,32 @@ import torch
 
 from tta4sr import storage
 from tta4sr.hashing import draws
-from tta4sr.inference.devices import best_device
-from tta4sr.inference.evaluation import Bench
+from tta4sr.jobs.loaded_inputs import LoadedInputs
 from tta4sr.search.blending import fit_weights
-from tta4sr.search.plan import Rounds
 from tta4sr.search.trials import Outcome, SweepJob, Trial
 
 
-class TrialRunner(Bench):
+class TrialRunner(LoadedInputs):
     def __init__(self, job: SweepJob, device: torch.device) -> None:
-        super().__init__(job.setting, device)
+        super().__init__(job.inputs, device)
         self.job = job
         cases = self.translate(self.cases("validation"))
-        drawn = draws(cases.user_ids.to_pylist(), "search", job.seed)
-        order = drawn.argsort()
-        self.validation, self.drawn = cases.take(order), drawn[order]
+        positions = draws(cases.user_ids.to_pylist(), "search", job.seed)
+        order = positions.argsort()
+        self.validation, self.positions = cases.take(order), positions[order]
 
-    def __call__(self, trial: Trial) -> None:
-        rows = np.arange(*self.drawn.searchsorted([trial.low, trial.high]))
+    def __call__(self, trial: Trial) -> str | None:
+        """Write the trial's outcome, or return why it failed."""
+        try:
+            storage.write_json(self.job.file(trial), self._outcome(trial))
+        except OSError:  # a full disk says nothing about the policy
+            raise
+        except Exception as error:  # users' operators can raise anything; the sweep reports it
+            return f"{type(error).__name__}: {error}"
+        return None
+
+    def _outcome(self, trial: Trial) -> Outcome:
+        rows = np.arange(*self.positions.searchsorted([trial.low, trial.high]))
         cases, seed = self.validation.take(rows), self.job.seed
         started = perf_counter()
         outcome: Outcome
@@ -40,27 +46,4 @@ class TrialRunner(Bench):
                 cases.histories, cases.targets, trial.policy, seed, self.rules
             )
             outcome = {"ranks": ranks.tolist()}
-        outcome |= {"seconds": perf_counter() - started, "worker": os.getpid()}
-        storage.write_json(self.job.file(trial), outcome)
-
-
-def run_rounds(rounds: Rounds, job: SweepJob, on_progress: Callable[[int, int], None]) -> None:
-    """What `cluster.tuning` does on Ray Tune, in this process."""
-    runner, done = TrialRunner(job, best_device()), 0
-
-    def outcome(trial: Trial) -> Outcome:
-        try:
-            if not storage.exists(job.file(trial)):
-                runner(trial)
-        except OSError:  # a full disk says nothing about the policy
-            raise
-        except Exception as error:  # users' operators can raise anything; the sweep reports it
-            return {"error": f"{type(error).__name__}: {error}"}
-        return storage.read_json(job.file(trial))
-
-    with suppress(StopIteration):
-        trials = next(rounds)
-        while True:
-            on_progress(done, done + len(trials))
-            done += len(trials)
-            trials = rounds.send([outcome(trial) for trial in trials])
+        return outcome | {"seconds": perf_counter() - started, "worker": os.getpid()}

@@ -3,6 +3,8 @@
 A location is a string: a path or an s3:// URI. Every input and output goes through here.
 """
 
+# ruff: noqa: F401
+
 from tta4sr.storage.files import (
     appending,
     check_file_destination,
@@ -17,6 +19,7 @@ from tta4sr.storage.files import (
     read_bytes,
     read_json,
     read_table,
+    read_text,
     remove,
     scratch_beside,
     sha256,
@@ -26,6 +29,7 @@ from tta4sr.storage.files import (
     writing,
 )
 from tta4sr.storage.folders import (
+    Folder,
     Format,
     Staging,
     check_destination,
@@ -37,42 +41,3 @@ from tta4sr.storage.folders import (
     write_manifest,
 )
 from tta4sr.storage.locations import home, is_s3, join, name, parent, resolve_input, resolve_output
-
-__all__ = [
-    "Format",
-    "Staging",
-    "appending",
-    "check_destination",
-    "check_file_destination",
-    "check_unchanged",
-    "check_version",
-    "copy",
-    "copy_folder",
-    "digest",
-    "exists",
-    "filesystem",
-    "home",
-    "is_s3",
-    "join",
-    "list_files",
-    "local_copy",
-    "name",
-    "open_binary",
-    "open_parquet",
-    "parent",
-    "publishing",
-    "read_bytes",
-    "read_json",
-    "read_manifest",
-    "read_table",
-    "remove",
-    "resolve_input",
-    "resolve_output",
-    "scratch_beside",
-    "sha256",
-    "write_bytes",
-    "write_json",
-    "write_manifest",
-    "write_table",
-    "writing",
-]

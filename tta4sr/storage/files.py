@@ -88,6 +88,13 @@ def read_bytes(location: str, most: int = -1) -> bytes:
         return file.read(most)
 
 
+def read_text(location: str) -> str:
+    try:
+        return read_bytes(location).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{location} is not UTF-8 text; save it as UTF-8") from error
+
+
 def local_copy(location: str) -> AbstractContextManager[str]:
     """Yield a path to the file's content, for libraries that read only paths."""
     return store(location).local_copy(location)

@@ -1,15 +1,15 @@
 """Datasets, models and runs: folders with a manifest, written aside and published whole."""
 
-import hashlib
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, Self
 
 from tta4sr.errors import InputError
 from tta4sr.storage.files import (
     copy,
+    digest,
     exists,
     read_bytes,
     read_json,
@@ -49,6 +49,26 @@ def check_unchanged(folder: str, kind: Format, manifest: dict[str, Any]) -> None
     """Call after reading a folder's files: they all belong to `manifest`, or this raises."""
     if read_manifest(folder, kind) != manifest:
         raise InputError(f"{kind.kind} {folder} was replaced while it was being read; start again")
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A published folder, with its manifest as it was when the folder was opened."""
+
+    format: ClassVar[Format]
+    location: str
+    manifest: dict[str, Any]
+
+    @classmethod
+    def open(cls, location: str) -> Self:
+        return cls(location, read_manifest(location, cls.format))
+
+    @property
+    def fingerprint(self) -> str:
+        return self.manifest["fingerprint"]
+
+    def check_unchanged(self) -> None:
+        check_unchanged(self.location, self.format, self.manifest)
 
 
 def check_version(content: dict[str, Any], location: str, newest: int) -> dict[str, Any]:
@@ -117,7 +137,7 @@ def publishing(folder: str, kind: Format, resume_key: str | None = None) -> Iter
             remove(key)  # first, so that half-deleted work is never resumed
             remove(aside)
         # One place per key, so that a dead run's last workers cannot write into another's.
-        own = hashlib.sha256((resume_key or uuid.uuid4().hex).encode()).hexdigest()[:16]
+        own = digest(resume_key or uuid.uuid4().hex)
         new, work = join(aside, own, "new"), join(aside, own, "work")
         place.make_folder(new)
         place.make_folder(work)

@@ -10,7 +10,7 @@ from tta4sr.augment.batch import Batch, Nearest, Views
 from tta4sr.sequences import PAD, Sequences
 from tta4sr.training.batches import Samples
 from tta4sr.training.recipe import Recipe
-from tta4sr.training.team import Team
+from tta4sr.training.worker_group import WorkerGroup
 
 # CL4SRec. Xie et al., "Contrastive Learning for Sequential Recommendation", ICDE 2022.
 CONTRAST_WEIGHT = 0.1
@@ -49,14 +49,14 @@ class Augmenter:
         return Batch.of(torch.from_numpy(runs.padded()), self.item_keys, seed, self.nearest)
 
 
-def info_nce(encoded: Tensor, rows: Tensor, count: int, team: Team) -> Tensor:
+def info_nce(encoded: Tensor, rows: Tensor, count: int, group: WorkerGroup) -> Tensor:
     """Each of `count` views must find its twin among all the others, on any worker.
 
     `encoded` holds this worker's `rows`. Every worker gets the whole loss, and the gradient of its
     own rows.
     """
     everyone = encoded.new_zeros(count, encoded.shape[1]).index_copy_(0, rows, encoded.detach())
-    everyone = team.add_up(everyone).index_copy(0, rows, encoded)
+    everyone = group.add_up(everyone).index_copy(0, rows, encoded)
     scores = (everyone @ everyone.T).fill_diagonal_(-torch.inf)
     return F.cross_entropy(scores, torch.arange(count, device=scores.device) ^ 1)
 

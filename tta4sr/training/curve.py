@@ -1,7 +1,9 @@
 """What each epoch gave, and what follows from it: the best epoch, and when to stop."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
+from tta4sr import storage
+from tta4sr.backbones.card import CURVE
 from tta4sr.training.recipe import Recipe
 
 
@@ -26,3 +28,11 @@ def last_epoch(curve: list[Point], recipe: Recipe) -> int:
         return recipe.epochs
     wait = -(-recipe.patience // every) * every
     return min(recipe.epochs, (leader.epoch if leader else every) + wait)
+
+
+def write_curve(model: str, curve: list[Point]) -> None:
+    storage.write_json(storage.join(model, CURVE), {"epochs": list(map(asdict, curve))})
+
+
+def read_curve(model: str) -> list[Point]:
+    return [Point(**point) for point in storage.read_json(storage.join(model, CURVE))["epochs"]]

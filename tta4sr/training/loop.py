@@ -16,9 +16,9 @@ from tta4sr.backbones.card import Catalogue
 from tta4sr.backbones.model import Model, build
 from tta4sr.data.dataset import Cases
 from tta4sr.errors import InputError
-from tta4sr.hashing import text_keys
+from tta4sr.hashing import hash_ids
 from tta4sr.inference.engine import Engine
-from tta4sr.inference.rules import Rules
+from tta4sr.policy.rules import Rules
 from tta4sr.sequences import Sequences
 from tta4sr.training import curve as curves
 from tta4sr.training.augmentation import Augmenter
@@ -27,7 +27,7 @@ from tta4sr.training.losses import build_loss
 from tta4sr.training.objective import Objective
 from tta4sr.training.optimizer import Adam
 from tta4sr.training.recipe import Recipe
-from tta4sr.training.team import Team
+from tta4sr.training.worker_group import WorkerGroup
 
 
 class Trainer:
@@ -45,7 +45,7 @@ class Trainer:
         self.recipe = recipe
         self.histories = histories
         self.validation = validation
-        self.team = Team.current()
+        self.group = WorkerGroup.current()
         self.curve: list[curves.Point] = []
         torch.manual_seed(recipe.seed)
         backbone = build(recipe.backbone, {"items": len(catalogue), **recipe.sizes})
@@ -56,7 +56,7 @@ class Trainer:
         self.backbone = backbone.to(device).train()
         self.optimizer = Adam(self.backbone, recipe.learning_rate)
         self.loss = build_loss(recipe, histories, len(catalogue))
-        self.item_keys = torch.from_numpy(text_keys(catalogue.ids.to_pylist()))
+        self.item_keys = torch.from_numpy(hash_ids(catalogue.ids.to_pylist()))
 
     @property
     def finished(self) -> bool:
@@ -85,19 +85,19 @@ class Trainer:
     def train(self, number: int, on_step: Callable[[float], None] = lambda share: None) -> float:
         """One pass over the training data. Returns the mean of its steps' losses."""
         recipe, epoch, objective = self.recipe, self.epoch(number), self.objective()
-        dropout = np.random.SeedSequence([recipe.seed, number, 1, self.team.rank])
+        dropout = np.random.SeedSequence([recipe.seed, number, 1, self.group.rank])
         torch.manual_seed(int(dropout.generate_state(1)[0]))
         total = self.backbone.table.new_zeros(())
         for step, samples in enumerate(epoch, 1):
             random = np.random.default_rng([recipe.seed, number, 2, step])
             total += objective.backward(samples, random)
-            self.team.add_up(self.optimizer.gradient)
+            self.group.add_up(self.optimizer.gradient)
             self.optimizer.step()
             span = min(recipe.average * len(epoch), (number - 1) * len(epoch) + step)
             if span > 1 or step == len(epoch):
                 self._average(1 / max(span, 1))
             on_step(step / len(epoch))
-        return self.team.add_up(total).item() / len(epoch)
+        return self.group.add_up(total).item() / len(epoch)
 
     def epoch(self, number: int) -> Epoch:
         return Epoch.draw(
@@ -115,18 +115,18 @@ class Trainer:
         augmenter = Augmenter(
             self.recipe, self.item_keys, self.backbone.causal, lambda items: table()[items]
         )
-        return Objective(self.backbone, self.loss, augmenter, self.team)
+        return Objective(self.backbone, self.loss, augmenter, self.group)
 
     def validate(self) -> float:
         """NDCG@10 of the averaged weights, by the same engine and rules as `eval`."""
-        cases = self.validation.take(self.team.share(len(self.validation)))
+        cases = self.validation.take(self.group.share(len(self.validation)))
         gain = 0.0
         if len(cases):
             rules = Rules(keep_seen=self.recipe.keep_seen)
             ranks = self._engine().ranks(cases.histories, cases.targets, rules=rules)
             gain = (1 / np.log2(ranks[ranks <= 10] + 1.0)).sum()
         total = torch.tensor(gain, dtype=torch.float64, device=self.backbone.table.device)
-        return self.team.add_up(total).item() / len(self.validation)
+        return self.group.add_up(total).item() / len(self.validation)
 
     def _engine(self) -> Engine:
         return Engine(replace(self.best, backbone=self.averaged))

@@ -12,15 +12,17 @@ from tta4sr.sequences import Sequences
 from tta4sr.training.augmentation import CONTRAST_WEIGHT, Augmenter, info_nce
 from tta4sr.training.batches import Samples, Step
 from tta4sr.training.losses import Loss, Predictions
-from tta4sr.training.team import Team
+from tta4sr.training.worker_group import WorkerGroup
 
 
 class Objective:
-    def __init__(self, backbone: BuiltIn, loss: Loss, augmenter: Augmenter, team: Team) -> None:
+    def __init__(
+        self, backbone: BuiltIn, loss: Loss, augmenter: Augmenter, group: WorkerGroup
+    ) -> None:
         self.backbone = backbone
         self.loss = loss
         self.augmenter = augmenter
-        self.team = team
+        self.group = group
 
     def backward(self, samples: Samples, random: np.random.Generator) -> Tensor:
         """Add this worker's part to the gradient, and return its part of the mean loss.
@@ -34,29 +36,29 @@ class Objective:
             contrast = CONTRAST_WEIGHT * self._contrast(self.augmenter.pairs(step.inputs, random))
             if contrast.requires_grad:
                 contrast.backward()
-            total += contrast.detach() / self.team.size
-        if len(step.inputs) > self.team.rank:
+            total += contrast.detach() / self.group.size
+        if len(step.inputs) > self.group.rank:
             loss = self.loss(self.predict(step), random) / int((step.targets >= 0).sum())
             loss.backward()
             total += loss.detach()
         return total
 
     def predict(self, step: Step) -> Predictions:
-        backbone, rows = self.backbone, self.team.share(len(step.inputs))
+        backbone, rows = self.backbone, self.group.share(len(step.inputs))
         encode = backbone.states if backbone.causal else backbone.encode_packed
         hidden = self._run(encode, step.inputs.take(rows))
-        mine = np.flatnonzero(step.rows % self.team.size == self.team.rank)
+        mine = np.flatnonzero(step.rows % self.group.size == self.group.rank)
         real = step.targets[mine] >= 0  # a masked item is no target
         if not real.all():
             hidden, mine = hidden[torch.from_numpy(real)], mine[real]
         return Predictions(hidden, backbone.item_table(), step, mine)
 
     def _contrast(self, views: Sequences) -> Tensor:
-        rows = np.argsort(views.lengths, kind="stable")[self.team.share(len(views))]
+        rows = np.argsort(views.lengths, kind="stable")[self.group.share(len(views))]
         encoded = self.backbone.table.detach()[:0]
         if len(rows):
             encoded = self._run(self.backbone.encode_packed, views.take(rows))
-        return info_nce(encoded, torch.from_numpy(rows).to(encoded.device), len(views), self.team)
+        return info_nce(encoded, torch.from_numpy(rows).to(encoded.device), len(views), self.group)
 
     def _run(self, encode: Callable[[Tensor, Layout], Tensor], inputs: Sequences) -> Tensor:
         layout = Layout(inputs.lengths, self.backbone.table.device)

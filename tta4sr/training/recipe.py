@@ -1,11 +1,13 @@
 """Every choice that decides what a training run learns."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Literal, Self
 
 LossName = Literal["ce", "sampled", "bce"]
 AugmentName = Literal["none", "windows", "cmr", "cmrsi", "cl4srec"]
 HistoryName = Literal["all", "latest"]
+SIZES = ("width", "window", "depth", "dropout")
 
 
 @dataclass(frozen=True)
@@ -28,3 +30,14 @@ class Recipe:
     validate_every: int = 1
     keep_seen: bool = False
     seed: int = 0
+
+    @classmethod
+    def of(cls, flags: Mapping[str, Any]) -> Self:
+        """From flags in which each size stands alone, and is None for the backbone's default."""
+        sizes = {name: flags[name] for name in SIZES if flags[name] is not None}
+        return cls(**{f.name: flags[f.name] for f in fields(cls) if f.name in flags}, sizes=sizes)
+
+    def as_flags(self) -> dict[str, Any]:
+        flags = asdict(self)
+        sizes = flags.pop("sizes")
+        return flags | sizes

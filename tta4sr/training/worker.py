@@ -9,11 +9,12 @@ import numpy as np
 import torch
 
 from tta4sr import storage
-from tta4sr.backbones.card import CURVE, Catalogue
+from tta4sr.backbones.card import Catalogue
 from tta4sr.data.dataset import Dataset
+from tta4sr.errors import InputError
 from tta4sr.training import checkpoint
-from tta4sr.training.curve import best
-from tta4sr.training.job import Job, Status
+from tta4sr.training.curve import best, write_curve
+from tta4sr.training.job import Status, TrainingJob
 from tta4sr.training.loop import Trainer
 from tta4sr.training.recipe import Recipe
 
@@ -31,7 +32,7 @@ def trainer_for(dataset: Dataset, recipe: Recipe, device: torch.device | str = "
     return Trainer(recipe, catalogue, histories, validation, device)
 
 
-def run(job: Job, device: torch.device | str = "cpu", threads: int | None = None) -> None:
+def run(job: TrainingJob, device: torch.device | str = "cpu", threads: int | None = None) -> None:
     """Go on from the job's checkpoint, if it has one. Only the first worker writes."""
     with ExitStack() as restore:
         restore.callback(torch.set_num_threads, torch.get_num_threads())
@@ -41,25 +42,27 @@ def run(job: Job, device: torch.device | str = "cpu", threads: int | None = None
         _train(job, device)
 
 
-def _train(job: Job, device: torch.device | str) -> None:
+def _train(job: TrainingJob, device: torch.device | str) -> None:
     dataset = Dataset.open(job.dataset)
-    trainer = trainer_for(dataset, job.recipe, device)
+    if job.fingerprint not in (None, dataset.fingerprint):
+        raise InputError(f"dataset {job.dataset} was replaced during the run; start again")
+    # All of the dataset is read now, because it may be replaced while the model trains.
+    trainer, trained_on = trainer_for(dataset, job.recipe, device), _describe(dataset)
+    dataset.check_unchanged()
     if storage.exists(job.checkpoint):
         checkpoint.restore(trainer, job.checkpoint)
     while not trainer.finished:
-        if trainer.team.rank:
+        if trainer.group.rank:
             trainer.run_epoch()
         else:
             _lead_epoch(trainer, job)
-    if not trainer.team.rank:
+    if not trainer.group.rank:
         Status(trainer.curve).write(job)
-        storage.write_json(
-            storage.join(job.out, CURVE), {"epochs": list(map(asdict, trainer.curve))}
-        )
-        trainer.best.save(job.out, _trained_on(dataset, trainer))
+        write_curve(job.out, trainer.curve)
+        trainer.best.save(job.out, trained_on | _outcome(trainer))
 
 
-def _lead_epoch(trainer: Trainer, job: Job) -> None:
+def _lead_epoch(trainer: Trainer, job: TrainingJob) -> None:
     started = reported = monotonic()
     Status(trainer.curve).write(job)
 
@@ -73,17 +76,22 @@ def _lead_epoch(trainer: Trainer, job: Job) -> None:
     checkpoint.save(trainer, job.checkpoint)
 
 
-def _trained_on(dataset: Dataset, trainer: Trainer) -> dict[str, Any]:
-    chosen = best(trainer.curve)
-    assert chosen is not None  # the last epoch is always validated
+def _describe(dataset: Dataset) -> dict[str, Any]:
     return {
         "source": "train",
         "dataset": dataset.fingerprint,
         "training_rows": dataset.training_fingerprint(),
         "until": dataset.training_end(),
         "options": dataset.manifest["options"],
+    }
+
+
+def _outcome(trainer: Trainer) -> dict[str, Any]:
+    chosen = best(trainer.curve)
+    assert chosen is not None  # the last epoch is always validated
+    return {
         "recipe": asdict(trainer.recipe),
-        "workers": trainer.team.size,
+        "workers": trainer.group.size,
         "epochs": len(trainer.curve),
         "best_epoch": chosen.epoch,
         "validation_ndcg_at_10": chosen.ndcg_at_10,

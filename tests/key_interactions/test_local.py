@@ -1,0 +1,57 @@
+"""A tiny random chat model, made here: nothing is downloaded."""
+
+import pytest
+import torch
+
+from tta4sr import InputError
+from tta4sr.key_interactions.jobs import Llm
+from tta4sr.key_interactions.prompt import Question
+
+
+@pytest.fixture
+def folder(tmp_path):
+    transformers = pytest.importorskip("transformers", reason="needs the llm extra")
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    words = ["end", "?", *"abcdef0123456789"]
+    splitter = Tokenizer(models.WordLevel({word: n for n, word in enumerate(words)}, "?"))
+    splitter.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=splitter, eos_token="end")
+    tokenizer.chat_template = "{% for turn in messages %}{{ turn.content }} {% endfor %}"
+    tokenizer.save_pretrained(tmp_path)
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(
+        vocab_size=len(words), num_hidden_layers=2, initializer_range=0.5, eos_token_id=0, **sizes
+    )
+    transformers.LlamaForCausalLM(config).save_pretrained(tmp_path)
+    return tmp_path
+
+
+def load(folder):
+    from tta4sr.key_interactions.local_llm import LocalModel
+
+    return LocalModel(Llm(str(folder), concurrency=4), torch.device("cpu"))
+
+
+def test_batches_on_the_shared_prefix_answer_as_whole_prompts_do(folder):
+    local, answers = load(folder), {}
+    titles = [("a b c", "d"), ("f", "e"), ("c c", "a"), ("b", "f e"), ("d",) * 9]
+    questions = [Question(row, 4 + number) for number, row in enumerate(titles)]
+    local.ask(questions, answers.__setitem__)
+    for question in questions:
+        prompt = torch.tensor([local._tokens(question)])
+        made = local.model.generate(prompt, max_new_tokens=question.max_tokens, do_sample=False)
+        made = made[0, prompt.shape[1] :]
+        assert answers[question].text == local.tokenizer.decode(made, skip_special_tokens=True)
+        assert answers[question].finished == (0 in made)
+    assert len(set(answers.values())) > 2
+
+    local.ask([long := Question(("a",) * 1000, 4)], answers.__setitem__)
+    assert str(answers[long]) == "too_long"
+
+
+def test_pickled_weights_are_refused(folder):
+    (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
+    with pytest.raises(InputError, match="with safetensors weights"):
+        load(folder)

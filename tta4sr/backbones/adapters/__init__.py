@@ -1,1 +1,0 @@
-"""Turns other systems' checkpoints into backbones. Only weights are read, never code."""

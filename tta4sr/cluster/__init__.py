@@ -1,1 +1,0 @@
-"""Thin Ray wrappers round the core. The only package that imports Ray."""

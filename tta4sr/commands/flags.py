@@ -1,0 +1,85 @@
+"""The flags that several commands share. A string in an `Annotated` is the flag's help."""
+
+import os
+from datetime import date
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from tta4sr.commands.decorator import FlagGroup
+from tta4sr.execution import executor_for
+from tta4sr.execution.executor import Executor
+from tta4sr.ingest.dates import parse_date_flag
+from tta4sr.ingest.options import LogFormat, LogOptions
+from tta4sr.workflows.rule_files import RuleChanges
+
+
+def _path_as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _as_text(value: Any) -> Any:
+    """From Python, a column's number or a date may come as an int or a datetime."""
+    return str(value) if isinstance(value, int | date) else value
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | int | os.PathLike) else value
+
+
+Location = Annotated[str, Field(min_length=1), BeforeValidator(_path_as_text)]
+Text = Annotated[str | None, BeforeValidator(_as_text)]
+OneOrMore = BeforeValidator(_as_list)
+DatasetArgument = Annotated[Location, "A folder from `prepare`, or beauty, sports, home or yelp."]
+ModelArgument = Annotated[
+    Location, "A folder from `import` or `train`, or a name like sasrec-beauty."
+]
+BatchSize = Annotated[int | None, Field(ge=1), "The most users in a batch."]
+Seed = Annotated[int, Field(ge=0, lt=2**31), "Fixes every random choice."]
+Force = Annotated[bool, "Go on though the model does not fit the policy or log."]
+
+
+def _executor(
+    *,
+    actors: Annotated[
+        int | None, Field(ge=0), "Default: one per GPU, or else per CPU. 0: here, without Ray."
+    ] = None,
+) -> Executor:
+    return executor_for(actors)
+
+
+def _rules(
+    *,
+    keep_seen: Annotated[
+        bool | None, "Let items of the history be candidates. Default: no."
+    ] = None,
+    allow: Annotated[Location | None, "A file of item ids, one a line: only these."] = None,
+    deny: Annotated[Location | None, "A file of item ids, one a line: never these."] = None,
+) -> RuleChanges:
+    return RuleChanges(keep_seen, allow, deny)
+
+
+def _reading(
+    *,
+    format: Annotated[LogFormat, "Needed only where the file cannot say."] = "auto",
+    user: Annotated[Text, "The user column's name, or its number from 1."] = None,
+    item: Annotated[Text, "The item column's name or number."] = None,
+    time: Annotated[Text, "The time column's name or number."] = None,
+    rating: Annotated[Text, "The rating column's name or number."] = None,
+    date_format: Annotated[
+        str | None,
+        "How the log spells times: day-first, month-first, year-first, s, ms, us, ns, excel, or a "
+        "pattern such as '%d.%m.%Y %H:%M'.",
+    ] = None,
+    min_rating: Annotated[float | None, "Drop events that are rated lower."] = None,
+    since: Annotated[Text, "Drop events before this date, such as 2024-01-31."] = None,
+    until: Annotated[Text, "Drop events from this date on."] = None,
+) -> LogOptions:
+    flags = dict(locals())
+    flags |= {name: parse_date_flag(flags[name], f"--{name}") for name in ("since", "until")}
+    return LogOptions(**flags)
+
+
+ExecutorFlags = Annotated[Executor, FlagGroup(_executor)]
+RuleFlags = Annotated[RuleChanges, FlagGroup(_rules)]
+LogFlags = Annotated[LogOptions, FlagGroup(_reading)]

@@ -1,0 +1,108 @@
+"""The commands that make a MODEL folder."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from tta4sr import limits
+from tta4sr.backbones import BACKBONES
+from tta4sr.commands.decorator import command
+from tta4sr.commands.flags import DatasetArgument, Location, OneOrMore, Seed, Text
+from tta4sr.execution import executor_for
+from tta4sr.training.recipe import AugmentName, HistoryName, LossName, Recipe
+from tta4sr.workflows import models
+from tta4sr.workflows.train import run_training
+
+Count = Annotated[int, Field(ge=1, le=limits.TRAINING_COUNT)]
+
+
+@command
+def import_model(
+    checkpoint: Annotated[Location, "A weights file, or one of the paper's, like sasrec-beauty."],
+    *,
+    dataset: DatasetArgument,
+    out: Annotated[Location, "The MODEL folder to write."],
+    heads: Annotated[
+        int | None, Field(ge=1), "Attention heads of a SASRec .pt file.  [default: 2]"
+    ] = None,
+    window: Annotated[
+        int | None,
+        Field(ge=1, le=limits.HISTORY_LENGTH),
+        "The length that a GRU4Rec .pt file was padded to.  [default: 50]",
+    ] = None,
+    backbone: Annotated[
+        str | None, Field(min_length=1), "Your own subclass of tta4sr.Backbone, as module:Class."
+    ] = None,
+    argument: Annotated[
+        Sequence[str],
+        OneOrMore,
+        "NAME=VALUE for its constructor; VALUE is JSON or text. Repeatable.",
+    ] = (),
+    item_ids: Annotated[Location | None, "Its item ids, one a line, in its table's order."] = None,
+    verify: Annotated[
+        Location | None, "Top-k lists from the original system, as JSON Lines."
+    ] = None,
+    trained_until: Annotated[Text, "The date at which the model's training data ends."] = None,
+    force: Annotated[bool, "Import weights that fail the checks."] = False,
+) -> dict[str, Any]:
+    """Turn a trained model's checkpoint into a MODEL folder."""
+    return models.import_model(**locals())
+
+
+@command
+def train(
+    *,
+    dataset: DatasetArgument,
+    out: Annotated[Location, "The folder for the model."],
+    backbone: Annotated[str, f"{', '.join(BACKBONES)}."] = Recipe.backbone,
+    loss: Annotated[
+        LossName, "Full cross-entropy, sampled softmax, or the paper's BCE."
+    ] = Recipe.loss,
+    negatives: Annotated[
+        Count, "Uniform items per step of the sampled softmax."
+    ] = Recipe.negatives,
+    augment: Annotated[AugmentName, "A training-time augmentation."] = Recipe.augment,
+    augment_ratio: Annotated[
+        float, Field(gt=0, lt=1), "The operators' ratio in cmr and cmrsi."
+    ] = Recipe.augment_ratio,
+    augment_length: Annotated[
+        int, Field(ge=2, le=limits.WINDOW), "Items per run in windows."
+    ] = Recipe.augment_length,
+    history: Annotated[
+        HistoryName, "Train on all of a long history, or on its latest window."
+    ] = Recipe.history,
+    epochs: Annotated[Count, "The most passes over the data."] = Recipe.epochs,
+    patience: Annotated[
+        int, Field(ge=0), "Stop after this many epochs with no better validation; 0: never."
+    ] = Recipe.patience,
+    validate_every: Annotated[Count, "Epochs between validations."] = Recipe.validate_every,
+    keep_seen: Annotated[bool, "Let validation rank items of the history."] = Recipe.keep_seen,
+    learning_rate: Annotated[float, Field(gt=0, le=1), "Adam's."] = (Recipe.learning_rate),
+    batch_size: Annotated[
+        Count | None, "Sequences per step, over all workers. Default: by the data."
+    ] = None,
+    average: Annotated[
+        float, Field(ge=0), "Average the weights over about this many epochs; 0: don't."
+    ] = Recipe.average,
+    width: Annotated[
+        int | None, Field(ge=2, le=limits.WIDTH, multiple_of=2), "Default: 64."
+    ] = None,
+    window: Annotated[
+        int | None, Field(ge=1, le=limits.WINDOW), "Latest items read. Default: 50."
+    ] = None,
+    depth: Annotated[
+        int | None, Field(ge=1, le=limits.DEPTH), "Layers. Default: the backbone's."
+    ] = None,
+    dropout: Annotated[float | None, Field(ge=0, le=0.99), "Default: the backbone's."] = None,
+    seed: Seed = Recipe.seed,
+    workers: Annotated[
+        int, Field(ge=0), "Each gets a GPU where there are GPUs. 0: here, without Ray."
+    ] = 1,
+    threads: Annotated[Count | None, "CPUs per worker. Default: its share, up to 8."] = None,
+) -> dict[str, Any]:
+    """Train a backbone, and keep the epoch that does best on validation.
+
+    After an interruption, the same command goes on from the last whole epoch.
+    """
+    return run_training(dataset, out, Recipe.of(locals()), executor_for(workers), threads)

@@ -1,0 +1,86 @@
+"""Reads a KEYS folder: which interactions of each history are key. Needs no torch."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tta4sr import storage
+from tta4sr.data.dataset import Cases, Dataset, Split
+from tta4sr.errors import InputError
+from tta4sr.sequences import PAD, Sequences
+
+LABELS, ANSWERS = "labels", "answers.parquet"
+FORMAT = storage.Format("keys", "keys.json", 1, "`tta4sr keys`", (LABELS, ANSWERS, "logs"))
+# Positions count from 0 at the oldest event of the dataset's history.
+LABELS_SCHEMA = pa.schema([("user_id", pa.string()), ("positions", pa.list_(pa.int32()))])
+
+
+@dataclass(frozen=True)
+class LabelledHistories(Sequences):
+    """Histories with a flag per event, which follows its event wherever that goes."""
+
+    is_key: np.ndarray
+
+    def slices(self, rows: np.ndarray, starts: np.ndarray | int, stops: np.ndarray) -> Self:
+        events = Sequences(np.arange(len(self.values)), self.offsets).slices(rows, starts, stops)
+        return type(self)(self.values[events.values], events.offsets, self.is_key[events.values])
+
+    def translate(self, mapping: np.ndarray) -> Self:
+        return type(self)(mapping[self.values], self.offsets, self.is_key).without_pads()
+
+    def without_pads(self) -> Self:
+        known = Sequences(self.values, self.offsets).without_pads()
+        return type(self)(known.values, known.offsets, self.is_key[self.values != PAD])
+
+    def padded_flags(self) -> np.ndarray:
+        return Sequences(self.is_key, self.offsets).padded() == 1
+
+
+class KeyLabels(storage.Folder):
+    format = FORMAT
+
+    @property
+    def users(self) -> int:
+        """How many have usable labels."""
+        return self.manifest["counts"]["usable"]
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """What a run records about the keys that it used."""
+        return {name: self.manifest[name] for name in ("label", "fingerprint", "counts")}
+
+    def check(self, dataset: Dataset, split: Split) -> None:
+        remedy = "run `tta4sr keys` again"
+        if self.manifest["dataset"]["fingerprint"] != dataset.fingerprint:
+            raise InputError(
+                f"the keys in {self.location} are for another dataset than {dataset.location}; "
+                f"{remedy} with this --dataset"
+            )
+        if self.manifest["split"] != split:
+            raise InputError(
+                f"the keys in {self.location} are for {self.manifest['split']} histories; "
+                f"{remedy} with --on {split}"
+            )
+
+    def attach(self, cases: Cases, start: int = 0, stop: int | None = None) -> Cases:
+        """The cases that have labels, with flags. All are among the users start..stop."""
+        tables = [
+            storage.read_table(storage.join(self.location, LABELS, name))
+            for name, (first, last) in self.manifest["parts"].items()
+            if start < last and (stop is None or first < stop)
+        ]
+        self.check_unchanged()
+        labels = pa.concat_tables(tables or [LABELS_SCHEMA.empty_table()])
+        found = pc.index_in(cases.user_ids, labels["user_id"].combine_chunks())
+        cases = cases.take(np.flatnonzero(found.is_valid().to_numpy(zero_copy_only=False)))
+        positions = Sequences.from_arrow(labels["positions"].take(found.drop_null()))
+        histories, owners = cases.histories, positions.owners
+        if ((positions.values < 0) | (positions.values >= histories.lengths[owners])).any():
+            raise InputError(f"{self.location} names a position outside a history; make it again")
+        is_key = np.zeros(len(histories.values), dtype=bool)
+        is_key[histories.offsets[owners] + positions.values] = True
+        keyed = LabelledHistories(histories.values, histories.offsets, is_key)
+        return Cases(cases.user_ids, keyed, cases.targets)

@@ -1,0 +1,48 @@
+"""`spectral`: the cosine between an item's factors and the summed factors of the history's items.
+
+The factors are the leading eigenvectors of the co-occurrence counts. They place two items close if
+they share neighbours, even if no user had both.
+"""
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+from torch.nn import functional as F
+
+from tta4sr.evidence.base import Evidence, Tables
+from tta4sr.evidence.events import Events
+from tta4sr.evidence.votes import latest_items
+from tta4sr.scores import Scores, product_table
+
+FACTORS = 128
+_ITEMS_PER_FACTOR = 8  # near full rank, factors would only repeat the neighbours
+_POWER_STEPS = 3
+
+
+class Spectral(Evidence):
+    def __init__(self, tables: dict[str, Tensor]) -> None:
+        self.factors = tables["factors"]
+        self.table = product_table(self.factors)
+
+    @staticmethod
+    def build(events: Events) -> Tables:
+        """By seeded subspace iteration. Factors have length 1, or 0 for an item with no pair."""
+        from scipy import linalg  # which serving does not need
+
+        from tta4sr.evidence import pairs
+
+        matrix, size = pairs.damped(pairs.nearby(events), events, 0.3, 0.3), len(events.item_ids)
+        rank = min(FACTORS, -(-size // _ITEMS_PER_FACTOR))
+        basis = np.random.default_rng(0).standard_normal((size, min(size, rank + 16)), np.float32)
+        for _ in range(_POWER_STEPS):
+            basis = linalg.qr(matrix @ (matrix @ basis), mode="economic", check_finite=False)[0]
+        values, vectors = np.linalg.eigh(basis.T @ (matrix @ basis))
+        factors = basis @ (vectors[:, -rank:] * values[-rank:].clip(min=0))
+        factors[np.diff(matrix.indptr) == 0] = 0
+        return {"factors": factors / np.linalg.norm(factors, axis=1, keepdims=True).clip(min=1e-12)}
+
+    def add_to(self, scores: Scores, histories: Tensor, **settings: Any) -> None:
+        items, recency = latest_items(histories, settings["decay"])
+        taste = F.embedding_bag(items, self.factors, per_sample_weights=recency, mode="sum")
+        scores.add_product(F.normalize(taste), self.table)

@@ -1,0 +1,49 @@
+"""Scoring by neighbours: each recent item of a history votes for the items in its table row."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from tta4sr.evidence.base import Evidence
+from tta4sr.scores import Scores, within
+from tta4sr.sequences import PAD
+
+_LATEST = 50  # events of a history that count
+_TINY = 1e-20
+
+
+def latest_items(histories: Tensor, decay: float) -> tuple[Tensor, Tensor]:
+    """[users, width] items, and their weights: (place from the end)^-decay, and 0 for padding."""
+    items = histories[:, -_LATEST:]
+    places = torch.arange(items.shape[1], 0, -1, dtype=torch.float32, device=items.device)
+    return items.clamp(min=0), places.pow_(-decay) * (items != PAD)
+
+
+class NeighbourVotes(Evidence):
+    """For kinds whose tables are each item's `neighbours`, and their `strengths`."""
+
+    def add_to(self, scores: Scores, histories: Tensor, **settings: Any) -> None:
+        tables = self.tables["neighbours"], self.tables["strengths"]
+        scores.add_term(_Votes(*tables, *latest_items(histories, settings["decay"])))
+
+
+@dataclass(frozen=True)
+class _Votes:
+    """The square root of an item's summed votes, so that no one pair dominates."""
+
+    neighbours: Tensor
+    strengths: Tensor
+    items: Tensor
+    recency: Tensor
+
+    def add_to(self, tile: Tensor, rows: Tensor | slice, start: int, weight: float) -> None:
+        items = self.items[rows]
+        votes = F.embedding(items, self.strengths).mul_(self.recency[rows][..., None]).flatten(1)
+        voted = F.embedding(items, self.neighbours).long().flatten(1)
+        columns, votes = within(tile, start, voted, votes, len(self.neighbours))
+        # Only the voted cells are touched: each vote adds its share of the root of its cell's sum.
+        sums = torch.empty_like(tile).scatter_(1, columns, _TINY).scatter_add_(1, columns, votes)
+        tile.scatter_add_(1, columns, sums.gather(1, columns).rsqrt_().mul_(votes).mul_(weight))

@@ -1,0 +1,1 @@
+"""The executor for Ray. This is the only package that imports Ray."""

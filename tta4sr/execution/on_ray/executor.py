@@ -1,0 +1,59 @@
+"""The Executor for Ray: shards on Ray Data, trials on Ray Tune and training on Ray Train.
+
+Each of those takes seconds to import, so a method imports only what it needs.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+from tta4sr.jobs.shards import Job, Shard
+from tta4sr.search.queue import TrialQueue
+from tta4sr.training.job import TrainingJob
+
+
+@dataclass(frozen=True)
+class OnRay:
+    workers: int | None
+    passes_per_job = 60
+
+    def with_one_worker(self) -> Self:
+        return replace(self, workers=1)
+
+    def connected(self, log_folder: str) -> AbstractContextManager[None]:
+        from tta4sr.execution.on_ray.connection import connected
+
+        return connected(log_folder)
+
+    def uses_gpus(self) -> bool:
+        from tta4sr.execution.on_ray.placement import uses_gpus
+
+        return uses_gpus()
+
+    def run_task(self, task: Callable[[], None], work: str) -> None:
+        from tta4sr.execution.on_ray.workers import Launch, run_task
+
+        run_task(Launch.of(task, work, self.workers))
+
+    def run_shards(
+        self, job: Job, shards: Sequence[Shard], work: str, most_workers: int
+    ) -> Iterator[int]:
+        from tta4sr.execution.on_ray.workers import Launch, run_shards
+
+        return run_shards(Launch.of(job, work, self.workers, most_workers), shards)
+
+    def run_trials(self, queue: TrialQueue, work: str) -> None:
+        from tta4sr.execution.on_ray.tuning import run_trials
+        from tta4sr.execution.on_ray.workers import Launch
+
+        if not queue.is_finished:
+            run_trials(queue, Launch.of(queue.job, work, self.workers))
+
+    def plan_training(self, threads: int | None) -> tuple[Callable[[TrainingJob], None], str]:
+        from tta4sr.execution.on_ray.training import fit, place_workers
+
+        placement = place_workers(self.workers or 1, threads)
+        device = "a GPU" if placement.gpus else f"{placement.threads} CPU thread(s)"
+        return partial(fit, placement=placement), f"{placement.count} worker(s), each with {device}"

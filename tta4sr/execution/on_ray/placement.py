@@ -1,0 +1,120 @@
+"""Decides how many workers there are and what each gets, and waits for an autoscaler's nodes."""
+
+import os
+import sys
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import ray
+
+from tta4sr import environment
+from tta4sr.errors import InputError
+from tta4sr.execution.on_ray import private_api
+
+if TYPE_CHECKING:
+    import torch
+
+# Threads that spin while they wait are 20 times slower when the kernel puts two on one core.
+SLEEPING_THREADS = {"OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "passive")}
+_MOST_WORKERS_PER_CPU = 8
+_SECONDS_FOR_A_NEW_NODE = 900  # a machine has to boot, and to pull several GB
+
+
+@dataclass(frozen=True)
+class Placement:
+    """`count` workers, each with this share of the cluster."""
+
+    count: int
+    cpus: float
+    gpus: float
+    needs_cuda: bool = False  # the user asked for GPUs, so the CPU is no stand-in
+
+    @property
+    def threads(self) -> int:
+        return max(1, int(self.cpus))
+
+    def device(self) -> "torch.device":
+        """Call it in the worker."""
+        import torch
+
+        has_cuda = bool(self.gpus) and torch.cuda.is_available()
+        if self.needs_cuda and not has_cuda:
+            raise InputError(
+                f"torch {torch.__version__} on node {ray.util.get_node_ip_address()} cannot use "
+                "its GPU; install a CUDA build and its driver there, or set TTA4SR_GPUS=0"
+            )
+        return torch.device("cuda" if has_cuda else "cpu")
+
+
+def place(count: int | None = None, most: int | None = None) -> Placement:
+    """One worker per GPU where there are GPUs, else per CPU; `most` caps that default.
+
+    More workers than that share the devices, rather than wait for ever for their own. TTA4SR_GPUS
+    and TTA4SR_CPUS say how many devices to use, whether or not their nodes are up yet.
+    """
+    gpus, kind = environment.whole_number("TTA4SR_GPUS"), "GPU" if uses_gpus() else "CPU"
+    asked = gpus if kind == "GPU" else environment.whole_number("TTA4SR_CPUS")
+    _wait_for(kind, min(asked, count or most or asked) if asked else 1)
+    nodes = _nodes(kind)
+    slots = min(_slots(kind), asked or environment.LARGEST_NUMBER)
+    count = count or max(1, min(slots, most or slots))
+    if count > slots * _MOST_WORKERS_PER_CPU:
+        raise InputError(f"{count} workers are too many for {slots} {kind}s; ask for up to {slots}")
+    sharing = -(-count // slots)
+    if kind == "GPU":
+        cpus = min(1.0, *(node["CPU"] / node["GPU"] for node in nodes))
+        return Placement(count, _floor(cpus / sharing), _floor(1 / sharing), bool(gpus))
+    if sharing > 1:
+        return Placement(count, _floor(1 / sharing), 0)
+    sizes = [int(node["CPU"]) for node in nodes]
+    shares = range(1, slots // count + 1)
+    return Placement(count, max(n for n in shares if sum(s // n for s in sizes) >= count), 0)
+
+
+def uses_gpus() -> bool:
+    asked = environment.whole_number("TTA4SR_GPUS")
+    return bool(_nodes("GPU") if asked is None else asked)
+
+
+def _nodes(kind: str) -> list[dict[str, float]]:
+    """A head that offers no CPU takes no work, whatever else it has."""
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return [node for node in nodes if node.get(kind) and node.get("CPU")]
+
+
+def _slots(kind: str) -> int:
+    return sum(int(node[kind]) for node in _nodes(kind))
+
+
+def _wait_for(kind: str, wanted: int) -> None:
+    if _slots(kind) >= wanted:
+        return
+    seconds = environment.whole_number("TTA4SR_WAIT")
+    if seconds is None:
+        seconds = _SECONDS_FOR_A_NEW_NODE if private_api.has_autoscaler() else 0
+    lower = f", or lower TTA4SR_{kind}S" if environment.whole_number(f"TTA4SR_{kind}S") else ""
+
+    def short(remedy: str) -> InputError:
+        have = f"the job needs {wanted} {kind}(s) and the Ray cluster has {_slots(kind)}"
+        return InputError(f"{have}{remedy}{lower}")
+
+    if not seconds:
+        raise short(f"; add {kind} nodes, set TTA4SR_WAIT to the seconds that they need to start")
+    print(f"Waiting up to {seconds} s for nodes with {wanted} {kind}(s)", file=sys.stderr)
+    # Unlike `request_resources`, this demand ends with the driver, so no idle GPU outlives a kill.
+    demand = ray.util.placement_group([{kind: 1}] * wanted)
+    deadline = time.monotonic() + seconds
+    try:
+        while _slots(kind) < wanted:
+            if private_api.is_infeasible(demand):
+                raise short(f", and cannot grow so far; raise the {kind} group's maxReplicas")
+            if time.monotonic() > deadline:
+                raise short(f" after {seconds} s; see `ray status`, and raise TTA4SR_WAIT")
+            time.sleep(0.5)
+    finally:
+        ray.util.remove_placement_group(demand)
+
+
+def _floor(share: float) -> float:
+    return int(share * 100) / 100

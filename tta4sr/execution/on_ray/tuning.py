@@ -1,0 +1,129 @@
+"""Runs a sweep's rounds of trials in one Ray Tune experiment, on workers that are reused."""
+
+import io
+from contextlib import redirect_stdout
+from typing import Any
+
+from ray import tune
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+
+from tta4sr import environment, storage
+from tta4sr.errors import InputError
+from tta4sr.execution.on_ray import private_api
+from tta4sr.execution.on_ray.placement import Placement
+from tta4sr.execution.on_ray.workers import Launch
+from tta4sr.search.queue import TrialQueue
+from tta4sr.search.trials import SweepJob, Trial
+
+_SETTINGS = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune would swallow Ctrl-C and return what it has
+    "TUNE_GLOBAL_CHECKPOINT_S": "86400",  # a sweep resumes from its own files, not Tune's pickles
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+}
+
+
+def run_trials(queue: TrialQueue, launch: Launch) -> None:
+    feed = _Feed(queue, launch)
+    _tune(feed, launch.job, launch.placement)
+    if feed.error:
+        raise feed.error
+    if not queue.is_finished:
+        raise OSError("Ray Tune stopped before the sweep ended; run the same command to resume")
+
+
+def _tune(feed: Searcher, job: SweepJob, placement: Placement) -> None:
+    resources = {"cpu": placement.cpus, "gpu": placement.gpus}
+    filesystem, folder = storage.filesystem(job.outcomes)
+    tuner = tune.Tuner(
+        tune.with_resources(_Trainable, resources),
+        tune_config=tune.TuneConfig(
+            search_alg=feed,
+            scheduler=_KeepWorkers(placement.count),
+            num_samples=-1,
+            reuse_actors=True,
+            trial_dirname_creator=lambda trial: trial.trial_id,
+        ),
+        run_config=tune.RunConfig(
+            name="tune",
+            storage_path=folder,
+            storage_filesystem=filesystem,
+            verbose=0,
+            failure_config=tune.FailureConfig(max_failures=2),
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+        ),
+    )
+    pending = {"TUNE_MAX_PENDING_TRIALS_PG": str(placement.count)}
+    with environment.overridden(_SETTINGS | pending), redirect_stdout(io.StringIO()):
+        tuner.fit()
+
+
+class _Trainable(tune.Trainable):
+    worker: Any = None
+
+    def step(self) -> dict[str, Any]:
+        launch, trial = self.config["work"].value
+        try:
+            self.worker = self.worker or launch.start_worker()
+            return {"done": True, "failure": self.worker(trial)}
+        except (InputError, OSError) as error:  # no trial could succeed, so the sweep must end
+            return {"done": True, "fatal": str(error)}
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        return True
+
+
+class _Opaque:
+    """Keeps Tune from walking into a value, or writing it into names and logs."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+
+class _Feed(Searcher):
+    """Suggests the queue's trials to Tune, no more at once than there are workers."""
+
+    def __init__(self, queue: TrialQueue, launch: Launch) -> None:
+        super().__init__()
+        self.queue, self.launch = queue, launch
+        self.running: dict[str, Trial] = {}
+        self.error: Exception | None = None  # raised outside Tune, which would bury it
+
+    def suggest(self, trial_id: str) -> Any:
+        if self.error or self.queue.is_finished:
+            return Searcher.FINISHED
+        if not self.queue.waiting or len(self.running) >= self.launch.placement.count:
+            return None
+        trial = self.running[trial_id] = self.queue.take()
+        return {"policy": str(trial.policy), "work": _Opaque((self.launch, trial))}
+
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
+        trial, result = self.running.pop(trial_id), result or {}
+        failure = "its worker died three times" if error else result.get("failure")
+        try:
+            if fatal := result.get("fatal"):
+                raise InputError(fatal)
+            self.queue.finish(trial, failure)
+        except Exception as cause:
+            self.error = self.error or cause
+
+    def save(self, checkpoint_path: str) -> None:
+        """Nothing to save: the outcomes on file are the state."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # Tune pickles its searcher, and the queue's generator cannot be pickled
+
+
+class _KeepWorkers(FIFOScheduler):
+    """Tune ends idle workers between two rounds, and each new one would load the model again."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.count = count
+
+    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
+        private_api.keep_idle_tune_actors(tune_controller, trial, self.count)
+        self.count = 0

@@ -1,0 +1,96 @@
+"""Starts a job's workers on Ray: one task, or an actor pool of Ray Data that works through shards.
+
+The rows that Ray Data deals out are only ranges of users. Each actor reads its users from storage
+and writes its own results, so nothing large passes through the driver, and no read or write task
+needs a CPU beside the actors'.
+"""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import ray.data
+
+from tta4sr import environment, plugins
+from tta4sr.errors import InputError
+from tta4sr.execution.on_ray.placement import SLEEPING_THREADS, Placement, place
+from tta4sr.execution.on_ray.shared_files import SharedFiles, share
+from tta4sr.jobs.shards import Shard
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A job as its workers get it, with its inputs at locations that they can read."""
+
+    job: Any
+    placement: Placement
+    files: SharedFiles
+
+    @classmethod
+    def of(cls, job: object, work: str, count: int | None, most: int | None = None) -> Self:
+        placement = place(count, most)
+        shared_job, files = share(job, work, placement)
+        return cls(shared_job, placement, files)
+
+    def start_worker(self) -> Any:
+        """Call it in the actor."""
+        self.files.check()
+        os.environ.update(SLEEPING_THREADS)
+        environment.collect_garbage_rarely()
+        import torch
+
+        torch.set_num_threads(self.placement.threads)
+        return plugins.load(self.job.worker)(self.job, self.placement.device())
+
+
+def run_task(launch: Launch) -> None:
+    if error := ray.get(_call.remote(launch.job)):
+        raise InputError(error)
+
+
+@ray.remote(max_calls=1)  # its memory goes back when it is done
+def _call(task: Callable[[], None]) -> str | None:
+    environment.collect_garbage_rarely()
+    try:
+        task()
+    except (InputError, OSError) as error:
+        return str(error)
+    return None
+
+
+class _Actor:
+    def __init__(self, launch: Launch) -> None:
+        self.launch = launch
+        self.worker: Any = None
+
+    def __call__(self, batch: dict[str, Any]) -> dict[str, list[Any]]:
+        shard = Shard(**{key: int(values[0]) for key, values in batch.items()})
+        try:
+            self.worker = self.worker or self.launch.start_worker()
+            self.worker(shard)
+        except (InputError, OSError) as error:  # as data, or Ray would wrap it in tracebacks
+            return {"users": [0], "error": [str(error)]}
+        return {"users": [shard.users], "error": [""]}
+
+
+def run_shards(launch: Launch, shards: Sequence[Shard]) -> Iterator[int]:
+    """Call one worker per actor on each shard, and yield each shard's user count as it ends."""
+    placement = launch.placement
+    dataset = ray.data.from_items([asdict(s) for s in shards], override_num_blocks=len(shards))
+    dataset.context.enable_progress_bars = False
+    dataset.context.print_on_execution_start = False
+    dataset.context.max_consecutive_actor_init_deaths = 3
+    results = dataset.map_batches(
+        _Actor,
+        fn_constructor_args=(launch,),
+        batch_size=1,
+        compute=ray.data.ActorPoolStrategy(size=placement.count, max_tasks_in_flight_per_actor=2),
+        num_cpus=placement.cpus,
+        num_gpus=placement.gpus,
+    )
+    for batch in results.iter_batches(batch_size=None, prefetch_batches=0):
+        for users, error in zip(batch["users"], batch["error"], strict=True):
+            if error:
+                raise InputError(error)
+            yield int(users)

@@ -1,0 +1,70 @@
+"""The model's side of a policy: an operator's views, encoded and turned into scores."""
+
+from contextlib import nullcontext
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from tta4sr import plugins
+from tta4sr.augment.batch import Batch, Views
+from tta4sr.backbones.base import Backbone
+from tta4sr.errors import InputError
+from tta4sr.inference.budget import Budget
+from tta4sr.inference.candidates import Candidates
+from tta4sr.inference.encoding import Encoded, encode
+from tta4sr.inference.probabilities import MeanProbability
+from tta4sr.policy.text import Part
+from tta4sr.scores import Scores, product_table
+
+_load = cache(plugins.load)
+
+
+class ViewScorer:
+    """A candidate that the model does not know scores the mean of those that it does."""
+
+    def __init__(self, backbone: Backbone, candidates: Candidates) -> None:
+        self.backbone, self.in_model = backbone.eval(), candidates.in_model
+        with torch.no_grad():
+            table, bias = self.backbone.item_table(), self.backbone.item_bias()
+        self.table = product_table(_extended(table, len(candidates)))
+        self.bias = None if bias is None else _extended(bias, len(candidates))
+        # Bounds on the weights let one look at the hidden states rule out NaN in every score.
+        self._largest_weight = _largest(self.table if self.table.is_contiguous() else self.table.T)
+        self._largest_bias = 0.0 if self.bias is None else _largest(self.bias)
+
+    def encode(self, batch: Batch, part: Part, budget: Budget) -> Encoded:
+        with plugins.blaming(f"{part} raised") if part.is_users_own else nullcontext():
+            made = _load(part.path)(batch, **dict(part.settings))
+        groups = made if isinstance(made, list) else [made]
+        for views in groups:
+            if not isinstance(views, Views) or views.items.shape[:-2] != batch.items.shape[:1]:
+                raise InputError(f"{part} must return Views with items of [users, views, width]")
+        encoded = Encoded.join([encode(self.backbone, views, budget.tokens) for views in groups])
+        largest_product = _largest(encoded.states) * self._largest_weight * len(self.table)
+        if not largest_product * abs(part.weight) + self._largest_bias < 1e37:
+            raise InputError(f"the model gives NaN or infinite scores under {part}")
+        if encoded.weights.isnan().any():
+            raise InputError(f"{part} left a user without any view; one item must survive")
+        return encoded
+
+    def add_to(self, scores: Scores, encoded: Encoded, part: Part, budget: Budget) -> None:
+        if part.average == "probabilities":
+            sizes = self.in_model, budget.tile_items
+            scores.add_term(MeanProbability(encoded, self.table, self.bias, *sizes))
+            return
+        scores.add_product(encoded.mean(), self.table)
+        if self.bias is not None:
+            scores.add_bias(self.bias)
+
+
+def _extended(rows: Tensor, size: int) -> Tensor:
+    """With the mean row repeated up to `size` rows."""
+    rows, missing = rows.detach(), size - len(rows)
+    return torch.cat([rows, rows.mean(0).expand(missing, *rows.shape[1:])]) if missing else rows
+
+
+def _largest(values: Tensor) -> float:
+    """A bound on the magnitudes, or NaN if there is one."""
+    low, high = values.aminmax()
+    return abs(float(low)) + abs(float(high))

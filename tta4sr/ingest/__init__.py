@@ -1,0 +1,1 @@
+"""Reads users' logs, in whatever format they come, as ordered events."""

@@ -1,0 +1,51 @@
+"""What the user decides about a log. Times are nanoseconds since 1970 UTC."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tta4sr.errors import InputError
+from tta4sr.ingest.dates import UNITS
+
+LogFormat = Literal[
+    "auto",
+    "csv",
+    "parquet",
+    "jsonl",
+    "amazon2014",
+    "amazon2018",
+    "amazon2023",
+    "yelp",
+    "movielens",
+    "recbole",
+    "pairs",
+    "sequences",
+]
+Ties = Literal["shuffle", "file"]
+DATE_FORMATS = ("day-first", "month-first", "year-first", *UNITS, "excel")
+
+
+@dataclass(frozen=True)
+class LogOptions:
+    """How a log is read and ordered. `prepare`, `recommend` and `refresh` share these."""
+
+    format: LogFormat = "auto"
+    user: str | None = None
+    item: str | None = None
+    time: str | None = None
+    rating: str | None = None
+    date_format: str | None = None
+    min_rating: float | None = None
+    since: int | None = None
+    until: int | None = None
+    ties: Ties = "shuffle"
+    keep_repeats: bool = False
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.date_format not in (None, *DATE_FORMATS) and "%" not in str(self.date_format):
+            raise InputError(
+                f"unknown --date-format {self.date_format!r}; choose from "
+                f"{', '.join(DATE_FORMATS)}, or give a pattern such as '%d.%m.%Y %H:%M'"
+            )
+        if self.since is not None and self.until is not None and self.since >= self.until:
+            raise InputError("--since must be earlier than --until")

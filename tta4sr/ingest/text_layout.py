@@ -1,0 +1,146 @@
+"""Works out from its first lines how a delimited text file is laid out."""
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import PurePath
+from statistics import mode
+
+from tta4sr.errors import InputError
+from tta4sr.ingest import columns
+from tta4sr.ingest.columns import Wanted
+from tta4sr.ingest.options import LogFormat
+
+SPACES = " "  # as a separator: any run of spaces and tabs
+_SEPARATORS = (",", "\t", ";", "|", "::", SPACES)
+_HEADER_WITHIN = 50
+_RATINGS = ("user", "item", "rating", "time")
+_UNNAMED = {
+    "amazon2014": _RATINGS,
+    "amazon2018": ("item", "user", "rating", "time"),
+    "amazon2023": _RATINGS,
+    "movielens": _RATINGS,
+    "pairs": ("user", "item"),
+}
+_TIME_LIKE = re.compile(r"1\d{9}(\d{3})*(\.\d+)?$|9\d{8}$|\d+[-/.]\d+[-/.]\d+")
+
+
+@dataclass(frozen=True)
+class TextLayout:
+    format: LogFormat
+    separator: str
+    skip: int  # the lines above the first row of data
+    names: list[str]
+    positions: dict[str, int]  # none for sequences
+    has_header: bool = False
+
+
+def detect(path: str, lines: list[str], format: LogFormat, wanted: Wanted) -> TextLayout:
+    if format != "sequences" and (layout := _under_header(path, lines, format, wanted)):
+        return layout
+    filled = [line for line in lines if line.strip()]
+    first_separators = (re.search(r"::|[,;|\t]", line) for line in filled)
+    separator = mode(found[0] if found else SPACES for found in first_separators)
+    between_items = SPACES if separator == "\t" else separator
+    is_open = format == "auto" and not any(wanted.values()) and "title" not in wanted
+    if format == "sequences" or (is_open and _are_sequences(filled, between_items)):
+        first = [*_split(filled[0], between_items), "", ""]
+        has_header = columns.named(first[:1], "user") and re.match("(?i)item|seq|hist", first[1])
+        skip = lines.index(filled[0]) + 1 if has_header else 0
+        return TextLayout("sequences", between_items, skip, [], {})
+    return _without_header(path, lines, separator, format, wanted)
+
+
+def _split(line: str, separator: str) -> list[str]:
+    if separator == SPACES:
+        return line.split()
+    if separator == "::":
+        return line.strip().split(separator)
+    fields = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
+    return [field.strip() for field in fields]
+
+
+def _under_header(
+    path: str, lines: list[str], format: LogFormat, wanted: Wanted
+) -> TextLayout | None:
+    """The header is the line that names the most roles; titles and notes may stand above it."""
+    candidates = []
+    filled = [(index, line[:100_000]) for index, line in enumerate(lines) if line.strip()]
+    for separator in _SEPARATORS:
+        rows = [_split(line, separator) for _, line in filled[: _HEADER_WITHIN + 1]]
+        widths = [0, *map(len, rows), len(rows[-1])]
+        for at, ((index, line), names) in enumerate(zip(filled, rows, strict=False)):
+            if separator == SPACES and re.search(r"::|[,;|]|\t.* \S|\S .*\t", line.strip()):
+                continue  # these spaces are inside values
+            roles = sum(bool(columns.named(names, role, wanted[role])) for role in wanted)
+            starts_table = widths[at] != len(names) == widths[at + 2] > 1
+            if roles > 1 or (roles and starts_table):
+                merit = (roles, separator != SPACES, starts_table, -index)
+                candidates.append((merit, index, separator, names))
+    if not candidates:
+        return None
+    _, index, separator, names = max(candidates, key=lambda candidate: candidate[0])
+    positions = columns.locate(names, wanted, f"{path}, row {index + 1}")
+    format = "csv" if format == "auto" else format
+    return TextLayout(format, separator, index + 1, names, positions, has_header=True)
+
+
+def _are_sequences(lines: list[str], separator: str) -> bool:
+    """One line per user, and not a table: lengths vary, or lines are long and hold no times."""
+    rows = [[field for field in _split(line, separator) if field] or [""] for line in lines]
+    if len({row[0] for row in rows}) < len(rows):
+        return False
+    width, count = Counter(map(len, rows)).most_common(1)[0]
+    if count <= len(rows) / 2:
+        return True
+    usual = zip(*(row for row in rows if len(row) == width), strict=True)
+    timed = sum(all(map(_TIME_LIKE.match, column)) for column in usual)
+    is_table = 0 < timed < width - 1 or (width <= len(_RATINGS) and count > 0.9 * len(rows))
+    return separator == SPACES and not is_table
+
+
+def _without_header(
+    path: str, lines: list[str], separator: str, format: LogFormat, wanted: Wanted
+) -> TextLayout:
+    rows = [_split(line, separator) for line in lines]
+    widths = (max(i for i, field in enumerate(row, 1) if field) for row in rows if any(row))
+    width = mode(widths)
+    if format == "auto" and "title" not in wanted:
+        if width == len(_RATINGS) and (separator == "::" or PurePath(path).name == "u.data"):
+            format = "movielens"
+        elif width == 2 and not wanted.get("time"):
+            format = "pairs"
+    if format == "pairs":
+        wanted = {role: choice for role, choice in wanted.items() if role != "time"}
+    order = ("item", "title") if "title" in wanted else _UNNAMED.get(format, ())
+    numbers = {role: str(number) for number, role in enumerate(order, 1)}
+    choices: Wanted = {role: choice or numbers.get(role) for role, choice in wanted.items()}
+
+    def is_data(row: list[str]) -> bool:  # a time has a digit, and a title or header seldom does
+        has_digit = re.search(r"\d", "".join(row))
+        return sum(map(bool, row)) > 1 and bool(has_digit or "time" not in wanted)
+
+    skip = next((index for index, row in enumerate(rows) if is_data(row)), 0)
+    if not all(columns.numbered(choice, width) for choice in choices.values()):
+        first = next((index for index, row in enumerate(rows) if len(row) >= width), skip)
+        raise InputError(
+            f"{path}, row {first + 1}: cannot tell the {', '.join(wanted)} columns among "
+            f"{columns.listing(rows[first])}; {_choices(wanted, width)}"
+        )
+    names = [str(number + 1) for number in range(width)]
+    positions = columns.locate(names, choices, path)
+    return TextLayout("csv" if format == "auto" else format, separator, skip, names, positions)
+
+
+def _choices(wanted: Wanted, width: int) -> str:
+    if "title" in wanted:
+        return "give two columns, item_id and title"
+    formats = "pairs (user, item, in time order) or sequences (a user, then items)"
+    if width == len(_RATINGS):
+        formats = (
+            "amazon2014 or movielens (user, item, rating, time), "
+            "amazon2018 (item, user, rating, time) or sequences (a user, then items)"
+        )
+    flags = ", ".join(f"--{role}" for role in wanted)
+    return f"choose --format {formats}, or give column names or numbers with {flags}"

@@ -1,0 +1,190 @@
+"""Turns a file's time column into nanoseconds since 1970 UTC. Nothing ambiguous is guessed."""
+
+from collections.abc import Callable
+from itertools import product
+
+import polars as pl
+
+from tta4sr.errors import InputError
+from tta4sr.ingest import files
+from tta4sr.ingest.dates import LATEST, SECOND, UNITS, unit_of
+
+# (the index of a value, what is wrong with it) -> the error that names its file and row
+Blame = Callable[[int, str], InputError]
+
+_RECENT = (631_152_000, 4_102_444_800)  # 1990 to 2100, in seconds
+_SERIAL_DAYS = (25_569, 73_051)  # 1970 to 2100, as spreadsheets count days
+_GROUPING = r"[,.'\s]"  # between thousands
+_COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_ISO = [f"%Y-%m-%d{t}%H:%M:%S%.f{zone}" for t in "T " for zone in ("", "%#z")] + ["%Y-%m-%d"]
+_CLOCKS = [""] + [
+    f" {clock}{zone}"
+    for clock in ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p", "%H%M%S%.f")
+    for zone in ("", "%#z")
+]
+_TIDYING = [
+    (r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*\.?,? | \(.*\)$", ""),
+    (r"\s*(UTC|GMT)([+-])", "${2}"),
+    (r"(UTC|GMT)\b", "+00"),
+    (r"([+-])(\d(:\d\d)?)$", "${1}0${2}"),
+    (r"(\d)(ST|ND|RD|TH)\b", "${1}"),
+    (r"SEPT\b", "SEP"),
+    (r"([A-Z])\.", "${1}"),
+    (r"(\d)T(\d)", "${1} ${2}"),
+    (r"(:\d\d),(\d)", "${1}.${2}"),
+    (r"^(\w+)[-/.]\s?(\w+)[-/.]\s?(\d+)", "${1} ${2} ${3}"),
+    (r"(,|\s|\bAT\b)+", " "),
+]
+
+
+def _patterns(*days: str) -> list[str]:
+    clear = ("%Y %m %d", "%Y%m%d", "%d %B %Y", "%B %d %Y", "%Y %B %d", "%d %B %y")
+    year_last = ["%B %d %H:%M:%S %z %Y", "%B %d %H:%M:%S %Y"]
+    return [day + clock for day, clock in product((*clear, *days), _CLOCKS)] + year_last
+
+
+_ORDERS = {
+    "day-first": _patterns("%d %m %Y", "%d %m %y"),
+    "month-first": _patterns("%m %d %Y", "%m %d %y"),
+    "year-first": _patterns("%y %m %d"),
+}
+
+
+def parse_times(
+    values: pl.Series, rows: pl.Series, path: str, date_format: str | None
+) -> pl.Series:
+    """`values` has no nulls. `rows` says where each stands in the file."""
+
+    def blame(index: int, problem: str) -> InputError:
+        return files.fault(path, rows[index], f"the time {files.quoted(values[index])} {problem}")
+
+    if values.is_empty():
+        return values.cast(pl.Int64)
+    if values.dtype.is_temporal():
+        if values.dtype == pl.Date:
+            values = values.cast(pl.Datetime("ms"))
+        return _from_counts(values.to_physical(), getattr(values.dtype, "time_unit"), blame)  # noqa: B009
+    if date_format and "%" in date_format:
+        problem = f"does not match --date-format {date_format}; correct the row or the format"
+        return _complete(_with_pattern(values.cast(pl.String), date_format), problem, blame)
+    numbers = _as_numbers(values)
+    if date_format in (*UNITS, "excel") or numbers.null_count() < len(numbers) / 2:
+        _complete(numbers, "is not a number; correct or remove the row", blame)
+        return _from_numbers(numbers, date_format, blame)
+    return _from_text(values, date_format, blame)
+
+
+def _complete(times: pl.Series, problem: str, blame: Blame) -> pl.Series:
+    if times.has_nulls():
+        raise blame(times.is_null().arg_true()[0], problem)
+    return times
+
+
+def _as_numbers(values: pl.Series) -> pl.Series:
+    """Decimals, because a float cannot hold a time to the nanosecond."""
+    if values.dtype != pl.String:
+        return values
+    if values.head(1).str.contains(rf"^\d{{1,3}}({_GROUPING}\d{{3}}){{2,}}$").any():
+        values = values.str.replace_all(_GROUPING + r"(\d{3})\b", "${1}")
+    return values.str.replace(",", ".", literal=True).cast(pl.Decimal(38, 9), strict=False)
+
+
+def _from_numbers(numbers: pl.Series, date_format: str | None, blame: Blame) -> pl.Series:
+    if date_format in UNITS:
+        return _from_counts(numbers, date_format, blame)
+    sizes = numbers.cast(pl.Float64)
+    if date_format == "excel":  # spreadsheets keep times to the millisecond
+        return _from_counts(((sizes - _SERIAL_DAYS[0]) * 86_400_000).round(), "ms", blame)
+    if sizes.is_between(*_SERIAL_DAYS).all():
+        remedy = "add --date-format excel if it is, or --date-format s"
+        raise blame(0, f"may be a spreadsheet's count of days; {remedy}")
+    typical = sizes.to_frame().select(pl.first().quantile(0.5)).item()
+    digits = f"{typical:.0f}"
+    if len(digits) in _COMPACT and digits.startswith(("19", "20")):
+        dates = _with_pattern(
+            sizes.cast(pl.Int64, strict=False).cast(pl.String), _COMPACT[len(digits)]
+        )
+        if dates.null_count() < len(dates) / 10:
+            return _complete(dates, "is not a date as the others are; correct the row", blame)
+
+    def is_recent(unit: str) -> pl.Series:
+        return (sizes * (UNITS[unit] / SECOND)).is_between(*_RECENT)
+
+    unit = unit_of(typical)
+    if not _RECENT[0] <= typical * UNITS[unit] / SECOND <= _RECENT[1]:  # a counter of some kind
+        return _from_counts(numbers, unit_of(sizes.abs().top_k(1).item()), blame)
+    for other in UNITS:
+        if other != unit and (strays := is_recent(other).arg_true()).len():
+            raise blame(strays[0], f"is in {other} and most are in {unit}; export them in one unit")
+    return _from_counts(numbers, unit, blame)
+
+
+def _from_counts(numbers: pl.Series, unit: str, blame: Blame) -> pl.Series:
+    beyond = (numbers.cast(pl.Float64).abs() >= LATEST / UNITS[unit]).arg_true()
+    if len(beyond):
+        raise blame(beyond[0], "is not between 1678 and 2261; correct or remove the row")
+    if numbers.dtype == pl.Decimal:  # stored as a whole number of billionths
+        return (numbers.to_physical() // (SECOND // UNITS[unit])).cast(pl.Int64)
+    return numbers.cast(pl.Int64) * UNITS[unit]
+
+
+def _from_text(values: pl.Series, date_format: str | None, blame: Blame) -> pl.Series:
+    times = _with_patterns(values, _ISO)
+    rest = times.is_null().arg_true()
+    if rest.is_empty():
+        return times
+    distinct = values.gather(rest).unique(maintain_order=True)
+    tidy = distinct.str.to_uppercase().str.strip_chars()
+    for pattern, replacement in _TIDYING:
+        tidy = tidy.str.replace_all(pattern, replacement)
+
+    def first_row(distinct_values: pl.Series) -> int:
+        return (values == distinct.filter(distinct_values)[0]).arg_true()[0]
+
+    orders = [date_format] if date_format else list(_ORDERS)
+    readings = {order: _with_patterns(tidy, _ORDERS[order]) for order in orders}
+    whole = {order: reading for order, reading in readings.items() if not reading.has_nulls()}
+    if not whole:
+        best = min(readings.values(), key=pl.Series.null_count)
+        raise blame(
+            first_row(best.is_null()),
+            "cannot be read; correct or remove the row, "
+            "or give the spelling with --date-format, such as '%d.%m.%Y %H:%M'",
+        )
+    reading, *others = whole.values()
+    for other in others:
+        if (differs := other != reading).any():
+            flags = " or ".join(f"--date-format {order}" for order in whole)
+            raise blame(first_row(differs), f"is ambiguous; add {flags}")
+    return times.scatter(rest, values.gather(rest).replace_strict(distinct, reading))
+
+
+def _with_patterns(text: pl.Series, patterns: list[str]) -> pl.Series:
+    """Apply the pattern that reads the first unread value, until none does."""
+    times = pl.Series(dtype=pl.Int64).extend_constant(None, len(text))
+    while len(unread := times.is_null().arg_true()):
+        first = text.slice(unread[0], 1)
+        fitting = (pattern for pattern in patterns if _reads(pattern, first))
+        if not (pattern := next(fitting, None)):
+            break
+        times.scatter(unread, _with_pattern(text.gather(unread), pattern))
+        patterns = [other for other in patterns if other != pattern]
+    return times
+
+
+def _reads(pattern: str, value: pl.Series) -> bool:
+    could = (":" not in pattern or ":" in value[0]) and ("%p" not in pattern or "M" in value[0])
+    could = could and ("%B" not in pattern or any(map(str.isalpha, value[0])))
+    return could and not _with_pattern(value, pattern).has_nulls()
+
+
+def _with_pattern(text: pl.Series, pattern: str) -> pl.Series:
+    """Null where it does not match. Parsing straight to nanoseconds wraps round after 2262."""
+    try:
+        micro = text.str.to_datetime(pattern, time_unit="us", strict=False).to_physical()
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"--date-format {pattern}: {str(error).splitlines()[0]}") from error
+    times = micro * 1000
+    if text.str.contains(r"\.\d{7}").any():
+        times = text.str.to_datetime(pattern, time_unit="ns", strict=False).to_physical()
+    return pl.select(pl.when(micro.abs() < LATEST // 1000).then(times)).to_series()

@@ -1,0 +1,75 @@
+"""What an evaluation asks of its workers."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal, Self
+
+import numpy as np
+
+from tta4sr.data.dataset import Cases, Dataset, Split
+from tta4sr.data.key_labels import KeyLabels
+from tta4sr.hashing import draws
+from tta4sr.policy.rules import NamedRules
+from tta4sr.policy.text import Policy
+
+Precision = Literal["fp32", "bf16"]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A seeded sample of users: those whose id hashes to at most `limit`, on a scale of 0 to 1."""
+
+    seed: int
+    limit: float
+
+    @classmethod
+    def of(cls, dataset: Dataset, size: int | None, seed: int) -> Self | None:
+        if size is None or size >= dataset.users:
+            return None
+        drawn = draws(dataset.read(["user_id"])["user_id"].to_pylist(), "sample", seed)
+        return cls(seed, float(np.sort(drawn)[size - 1]))
+
+    def holds(self, user_ids: list[str]) -> np.ndarray:
+        return draws(user_ids, "sample", self.seed) <= self.limit
+
+    def select(self, cases: Cases) -> Cases:
+        return cases.take(np.flatnonzero(self.holds(cases.user_ids.to_pylist())))
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What is scored, for which users, and under which rules."""
+
+    dataset: str
+    model: str
+    rules: NamedRules
+    index_file: str | None = None  # the evidence index, if a policy needs one
+    batch_size: int | None = None
+    sample: Sample | None = None
+    key_labels: str | None = None  # a folder from `keys`; only its users are scored
+
+    def share(self, users: int) -> float:
+        """About how many of the dataset's `users` are scored, as a fraction."""
+        labelled = KeyLabels.open(self.key_labels).users / users if self.key_labels else 1
+        return min(labelled, self.sample.limit if self.sample else 1)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Rank each user's target under every policy and seed."""
+
+    inputs: Inputs
+    split: Split
+    policies: tuple[Policy, ...]
+    seeds: tuple[int, ...]
+    similarity: bool = False
+    precision: Precision = "fp32"
+    detailed: tuple[Policy, ...] = ()  # also count which items these policies show
+
+
+@dataclass(frozen=True)
+class EvaluationJob:
+    worker: ClassVar[str] = "tta4sr.jobs.evaluator:Evaluator"
+
+    evaluation: Evaluation
+    ranks: str  # the folder for each shard's ranks
+    tallies: str  # the folder for each shard's counts and times, written last to mark it done

@@ -1,0 +1,58 @@
+"""Every answer that a language model gave, usable or not, under a digest of its question.
+
+A new answer is a file of its own from the moment it arrives. A finished run packs them into one.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tta4sr import storage
+from tta4sr.key_interactions.jobs import LlmJob
+from tta4sr.key_interactions.prompt import Answer, Question
+
+_SCHEMA = pa.schema({"question": pa.string(), "text": pa.string(), "finished": pa.bool_()})
+
+
+class AnswerCache:
+    def __init__(self, job: LlmJob) -> None:
+        self.llm, self.folder = job.llm, job.new_answers
+        self.earlier = _read(job.earlier_answers)
+
+    def find(self, questions: list[Question]) -> dict[Question, Answer]:
+        wanted = {self._digest(question): question for question in questions}
+        held = pc.is_in(self.earlier["question"], pa.array(list(wanted), pa.string()))
+        rows = self.earlier.filter(held).to_pylist()
+        found = {wanted[row["question"]]: Answer(row["text"], row["finished"]) for row in rows}
+        for digest, question in wanted.items():
+            if question not in found and storage.exists(self._file(digest)):
+                row = storage.read_json(self._file(digest))
+                found[question] = Answer(row["text"], row["finished"])
+        return found
+
+    def add(self, question: Question, answer: Answer) -> None:
+        digest = self._digest(question)
+        storage.write_json(self._file(digest), {"question": digest} | asdict(answer))
+
+    def _digest(self, question: Question) -> str:
+        # Some servers ignore the name, so the same name at another endpoint is another model.
+        llm = self.llm
+        return storage.digest([llm.name, llm.endpoint, question.messages, question.max_tokens])
+
+    def _file(self, digest: str) -> str:
+        return storage.join(self.folder, f"{digest}.json")
+
+
+def pack(earlier: str, new_answers: str, target: str) -> None:
+    """Earlier answers stay, also those that this run had no use for: they were paid for."""
+    with ThreadPoolExecutor() as pool:
+        rows = list(pool.map(storage.read_json, storage.list_files(new_answers, ".json")))
+    answers = pa.concat_tables([_read(earlier), pa.Table.from_pylist(rows, _SCHEMA)])
+    if len(answers):
+        storage.write_table(target, answers)
+
+
+def _read(location: str) -> pa.Table:
+    return storage.read_table(location) if storage.exists(location) else _SCHEMA.empty_table()

@@ -1,0 +1,96 @@
+"""Asks an OpenAI-compatible server, through the official client.
+
+No error quotes the server or the client: their messages may repeat the API key.
+"""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NoReturn
+
+import openai
+
+from tta4sr.errors import InputError
+from tta4sr.key_interactions.jobs import Llm
+from tta4sr.key_interactions.prompt import Answer, Question, Receiver, Unusable
+
+API_KEY = "OPENAI_API_KEY"
+MOST_FAILURES_IN_A_ROW = 16
+_LONGEST_ANSWER = 2000  # characters
+_ABOUT_ONE_QUESTION = 400, 413, 422  # such as a prompt that is too long, or filtered
+
+
+class Endpoint:
+    def __init__(self, llm: Llm, cached: Callable[[], int] = lambda: 0) -> None:
+        """`cached` counts the answers of earlier runs that this one has passed over."""
+        assert llm.endpoint  # or the client would pick a server of its own
+        key = os.environ.get(API_KEY, "").strip() or "none"
+        if not (key.isascii() and key.isprintable()):
+            raise InputError(f"{API_KEY} holds characters that no key has; set it again")
+        self.llm, self.cached = llm, cached
+        self.failures, self.has_answered = 0, False
+        self.client = openai.OpenAI(
+            base_url=llm.endpoint,
+            api_key=key,
+            timeout=llm.timeout,
+            max_retries=llm.retries,
+            http_client=openai.DefaultHttpxClient(follow_redirects=False),
+        )
+
+    def ask(self, questions: list[Question], receive: Receiver) -> None:
+        def deliver(question: Question) -> None:
+            try:
+                receive(question, self._answer(question))
+            except Unusable as failure:
+                receive(question, failure)
+
+        # After an error or Ctrl-C, `map` drops the waiting questions; those in flight still land.
+        with ThreadPoolExecutor(self.llm.concurrency) as pool:
+            list(pool.map(deliver, questions))
+
+    def _answer(self, question: Question) -> Answer:
+        messages: Any = question.messages
+        try:
+            reply = self.client.chat.completions.create(
+                model=self.llm.name,
+                messages=messages,
+                max_tokens=question.max_tokens,
+                temperature=0,
+            )
+        except openai.APITimeoutError:
+            self._fail("timeout")
+        except openai.APIConnectionError:
+            self._fail("no_connection")
+        except openai.APIStatusError as error:
+            self._refused(error.status_code)
+        except (openai.APIError, ValueError):
+            self._fail("malformed_reply")
+        try:  # the client checks no reply against its schema
+            choice = reply.choices[0]
+            content = choice.message.content
+            text = "" if content is None else content.encode(errors="replace").decode()
+        except (AttributeError, LookupError, TypeError):
+            self._fail("malformed_reply")
+        self.failures, self.has_answered = 0, True
+        finished = choice.finish_reason in ("stop", None) and len(text) <= _LONGEST_ANSWER
+        return Answer(text[:_LONGEST_ANSWER], finished)
+
+    def _refused(self, status: int) -> NoReturn:
+        if status in _ABOUT_ONE_QUESTION:
+            if self.has_answered or self.cached():
+                raise Unusable(f"http_{status}") from None
+            self._fail(f"http_{status}", "check that it takes max_tokens and temperature=0")
+        if status >= 500 or status in (408, 409, 429):
+            self._fail(f"http_{status}")
+        advice = f"{API_KEY} where the workers run" if status in (401, 403) else "it and --llm"
+        raise InputError(f"{self.llm.endpoint} answered HTTP {status}; check {advice}") from None
+
+    def _fail(self, cause: str, advice: str = "run this again when it works") -> NoReturn:
+        self.failures += 1
+        # A rerun asks only what failed before, so its failures stand closer than they were.
+        if self.failures >= MOST_FAILURES_IN_A_ROW + self.cached():
+            raise InputError(
+                f"{self.llm.endpoint} failed {self.failures} questions in a row "
+                f"({cause}); the answers so far are kept, so {advice}"
+            ) from None
+        raise Unusable(cause) from None

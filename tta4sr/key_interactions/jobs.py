@@ -1,0 +1,46 @@
+"""What `keys` asks of the workers that label key interactions."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from tta4sr.data.dataset import Split
+from tta4sr.jobs.evaluation import Sample
+
+
+@dataclass(frozen=True)
+class LabellingJob:
+    worker: ClassVar[str]
+
+    dataset: str
+    split: Split
+    sample: Sample | None
+    shards: str  # the folder for each shard's labels, and its counts, written last to mark it done
+
+
+@dataclass(frozen=True)
+class InfluenceJob(LabellingJob):
+    worker = "tta4sr.key_interactions.influence:InfluenceLabeller"
+
+    model: str
+
+
+@dataclass(frozen=True)
+class Llm:
+    """It holds no API key: each worker reads that from its own environment."""
+
+    name: str
+    endpoint: str | None = None  # None for a local model
+    title_length: int = 100
+    max_tokens: int | None = None
+    timeout: float = 60
+    retries: int = 3
+    concurrency: int = 4
+
+
+@dataclass(frozen=True)
+class LlmJob(LabellingJob):
+    worker = "tta4sr.key_interactions.llm:LlmLabeller"
+
+    llm: Llm
+    earlier_answers: str  # the file of a finished run, which need not exist
+    new_answers: str  # a folder

@@ -1,0 +1,1 @@
+"""A policy: its text, the rules that it is judged under, and policy.json."""

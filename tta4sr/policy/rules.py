@@ -1,0 +1,69 @@
+"""The rules that a policy is judged and served under: which items may be recommended, and how
+events become a history."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from tta4sr.backbones.card import Catalogue
+from tta4sr.errors import InputError
+from tta4sr.ingest.options import LogOptions, Ties
+from tta4sr.sequences import PAD
+
+
+@dataclass(frozen=True, eq=False)
+class Rules:
+    """The rules in an engine's item numbers."""
+
+    keep_seen: bool = False
+    allowed: np.ndarray | None = None  # a bool per candidate; all of them if None
+
+
+@dataclass(frozen=True)
+class NamedRules:
+    """The rules in users' own item ids, as flags give them and policy.json keeps them."""
+
+    keep_seen: bool = False
+    allow: tuple[str, ...] | None = None
+    deny: tuple[str, ...] = ()
+
+    def overridden(
+        self, keep_seen: bool | None, allow: tuple[str, ...] | None, deny: tuple[str, ...] | None
+    ) -> "NamedRules":
+        return NamedRules(
+            self.keep_seen if keep_seen is None else keep_seen,
+            self.allow if allow is None else allow,
+            self.deny if deny is None else deny,
+        )
+
+    def resolve(self, catalogue: Catalogue) -> Rules:
+        if self.allow is None and not self.deny:
+            return Rules(self.keep_seen)
+        allowed = np.full(len(catalogue), self.allow is None)
+        for ids, verdict in (self.allow or (), True), (self.deny, False):
+            numbers = catalogue.numbers(pa.array(ids, pa.string()))
+            allowed[numbers[numbers != PAD]] = verdict
+        if not allowed.any():
+            raise InputError("the allow and deny lists leave none of the model's items")
+        return Rules(self.keep_seen, allowed)
+
+
+@dataclass(frozen=True)
+class HistoryRules:
+    """How a user's events became a history."""
+
+    keep_repeats: bool = False
+    ties: Ties = "shuffle"
+    tie_seed: int = 0
+    min_rating: float | None = None
+
+    @classmethod
+    def of(cls, dataset_options: dict[str, Any]) -> Self:
+        return cls(
+            *(dataset_options[key] for key in ("keep_repeats", "ties", "seed", "min_rating"))
+        )
+
+    def applied_to(self, options: LogOptions) -> LogOptions:
+        return replace(options, keep_repeats=self.keep_repeats, ties=self.ties, seed=self.tie_seed)

@@ -1,0 +1,126 @@
+"""policy.json: a policy with everything that it was judged under."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self, get_args
+
+from tta4sr import storage
+from tta4sr.backbones.card import ModelCard
+from tta4sr.errors import InputError
+from tta4sr.ingest.options import Ties
+from tta4sr.policy.rules import HistoryRules, NamedRules
+from tta4sr.policy.text import Policy
+
+INDEX_FILE = "evidence.parquet"
+FORMAT = storage.Format("policy", "policy.json", 1, "`tta4sr sweep`", (INDEX_FILE,))
+
+
+def _is_ids(value: Any) -> bool:
+    return type(value) is list and all(type(item) is str for item in value)
+
+
+# People edit this file, and "false" or a lone id must not pass for something else.
+_FIELDS: dict[str, Callable[[Any], bool]] = {
+    "policy": lambda value: type(value) is str,
+    "seed": lambda value: type(value) is int and 0 <= value < 2**31,
+    "model_fingerprint": lambda value: type(value) is str,
+    "evidence_sha256": lambda value: value is None or type(value) is str,
+    "keep_repeats": lambda value: type(value) is bool,
+    "ties": lambda value: value in get_args(Ties),
+    "tie_seed": lambda value: type(value) is int and 0 <= value < 2**31,
+    "min_rating": lambda value: value is None or type(value) in (int, float),
+    "keep_seen": lambda value: type(value) is bool,
+    "allow": lambda value: value is None or _is_ids(value),
+    "deny": _is_ids,
+}
+
+
+@dataclass(frozen=True)
+class StoredPolicy:
+    policy: Policy
+    seed: int
+    rules: NamedRules
+    histories: HistoryRules
+    model_fingerprint: str
+    index_file: str | None = None  # if the policy uses evidence
+    evidence_sha256: str | None = field(default=None, compare=False)  # as policy.json has it
+
+    @classmethod
+    def read(cls, location: str) -> Self:
+        """`location` is a policy.json, or the folder that holds one."""
+        if storage.exists(inside := storage.join(location, FORMAT.manifest)):
+            location = inside
+        content = storage.check_version(storage.read_json(location), location, FORMAT.version)
+        fields = (
+            content | lists if isinstance(lists := content.get("candidates"), dict) else content
+        )
+        for key, fits in _FIELDS.items():
+            if key not in fields or not fits(fields[key]):
+                raise InputError(f"{location} is not a whole policy.json: check {key!r}")
+        allow = None if fields["allow"] is None else tuple(fields["allow"])
+        policy = Policy.parse(fields["policy"])
+        return cls(
+            policy,
+            fields["seed"],
+            NamedRules(fields["keep_seen"], allow, tuple(fields["deny"])),
+            HistoryRules(*(fields[key] for key in asdict(HistoryRules()))),
+            fields["model_fingerprint"],
+            storage.join(storage.parent(location), INDEX_FILE) if policy.evidence else None,
+            fields["evidence_sha256"],
+        )
+
+    @classmethod
+    def find(cls, given: str | None, card: ModelCard, force: bool = False) -> Self:
+        """A policy.json, or policy text, which gets the rules of the model's own dataset."""
+        if given and _names_a_file(given):
+            stored = cls.read(storage.resolve_input(given))
+            stored.policy.check_needs_no_labels()
+            stored.check_model(card, force)
+            stored.check_index()
+            return stored
+        policy = Policy.parse(given or "none")
+        policy.check_needs_no_labels()
+        if policy.evidence:
+            raise InputError(f"{policy} needs an evidence index; give the policy.json of a sweep")
+        options = card.manifest["trained_on"].get("options")
+        histories = HistoryRules.of(options) if options else HistoryRules()
+        return cls(policy, 0, NamedRules(), histories, card.fingerprint)
+
+    def check_model(self, card: ModelCard, force: bool) -> None:
+        if card.fingerprint != self.model_fingerprint and not force:
+            raise InputError(
+                f"the policy was tuned for the weights {self.model_fingerprint}, and "
+                f"{card.location} has {card.fingerprint}; sweep again, or use --force"
+            )
+
+    def check_index(self) -> None:
+        """Call it again once the index has been read, in case a `refresh` came in between."""
+        if self.index_file and not storage.exists(self.index_file):
+            raise InputError(f"{self.index_file} is missing; it belongs beside policy.json")
+        if self.index_file and storage.sha256(self.index_file) != self.evidence_sha256:
+            raise InputError(
+                f"{self.index_file} is not the index of the policy.json beside it; "
+                "restore it, or rebuild it with `tta4sr refresh`"
+            )
+
+    def write(self, folder: str) -> None:
+        fields = {
+            "policy": str(self.policy),
+            "seed": self.seed,
+            "model_fingerprint": self.model_fingerprint,
+            "evidence_sha256": self.index_file and storage.sha256(self.index_file),
+            **asdict(self.histories),
+            "keep_seen": self.rules.keep_seen,
+            "candidates": {"allow": self.rules.allow, "deny": self.rules.deny},
+        }
+        storage.write_manifest(folder, FORMAT, fields)
+        if self.index_file and self.index_file != (target := storage.join(folder, INDEX_FILE)):
+            storage.copy(self.index_file, target)
+
+
+def _names_a_file(given: str) -> bool:
+    if "/" in given or given.endswith(".json"):
+        return True
+    return "=" not in given and storage.exists(
+        storage.join(storage.resolve_input(given), FORMAT.manifest)
+    )

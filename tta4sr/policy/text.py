@@ -1,0 +1,205 @@
+"""A policy is short text that round-trips: parts such as `tmask_r:sigma=0.5,m=10`, joined by `+`.
+
+An item's score is the weighted sum of its scores from the parts.
+"""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from tta4sr import limits, plugins
+from tta4sr.augment.registry import OPERATORS, POSITIONED, POSITIONS
+from tta4sr.errors import InputError, unknown
+from tta4sr.evidence.registry import EVIDENCE, Source
+from tta4sr.parameters import Entry, Value, choice, from_defaults, number
+
+_BETWEEN_PARTS = re.compile(r"\+(?=\s*[A-Za-z_])")  # not the + of 1e+3
+_WEIGHT = number(1.0)
+_AVERAGE = choice("logits", "probabilities")
+
+
+@dataclass(frozen=True)
+class Part:
+    """An operator or a kind of evidence, with its settings and its weight in the policy."""
+
+    name: str  # a registry name, or the import path of a user's own
+    path: str
+    settings: tuple[tuple[str, Value], ...] = ()
+    weight: float = 1.0
+    average: str = "logits"
+    source: Source | None = None  # of evidence: which tables it scores from
+
+    @classmethod
+    def of(cls, name: str, given: Mapping[str, object]) -> Self:
+        entry = _entry(name)
+        values = {key: parameter.default for key, parameter in entry.parameters.items()}
+        values |= {key: cls.convert(name, key, value) for key, value in given.items()}
+        if objection := entry.objection(values):  # type: ignore[arg-type]
+            raise InputError(objection)
+        if name in POSITIONED:
+            values |= _positions(values.pop("positions", "random"), values.pop("proportion", None))
+        weight, average = float(values.pop("weight", 1)), str(values.pop("average", "logits"))
+        source = Source(name, entry.path, tuple((key, values[key]) for key in entry.for_build))
+        settings = tuple(values.items())
+        return cls(
+            name, entry.path, settings, weight, average, source if entry.is_evidence else None
+        )
+
+    @staticmethod
+    def convert(name: str, key: str, given: object) -> Value:
+        """`given` as the value of one parameter of the part `name`."""
+        entry = _entry(name)
+        known = entry.parameters | {"weight": _WEIGHT}
+        if not entry.is_evidence:
+            known["average"] = _AVERAGE
+        if name in POSITIONED:
+            known |= POSITIONS
+        if key not in known:
+            raise unknown(f"{name} parameter", key, known)
+        text = format_value(given) if isinstance(given, float) else str(given)
+        with suppress(ValueError):
+            value = type(known[key].default)(text)
+            if known[key].allows(value):
+                return value
+        raise InputError(f"{key} must be {known[key].expected}, not {text[:40]!r}")
+
+    def with_settings(self, **changes: Value) -> Self:
+        return replace(self, settings=tuple((dict(self.settings) | changes).items()))
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        name, _, rest = text.partition(":")
+        given: dict[str, str] = {}
+        for pair in rest.split(",") if rest.strip() else []:
+            key, equals, value = (piece.strip() for piece in pair.partition("="))
+            if not equals:
+                raise InputError(f"expected name=value, found {pair.strip()!r}")
+            if key in given:
+                raise InputError(f"{key} is given twice")
+            given[key] = value
+        return cls.of(name.strip(), given)
+
+    @property
+    def is_evidence(self) -> bool:
+        return self.source is not None
+
+    @property
+    def is_users_own(self) -> bool:
+        return self.name == self.path
+
+    @property
+    def is_random(self) -> bool:
+        """Whether the seed can matter. Built-in operators that draw views have an `m`."""
+        return not self.is_evidence and (self.is_users_own or "m" in dict(self.settings))
+
+    @property
+    def needs_labels(self) -> bool:
+        """Whether it has to know which interactions are key."""
+        return self.name in POSITIONED and "positions" in dict(self.settings)
+
+    @property
+    def copies(self) -> int:
+        """About how many times the part repeats each event. It sizes batches and shards."""
+        settings = dict(self.settings)
+        sizes = (settings.get(key) for key in ("m", "m_hidden", "length"))
+        return min(max(1, sum(size for size in sizes if type(size) is int)), 2 * limits.VIEWS)
+
+    def __str__(self) -> str:
+        pairs = list(self.settings)
+        if self.average != _AVERAGE.default:
+            pairs.append(("average", self.average))
+        if self.weight != _WEIGHT.default:
+            pairs.append(("weight", self.weight))
+        text = ",".join(f"{key}={format_value(value)}" for key, value in pairs)
+        return f"{self.name}:{text}" if text else self.name
+
+
+@dataclass(frozen=True)
+class Policy:
+    parts: tuple[Part, ...]
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        try:
+            pieces = _BETWEEN_PARTS.split(text)
+            if len(pieces) > limits.POLICY_PARTS:
+                raise InputError(f"it has more than the limit of {limits.POLICY_PARTS} parts")
+            return cls(tuple(Part.parse(piece) for piece in pieces))
+        except InputError as error:
+            raise InputError(f"policy {text[:200]!r}: {error}") from error
+
+    @property
+    def views(self) -> list[Part]:
+        return [part for part in self.parts if not part.is_evidence]
+
+    @property
+    def evidence(self) -> list[Part]:
+        return [part for part in self.parts if part.is_evidence]
+
+    @property
+    def sources(self) -> list[Source]:
+        return [part.source for part in self.parts if part.source]
+
+    @property
+    def is_random(self) -> bool:
+        return any(part.is_random for part in self.parts)
+
+    @property
+    def needs_labels(self) -> bool:
+        return any(part.needs_labels for part in self.parts)
+
+    def check_needs_no_labels(self) -> None:
+        if self.needs_labels:
+            raise InputError(
+                f"{self} chooses positions by key interactions, so it runs only in `tta4sr eval` "
+                "with --keys, a folder from `tta4sr keys`"
+            )
+
+    def __str__(self) -> str:
+        return "+".join(map(str, self.parts))
+
+
+def format_value(value: Value) -> str:
+    return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def _positions(positions: Value, proportion: Value | None) -> dict[str, Value]:
+    """Only the settings that matter, so that equal policies have equal text."""
+    if positions == "fixed":
+        share = POSITIONS["proportion"].default if proportion is None else proportion
+        return {"positions": positions, "proportion": share}
+    if proportion is not None:
+        raise InputError("proportion needs positions=fixed")
+    return {} if positions == "random" else {"positions": positions}
+
+
+def _entry(name: str) -> Entry:
+    if "." in name:
+        return _users_own(name)
+    entries = OPERATORS | EVIDENCE
+    if name not in entries:
+        raise unknown("operator", name, entries)
+    return entries[name]
+
+
+def _users_own(path: str) -> Entry:
+    """policy.json may come from anywhere, so it can name only code that is meant as a part."""
+    found = plugins.load(path)
+    if getattr(found, "is_tta4sr_operator", False):
+        return Entry(path, from_defaults(found, 1, path))
+    if not (isinstance(found, type) and getattr(found, "is_tta4sr_evidence", False)):
+        raise InputError(
+            f"{path} is not marked with @tta4sr.operator, nor a subclass of tta4sr.Evidence"
+        )
+    kind: Any = found
+    building, scoring = from_defaults(kind.build, 1, path), from_defaults(kind.score, 2, path)
+    if shared := building.keys() & scoring.keys():
+        raise InputError(
+            f"{path}: {min(shared)} is a parameter of both build and score; rename one"
+        )
+    return Entry(path, building | scoring, is_evidence=True, for_build=tuple(building))
+
+
+NONE = Policy.parse("none")

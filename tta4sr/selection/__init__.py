@@ -1,1 +1,0 @@
-"""Selectors of key interactions: a language model, or the backbone itself."""

@@ -1,0 +1,1 @@
+"""Records runs in MLflow. This is the only package that imports it."""

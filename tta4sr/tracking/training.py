@@ -1,0 +1,47 @@
+"""What MLflow gets of a training run, while it runs or later from its MODEL folder."""
+
+from collections.abc import Mapping
+
+from tta4sr import storage
+from tta4sr.backbones.card import ModelCard
+from tta4sr.errors import InputError
+from tta4sr.tracking.tracker import Tracker
+from tta4sr.training.curve import Point, best, read_curve
+from tta4sr.training.recipe import Recipe
+
+
+class TrainingRun:
+    def __init__(self, out: str, recipe: Recipe, params: Mapping[str, object]) -> None:
+        options = recipe.as_flags() | {**params, "out": out}
+        self.tracker = Tracker()
+        name = f"train {storage.name(out)}"
+        self.run = self.tracker.start(name, options, {"tta4sr.command": "train"})
+        self.recorded = 0
+
+    def add_epochs(self, curve: list[Point]) -> None:
+        """Those of the curve that have not been recorded yet."""
+        for point in curve[self.recorded :]:
+            metrics = {"loss": point.loss, "epoch_seconds": point.seconds}
+            if point.ndcg_at_10 is not None:
+                metrics["validation_ndcg_at_10"] = point.ndcg_at_10
+            self.tracker.add_metrics(self.run, metrics, point.epoch)
+        self.recorded = max(self.recorded, len(curve))
+
+    def finish(self, curve: list[Point], status: str = "FINISHED") -> Tracker:
+        self.add_epochs(curve)
+        if chosen := best(curve):
+            figure = chosen.ndcg_at_10 or 0
+            self.tracker.add_metrics(
+                self.run, {"best_epoch": chosen.epoch, "best_validation_ndcg_at_10": figure}
+            )
+        self.tracker.finish(self.run, status=status)
+        return self.tracker
+
+
+def record_training(card: ModelCard) -> Tracker:
+    trained = card.manifest["trained_on"]
+    if "recipe" not in trained:
+        raise InputError(f"{card.location} was imported, so it has no training run to record")
+    params = {"workers": trained["workers"], "dataset_fingerprint": trained["dataset"]}
+    run = TrainingRun(card.location, Recipe(**trained["recipe"]), params)
+    return run.finish(read_curve(card.location))

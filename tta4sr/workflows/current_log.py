@@ -1,0 +1,31 @@
+"""Reads the log that `recommend` or `refresh` was given."""
+
+import pyarrow as pa
+
+from tta4sr.backbones.card import ModelCard
+from tta4sr.errors import InputError
+from tta4sr.ingest.options import LogOptions
+from tta4sr.policy.rules import HistoryRules
+from tta4sr.sequences import PAD
+from tta4sr.workflows import console
+
+
+def read_log(
+    given: str, options: LogOptions, judged: HistoryRules, card: ModelCard, force: bool
+) -> pa.Table:
+    """A log's histories, made as those that a policy was judged on."""
+    from tta4sr.ingest.histories import read_histories
+
+    if judged.min_rating is not None and options.min_rating is None:
+        console.warn(
+            f"the policy was judged on events rated {judged.min_rating:g} or more; "
+            "give --min-rating, unless this log holds no others"
+        )
+    histories = read_histories(given, judged.applied_to(options))
+    items = histories["items"].combine_chunks().flatten()
+    if not force and (card.catalogue.numbers(items) == PAD).all():
+        raise InputError(
+            f"the model knows no item of {given}, such as {items[0].as_py()!r:.60}; "
+            "check --item and --model, or use --force"
+        )
+    return histories

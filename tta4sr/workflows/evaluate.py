@@ -1,0 +1,107 @@
+"""`eval`: checks its inputs, then publishes and records one run per model."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+from tta4sr import limits, storage
+from tta4sr.analysis.caveats import check_pairing
+from tta4sr.analysis.run_folder import EVALUATION
+from tta4sr.data.dataset import Split
+from tta4sr.data.key_labels import KeyLabels
+from tta4sr.errors import InputError
+from tta4sr.execution.executor import Executor
+from tta4sr.jobs.evaluation import Evaluation, Inputs, Precision
+from tta4sr.policy.rules import HistoryRules, NamedRules
+from tta4sr.policy.stored import StoredPolicy
+from tta4sr.policy.text import Policy
+from tta4sr.tracking.runs import record_run
+from tta4sr.workflows import console
+from tta4sr.workflows.datasets import open_dataset
+from tta4sr.workflows.models import open_model
+from tta4sr.workflows.ranking import Ranking
+from tta4sr.workflows.recording import report_tracking
+from tta4sr.workflows.results_table import show_results
+from tta4sr.workflows.rule_files import RuleChanges
+
+
+def run_evaluation(
+    dataset: str,
+    model: Sequence[str],
+    out: str,
+    tta: Sequence[str],
+    policy: str | None,
+    seeds: int,
+    seed: int | None,
+    on: Split,
+    keys: str | None,
+    rules: RuleChanges,
+    force: bool,
+    similarity: bool,
+    precision: Precision,
+    executor: Executor,
+    batch_size: int | None,
+) -> list[dict[str, Any]]:
+    stored = StoredPolicy.read(storage.resolve_input(policy)) if policy else None
+    policies = _parse_policies(tta, stored)
+    for given in () if keys else policies:
+        given.check_needs_no_labels()
+    labels = KeyLabels.open(storage.resolve_input(keys)) if keys else None
+    out = storage.resolve_output(out)
+    folders = [out] if len(model) == 1 else [storage.join(out, storage.name(m)) for m in model]
+    if len(set(folders)) < len(folders):
+        raise InputError("two models have the same name, so their runs would share a folder")
+    for folder in folders:
+        storage.check_destination(folder, EVALUATION)
+    data = open_dataset(dataset)
+    if labels:
+        labels.check(data, on)
+    cards = [open_model(location) for location in model]
+    caveats = [check_pairing(data, card, [on]) for card in cards]
+    base, first_seed = (stored.rules, stored.seed) if stored else (NamedRules(), 0)
+    first_seed = first_seed if seed is None else seed
+    every_seed = tuple(range(first_seed, first_seed + seeds))
+    evaluations = []
+    for card, notes in zip(cards, caveats, strict=True):
+        if stored:
+            stored.check_model(card, force)
+        if stored and stored.histories != HistoryRules.of(data.manifest["options"]):
+            notes.append(
+                "Warning: this dataset treats repeats, ties or ratings otherwise than the policy's "
+                "did, so `recommend` would make other histories than these."
+            )
+        inputs = Inputs(
+            data.location, card.location, rules.applied_to(base, card), None, batch_size
+        )
+        if labels:
+            inputs = replace(inputs, key_labels=labels.location)
+            notes.append(
+                f"Only the {labels.users:,} users with key interactions were ranked. "
+                f"The keys are {labels.manifest['label']}."
+            )
+        evaluations.append(Evaluation(inputs, on, policies, every_seed, similarity, precision))
+
+    manifests = []
+    with ExitStack() as connections:
+        for card, asked, notes, folder in zip(cards, evaluations, caveats, folders, strict=True):
+            manifests.append(
+                Ranking(executor, data, card).publish(asked, folder, notes, connections)
+            )
+            show_results(manifests[-1])
+            console.say(f"Results: {folder}")
+    for folder in folders:
+        report_tracking(record_run(folder), folder)
+    return manifests
+
+
+def _parse_policies(texts: Sequence[str], stored: StoredPolicy | None) -> tuple[Policy, ...]:
+    if not texts and not stored:
+        raise InputError("give at least one policy, such as --tta none --tta tmask_r")
+    if len(texts) > limits.POLICIES:
+        raise InputError(f"{len(texts)} policies are more than the limit of {limits.POLICIES}")
+    policies = tuple(Policy.parse(text) for text in texts)
+    for number, policy in enumerate(policies):
+        if policy in policies[:number]:
+            raise InputError(f"policy {policy} is given twice")
+    return (*policies, stored.policy) if stored and stored.policy not in policies else policies

@@ -1,0 +1,142 @@
+"""`keys`: labels each history's key interactions, and publishes the labels."""
+
+import math
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from tta4sr import storage
+from tta4sr.analysis.caveats import check_pairing
+from tta4sr.code_digest import code_digest
+from tta4sr.data.dataset import Dataset, Split
+from tta4sr.data.key_labels import ANSWERS, FORMAT
+from tta4sr.errors import InputError
+from tta4sr.execution.executor import Executor
+from tta4sr.jobs.evaluation import Sample
+from tta4sr.jobs.shards import equal_shards
+from tta4sr.key_interactions import answer_cache, labels
+from tta4sr.key_interactions.jobs import InfluenceJob, LabellingJob, Llm, LlmJob
+from tta4sr.workflows import console
+from tta4sr.workflows.datasets import open_dataset
+from tta4sr.workflows.models import open_model
+from tta4sr.workflows.resuming import check_unchanged, run_unfinished
+
+_USERS_PER_INFLUENCE_SHARD = 4096
+_QUESTIONS_PER_THREAD = 16  # in one shard
+
+
+def label_key_interactions(
+    dataset: str,
+    out: str,
+    executor: Executor,
+    model: str | None = None,
+    llm: str | None = None,
+    endpoint: str | None = None,
+    on: Split = "test",
+    max_users: int | None = None,
+    seed: int = 0,
+    **asking: Any,
+) -> dict[str, Any]:
+    """`asking` holds further fields of `Llm`."""
+    if bool(model) == bool(llm):
+        raise InputError("give either --model or --llm")
+    check_llm(llm, endpoint)
+    out = storage.resolve_output(out)
+    storage.check_destination(out, FORMAT)
+    data = open_dataset(dataset)
+    if model:
+        card = open_model(model)
+        check_pairing(data, card, [on])
+        name = storage.name(card.location)
+        selector = {"kind": "influence", "model": name, "fingerprint": card.fingerprint}
+        label = f"selected by leave-one-out influence on {name}"
+        code = code_digest([card.manifest["backbone"]])
+    else:
+        assert llm
+        check_titles(data)
+        selector = {"kind": "endpoint" if endpoint else "local", "model": llm}
+        label, code = f"model-labelled by {llm}", code_digest()
+    sample = Sample.of(data, max_users, seed)
+    plan = storage.digest([data.fingerprint, on, max_users, seed, selector, code])
+
+    # The resume key never changes, so that answers outlive a failure and a change of options. The
+    # shards do depend on the options, so they get a folder per plan.
+    with storage.publishing(out, FORMAT, resume_key="keys") as staging:
+        common = data.location, on, sample, storage.join(staging.work, plan)
+        cache = storage.join(out, ANSWERS), storage.join(staging.work, "answers")
+        job: LabellingJob
+        if llm:
+            asked = Llm(llm if endpoint else _folder_or_name(llm), endpoint, **asking)
+            job, size = LlmJob(*common, asked, *cache), _QUESTIONS_PER_THREAD * asked.concurrency
+            storage.remove(job.shards)  # redone from the cache, so that failures are asked again
+        else:
+            job, size = InfluenceJob(*common, card.location), _USERS_PER_INFLUENCE_SHARD
+        wanted = data.users * (sample.limit if sample else 1)
+        shards = equal_shards(data.users, max(1, math.ceil(wanted / size)))
+        most = 1 if llm else None  # or a server's load, or a model's copies, would grow with cores
+        with executor.connected(storage.join(staging.folder, "logs")):
+            run_unfinished(executor, "Users passed", job, shards, job.shards, job.shards, most)
+        check_unchanged([data, card] if model else [data], job.shards)
+        found = labels.gather(job, shards, staging.folder)
+        if not found["counts"]["usable"]:
+            raise InputError(f"no labels, so nothing was written: {_counts(found['counts'])}")
+        answer_cache.pack(*cache, storage.join(staging.folder, ANSWERS))
+        fields = {
+            "dataset": {"name": data.manifest["name"], "fingerprint": data.fingerprint},
+            "split": on,
+            "selector": selector,
+            "label": label,
+            "max_users": max_users,
+            "seed": seed,
+        }
+        storage.write_manifest(staging.folder, FORMAT, fields | found)
+    commonest = found["commonest"][0]
+    console.say(f"Key interactions, {label}: {_counts(found['counts'])}")
+    console.say(
+        f"The commonest choice is positions {commonest['positions']}, counted from 0, "
+        f"for {commonest['users'] / found['counts']['usable']:.0%} of the usable."
+    )
+    console.say(f"Wrote {out}")
+    return storage.read_manifest(out, FORMAT)
+
+
+def _folder_or_name(llm: str) -> str:
+    """A folder as an absolute path, which a worker can find. Anything else is a name."""
+    location = storage.resolve_input(llm)
+    return location if Path(location).exists() else llm
+
+
+def check_llm(llm: str | None, endpoint: str | None) -> None:
+    if endpoint is not None:
+        if not llm:
+            raise InputError("--endpoint needs --llm, the model's name on that server")
+        _check_endpoint(endpoint)
+    elif llm and storage.is_s3(llm):
+        raise InputError("a local --llm cannot be on S3; give a Hugging Face name, or a folder")
+    elif llm and not find_spec("transformers"):
+        raise InputError("a local --llm needs `pip install '.[llm]'`; or give --endpoint")
+
+
+def _check_endpoint(endpoint: str) -> None:
+    """The messages leave the URL out, since it may hold a secret."""
+    if "@" in endpoint or "?" in endpoint:
+        raise InputError("--endpoint must hold no password or query; put the key in OPENAI_API_KEY")
+    try:
+        url = urlsplit(endpoint)
+        is_url = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        is_url = False
+    if not is_url or not endpoint.isprintable():
+        raise InputError("--endpoint must be a base URL, such as http://127.0.0.1:8000/v1")
+
+
+def check_titles(data: Dataset) -> None:
+    if not any(data.items["title"].to_pylist()):
+        raise InputError(f"{data.location} has no item titles; prepare it with --titles")
+
+
+def _counts(counts: dict[str, Any]) -> str:
+    causes = ", ".join(f"{users:,} {cause}" for cause, users in counts["unusable"].items())
+    text = f"{counts['usable']:,} of {counts['asked']:,} users are usable"
+    return f"{text} (unusable: {causes})" if causes else text

@@ -1,0 +1,120 @@
+"""Imports a checkpoint as a model, and opens a model by its folder or by the paper's name."""
+
+import json
+from collections.abc import Sequence
+from functools import partial
+from io import StringIO
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tta4sr import storage
+from tta4sr.backbones.card import FORMAT, Catalogue, ModelCard
+from tta4sr.data import paper
+from tta4sr.errors import InputError
+from tta4sr.ingest.dates import parse_date_flag
+from tta4sr.workflows.console import say
+from tta4sr.workflows.datasets import open_dataset
+
+
+def import_model(
+    checkpoint: str,
+    dataset: str,
+    out: str,
+    heads: int | None = None,
+    window: int | None = None,
+    backbone: str | None = None,
+    argument: Sequence[str] = (),
+    item_ids: str | None = None,
+    verify: str | None = None,
+    trained_until: str | None = None,
+    force: bool = False,
+) -> dict[str, Any]:
+    if bool(backbone) != bool(item_ids) or (argument and not backbone):
+        raise InputError("a model of your own needs both --backbone and --item-ids")
+    config = _constructor_arguments(argument)
+    out = storage.resolve_output(out)
+    storage.check_destination(out, FORMAT)
+    until = parse_date_flag(trained_until, "--trained-until")
+    own_ids = _read_ids(_existing("--item-ids", item_ids)) if item_ids else []
+    verify = _existing("--verify", verify) if verify else None
+    is_file = storage.exists(storage.resolve_input(checkpoint))
+    is_named = paper.is_weights(checkpoint) and not is_file
+    source = paper.fetch(checkpoint) if is_named else _existing("checkpoint", checkpoint)
+    data = open_dataset(dataset)
+
+    from tta4sr.backbones.model import Model
+    from tta4sr.importing import numbered, own_backbone, recbole
+    from tta4sr.importing.weights import read_weights
+    from tta4sr.workflows.import_checks import run_checks
+
+    weights = read_weights(source)
+    if backbone:
+        imported = own_backbone.convert(weights, backbone, config, own_ids)
+    elif description := recbole.description_of(source):
+        imported = recbole.convert(weights, description)
+    else:
+        imported = numbered.convert(weights, data.item_ids, heads or 2, window)
+    actual = {"heads": imported.config.get("heads"), "window": imported.backbone.window}
+    for name, given in {"heads": heads, "window": window}.items():
+        if given not in (None, actual[name]):
+            raise InputError(f"--{name} {given} does not apply to this checkpoint; leave it out")
+
+    catalogue = Catalogue(pa.array(imported.item_ids), np.zeros(len(imported.item_ids), np.int64))
+    training = data.training().translate(catalogue.numbers(data.items["item_id"]))
+    catalogue.counts[:] = np.bincount(training.values, minlength=len(catalogue))
+    model = Model(imported.name, imported.config, imported.backbone, catalogue)
+    trained_on = {
+        "source": storage.name(source),
+        "dataset": None,  # only `train` can vouch for what the weights have seen
+        "until": until,
+        "options": data.manifest["options"],
+        "checks": run_checks(model, data, training, verify, force),
+    }
+    data.check_unchanged()
+    with storage.publishing(out, FORMAT) as staging:
+        model.save(staging.folder, trained_on)
+    say(f"Imported {model.name} with {len(catalogue):,} items to {out}")
+    return ModelCard.open(out).manifest
+
+
+def open_model(given: str) -> ModelCard:
+    location = storage.resolve_input(given)
+    if not paper.is_weights(given) or storage.exists(storage.join(location, FORMAT.manifest)):
+        return ModelCard.open(location)
+    return released_model(given)
+
+
+def released_model(name: str) -> ModelCard:
+    """The authors' weights of that name, downloaded and imported on first use."""
+    build = partial(import_model, name, paper.dataset_of(name))
+    return ModelCard.open(paper.prepared_once(name, build))
+
+
+def _existing(what: str, given: str) -> str:
+    location = storage.resolve_input(given)
+    if not storage.exists(location):
+        raise InputError(f"{what} {location} does not exist")
+    return location
+
+
+def _constructor_arguments(pairs: Sequence[str]) -> dict[str, Any]:
+    config = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not (equals and name.isidentifier()) or name in config:
+            raise InputError(f"--argument {pair[:40]!r} must be NAME=VALUE, with each NAME once")
+        try:
+            config[name] = json.loads(text, parse_constant=str)
+        except ValueError:
+            config[name] = text
+    return config
+
+
+def _read_ids(location: str) -> list[str]:
+    lines = [line.rstrip("\n") for line in StringIO(storage.read_text(location), newline=None)]
+    if "" in lines or not lines:
+        number = [*lines, ""].index("") + 1
+        raise InputError(f"{location}, line {number} is empty; give one item id a line")
+    return lines

@@ -1,0 +1,95 @@
+"""The steps from policies to ranks and metrics, which `eval`, `sweep` and `reproduce` share."""
+
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from tta4sr import storage
+from tta4sr.analysis.results import Results
+from tta4sr.analysis.run_folder import EVALUATION, describe
+from tta4sr.backbones.card import ModelCard
+from tta4sr.code_digest import code_digest
+from tta4sr.data.dataset import Dataset
+from tta4sr.data.key_labels import KeyLabels
+from tta4sr.execution.executor import Executor
+from tta4sr.jobs.evaluation import Evaluation, EvaluationJob, Inputs
+from tta4sr.jobs.indexing import IndexJob
+from tta4sr.jobs.shards import Shard, plan_shards
+from tta4sr.policy.stored import INDEX_FILE
+from tta4sr.policy.text import Part
+from tta4sr.workflows.resuming import check_unchanged, run_unfinished
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """A dataset and a model, and the executor that ranks the one's targets with the other."""
+
+    executor: Executor
+    data: Dataset
+    card: ModelCard
+
+    def publish(
+        self, asked: Evaluation, out: str, notes: list[str], connections: ExitStack
+    ) -> dict[str, Any]:
+        """Write a whole RUN folder and return its manifest. The same call resumes a failed one.
+
+        The executor stays connected until `connections` closes, so several runs share a cluster.
+        """
+        inputs, parts = asked.inputs, [part for policy in asked.policies for part in policy.parts]
+        labels = KeyLabels.open(inputs.key_labels) if inputs.key_labels else None
+        options = [asked.split, asked.seeds, asked.similarity, asked.precision]
+        key = self.resume_key(
+            inputs, parts, *options, *map(str, asked.policies), labels and labels.fingerprint
+        )
+        with storage.publishing(out, EVALUATION, key) as staging:
+            connections.enter_context(self.executor.connected(storage.join(staging.folder, "logs")))
+            asked = replace(asked, inputs=self.with_index(inputs, parts, staging.work))
+            fields = describe(asked, self.data, self.card, self.rank(asked, staging), notes)
+            fields |= {"precision": asked.precision} | ({"keys": labels.summary} if labels else {})
+            storage.write_manifest(staging.folder, EVALUATION, fields)
+        return storage.read_manifest(out, EVALUATION)
+
+    def resume_key(self, inputs: Inputs, parts: list[Part], *options: object) -> str:
+        """Covers all that can change a result. Unfinished work is reused only under its own key."""
+        code = code_digest([self.card.manifest["backbone"], *(part.name for part in parts)])
+        scope = asdict(inputs.rules), inputs.sample and asdict(inputs.sample)
+        return storage.digest([code, self.data.fingerprint, self.card.fingerprint, scope, options])
+
+    def with_index(self, inputs: Inputs, parts: list[Part], work: str) -> Inputs:
+        """Build the evidence that `parts` need from the dataset's training rows.
+
+        A stored policy's own index is never used here, because it might hold the targets.
+        """
+        if not (sources := tuple(part.source for part in parts if part.source)):
+            return inputs
+        if not storage.exists(file := storage.join(work, INDEX_FILE)):
+            self.executor.run_task(IndexJob(inputs.dataset, inputs.model, sources, file), work)
+        return replace(inputs, index_file=file)
+
+    def rank(self, asked: Evaluation, staging: storage.Staging) -> Results:
+        """Leave the ranks in the staged folder."""
+        folders = storage.join(staging.folder, "ranks"), storage.join(staging.work, "tallies")
+        job = EvaluationJob(asked, *folders)
+        shards = self._shards(job)
+        title = f"Users ranked on {asked.split}"
+        run_unfinished(self.executor, title, job, shards, job.tallies, staging.work)
+        check_unchanged([self.data, self.card], staging.work)
+        return Results.gather(job, shards)
+
+    def _shards(self, job: EvaluationJob) -> list[Shard]:
+        """The plan is stored, so that a rerun on other devices still finds its shards.
+
+        A resumed sweep may come with other policies, and then the earlier shards have to go.
+        """
+        asked, users = job.evaluation, self.data.users
+        file = storage.join(job.tallies, "plan.json")
+        policies = [list(map(str, group)) for group in (asked.policies, asked.detailed)]
+        plan = storage.read_json(file) if storage.exists(file) else {}
+        if plan.get("policies") != policies:
+            for stale in file, job.tallies, job.ranks:
+                storage.remove(stale)
+            plan = {"policies": policies, "on_gpus": self.executor.uses_gpus()}
+            storage.write_json(file, plan)
+        passes = [p for p in asked.policies for _ in (asked.seeds if p.is_random else [0])]
+        sizes = self.data.manifest["interactions"] / users, self.card.manifest["items"]
+        return plan_shards(users, passes, *sizes, asked.inputs.share(users), plan["on_gpus"])

@@ -1,0 +1,81 @@
+"""`recommend`: a log's histories go to the workers in shards, and their lists into one file."""
+
+from collections import Counter
+from dataclasses import replace
+
+from tta4sr import storage
+from tta4sr.analysis.exports import write_tables
+from tta4sr.errors import InputError
+from tta4sr.execution.executor import Executor
+from tta4sr.ingest import files
+from tta4sr.ingest.options import LogOptions, Ties
+from tta4sr.jobs.recommendation import RECOMMENDATIONS, RecommendationJob
+from tta4sr.jobs.shards import plan_shards
+from tta4sr.policy.stored import StoredPolicy
+from tta4sr.workflows import console
+from tta4sr.workflows.current_log import read_log
+from tta4sr.workflows.models import open_model
+from tta4sr.workflows.resuming import run_unfinished
+from tta4sr.workflows.rule_files import RuleChanges
+
+
+def write_recommendations(
+    model: str,
+    input: str,
+    out: str,
+    policy: str | None,
+    top: int,
+    rules: RuleChanges,
+    force: bool,
+    reading: LogOptions,
+    ties: Ties | None,
+    keep_repeats: bool | None,
+    executor: Executor,
+    batch_size: int | None,
+) -> dict[str, int]:
+    out = storage.resolve_output(out)
+    if not out.lower().endswith((".parquet", ".csv")):
+        raise InputError(f"--out {out} must end in .parquet or .csv")
+    storage.check_file_destination(out)
+    if out in map(str, files.find_files(input)):
+        raise InputError(f"--out {out} is the log itself; choose another file")
+    card = open_model(model)
+    stored = StoredPolicy.find(policy, card, force)
+    judged = stored.histories
+    repeats = judged.keep_repeats if keep_repeats is None else keep_repeats
+    stored = replace(
+        stored,
+        rules=rules.applied_to(stored.rules, card),
+        histories=replace(judged, keep_repeats=repeats, ties=ties or judged.ties),
+    )
+
+    histories = read_log(input, reading, stored.histories, card, force).select(["user_id", "items"])
+    mean_length = len(histories["items"].combine_chunks().values) / len(histories)
+    load = len(histories), [stored.policy], mean_length, card.manifest["items"]
+
+    counts: Counter[str] = Counter()
+    with storage.scratch_beside(out) as work:
+        folders = storage.join(work, "histories"), storage.join(work, "parts")
+        job = RecommendationJob(card.location, stored, top, batch_size, *folders)
+        with executor.connected(work):
+            shards = plan_shards(*load, on_gpus=executor.uses_gpus())
+            for shard in shards:
+                rows = histories.slice(shard.start, shard.users)
+                storage.write_table(shard.file(job.histories, ".parquet"), rows)
+            run_unfinished(executor, "Users served", job, shards, job.parts, work)
+        card.check_unchanged()
+        stored.check_index()
+        for shard in shards:
+            counts.update(storage.read_json(shard.file(job.parts, ".json")))
+        parts = (storage.read_table(shard.file(job.parts, ".parquet")) for shard in shards)
+        write_tables(out, RECOMMENDATIONS, parts)
+
+    console.say(f"Top {top} for {counts['users']:,} users under {stored.policy}: {out}")
+    for key, text in {
+        "unknown_events": "events have an item that the model does not know, and were skipped.",
+        "fallback_users": "users have no known item and got popular items, marked `fallback`.",
+        "short_lists": f"users have fewer than {top} candidates.",
+    }.items():
+        if counts[key]:
+            console.say(f"{counts[key]:,} {text}")
+    return dict(counts)

@@ -1,0 +1,52 @@
+"""Puts finished runs and models into MLflow, and tells the user how that went."""
+
+import tempfile
+
+from tta4sr import storage
+from tta4sr.backbones.card import FORMAT, ITEMS, WEIGHTS, ModelCard
+from tta4sr.errors import InputError
+from tta4sr.policy.stored import StoredPolicy
+from tta4sr.tracking.runs import record_run
+from tta4sr.tracking.tracker import Tracker
+from tta4sr.tracking.training import record_training
+from tta4sr.workflows import console
+from tta4sr.workflows.models import open_model
+
+
+def report_tracking(tracker: Tracker, folder: str) -> None:
+    """For a folder that has just been published. A failure only warns, since the files are safe."""
+    if tracker.error:
+        console.warn(f"{tracker.summary()}. The results are safe; later run: tta4sr log {folder}")
+    else:
+        console.say(tracker.summary())
+
+
+def record_folder(run: str) -> None:
+    folder = storage.resolve_input(run)
+    is_model = storage.exists(storage.join(folder, FORMAT.manifest))
+    tracker = record_training(ModelCard.open(folder)) if is_model else record_run(folder)
+    if tracker.error:
+        raise InputError(tracker.summary())
+    console.say(tracker.summary())
+
+
+def record_model(model: str, policy: str | None, register_as: str | None, force: bool) -> str:
+    card = open_model(model)
+    stored = StoredPolicy.find(policy, card, force)
+    tracker = Tracker()
+    params = {"policy": str(stored.policy), "model_fingerprint": card.fingerprint}
+    run = tracker.start(f"serve {storage.name(card.location)}", params, {"tta4sr.kind": "model"})
+    with tempfile.TemporaryDirectory() as scratch:
+        bundle = storage.join(scratch, "bundle")
+        for file in FORMAT.manifest, WEIGHTS, ITEMS:
+            storage.copy(storage.join(card.location, file), storage.join(bundle, "model", file))
+        stored.write(bundle)
+        card.check_unchanged()
+        stored.check_index()
+        uri = tracker.add_model(run, bundle, register_as)
+    tracker.finish(run)
+    if not uri or tracker.error:
+        raise InputError(tracker.summary())
+    prefix = "" if tracker.server else f"MLFLOW_TRACKING_URI={tracker.uri} "
+    console.say(f"Serve it: {prefix}mlflow models serve --env-manager local --model-uri {uri}")
+    return uri

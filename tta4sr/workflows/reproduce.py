@@ -1,0 +1,145 @@
+"""`reproduce`: runs the steps that each of the paper's tables still needs, then writes it."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import cache, partial
+from typing import Any
+
+from pydantic import ValidationError
+
+from tta4sr import storage
+from tta4sr.backbones import BACKBONES
+from tta4sr.config import read_yaml
+from tta4sr.data import paper
+from tta4sr.errors import InputError, unknown
+from tta4sr.execution.executor import Executor
+from tta4sr.reproduction import rendering, sheets
+from tta4sr.reproduction.configs import TABLES, Method, Recipes, Table, config_file
+from tta4sr.reproduction.ledger import Ledger
+from tta4sr.reproduction.steps import Measurement
+from tta4sr.search.space import Space
+from tta4sr.tracking.tables import record_tables
+from tta4sr.workflows import console
+from tta4sr.workflows.datasets import open_dataset
+from tta4sr.workflows.key_interactions import check_llm, check_titles
+from tta4sr.workflows.reproduce_steps import StepRunner
+
+
+def run_reproduction(
+    table: Sequence[str | int],
+    out: str,
+    dataset: Sequence[str],
+    backbone: Sequence[str],
+    recipes: str,
+    released: bool,
+    seeds: int,
+    tune_users: int | None,
+    llm: str | None,
+    endpoint: str | None,
+    titles: str | None,
+    dry_run: bool,
+    report_only: bool,
+    executor: Executor,
+) -> list[dict[str, Any]]:
+    tables = {name: Table(**read_yaml(config_file(name))) for name in _names(table)}
+    methods = {name: Method(**spec) for name, spec in read_yaml(config_file("methods")).items()}
+    for name in set(backbone) - BACKBONES.keys():
+        raise unknown("backbone", name, BACKBONES)
+    if llm or endpoint:
+        _check_llm(llm, endpoint, titles, dataset, needs_model=not (dry_run or report_only))
+    asked = {key: value for key, value in {"llm": llm, "endpoint": endpoint}.items() if value}
+    options = methods, _read_recipes(recipes), seeds, tune_users, released, asked
+    out = storage.resolve_output(out)
+    storage.check_file_destination(storage.join(out, "tables"))
+    ledgers = []
+    for given in dataset:
+        data = open_dataset(given)
+        is_papers = paper.is_dataset(given) and data.location == paper.prepared(given)
+        paper_name = given if is_papers else None
+        if llm and not is_papers:
+            if titles:
+                raise InputError(
+                    f"--titles is for the paper's datasets; give it to `prepare` for {given}"
+                )
+            check_titles(data)
+        folder = storage.join(out, paper_name or storage.name(data.location))
+        ledgers.append(Ledger(folder, data, paper_name, *options))
+    if len({ledger.folder for ledger in ledgers}) < len(ledgers):
+        raise InputError("two datasets have the same name, so their tables would share a folder")
+
+    written = []
+    with ExitStack() as stack:
+        logs = storage.join(out, "logs")
+        connect = cache(lambda: stack.enter_context(executor.connected(logs)))
+        for ledger in ledgers:
+            for name, spec in tables.items():
+                fill = partial(sheets.fill, name, spec, ledger, list(backbone or BACKBONES))
+                if dry_run:
+                    _list_work(fill(), ledger)
+                    continue
+                runner = StepRunner(ledger, executor, titles)
+                if llm and "llm" in spec.selectors and not report_only:
+                    connect()
+                    runner.run_next([ledger.llm_labelling()])  # asks only what is new, or failed
+                while not report_only and (steps := [s for x in fill().lines for s in x.steps]):
+                    connect()
+                    runner.run_next(steps)
+                sheet = fill()
+                console.say("\n" + rendering.markdown(sheet))
+                written.append((sheet, rendering.write(sheet, ledger.folder)))
+    if written:
+        console.say(f"Tables: {out}")
+        if (tracker := record_tables(written)).error:
+            console.warn(f"{tracker.summary()}. The tables are safe; later run this command again")
+        else:
+            console.say(tracker.summary())
+    return [row for sheet, _ in written for row in rendering.records(sheet)]
+
+
+def _names(given: Sequence[str | int]) -> list[str]:
+    names = [f"table-{name}" if str(name).isdecimal() else str(name).lower() for name in given]
+    for name in set(names) - {*TABLES, "all"}:
+        raise InputError(f"unknown table {name:.40}; choose from 1 to 10, figure-6 and all")
+    return list(TABLES if "all" in names else dict.fromkeys(names))
+
+
+def _check_llm(
+    llm: str | None,
+    endpoint: str | None,
+    titles: str | None,
+    datasets: Sequence[str],
+    needs_model: bool,
+) -> None:
+    if endpoint or needs_model:
+        check_llm(llm, endpoint)
+    if any(map(paper.is_dataset, datasets)) and not titles:
+        raise InputError("--llm needs --titles, since the paper's files hold only item numbers")
+    if titles and len(datasets) > 1:
+        raise InputError("--titles fits one dataset; run each --dataset on its own")
+    if titles and not storage.exists(storage.resolve_input(titles)):
+        raise InputError(f"--titles {titles} does not exist")
+
+
+def _read_recipes(given: str) -> Recipes:
+    location = config_file(f"recipes-{given}") if given in ("full", "short") else given
+    try:
+        full = Recipes(**read_yaml(config_file("recipes-full")))
+        recipes = full.changed_by(Recipes(**read_yaml(location)))
+        recipes.check()
+        Space.read(recipes.space)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"{given}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+    return recipes
+
+
+def _list_work(sheet: sheets.Sheet, ledger: Ledger) -> None:
+    left = [line for line in sheet.lines if line.steps]
+    console.say(f"{sheet.heading}: {len(left)} row(s) to run")
+    for line in left:
+        first, method = line.steps[0], ledger.methods.get(line.method)
+        work = [] if isinstance(first, Measurement) else [str(first)]
+        is_tuned = isinstance(first, Measurement) and first.conditions.split == "test"
+        if method and len(method.settings) > 1 and not is_tuned:
+            work.append(f"tune {len(method.settings)} settings")
+        console.say(f"  {line.group}, {line.method}: {'; '.join([*work, 'test'])}")

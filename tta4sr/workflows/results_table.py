@@ -1,0 +1,38 @@
+"""Prints the results of an evaluation or a sweep."""
+
+from typing import Any
+
+from rich import box
+from rich.table import Table
+
+from tta4sr.analysis.metrics import MAIN_METRIC, METRICS, Gain, label
+from tta4sr.analysis.run_folder import row_label
+from tta4sr.workflows import console
+
+
+def show_results(manifest: dict[str, Any]) -> None:
+    """One table: each policy's metrics, and its gain over `none` with the paired interval."""
+    rows, seeds = manifest["policies"], len(manifest["seeds"])
+    console.say(
+        f"\n{manifest['model']['name']} on {manifest['dataset']['name']}: "
+        f"{manifest['counts']['users']:,} {manifest['split']} users, "
+        f"{seeds} seed{'s' * (seeds > 1)}"
+    )
+    table = Table("policy", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    has_gains = "gain" in rows[0]
+    has_similarity = any("similarity" in row for row in rows)
+    headers = [label(metric) for metric in METRICS]
+    headers += [f"{label(MAIN_METRIC)} gain", "95% interval"] * has_gains
+    for header in [*headers, *["similarity"] * has_similarity, "seconds"]:
+        table.add_column(header, justify="right", no_wrap=True)
+    for row in rows:
+        cells = [f"{row[metric]:.4f}" for metric in METRICS]
+        if has_gains:
+            gain = Gain(**row["gain"][MAIN_METRIC])
+            cells += ["", ""] if row["policy"] == "none" else [str(gain), gain.interval]
+        if has_similarity:
+            cells.append(f"{row['similarity']:.4f}" if "similarity" in row else "")
+        table.add_row(row_label(row), *cells, f"{row['seconds']:.1f}")
+    console.show(table)
+    for note in manifest["notes"]:
+        console.say(note)
