@@ -137,21 +137,24 @@ def local_cluster(**head):
 
     from tta4sr.execution.on_ray import loopback
 
-    others = loopback.descendants()
     head = {"num_gpus": 0, "object_store_memory": 200_000_000, "include_dashboard": False} | head
     head["dashboard_agent_listen_port"] = free_port()  # clusters run side by side
-    with loopback.loopback_settings(), loopback.private_home() as home, ExitStack() as stop:
-        with environment.overridden({"HOME": home}):
-            cluster = Cluster(initialize_head=True, head_node_args=head, shutdown_at_exit=False)
-        stop.callback(cluster.shutdown)
-        node = loopback.descendants() - others
-        try:
-            with environment.overridden({"RAY_ADDRESS": cluster.address}):
-                yield cluster
-        finally:
-            for added in cluster.worker_nodes:
-                node |= {psutil.Process(process.pid) for _, process in added.live_processes()}
-            loopback.end_node(node, stop)
+    started = []
+
+    def start():
+        started.append(Cluster(initialize_head=True, head_node_args=head, shutdown_at_exit=False))
+
+    def stop():
+        for cluster in started:
+            added = [p.pid for node in cluster.worker_nodes for _, p in node.live_processes()]
+            workers = [child for pid in added for child in psutil.Process(pid).children(True)]
+            cluster.shutdown()
+            for worker in workers:
+                with suppress(psutil.Error):
+                    worker.kill()
+
+    with loopback.running(start, stop), environment.overridden({"RAY_ADDRESS": started[0].address}):
+        yield started[0]
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,7 @@ from tests.commands.helpers import read_ranks, submit
 from tests.conftest import free_port
 from tta4sr import InputError, evaluate
 from tta4sr.commands.judging import record
-from tta4sr.execution.in_process import InProcess
+from tta4sr.execution.executor import Executor
 from tta4sr.jobs.evaluation import Inputs
 from tta4sr.jobs.loaded_inputs import LoadedInputs
 from tta4sr.policy.rules import NamedRules
@@ -99,7 +99,7 @@ def test_an_mlflow_outage_is_a_warning_with_the_remedy(run, monkeypatch, capsys)
 def test_gpus_get_larger_shards_and_a_rerun_keeps_the_plan(run, shop, tmp_path, monkeypatch):
     given = {"dataset": shop.dataset, "model": shop.model, "tta": POLICIES, "seeds": 2, "actors": 0}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(InProcess, "uses_gpus", lambda _: True)
+        patch.setattr(Executor, "uses_gpus", lambda _: True)
         patch.setattr(ranking, "check_unchanged", Mock(side_effect=KeyboardInterrupt))
         evaluate(**given, out=tmp_path / "run")
     evaluate(**given, out=tmp_path / "run")

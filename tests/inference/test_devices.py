@@ -19,8 +19,10 @@ from tta4sr.backbones.card import Catalogue
 from tta4sr.backbones.model import Model, build
 from tta4sr.data.dataset import Dataset
 from tta4sr.evidence.index import Index
+from tta4sr.execution import executor_for
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.engine import Engine
+from tta4sr.inference.tf32 import without_tf32
 from tta4sr.policy.text import Policy
 from tta4sr.sequences import Sequences
 from tta4sr.training import worker
@@ -163,3 +165,31 @@ def test_eval_reports_what_bfloat16_moved(shop, tmp_path):
     (run,) = evaluate(**given, out=tmp_path / "run", precision="bf16")
     assert 0 < run["counts"]["bf16_moved"] < run["counts"]["bf16_checked"] < run["counts"]["users"]
     assert any("checked against fp32" in note for note in run["notes"])
+
+
+@pytest.mark.parametrize("hosts_choice", [True, False])
+def test_tf32_is_off_only_while_the_engine_encodes(hosts_choice, monkeypatch):
+    cudnn, during = torch.backends.cudnn, []
+    monkeypatch.setattr(cudnn, "allow_tf32", hosts_choice)
+    model, mode = moved(model_of("narm"), "stand-in")
+    model.backbone.gru.register_forward_pre_hook(lambda *_: during.append(cudnn.allow_tf32))
+    with mode:
+        Engine(model, SMALL_GPU).ranks(*users())
+    assert set(during) == {False} and cudnn.allow_tf32 == hosts_choice
+
+
+def test_overlapping_requests_leave_tf32_off_until_the_last_ends(monkeypatch):
+    monkeypatch.setattr(cudnn := torch.backends.cudnn, "allow_tf32", True)
+    first, second = without_tf32(), without_tf32()
+    first.__enter__()
+    second.__enter__()
+    first.__exit__(None, None, None)
+    assert not cudnn.allow_tf32
+    second.__exit__(None, None, None)
+    assert cudnn.allow_tf32
+
+
+def test_a_wrong_number_of_gpus_is_refused_without_ray_too(monkeypatch):
+    monkeypatch.setenv("TTA4SR_GPUS", "none")
+    with pytest.raises(InputError, match="TTA4SR_GPUS=none must be a whole number"):
+        executor_for(0).uses_gpus()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests import toy
-from tests.inference.test_evidence import INDEX, MODEL
+from tests.evidence.test_kinds import INDEX, MODEL
 from tta4sr import InputError, Recommender, limits, recommend, refresh
 from tta4sr.backbones.card import ModelCard
 from tta4sr.inference.engine import Engine

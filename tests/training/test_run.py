@@ -1,6 +1,7 @@
 """A whole run in this process, without Ray."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -66,6 +67,11 @@ def test_a_dataset_replaced_in_mid_run_is_not_what_the_model_records(tmp_path, m
     worker.run(job)
     facts = json.loads(Path(job.out, "model.json").read_text())["trained_on"]
     assert (facts["dataset"], facts["training_rows"]) == expected
+
+
+def test_a_restarted_worker_refuses_a_dataset_that_was_replaced(dataset, tmp_path):
+    with pytest.raises(InputError, match="was replaced during the run"):
+        worker.run(replace(job_in(tmp_path, dataset), fingerprint="of the earlier one"))
 
 
 def test_the_seed_decides_the_model(dataset, tmp_path):

@@ -5,8 +5,9 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from tta4sr.commands import flags
 from tta4sr.commands.decorator import command
-from tta4sr.commands.flags import DatasetArgument, ExecutorFlags, Location, LogFlags, Seed, Text
+from tta4sr.commands.flags import Location, Text
 from tta4sr.data.dataset import Split
 from tta4sr.data.options import DatasetOptions, SplitRule
 from tta4sr.ingest.dates import parse_date_flag
@@ -21,7 +22,7 @@ def prepare(
     log: Annotated[Location, "A file, a folder or a quoted glob; or beauty, sports, home or yelp."],
     *,
     out: Annotated[Location, "The dataset folder to write."],
-    reading: LogFlags,
+    reading: flags.Reading,
     ties: Annotated[
         Ties, "Order events with equal times by a seeded hash, or as in the file."
     ] = "shuffle",
@@ -35,7 +36,7 @@ def prepare(
     validation_from: Annotated[Text, "The date that starts validation; by default at 80%."] = None,
     test_from: Annotated[Text, "The date that starts the test; by default at 90%."] = None,
     titles: Annotated[Location | None, "A file of item ids and titles."] = None,
-    seed: Seed = 0,
+    seed: flags.Seed = 0,
 ) -> dict[str, Any]:
     """Turn a log into a dataset: ordered, filtered to its k-core, and split."""
     reading = replace(reading, ties=ties, keep_repeats=keep_repeats, seed=seed)
@@ -52,7 +53,7 @@ def prepare(
 @command
 def keys(
     *,
-    dataset: DatasetArgument,
+    dataset: flags.Dataset,
     out: Annotated[Location, "The folder for the labels and cached answers."],
     model: Annotated[Location | None, "Select by what moves this model's scores most."] = None,
     llm: Annotated[
@@ -62,8 +63,8 @@ def keys(
         str | None, "An OpenAI-compatible base URL. Its key comes from OPENAI_API_KEY."
     ] = None,
     on: Annotated[Split, "Whose histories to label."] = "test",
-    max_users: Annotated[int | None, Field(ge=1), "Use a seeded sample of this many users."] = None,
-    seed: Seed = 0,
+    max_users: flags.MaxUsers = None,
+    seed: flags.Seed = 0,
     title_length: Annotated[
         int, Field(ge=1, le=1000), "Cut each title to this many characters."
     ] = Llm.title_length,
@@ -77,7 +78,7 @@ def keys(
     concurrency: Annotated[
         int, Field(ge=1, le=256), "Questions that each actor asks at once."
     ] = Llm.concurrency,
-    executor: ExecutorFlags,
+    executor: flags.Actors,
 ) -> dict[str, Any]:
     """Label each history's key interactions, with a language model or by the backbone's scores."""
     return label_key_interactions(**locals())

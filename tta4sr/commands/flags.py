@@ -1,6 +1,7 @@
 """The flags that several commands share. A string in an `Annotated` is the flag's help."""
 
 import os
+from collections.abc import Sequence
 from datetime import date
 from typing import Annotated, Any
 
@@ -30,11 +31,14 @@ def _as_list(value: Any) -> Any:
 Location = Annotated[str, Field(min_length=1), BeforeValidator(_path_as_text)]
 Text = Annotated[str | None, BeforeValidator(_as_text)]
 OneOrMore = BeforeValidator(_as_list)
-DatasetArgument = Annotated[Location, "A folder from `prepare`, or beauty, sports, home or yelp."]
-ModelArgument = Annotated[
-    Location, "A folder from `import` or `train`, or a name like sasrec-beauty."
-]
-BatchSize = Annotated[int | None, Field(ge=1), "The most users in a batch."]
+Texts = Annotated[Sequence[str], OneOrMore]
+Locations = Annotated[Sequence[Location], OneOrMore, Field(min_length=1)]
+Positive = Annotated[int, Field(ge=1)]
+NotNegative = Annotated[int, Field(ge=0)]
+MaxUsers = Annotated[Positive | None, "Use a seeded sample of this many users."]
+Dataset = Annotated[Location, "A folder from `prepare`, or beauty, sports, home or yelp."]
+Model = Annotated[Location, "A folder from `import` or `train`, or a name like sasrec-beauty."]
+BatchSize = Annotated[Positive | None, "The most users in a batch."]
 Seed = Annotated[int, Field(ge=0, lt=2**31), "Fixes every random choice."]
 Force = Annotated[bool, "Go on though the model does not fit the policy or log."]
 
@@ -42,7 +46,7 @@ Force = Annotated[bool, "Go on though the model does not fit the policy or log."
 def _executor(
     *,
     actors: Annotated[
-        int | None, Field(ge=0), "Default: one per GPU, or else per CPU. 0: here, without Ray."
+        NotNegative | None, "Default: one per GPU, or else per CPU. 0: here, without Ray."
     ] = None,
 ) -> Executor:
     return executor_for(actors)
@@ -80,6 +84,6 @@ def _reading(
     return LogOptions(**flags)
 
 
-ExecutorFlags = Annotated[Executor, FlagGroup(_executor)]
-RuleFlags = Annotated[RuleChanges, FlagGroup(_rules)]
-LogFlags = Annotated[LogOptions, FlagGroup(_reading)]
+Actors = Annotated[Executor, FlagGroup(_executor)]
+Rules = Annotated[RuleChanges, FlagGroup(_rules)]
+Reading = Annotated[LogOptions, FlagGroup(_reading)]

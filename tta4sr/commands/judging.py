@@ -6,18 +6,9 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from tta4sr import limits
+from tta4sr.commands import flags
 from tta4sr.commands.decorator import command
-from tta4sr.commands.flags import (
-    BatchSize,
-    DatasetArgument,
-    ExecutorFlags,
-    Force,
-    Location,
-    ModelArgument,
-    OneOrMore,
-    RuleFlags,
-    Seed,
-)
+from tta4sr.commands.flags import Location, Locations, OneOrMore, Positive, Texts
 from tta4sr.data.dataset import Split
 from tta4sr.execution import executor_for
 from tta4sr.jobs.evaluation import Precision
@@ -34,37 +25,33 @@ Similarity = Annotated[bool, "Also measure how close the views stay to the origi
 @command
 def evaluate(
     *,
-    dataset: DatasetArgument,
+    dataset: flags.Dataset,
     model: Annotated[
-        Sequence[Location],
-        OneOrMore,
-        Field(min_length=1),
+        Locations,
         "A folder from `import` or `train`, or a name such as sasrec-beauty. "
         "Repeat it to get one run per model inside --out.",
     ],
     out: Annotated[Location, "The folder for the ranks and metrics."],
     tta: Annotated[
-        Sequence[str],
-        OneOrMore,
-        "A policy, such as none or tmask_r:sigma=0.5,m=10. Repeat it for more.",
+        Texts, "A policy, such as none or tmask_r:sigma=0.5,m=10. Repeat it for more."
     ] = (),
     policy: Annotated[
         Location | None, "A sweep's policy.json. Its seed and rules become the defaults."
     ] = None,
     seeds: Annotated[int, Field(ge=1, le=limits.SEEDS), "How many seeds to run."] = 1,
-    seed: Annotated[Seed | None, "The first seed. Default: 0."] = None,
+    seed: Annotated[flags.Seed | None, "The first seed. Default: 0."] = None,
     on: Annotated[Split, "Which targets to rank."] = "test",
     keys: Annotated[
         Location | None, "A folder from `keys`, for positions=. Only its users are ranked."
     ] = None,
-    rules: RuleFlags,
-    force: Force = False,
+    rules: flags.Rules,
+    force: flags.Force = False,
     similarity: Similarity = False,
     precision: Annotated[
         Precision, "Of the encoder. bf16 is for GPUs, and reports what it moves."
     ] = "fp32",
-    executor: ExecutorFlags,
-    batch_size: BatchSize = None,
+    executor: flags.Actors,
+    batch_size: flags.BatchSize = None,
 ) -> list[dict[str, Any]]:
     """Rank every user's target under each policy, and compare the policies."""
     return run_evaluation(**locals())
@@ -73,8 +60,8 @@ def evaluate(
 @command
 def sweep(
     *,
-    dataset: DatasetArgument,
-    model: ModelArgument,
+    dataset: flags.Dataset,
+    model: flags.Model,
     out: Annotated[Location, "The folder for the verdict, policy and report."],
     space: Annotated[
         Location, f"What to search: {', '.join(SHIPPED)}, or a YAML file."
@@ -82,22 +69,20 @@ def sweep(
     per_operator: Annotated[
         bool, "Tune every operator with an equal budget, and test each one."
     ] = False,
-    max_users: Annotated[int | None, Field(ge=1), "Use a seeded sample of this many users."] = None,
+    max_users: flags.MaxUsers = None,
     seeds: Annotated[int, Field(ge=1, le=limits.SEEDS), "Seeds of the final test."] = 5,
-    seed: Seed = 0,
-    rules: RuleFlags,
+    seed: flags.Seed = 0,
+    rules: flags.Rules,
     similarity: Similarity = False,
-    executor: ExecutorFlags,
-    batch_size: BatchSize = None,
+    executor: flags.Actors,
+    batch_size: flags.BatchSize = None,
 ) -> dict[str, Any]:
     """Find the best policy on validation, and say whether it helps this model."""
     return run_sweep(**locals())
 
 
 @command
-def record(
-    run: Annotated[Location, "A folder from `eval`, `sweep` or `train`."],
-) -> None:
+def record(run: Annotated[Location, "A folder from `eval`, `sweep` or `train`."]) -> None:
     """Record a finished run in MLflow, such as one that ended while the server was down."""
     record_folder(run)
 
@@ -109,23 +94,16 @@ def reproduce(
     ],
     *,
     out: Annotated[Location, "The folder for the tables and all their work."],
-    dataset: Annotated[
-        Sequence[Location],
-        OneOrMore,
-        Field(min_length=1),
-        "beauty, sports, home, yelp or a folder. May repeat.",
-    ] = ("beauty",),
-    backbone: Annotated[
-        Sequence[str], OneOrMore, "Run only this backbone's rows. May repeat."
-    ] = (),
+    dataset: Annotated[Locations, "beauty, sports, home, yelp or a folder. May repeat."] = (
+        "beauty",
+    ),
+    backbone: Annotated[Texts, "Run only this backbone's rows. May repeat."] = (),
     recipes: Annotated[
         Location, "How to train what is missing: full, short or a YAML file."
     ] = "full",
     released: Annotated[bool, "Use the authors' SASRec and GRU4Rec weights, or train them."] = True,
     seeds: Annotated[int, Field(ge=1, le=limits.SEEDS), "Seeds of TTA."] = 5,
-    tune_users: Annotated[
-        int | None, Field(ge=1), "Choose settings on this many validation users."
-    ] = None,
+    tune_users: Annotated[Positive | None, "Choose settings on this many validation users."] = None,
     llm: Annotated[Location | None, "For Table 4, as in `tta4sr keys`."] = None,
     endpoint: Annotated[str | None, "The server of --llm."] = None,
     titles: Annotated[
@@ -135,7 +113,7 @@ def reproduce(
     report_only: Annotated[
         bool, "Run nothing; write the tables from the work under these options."
     ] = False,
-    executor: ExecutorFlags,
+    executor: flags.Actors,
 ) -> list[dict[str, Any]]:
     """Measure the paper's tables, and print our figures beside the paper's.
 
@@ -145,9 +123,6 @@ def reproduce(
 
 
 @command
-def demo(
-    *,
-    out: Annotated[Location, "The folder for all that it makes."] = "runs/demo",
-) -> None:
+def demo(*, out: Annotated[Location, "The folder for all that it makes."] = "runs/demo") -> None:
     """Prepare, train, sweep and evaluate on a small synthetic log. It needs no data."""
     run_demo(out, executor_for(None))

@@ -1,14 +1,14 @@
 """The commands that make a MODEL folder."""
 
-from collections.abc import Sequence
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from tta4sr import limits
 from tta4sr.backbones import BACKBONES
+from tta4sr.commands import flags
 from tta4sr.commands.decorator import command
-from tta4sr.commands.flags import DatasetArgument, Location, OneOrMore, Seed, Text
+from tta4sr.commands.flags import Location, NotNegative, Positive, Text, Texts
 from tta4sr.execution import executor_for
 from tta4sr.training.recipe import AugmentName, HistoryName, LossName, Recipe
 from tta4sr.workflows import models
@@ -21,11 +21,9 @@ Count = Annotated[int, Field(ge=1, le=limits.TRAINING_COUNT)]
 def import_model(
     checkpoint: Annotated[Location, "A weights file, or one of the paper's, like sasrec-beauty."],
     *,
-    dataset: DatasetArgument,
+    dataset: flags.Dataset,
     out: Annotated[Location, "The MODEL folder to write."],
-    heads: Annotated[
-        int | None, Field(ge=1), "Attention heads of a SASRec .pt file.  [default: 2]"
-    ] = None,
+    heads: Annotated[Positive | None, "Attention heads of a SASRec .pt file.  [default: 2]"] = None,
     window: Annotated[
         int | None,
         Field(ge=1, le=limits.HISTORY_LENGTH),
@@ -35,9 +33,7 @@ def import_model(
         str | None, Field(min_length=1), "Your own subclass of tta4sr.Backbone, as module:Class."
     ] = None,
     argument: Annotated[
-        Sequence[str],
-        OneOrMore,
-        "NAME=VALUE for its constructor; VALUE is JSON or text. Repeatable.",
+        Texts, "NAME=VALUE for its constructor; VALUE is JSON or text. Repeatable."
     ] = (),
     item_ids: Annotated[Location | None, "Its item ids, one a line, in its table's order."] = None,
     verify: Annotated[
@@ -53,7 +49,7 @@ def import_model(
 @command
 def train(
     *,
-    dataset: DatasetArgument,
+    dataset: flags.Dataset,
     out: Annotated[Location, "The folder for the model."],
     backbone: Annotated[str, f"{', '.join(BACKBONES)}."] = Recipe.backbone,
     loss: Annotated[
@@ -74,11 +70,11 @@ def train(
     ] = Recipe.history,
     epochs: Annotated[Count, "The most passes over the data."] = Recipe.epochs,
     patience: Annotated[
-        int, Field(ge=0), "Stop after this many epochs with no better validation; 0: never."
+        NotNegative, "Stop after this many epochs with no better validation; 0: never."
     ] = Recipe.patience,
     validate_every: Annotated[Count, "Epochs between validations."] = Recipe.validate_every,
     keep_seen: Annotated[bool, "Let validation rank items of the history."] = Recipe.keep_seen,
-    learning_rate: Annotated[float, Field(gt=0, le=1), "Adam's."] = (Recipe.learning_rate),
+    learning_rate: Annotated[float, Field(gt=0, le=1), "Adam's."] = Recipe.learning_rate,
     batch_size: Annotated[
         Count | None, "Sequences per step, over all workers. Default: by the data."
     ] = None,
@@ -95,9 +91,9 @@ def train(
         int | None, Field(ge=1, le=limits.DEPTH), "Layers. Default: the backbone's."
     ] = None,
     dropout: Annotated[float | None, Field(ge=0, le=0.99), "Default: the backbone's."] = None,
-    seed: Seed = Recipe.seed,
+    seed: flags.Seed = Recipe.seed,
     workers: Annotated[
-        int, Field(ge=0), "Each gets a GPU where there are GPUs. 0: here, without Ray."
+        NotNegative, "Each gets a GPU where there are GPUs. 0: here, without Ray."
     ] = 1,
     threads: Annotated[Count | None, "CPUs per worker. Default: its share, up to 8."] = None,
 ) -> dict[str, Any]:

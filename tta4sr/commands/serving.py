@@ -5,16 +5,9 @@ from typing import Annotated
 from pydantic import Field
 
 from tta4sr import limits
+from tta4sr.commands import flags
 from tta4sr.commands.decorator import command
-from tta4sr.commands.flags import (
-    BatchSize,
-    ExecutorFlags,
-    Force,
-    Location,
-    LogFlags,
-    ModelArgument,
-    RuleFlags,
-)
+from tta4sr.commands.flags import Location
 from tta4sr.ingest.options import Ties
 from tta4sr.workflows.recommend import write_recommendations
 from tta4sr.workflows.recording import record_model
@@ -27,18 +20,18 @@ PolicyArgument = Annotated[Location | None, "A sweep's policy.json, or policy te
 @command
 def recommend(
     *,
-    model: ModelArgument,
+    model: flags.Model,
     input: LogArgument,
     out: Annotated[Location, "A .parquet or .csv file."],
     policy: PolicyArgument = None,
     top: Annotated[int, Field(ge=1, le=limits.TOP), "Items per user."] = 10,
-    rules: RuleFlags,
-    force: Force = False,
-    reading: LogFlags,
+    rules: flags.Rules,
+    force: flags.Force = False,
+    reading: flags.Reading,
     ties: Annotated[Ties | None, "Default: as the policy was judged."] = None,
     keep_repeats: Annotated[bool | None, "Default: as the policy was judged."] = None,
-    executor: ExecutorFlags,
-    batch_size: BatchSize = None,
+    executor: flags.Actors,
+    batch_size: flags.BatchSize = None,
 ) -> dict[str, int]:
     """Write the top items for every user of a log, from their whole history."""
     return write_recommendations(**locals())
@@ -47,12 +40,12 @@ def recommend(
 @command
 def refresh(
     *,
-    model: ModelArgument,
+    model: flags.Model,
     policy: Annotated[Location, "A sweep's policy.json."],
     input: LogArgument,
     out: Annotated[Location, "The folder for the new policy.json and index."],
-    force: Force = False,
-    reading: LogFlags,
+    force: flags.Force = False,
+    reading: flags.Reading,
 ) -> None:
     """Rebuild a policy's evidence index from a current log, and keep its weights."""
     refresh_evidence(**locals())
@@ -61,10 +54,10 @@ def refresh(
 @command
 def log_model(
     *,
-    model: ModelArgument,
+    model: flags.Model,
     policy: PolicyArgument = None,
     register_as: Annotated[str | None, "Also register it under this name."] = None,
-    force: Force = False,
+    force: flags.Force = False,
 ) -> str:
     """Log a model with its policy as an MLflow pyfunc model, which `mlflow models serve` serves."""
     return record_model(**locals())

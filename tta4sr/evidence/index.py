@@ -66,7 +66,7 @@ class Index:
 def _built(events: Events, source: Source) -> Tables:
     with plugins.blaming(f"{source.name}.build raised"):
         tables = plugins.load(source.path).build(events, **dict(source.settings))
-    if not (tables and isinstance(tables, dict)):
+    if not (isinstance(tables, dict) and tables):
         raise InputError(f"{source.name}.build must return a dict of NumPy arrays")
     for name, array in tables.items():
         is_numeric = isinstance(array, np.ndarray) and array.dtype.kind in "biuf" and array.size

@@ -1,11 +1,16 @@
 """The sizes that bound memory, whatever the number of users, views and items."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import astuple, dataclass
-from typing import Self
+from functools import wraps
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import torch
+
+from tta4sr.errors import InputError
+
+Work = TypeVar("Work", bound=Callable[..., Any])
 
 # Rough costs with their temporaries.
 _BYTES_PER_EVENT, _BYTES_PER_TOKEN, _BYTES_PER_SCORE = 128, 8192, 12
@@ -55,3 +60,23 @@ class Budget:
             size = max(1, int(np.logical_and.accumulate(padded <= room).sum()))
             yield order[:size]
             order = order[size:]
+
+
+def halving_on_overflow(work: Work) -> Work:
+    """When the GPU runs out of memory, halve the budget of `work`'s engine and start again."""
+
+    @wraps(work)
+    def call(engine: Any, /, *args: Any, **kwargs: Any) -> Any:
+        while True:
+            try:
+                return work(engine, *args, **kwargs)
+            except torch.OutOfMemoryError as error:
+                if (smaller := engine.budget.halved()) is None:
+                    raise InputError(
+                        "the GPU has no memory even for the smallest batch; use a larger one, "
+                        "or fewer actors"
+                    ) from error
+                engine.budget = smaller
+            torch.cuda.empty_cache()  # only here has the traceback let go of its tensors
+
+    return cast(Work, call)

@@ -13,7 +13,7 @@ from tta4sr.augment.randomness import GOLDEN, mix, uniform_vectors
 from tta4sr.backbones.base import Backbone
 from tta4sr.backbones.layout import Layout
 from tta4sr.errors import InputError
-from tta4sr.inference.devices import without_tf32
+from tta4sr.inference.tf32 import without_tf32
 from tta4sr.sequences import BLANK, PAD
 
 
@@ -100,7 +100,7 @@ def _encode_tokens(
             noisy = _draw(noise, noise.keys[start:stop], embedded.shape[1]).add_(embedded)
             embedded = noisy.to(embedded.dtype)
         layout = Layout(lengths[first:last], tokens.device, None if noise else chunk)
-        with nullcontext() if tokens.is_cpu else without_tf32:
+        with nullcontext() if tokens.is_cpu else without_tf32():
             states.append(backbone.encode_packed(embedded, layout).float())
         first, start = last, stop
     if empty:

@@ -15,9 +15,8 @@ from tta4sr.backbones.model import Model
 from tta4sr.data.key_labels import LabelledHistories
 from tta4sr.evidence.index import Index
 from tta4sr.hashing import hash_ids
-from tta4sr.inference.budget import Budget
+from tta4sr.inference.budget import Budget, halving_on_overflow
 from tta4sr.inference.candidates import Candidates, miss_rank
-from tta4sr.inference.devices import halving_on_overflow
 from tta4sr.inference.encoding import Encoded
 from tta4sr.inference.loaded_index import LoadedIndex
 from tta4sr.inference.nearest import NearestItems
@@ -67,17 +66,12 @@ class Engine:
 
     @classmethod
     def load(
-        cls,
-        model: str,
-        device: torch.device,
-        index_file: str | None = None,
-        batch_size: int | None = None,
+        cls, model: str, device: torch.device, index: str | None = None, users: int | None = None
     ) -> Self:
+        """From a MODEL folder and an evidence file. `users` is the most in one batch."""
         budget = Budget.for_device(device)
-        budget = replace(budget, users=batch_size or budget.users)
-        return cls(
-            Model.load(model, device), budget, Index.read(index_file) if index_file else None
-        )
+        budget = replace(budget, users=users or budget.users)
+        return cls(Model.load(model, device), budget, Index.read(index) if index else None)
 
     def to_device(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)

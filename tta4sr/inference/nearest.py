@@ -42,8 +42,6 @@ class NearestItems:
             own = (items[:, None] - start).clamp(0, tile.shape[1] - 1)
             penalty = torch.where(own == items[:, None] - start, -torch.inf, 0.0)
             values, columns = tile.scatter_add_(1, own, penalty).max(1)
-            nearest, best = (
-                torch.where(values > best, columns + start, nearest),
-                best.maximum(values),
-            )
+            nearest = torch.where(values > best, columns + start, nearest)
+            best = best.maximum(values)
         return nearest

@@ -1,15 +1,15 @@
 """What MLflow imports to load a logged model. Logged models name this module: do not move it."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from tta4sr import storage
 from tta4sr.inference.serving import Recommender
 
 
+@dataclass(frozen=True)
 class _Served:
-    def __init__(self, recommender: Recommender) -> None:
-        self.recommender = recommender
+    recommender: Recommender
 
     def predict(self, frame: Any, params: dict[str, Any] | None = None) -> list[dict[str, Any]]:
         top = int((params or {}).get("top", 10))

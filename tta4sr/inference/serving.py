@@ -67,18 +67,13 @@ class Recommender:
             raise InputError(f"top must be from 1 to {limits.TOP:,}, not {top}")
         given = [self._events(history) for history in histories]
         known = [[self._numbers[item] for item in ids if item in self._numbers] for ids in given]
-        policy, seed = self._stored.policy, self._stored.seed
-        items, scores = self._engine.top(
-            Sequences.from_lists(known), top, policy, seed, self._rules
-        )
+        arguments = top, self._stored.policy, self._stored.seed, self._rules
+        items, scores = self._engine.top(Sequences.from_lists(known), *arguments)
         results = []
-        for row, values, ids, kept in zip(
-            items.tolist(), scores.tolist(), given, known, strict=True
-        ):
-            best = [self._ids[item] for item in row if item != PAD]
-            results.append(
-                Recommendation(best, values[: len(best)], not kept, len(ids) - len(kept))
-            )
+        for row, values, ids, kept in zip(items, scores.tolist(), given, known, strict=True):
+            best = [self._ids[item] for item in row.tolist() if item != PAD]
+            unknown = len(ids) - len(kept)
+            results.append(Recommendation(best, values[: len(best)], not kept, unknown))
         return results
 
     def _events(self, history: Sequence[str]) -> Sequence[str]:

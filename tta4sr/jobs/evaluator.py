@@ -44,10 +44,7 @@ class Evaluator(LoadedInputs):
         for policy in asked.policies:
             distinct = asked.seeds if policy.is_random else asked.seeds[:1]
             started = perf_counter() - engine.setup_seconds
-            passes = [
-                engine.ranks(cases.histories, cases.targets, policy, seed, self.rules)
-                for seed in distinct
-            ]
+            passes = [self.ranks(cases, policy, seed) for seed in distinct]
             seconds.append((perf_counter() - engine.setup_seconds - started) / len(distinct))
             for number, seed in enumerate(asked.seeds):
                 tables.append(_rows(cases, str(policy), seed, passes[number % len(passes)]))
@@ -80,9 +77,8 @@ class Evaluator(LoadedInputs):
         """Rank some of the users again in float32, and count what differs."""
         rows = np.arange(0, len(cases), _CHECK_EVERY)
         some, rounded = cases.take(rows), ranks[rows]
-        exact = self.exact.ranks(
-            some.histories, some.targets, policy, self.asked.seeds[0], self.rules
-        )
+        seed = self.asked.seeds[0]
+        exact = self.exact.ranks(some.histories, some.targets, policy, seed, self.rules)
         return {
             "bf16_checked": len(rows),
             "bf16_moved": int(np.sum(exact != rounded)),
@@ -107,11 +103,5 @@ class Evaluator(LoadedInputs):
 
 
 def _rows(cases: Cases, policy: str, seed: int, ranks: np.ndarray) -> pa.Table:
-    return pa.table(
-        {
-            "user_id": cases.user_ids,
-            "policy": pa.repeat(policy, len(cases)),
-            "seed": np.full(len(cases), seed, dtype=np.int32),
-            "rank": ranks,
-        }
-    )
+    policies, seeds = pa.repeat(policy, len(cases)), np.full(len(cases), seed, dtype=np.int32)
+    return pa.table({"user_id": cases.user_ids, "policy": policies, "seed": seeds, "rank": ranks})

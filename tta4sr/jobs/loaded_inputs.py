@@ -1,11 +1,13 @@
 """A worker's model and dataset, loaded and joined by item id."""
 
+import numpy as np
 import torch
 
 from tta4sr.data.dataset import Cases, Dataset, Split
 from tta4sr.data.key_labels import KeyLabels
 from tta4sr.inference.engine import Engine
 from tta4sr.jobs.evaluation import Inputs
+from tta4sr.policy.text import Policy
 
 
 class LoadedInputs:
@@ -29,3 +31,6 @@ class LoadedInputs:
         """Into candidate numbers. Other items leave a history, and become PAD as a target."""
         histories = cases.histories.translate(self.numbers)
         return Cases(cases.user_ids, histories, self.numbers[cases.targets])
+
+    def ranks(self, cases: Cases, policy: Policy, seed: int) -> np.ndarray:
+        return self.engine.ranks(cases.histories, cases.targets, policy, seed, self.rules)

@@ -10,7 +10,7 @@ from torch import Tensor
 from tta4sr.augment.batch import Views
 from tta4sr.data.dataset import Cases
 from tta4sr.errors import InputError
-from tta4sr.inference.devices import halving_on_overflow
+from tta4sr.inference.budget import halving_on_overflow
 from tta4sr.inference.encoding import encode
 from tta4sr.inference.engine import Engine
 from tta4sr.key_interactions.jobs import InfluenceJob

@@ -61,9 +61,8 @@ class HistoryRules:
 
     @classmethod
     def of(cls, dataset_options: dict[str, Any]) -> Self:
-        return cls(
-            *(dataset_options[key] for key in ("keep_repeats", "ties", "seed", "min_rating"))
-        )
+        names = "keep_repeats", "ties", "seed", "min_rating"
+        return cls(*(dataset_options[name] for name in names))
 
     def applied_to(self, options: LogOptions) -> LogOptions:
         return replace(options, keep_repeats=self.keep_repeats, ties=self.ties, seed=self.tie_seed)

@@ -51,9 +51,8 @@ class StoredPolicy:
         if storage.exists(inside := storage.join(location, FORMAT.manifest)):
             location = inside
         content = storage.check_version(storage.read_json(location), location, FORMAT.version)
-        fields = (
-            content | lists if isinstance(lists := content.get("candidates"), dict) else content
-        )
+        lists = content.get("candidates")
+        fields = content | lists if isinstance(lists, dict) else content
         for key, fits in _FIELDS.items():
             if key not in fields or not fits(fields[key]):
                 raise InputError(f"{location} is not a whole policy.json: check {key!r}")
@@ -121,6 +120,6 @@ class StoredPolicy:
 def _names_a_file(given: str) -> bool:
     if "/" in given or given.endswith(".json"):
         return True
-    return "=" not in given and storage.exists(
-        storage.join(storage.resolve_input(given), FORMAT.manifest)
-    )
+    if "=" in given:  # policy text can be too long for a path
+        return False
+    return storage.exists(storage.join(storage.resolve_input(given), FORMAT.manifest))

@@ -13,7 +13,7 @@ from torch import Tensor
 from tta4sr.analysis.metrics import per_user
 from tta4sr.data.dataset import Cases
 from tta4sr.errors import InputError
-from tta4sr.inference.devices import halving_on_overflow
+from tta4sr.inference.budget import halving_on_overflow
 from tta4sr.inference.engine import Engine
 from tta4sr.inference.ranking import scores_at, top_items
 from tta4sr.policy.rules import Rules
@@ -92,9 +92,8 @@ def _may_go(part: Part, parts: list[Part]) -> bool:
 
 def _best_candidates(engine: Engine, batch: _ScoredBatch, weights: Tensor) -> Tensor:
     blend = Scores(len(batch.targets), engine.items, engine.device)
-    for scores, weight in zip(
-        [batch.exclusions, *batch.parts], [1, *weights.tolist()], strict=True
-    ):
+    blend.add(batch.exclusions, 1)
+    for scores, weight in zip(batch.parts, weights.tolist(), strict=True):
         blend.add(scores, weight)
     return top_items(blend, _CANDIDATES, engine.budget)[0]
 
@@ -128,9 +127,8 @@ def _solve(gaps: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
     def evaluate(weights: Tensor) -> tuple[float, Tensor]:
         logits = (gaps @ weights).masked_fill_(~valid, -torch.inf)
         totals = torch.logaddexp(logits.logsumexp(1), gaps.new_zeros(()))  # the target's gap is 0
-        return float(totals.sum() + weights @ prior @ weights / 2), (
-            logits - totals[:, None]
-        ).exp_()
+        chances = (logits - totals[:, None]).exp_()
+        return float(totals.sum() + weights @ prior @ weights / 2), chances
 
     weights = torch.zeros_like(scales)
     loss, chances = evaluate(weights)

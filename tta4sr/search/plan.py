@@ -145,9 +145,7 @@ class Search:
             wanted |= {"evidence": evidence, "blend without views": [*NONE.parts, *evidence]}
         if views:
             wanted["blend"] = [*NONE.parts, *views, *evidence]
-        trials = [
-            Trial(Policy(tuple(given)), 0, SEARCH_SHARE, fit=True) for given in wanted.values()
-        ]
+        trials = [Trial(Policy(tuple(ps)), 0, SEARCH_SHARE, fit=True) for ps in wanted.values()]
         # The slowest come first, so that the workers end together.
         outcomes = (yield trials[::-1])[::-1]
         found = {}
@@ -165,11 +163,9 @@ class Search:
 
     def _leaders(self) -> dict[str, Policy]:
         """Each operator's best setting among those that got furthest, even if all were stopped."""
-        tried = [
-            p for p, found in self.records.items() if found.stage == "operators" and not found.error
-        ]
-        tried.sort(key=lambda p: (self.records[p].reached, self.records[p].score(_EARLY_METRIC)))
-        return {policy.parts[0].name: policy for policy in tried}
+        tried = {p: r for p, r in self.records.items() if r.stage == "operators" and not r.error}
+        ascending = sorted(tried, key=lambda p: (tried[p].reached, tried[p].score(_EARLY_METRIC)))
+        return {policy.parts[0].name: policy for policy in ascending}
 
     def _rank(self, policies: Iterable[Policy], up_to: float) -> Rounds:
         """Extend each policy's ranks to cover the share `up_to` of the validation users."""

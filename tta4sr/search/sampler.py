@@ -41,9 +41,8 @@ class Sampler:
     def _suggest(self, trial: optuna.Trial, key: str) -> Value:
         given = self.dimensions[key]
         if not isinstance(given, Range):
-            return str(
-                trial.suggest_categorical(key, given if isinstance(given, list) else [given])
-            )
+            choices = given if isinstance(given, list) else [given]
+            return str(trial.suggest_categorical(key, choices))
         if isinstance(Part.convert(self.name, key, given.start), int):
             return trial.suggest_int(key, int(given.start), int(given.to), log=given.log)
         return float(f"{trial.suggest_float(key, given.start, given.to, log=given.log):.3g}")

@@ -34,16 +34,10 @@ class TrialRunner(LoadedInputs):
 
     def _outcome(self, trial: Trial) -> Outcome:
         rows = np.arange(*self.positions.searchsorted([trial.low, trial.high]))
-        cases, seed = self.validation.take(rows), self.job.seed
-        started = perf_counter()
+        given, started = (self.validation.take(rows), trial.policy, self.job.seed), perf_counter()
         outcome: Outcome
         if trial.fit:
-            outcome = {
-                "policy": str(fit_weights(self.engine, cases, trial.policy, seed, self.rules))
-            }
+            outcome = {"policy": str(fit_weights(self.engine, *given, self.rules))}
         else:
-            ranks = self.engine.ranks(
-                cases.histories, cases.targets, trial.policy, seed, self.rules
-            )
-            outcome = {"ranks": ranks.tolist()}
+            outcome = {"ranks": self.ranks(*given).tolist()}
         return outcome | {"seconds": perf_counter() - started, "worker": os.getpid()}

@@ -8,15 +8,15 @@ import socket
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import psutil
 import ray
 from ray.exceptions import AuthenticationError
 
-from tta4sr import environment, storage
+from tta4sr import storage
 from tta4sr.errors import InputError
 from tta4sr.execution.on_ray import loopback, private_api
 from tta4sr.execution.on_ray.log_file import logging_to
@@ -35,23 +35,10 @@ def connected(log_folder: str) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _local() -> Iterator[None]:
-    with loopback.loopback_settings(), loopback.private_home() as home:
-        options = _options({"HOME": str(Path.home())})
-        others = loopback.descendants()
-        node: set[psutil.Process] = set()
-        stop = ExitStack()
-        stop.callback(ray.shutdown)
-        try:
-            try:
-                with environment.overridden({"HOME": home}):
-                    _init("local", include_dashboard=False, **options)
-            finally:
-                node = loopback.descendants() - others
-            yield
-        finally:
-            loopback.end_node(node, stop)
+def _local() -> AbstractContextManager[None]:
+    options = _options({"HOME": str(Path.home())})  # only Ray's own processes get a private one
+    start = partial(_init, "local", include_dashboard=False, **options)
+    return loopback.running(start, ray.shutdown)
 
 
 @contextmanager
@@ -95,6 +82,5 @@ def _options(variables: dict[str, str]) -> dict[str, Any]:
 
 
 def _is_users_own(path: str) -> bool:
-    return not Path(path).resolve().is_relative_to(Path(sys.base_prefix).resolve() / "lib") and (
-        "site-packages" not in path
-    )
+    standard_library = Path(sys.base_prefix).resolve() / "lib"
+    return "site-packages" not in path and not Path(path).resolve().is_relative_to(standard_library)

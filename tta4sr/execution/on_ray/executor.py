@@ -3,20 +3,19 @@
 Each of those takes seconds to import, so a method imports only what it needs.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Self
 
+from tta4sr.execution.executor import Executor
 from tta4sr.jobs.shards import Job, Shard
 from tta4sr.search.queue import TrialQueue
 from tta4sr.training.job import TrainingJob
 
 
-@dataclass(frozen=True)
-class OnRay:
-    workers: int | None
+class RayExecutor(Executor):
     passes_per_job = 60
 
     def with_one_worker(self) -> Self:
@@ -37,12 +36,10 @@ class OnRay:
 
         run_task(Launch.of(task, work, self.workers))
 
-    def run_shards(
-        self, job: Job, shards: Sequence[Shard], work: str, most_workers: int
-    ) -> Iterator[int]:
+    def run_shards(self, job: Job, shards: list[Shard], work: str, most: int) -> Iterator[int]:
         from tta4sr.execution.on_ray.workers import Launch, run_shards
 
-        return run_shards(Launch.of(job, work, self.workers, most_workers), shards)
+        return run_shards(Launch.of(job, work, self.workers, most), shards)
 
     def run_trials(self, queue: TrialQueue, work: str) -> None:
         from tta4sr.execution.on_ray.tuning import run_trials

@@ -6,21 +6,23 @@ even with usage statistics off.
 
 import secrets
 import signal
-import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import psutil
 
+from tta4sr import environment
 from tta4sr.execution.on_ray import private_api
 
 _SECONDS_TO_EXIT = 2
 
 
-def loopback_settings() -> AbstractContextManager[None]:
-    """Set what every process of a local Ray must inherit, with a fresh token."""
+@contextmanager
+def running(start: Callable[[], object], stop: Callable[[], object]) -> Iterator[None]:
+    """Call `start` with the settings that keep Ray on loopback, and end all that it starts."""
     settings = {
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "",
@@ -28,27 +30,31 @@ def loopback_settings() -> AbstractContextManager[None]:
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
     }
-    return private_api.loopback_environment(settings)
-
-
-@contextmanager
-def private_home() -> Iterator[str]:
-    """A HOME for Ray's own processes. They skip the metadata look-up only if it holds this file."""
-    with tempfile.TemporaryDirectory(prefix="tta4sr-ray-") as home:
+    with private_api.loopback_environment(settings), TemporaryDirectory() as home:
+        # Ray skips the metadata look-up only if it finds this file in HOME.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        yield home
+        others, node = _descendants(psutil.Process()), set()
+        try:
+            try:
+                with environment.overridden({"HOME": home}):
+                    start()
+            finally:
+                node = _descendants(psutil.Process()) - others
+            yield
+        finally:
+            _end(node, stop)
 
 
-def end_node(node: set[psutil.Process], stop: ExitStack) -> None:
+def _end(node: set[psutil.Process], stop: Callable[[], object]) -> None:
     """Run `stop`, then end what is left of the node's processes. A second Ctrl-C has to wait."""
     with ExitStack() as handlers:
         if threading.current_thread() is threading.main_thread():
             for number in signal.SIGINT, signal.SIGTERM:
                 handlers.callback(signal.signal, number, signal.signal(number, signal.SIG_IGN))
         # Listed first: workers are orphans once their raylet is gone.
-        processes = node.union(*(descendants(process) for process in node))
+        processes = node.union(*map(_descendants, node))
         try:
-            stop.close()
+            stop()
         finally:
             for process in processes:
                 with suppress(psutil.Error):
@@ -56,7 +62,7 @@ def end_node(node: set[psutil.Process], stop: ExitStack) -> None:
             psutil.wait_procs(node, timeout=_SECONDS_TO_EXIT)
 
 
-def descendants(process: psutil.Process | None = None) -> set[psutil.Process]:
+def _descendants(process: psutil.Process) -> set[psutil.Process]:
     with suppress(psutil.Error):
-        return set((process or psutil.Process()).children(recursive=True))
+        return set(process.children(recursive=True))
     return set()
