@@ -10,7 +10,8 @@ import pytest
 from tta4sr import InputError, storage
 from tta4sr.storage import lease
 from tta4sr.storage import s3 as s3_store
-from tta4sr.storage.files import store
+from tta4sr.storage.files import all_files
+from tta4sr.storage.folders import _locked
 
 KIND = storage.Format("thing", "thing.json", 1, "a test", ("data",))
 
@@ -39,7 +40,7 @@ def data(folder):
 
 
 def everything(root):
-    return sorted(file.removeprefix(root) for file in store(root).files(root, recursive=True))
+    return sorted(file.removeprefix(root) for file in all_files(root, recursive=True))
 
 
 def test_a_rerun_replaces_the_output_and_keeps_the_users_own_files(root):
@@ -152,7 +153,7 @@ def test_of_runs_that_start_together_one_writes(root):
     def contend(number):
         start.wait()
         try:
-            with store(root).locked(f"{root}/.out.partial", InputError()):
+            with _locked(f"{root}/out"):
                 deadline = time.monotonic() + 20
                 while len(refused) < 3 and time.monotonic() < deadline:
                     time.sleep(0.05)

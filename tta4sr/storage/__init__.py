@@ -1,6 +1,6 @@
-"""Where files are, and how a folder is written aside and published whole.
+"""Every input and output goes through here: single files, and folders that are replaced whole.
 
-A location is a string: a path or an s3:// URI. Every input and output goes through here.
+A location is a string: a local path or an s3:// URI.
 """
 
 # ruff: noqa: F401

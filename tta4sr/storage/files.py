@@ -1,14 +1,14 @@
-"""Reads and writes single files, in whichever store their location names."""
+"""Reads and writes single files. A location is a local path or an s3:// URI."""
 
 import hashlib
 import json
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.fs
@@ -19,56 +19,47 @@ from tta4sr.storage import local, s3
 from tta4sr.storage.locations import beside, is_s3, name
 
 
-class Store(Protocol):
-    """What the modules `local` and `s3` both do."""
-
-    def filesystem(self, location: str) -> tuple[pyarrow.fs.FileSystem, str]: ...
-    def exists(self, location: str) -> bool: ...
-    def is_file(self, location: str) -> bool: ...
-    def is_empty(self, folder: str) -> bool: ...
-    def is_replaceable(self, folder: str) -> bool: ...
-    def files(self, folder: str, recursive: bool = False) -> list[str]: ...
-    def remove(self, location: str) -> None: ...
-    def open_binary(self, location: str) -> BinaryIO: ...
-    def local_copy(self, location: str) -> AbstractContextManager[str]: ...
-    def writing(self, location: str) -> AbstractContextManager[str]: ...
-    def appending(self, location: str) -> AbstractContextManager[str]: ...
-    def check_writable(self, location: str) -> None: ...
-
-    def flush(self, folder: str) -> None:
-        """Store the files under `folder` that are being appended to, for the last time."""
-
-    def make_folder(self, folder: str) -> None: ...
-
-    def swap(self, new: str, folder: str, entries: Sequence[str]) -> None:
-        """Replace `entries`, the manifest first. Safe to call again after a crash at any line."""
-
-    def locked(self, aside: str, refusal: InputError) -> AbstractContextManager[Callable[[], None]]:
-        """Yield a function that raises `refusal` if the lock has been lost."""
-
-
-def store(location: str) -> Store:
-    if is_s3(location):
-        return s3
-    return local
-
-
 def filesystem(location: str) -> tuple[pyarrow.fs.FileSystem, str]:
     """For libraries that take a PyArrow file system and a path in it."""
-    return store(location).filesystem(location)
+    return s3.filesystem(location) if is_s3(location) else (pyarrow.fs.LocalFileSystem(), location)
 
 
 def exists(location: str) -> bool:
-    return store(location).exists(location)
+    if is_s3(location):
+        return s3.info(location).type != pyarrow.fs.FileType.NotFound
+    return Path(location).exists()
+
+
+def is_file(location: str) -> bool:
+    return s3.info(location).is_file if is_s3(location) else Path(location).is_file()
+
+
+def all_files(folder: str, recursive: bool = False) -> list[str]:
+    """Hidden files too, in no particular order."""
+    if is_s3(folder):
+        return s3.all_files(folder, recursive)
+    return [str(path) for path in Path(folder).glob("**/*" if recursive else "*") if path.is_file()]
 
 
 def list_files(folder: str, suffix: str = "") -> list[str]:
-    found = store(folder).files(folder)
+    """Sorted, and without hidden files, which may be half written."""
+    found = all_files(folder)
     return sorted(file for file in found if file.endswith(suffix) and name(file)[0] != ".")
 
 
+def make_folder(folder: str) -> None:
+    if not is_s3(folder):  # S3 has no folders, only names with slashes
+        Path(folder).mkdir(parents=True, exist_ok=True)
+
+
 def remove(location: str) -> None:
-    store(location).remove(location)
+    """Delete a file or a whole folder, if it exists."""
+    if is_s3(location):
+        s3.remove(location)
+    elif Path(location).is_dir():
+        shutil.rmtree(location)
+    else:
+        Path(location).unlink(missing_ok=True)
 
 
 def _cause(error: Exception) -> str:
@@ -78,7 +69,7 @@ def _cause(error: Exception) -> str:
 
 def open_binary(location: str) -> BinaryIO:
     try:
-        return store(location).open_binary(location)
+        return s3.open_binary(location) if is_s3(location) else Path(location).open("rb")
     except OSError as error:
         raise InputError(f"cannot read {location}: {_cause(error)}") from error
 
@@ -97,19 +88,22 @@ def read_text(location: str) -> str:
 
 def local_copy(location: str) -> AbstractContextManager[str]:
     """Yield a path to the file's content, for libraries that read only paths."""
-    return store(location).local_copy(location)
+    return s3.local_copy(location) if is_s3(location) else nullcontext(location)
 
 
 def appending(location: str) -> AbstractContextManager[str]:
     """Yield a path to append to. S3 gets the file at the end, or when its folder is published."""
-    return store(location).appending(location)
+    if is_s3(location):
+        return s3.appending(location)
+    Path(location).parent.mkdir(parents=True, exist_ok=True)
+    return nullcontext(location)
 
 
 @contextmanager
 def writing(location: str) -> Iterator[str]:
     """Yield a local path to write to. The file appears at `location` whole or not at all."""
     try:
-        with store(location).writing(location) as path:
+        with s3.writing(location) if is_s3(location) else local.writing(location) as path:
             yield path
     except OSError as error:
         raise OSError(
@@ -129,9 +123,9 @@ def copy(source: str, target: str) -> None:
 
 @contextmanager
 def scratch_beside(location: str) -> Iterator[str]:
-    """A temporary folder that every worker who can reach `location` can reach too."""
+    """Yield a temporary folder next to `location`, so that workers on other nodes can use it."""
     folder = beside(location, f"{uuid.uuid4().hex[:8]}.partial")
-    store(folder).make_folder(folder)
+    make_folder(folder)
     try:
         yield folder
     finally:
@@ -139,9 +133,16 @@ def scratch_beside(location: str) -> Iterator[str]:
             remove(folder)
 
 
+def check_writable(location: str) -> None:
+    if is_s3(location):
+        s3.check_writable(location)
+    else:
+        local.check_writable(location)
+
+
 def check_file_destination(location: str) -> None:
-    store(location).check_writable(location)
-    if exists(location) and not store(location).is_file(location):
+    check_writable(location)
+    if exists(location) and not is_file(location):
         raise InputError(f"{location} is a folder; name a file as --out")
 
 

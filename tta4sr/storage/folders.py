@@ -1,27 +1,25 @@
-"""Datasets, models and runs: folders with a manifest, written aside and published whole."""
+"""Output folders (datasets, models, runs), each described by a JSON manifest.
 
+A folder is built in the hidden `.NAME.partial` beside it and then swapped in ("published"), so a
+reader finds the old output or the new one, never a mix.
+"""
+
+import os
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from tta4sr.errors import InputError
-from tta4sr.storage.files import (
-    copy,
-    digest,
-    exists,
-    read_bytes,
-    read_json,
-    remove,
-    store,
-    write_bytes,
-    write_json,
-)
-from tta4sr.storage.locations import beside, join
+from tta4sr.storage import files, lease, local, s3
+from tta4sr.storage.files import exists, read_json, remove, write_json
+from tta4sr.storage.locations import beside, is_s3, join
 
-_KEY = "key"  # what the unfinished work was made from
-_READY = "ready.json"  # the new output is whole, and may have begun to replace the old
+# Files in the partial folder.
+_KEY = "key"  # the resume key of the unfinished work
+_READY = "ready.json"  # the new output is complete, and may have begun to replace the old
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,7 @@ class Format:
     kind: str
     manifest: str
     version: int
-    made_by: str
+    made_by: str  # the command to suggest when the folder is missing
     entries: tuple[str, ...]  # what a rerun replaces; anything else in the folder is the user's
 
 
@@ -46,7 +44,7 @@ def read_manifest(folder: str, expected: Format) -> dict[str, Any]:
 
 
 def check_unchanged(folder: str, kind: Format, manifest: dict[str, Any]) -> None:
-    """Call after reading a folder's files: they all belong to `manifest`, or this raises."""
+    """Call after reading a folder's files. Raises if it was replaced since `manifest` was read."""
     if read_manifest(folder, kind) != manifest:
         raise InputError(f"{kind.kind} {folder} was replaced while it was being read; start again")
 
@@ -91,25 +89,26 @@ def write_manifest(folder: str, kind: Format, fields: dict[str, Any]) -> None:
 def copy_folder(source: str, target: str, kind: Format) -> None:
     """The manifest is copied last, so a target that has one is whole."""
     manifest = read_manifest(source, kind)
-    for file in store(source).files(source, recursive=True):
+    for file in files.all_files(source, recursive=True):
         if (inside := file.removeprefix(f"{source}/")).partition("/")[0] in kind.entries:
-            copy(file, join(target, inside))
+            files.copy(file, join(target, inside))
     check_unchanged(source, kind, manifest)
     write_json(join(target, kind.manifest), manifest)
 
 
 def check_destination(folder: str, kind: Format) -> None:
     """Refuse an output folder that cannot be made, or that holds something of another kind."""
-    place = store(folder)
-    place.check_writable(folder)
+    files.check_writable(folder)
     _recover(folder)
     if not exists(folder):
         return
-    if place.is_file(folder) or not place.is_replaceable(folder):
+    cannot_rename = not is_s3(folder) and (os.path.ismount(folder) or Path(folder) == Path.cwd())
+    if files.is_file(folder) or cannot_rename:
         raise InputError(f"{folder} cannot be replaced whole; choose a new folder as --out")
     manifest = join(folder, kind.manifest)
-    is_same_kind = exists(manifest) and read_json(manifest).get("kind") == kind.kind
-    if not is_same_kind and not place.is_empty(folder):
+    if exists(manifest) and read_json(manifest).get("kind") == kind.kind:
+        return
+    if any(s3.all_files(folder, recursive=True) if is_s3(folder) else Path(folder).iterdir()):
         raise InputError(f"{folder} holds files and is not a tta4sr {kind.kind}; change --out")
 
 
@@ -128,60 +127,64 @@ def publishing(folder: str, kind: Format, resume_key: str | None = None) -> Iter
     it again. Work left under another key is discarded.
     """
     check_destination(folder, kind)
-    place, aside = store(folder), _aside(folder)
-    key = join(aside, _KEY)
+    partial = _partial_folder(folder)
+    key = join(partial, _KEY)
     with _locked(folder) as confirm_lock:
-        _put_in_place(folder)
-        resumed = exists(key) and read_bytes(key).decode() == resume_key
+        _swap_if_ready(folder)
+        resumed = exists(key) and files.read_bytes(key).decode() == resume_key
         if not resumed:
             remove(key)  # first, so that half-deleted work is never resumed
-            remove(aside)
-        # One place per key, so that a dead run's last workers cannot write into another's.
-        own = digest(resume_key or uuid.uuid4().hex)
-        new, work = join(aside, own, "new"), join(aside, own, "work")
-        place.make_folder(new)
-        place.make_folder(work)
+            remove(partial)
+        # A subfolder per key, so that workers left over from a killed run cannot write into ours.
+        subfolder = files.digest(resume_key or uuid.uuid4().hex)
+        new, work = join(partial, subfolder, "new"), join(partial, subfolder, "work")
+        files.make_folder(new)
+        files.make_folder(work)
         if resume_key is not None and not resumed:
-            write_bytes(key, resume_key.encode())
+            files.write_bytes(key, resume_key.encode())
         try:
             yield Staging(new, work, resumed)
-            place.flush(new)
+            s3.flush(new)  # logs that are still open belong to the output too
             confirm_lock()
-            ready = {"new": new.removeprefix(aside), "entries": [kind.manifest, *kind.entries]}
-            write_json(join(aside, _READY), ready)
+            ready = {"new": new.removeprefix(partial), "entries": [kind.manifest, *kind.entries]}
+            write_json(join(partial, _READY), ready)
         except BaseException:
             with suppress(OSError, InputError):
-                place.flush(new)
+                s3.flush(new)
                 confirm_lock()
                 if resume_key is None:
-                    remove(join(aside, _READY))
-                    remove(aside)
+                    remove(join(partial, _READY))
+                    remove(partial)
             raise
-        _put_in_place(folder)
+        _swap_if_ready(folder)
 
 
-def _aside(folder: str) -> str:
+def _partial_folder(folder: str) -> str:
     return beside(folder, "partial")
 
 
 def _locked(folder: str) -> AbstractContextManager[Callable[[], None]]:
+    """Yields a function that raises if the lock has been lost to another run."""
     refusal = InputError(f"another run is writing {folder}; wait for it, or use another folder")
-    return store(folder).locked(_aside(folder), refusal)
+    if is_s3(folder):
+        return lease.held(*s3.filesystem(_partial_folder(folder)), refusal)
+    return local.locked(_partial_folder(folder), refusal)
 
 
 def _recover(folder: str) -> None:
-    """Finish for a publisher that died in the middle of its swap."""
-    if exists(join(_aside(folder), _READY)):
+    """Finish the swap of a run that was killed while publishing `folder`."""
+    if exists(join(_partial_folder(folder), _READY)):
         with _locked(folder):
-            _put_in_place(folder)
+            _swap_if_ready(folder)
 
 
-def _put_in_place(folder: str) -> None:
-    aside = _aside(folder)
-    if exists(marker := join(aside, _READY)):
+def _swap_if_ready(folder: str) -> None:
+    partial = _partial_folder(folder)
+    if exists(marker := join(partial, _READY)):
         ready = read_json(marker)
-        remove(join(aside, _KEY))
-        store(folder).swap(aside + ready["new"], folder, ready["entries"])
+        remove(join(partial, _KEY))
+        swap = s3.swap if is_s3(folder) else local.swap
+        swap(partial + ready["new"], folder, ready["entries"])
         remove(marker)
         with suppress(OSError):
-            remove(aside)
+            remove(partial)

@@ -1,7 +1,8 @@
-"""A lock made of objects, for a store that has no locks. It compares no clocks.
+"""A lock for S3, which has none of its own. It does not rely on machines' clocks agreeing.
 
-Each contender writes a claim, keeps rewriting it, and then lists the others' claims, so of any two
-at least one sees the other. A claim that stops changing is a dead process's.
+Each process that wants the lock writes a claim file, rewrites it as a heartbeat, and then lists
+the other claims, so of any two processes at least one sees the other. A claim that stops changing
+was left by a dead process.
 """
 
 import re
@@ -21,12 +22,16 @@ _WAITING, _HOLDING = b"w", b"h"
 
 @contextmanager
 def held(store: FileSystem, stem: str, refusal: Exception) -> Iterator[Callable[[], None]]:
-    """Yield a function that raises if another run has taken over, as after a long stall here."""
+    """Hold the lock, or raise `refusal`. The lock's files have names that start with `stem`.
+
+    Yields a function that raises `refusal` if this process stalled and another took the lock.
+    """
     claim, owner = f"{stem}.{uuid.uuid4().hex}.lock", f"{stem}.owner"
     state, beats, released = _WAITING, count(), threading.Event()
 
     def beat() -> None:
-        _write(store, claim, state + b"%012d" % next(beats))  # a reader relies on the length
+        # Always the same length, because a reader asks for the size before it reads.
+        _write(store, claim, state + b"%012d" % next(beats))
 
     def keep_beating() -> None:
         while not released.wait(SECONDS_BETWEEN_BEATS):
@@ -41,7 +46,7 @@ def held(store: FileSystem, stem: str, refusal: Exception) -> Iterator[Callable[
     heart = threading.Thread(target=keep_beating, daemon=True)
     heart.start()
     try:
-        if not _outlast_rivals(store, stem, claim):
+        if not _wait_for_turn(store, stem, claim):
             raise refusal
         state = _HOLDING
         _write(store, owner, claim.encode())
@@ -49,14 +54,14 @@ def held(store: FileSystem, stem: str, refusal: Exception) -> Iterator[Callable[
     finally:
         released.set()
         heart.join()
-        with suppress(OSError):  # what is left behind expires
+        with suppress(OSError):  # a claim that is left behind expires
             if _read(store, owner) == claim.encode():
                 store.delete_file(owner)
             store.delete_file(claim)
 
 
-def _outlast_rivals(store: FileSystem, stem: str, claim: str) -> bool:
-    """False if a live rival holds the lock, or waits for it under an earlier name."""
+def _wait_for_turn(store: FileSystem, stem: str, claim: str) -> bool:
+    """Wait until no other claim is left. False if a live one holds the lock, or sorts first."""
     neighbours = store.get_file_info(FileSelector(stem.rpartition("/")[0]))
     pattern = re.compile(re.escape(stem) + r"\.[0-9a-f]{32}\.lock")
     others = [info.path for info in neighbours if pattern.fullmatch(info.path)]

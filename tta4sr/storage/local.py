@@ -1,74 +1,25 @@
-"""The store for local and mounted paths. A rename publishes, and the kernel holds the lock."""
+"""Safe writing to local and mounted paths: a rename replaces output, and `flock` locks it."""
 
 import fcntl
 import os
-import shutil
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
-
-import pyarrow.fs
 
 from tta4sr.errors import InputError
 from tta4sr.storage.locations import beside
 
 
-def filesystem(location: str) -> tuple[pyarrow.fs.FileSystem, str]:
-    return pyarrow.fs.LocalFileSystem(), location
-
-
-def exists(location: str) -> bool:
-    return Path(location).exists()
-
-
-def is_file(location: str) -> bool:
-    return Path(location).is_file()
-
-
-def files(folder: str, recursive: bool = False) -> list[str]:
-    return [str(path) for path in Path(folder).glob("**/*" if recursive else "*") if path.is_file()]
-
-
-def is_empty(folder: str) -> bool:
-    return not any(Path(folder).iterdir())
-
-
-def remove(location: str) -> None:
-    path = Path(location)
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
-
-
-def open_binary(location: str) -> BinaryIO:
-    return Path(location).open("rb")
-
-
-def local_copy(location: str) -> AbstractContextManager[str]:
-    return nullcontext(location)
-
-
-def appending(location: str) -> AbstractContextManager[str]:
-    Path(location).parent.mkdir(parents=True, exist_ok=True)
-    return nullcontext(location)
-
-
-def flush(folder: str) -> None:
-    """Appended files are in place already."""
-
-
 @contextmanager
 def writing(location: str) -> Iterator[str]:
-    aside = Path(beside(location, f"{uuid.uuid4().hex[:8]}.tmp"))
-    aside.parent.mkdir(parents=True, exist_ok=True)
+    temporary = Path(beside(location, f"{uuid.uuid4().hex[:8]}.tmp"))
+    temporary.parent.mkdir(parents=True, exist_ok=True)
     try:
-        yield str(aside)
-        aside.replace(location)
+        yield str(temporary)
+        temporary.replace(location)
     finally:
-        aside.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def check_writable(location: str) -> None:
@@ -78,17 +29,13 @@ def check_writable(location: str) -> None:
         raise InputError(f"cannot create {path}: {nearest} is not a writable folder")
 
 
-def is_replaceable(folder: str) -> bool:
-    return not os.path.ismount(folder) and Path(folder) != Path.cwd()
-
-
-def make_folder(folder: str) -> None:
-    Path(folder).mkdir(parents=True, exist_ok=True)
-
-
 def swap(new: str, folder: str, entries: Sequence[str]) -> None:
+    """Rename `new` to `folder`, and move over the user's own files: those not in `entries`.
+
+    Safe to call again after a crash at any line.
+    """
     target, old = Path(folder), Path(new).with_name("old")
-    if exists(new):
+    if Path(new).exists():
         for unfinished in Path(new).rglob(".*.tmp"):  # left by workers that were killed
             unfinished.unlink()
         if target.exists():
@@ -100,19 +47,20 @@ def swap(new: str, folder: str, entries: Sequence[str]) -> None:
 
 
 @contextmanager
-def locked(aside: str, refusal: InputError) -> Iterator[Callable[[], None]]:
-    """The kernel drops this lock with its process. It is on a file, because NFS needs one."""
-    path = Path(f"{aside}.lock")
+def locked(stem: str, refusal: InputError) -> Iterator[Callable[[], None]]:
+    """Hold the lock, or raise `refusal`. The kernel drops it if this process dies."""
+    path = Path(f"{stem}.lock")  # a file, because NFS cannot lock a folder
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # The previous holder may have deleted the file since it was opened here.
             is_current = os.path.samestat(os.fstat(file.fileno()), path.stat())
         except (BlockingIOError, FileNotFoundError):
             is_current = False
         if not is_current:
             raise refusal
         try:
-            yield lambda: None
+            yield lambda: None  # nothing to confirm: a live process cannot lose this lock
         finally:
             path.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Locations as text. Nothing here opens a file or a connection."""
+"""Resolves, joins and splits locations (local paths or s3:// URIs) without opening them."""
 
 import os
 from pathlib import Path
@@ -14,7 +14,7 @@ def is_s3(location: str) -> bool:
 
 def home() -> Path:
     """The local folder for relative outputs: the working folder, unless Ray will delete that."""
-    if "working_dir_files" not in Path.cwd().parts:
+    if "working_dir_files" not in Path.cwd().parts:  # where Ray unpacks a submitted job
         return Path.cwd()
     given = os.environ.get("TTA4SR_HOME")
     return Path(given if given and not is_s3(given) else "~/tta4sr").expanduser()
@@ -36,7 +36,7 @@ def resolve_output(location: str) -> str:
 
 
 def resolve_input(location: str) -> str:
-    """As `resolve_output`, but a file that was uploaded with the job comes first."""
+    """As `resolve_output`, but a path that exists from the working folder comes first."""
     path = Path(location).expanduser()
     return str(path.resolve()) if path.exists() else resolve_output(location)
 
@@ -54,5 +54,5 @@ def parent(location: str) -> str:
 
 
 def beside(location: str, suffix: str) -> str:
-    """A hidden neighbour."""
+    """A hidden name in the same folder: `a/b` gives `a/.b.SUFFIX`."""
     return join(parent(location), f".{name(location)}.{suffix}")

@@ -1,12 +1,12 @@
-"""The store for s3:// URIs. An object appears whole, but nothing can be renamed."""
+"""File operations on s3:// URIs. An object appears whole, but nothing can be renamed."""
 
 import io
 import os
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import BinaryIO
@@ -15,14 +15,13 @@ import pyarrow.fs
 from pyarrow.fs import FileSelector, FileType
 
 from tta4sr.errors import InputError
-from tta4sr.storage import lease
 from tta4sr.storage.locations import S3, beside, join, name, parent
 
-REMEDY = "check the bucket, the credentials, AWS_REGION and AWS_ENDPOINT_URL"
+_REMEDY = "check the bucket, the credentials, AWS_REGION and AWS_ENDPOINT_URL"
 _BYTES_PER_READ = 2**22
-_LARGEST_COPY = 5 * 10**9  # that S3 makes by itself
+_LARGEST_COPY = 5 * 10**9  # bytes; S3 refuses to copy a larger object in one request
 _COPIES_AT_ONCE = 16
-_appended: dict[str, str] = {}  # location -> the local file that stands in for it
+_appended: dict[str, str] = {}  # URI -> the local file that is appended to until it is uploaded
 
 
 def filesystem(location: str) -> tuple[pyarrow.fs.FileSystem, str]:
@@ -43,26 +42,18 @@ def _connect(bucket: str, endpoint: str | None, region: str | None) -> pyarrow.f
     )
 
 
-def _info(location: str) -> pyarrow.fs.FileInfo:
+def info(location: str) -> pyarrow.fs.FileInfo:
     try:
         store, key = filesystem(location)
         return store.get_file_info(key)
     except OSError as error:
-        raise OSError(f"cannot reach {location}: {error}; {REMEDY}") from error
+        raise OSError(f"cannot reach {location}: {error}; {_REMEDY}") from error
 
 
-def exists(location: str) -> bool:
-    return _info(location).type != FileType.NotFound
-
-
-def is_file(location: str) -> bool:
-    return _info(location).is_file
-
-
-def files(folder: str, recursive: bool = False) -> list[str]:
+def all_files(folder: str, recursive: bool = False) -> list[str]:
     store, key = filesystem(folder)
     found = store.get_file_info(FileSelector(key, allow_not_found=True, recursive=recursive))
-    return [S3 + info.path for info in found if info.is_file]
+    return [S3 + entry.path for entry in found if entry.is_file]
 
 
 def glob(pattern: str) -> list[str]:
@@ -72,12 +63,8 @@ def glob(pattern: str) -> list[str]:
     return [S3 + match for match in ArrowFSWrapper(store).glob(key)]
 
 
-def is_empty(folder: str) -> bool:
-    return not files(folder, recursive=True)
-
-
 def remove(location: str) -> None:
-    (store, key), kind = filesystem(location), _info(location).type
+    (store, key), kind = filesystem(location), info(location).type
     if kind == FileType.Directory:
         store.delete_dir(key)
     elif kind == FileType.File:
@@ -101,7 +88,7 @@ def _download(location: str, path: str) -> None:
 
 
 def _upload(path: str, location: str) -> None:
-    """In one call: a stream that Ctrl-C cut short would be closed, and published as it is."""
+    """Uses no output stream, because Ctrl-C would close it and so store half a file."""
     store, key = filesystem(location)
     pyarrow.fs.copy_files(path, key, destination_filesystem=store)
 
@@ -124,7 +111,7 @@ def writing(location: str) -> Iterator[str]:
 def appending(location: str) -> Iterator[str]:
     with _temporary(location) as path:
         Path(path).touch()
-        if exists(location):
+        if info(location).type != FileType.NotFound:
             _download(location, path)
         _appended[location] = path
         try:
@@ -134,6 +121,7 @@ def appending(location: str) -> Iterator[str]:
 
 
 def flush(folder: str) -> None:
+    """Upload the files under `folder` that are being appended to. Later appends are lost."""
     for location in [key for key in _appended if key.startswith(f"{folder}/")]:
         _upload(_appended.pop(location), location)
 
@@ -146,22 +134,17 @@ def check_writable(location: str) -> None:
         store.open_output_stream(key).close()
         store.delete_file(key)
     except OSError as error:
-        raise InputError(f"cannot create {location}: {error}; {REMEDY}") from error
-
-
-def is_replaceable(folder: str) -> bool:
-    return True
-
-
-def make_folder(folder: str) -> None:
-    """S3 has none."""
+        raise InputError(f"cannot create {location}: {error}; {_REMEDY}") from error
 
 
 def swap(new: str, folder: str, entries: Sequence[str]) -> None:
-    """The manifest goes first and comes back last, and no new file arrives beside an old one."""
+    """Replace `entries` of `folder` by the files in `new`. Safe to call again after a crash.
+
+    The manifest, `entries[0]`, is deleted first and copied last, so no reader sees a mix.
+    """
     for entry in entries:
         remove(join(folder, entry))
-    staged = files(new, recursive=True)
+    staged = all_files(new, recursive=True)
     manifest = join(new, entries[0])
 
     def publish(location: str) -> None:
@@ -174,13 +157,9 @@ def swap(new: str, folder: str, entries: Sequence[str]) -> None:
 
 
 def _copy(source: str, target: str) -> None:
-    if _info(source).size > _LARGEST_COPY:
+    if info(source).size > _LARGEST_COPY:
         with local_copy(source) as path:
             _upload(path, target)
     else:
         store, key = filesystem(source)
         store.copy_file(key, target.removeprefix(S3))
-
-
-def locked(aside: str, refusal: InputError) -> AbstractContextManager[Callable[[], None]]:
-    return lease.held(*filesystem(aside), refusal)
