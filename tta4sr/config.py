@@ -1,4 +1,4 @@
-"""Reads YAML files. Every scalar stays text until the option that it belongs to converts it."""
+"""Reads YAML config files. Scalars stay text, so that each option can convert its own value."""
 
 from typing import Any
 
@@ -11,6 +11,8 @@ _UNSET = ("", "~", "null")
 
 
 class _TextLoader(yaml.BaseLoader):
+    """Refuses a repeated key, where PyYAML would silently keep the last value."""
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = super().construct_mapping(node, deep)
         seen = set()

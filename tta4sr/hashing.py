@@ -7,7 +7,7 @@ import numpy as np
 
 
 def hash_ids(texts: Iterable[str], salt: str = "") -> np.ndarray:
-    """An int64 per text."""
+    """A 64-bit hash of each text."""
     digests = (hashlib.blake2b(f"{salt}{text}".encode(), digest_size=8).digest() for text in texts)
     return np.frombuffer(b"".join(digests), dtype="<i8").astype(np.int64)
 

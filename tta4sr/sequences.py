@@ -1,14 +1,14 @@
 """Many item sequences in two flat arrays, so that no step loops over users."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
-# Real items are 0..N-1. These stand in their place in padded rows and in views.
+# Real items are 0..N-1. These take an item's place in padded or augmented sequences.
 PAD = -1
 MASK = -2  # the model's mask token
 BLANK = -3  # an embedding of zeros that keeps its position
@@ -64,7 +64,7 @@ class Sequences:
 
     def translate(self, mapping: np.ndarray) -> Self:
         """Replace each value v by `mapping[v]`, and drop those that map to PAD."""
-        return type(self)(mapping[self.values], self.offsets).without_pads()
+        return replace(self, values=mapping[self.values]).without_pads()
 
     def without_pads(self) -> Self:
         known = self.values != PAD

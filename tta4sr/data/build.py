@@ -1,4 +1,4 @@
-"""Log -> ordered events -> k-core -> split -> a DATASET folder."""
+"""Builds a dataset folder from a log: orders the events, keeps the k-core, and splits it."""
 
 import hashlib
 from dataclasses import asdict
@@ -61,7 +61,7 @@ def build_dataset(
     }
     with storage.publishing(out, dataset.FORMAT) as staging:
         sequences = storage.join(staging.folder, "sequences", "part-00000.parquet")
-        storage.write_table(sequences, _sequences(events, split), dataset.USERS_PER_ROW_GROUP)
+        storage.write_table(sequences, _sequences_table(events, split), dataset.USERS_PER_ROW_GROUP)
         catalogue = items.to_arrow().cast(dataset.ITEMS_SCHEMA)
         storage.write_table(storage.join(staging.folder, "items.parquet"), catalogue)
         storage.write_manifest(staging.folder, dataset.FORMAT, manifest)
@@ -73,14 +73,14 @@ def _read_titles(location: str | None, item_column: str | None) -> pl.DataFrame:
     for path in files.find_files(location) if location else ():
         try:
             opened = open_file(path, "auto", {"item": None, "title": None})
-        except InputError:  # the titles may call their items what the log does
+        except InputError:  # try the name that the log's item column has
             opened = open_file(path, "auto", {"item": item_column, "title": None})
         batches += [batch.select("item", "title") for batch in opened.batches]
     titles = pl.concat(batches).filter(pl.col("title") != "")
     return titles.unique("item", keep="first").rename({"item": "item_id"})
 
 
-def _sequences(events: EventTable, split: SplitPoints) -> pa.Table:
+def _sequences_table(events: EventTable, split: SplitPoints) -> pa.Table:
     offsets = np.concatenate([[0], np.cumsum(split.lengths)])
 
     def lists(column: str) -> pa.Array:
@@ -94,7 +94,7 @@ def _sequences(events: EventTable, split: SplitPoints) -> pa.Table:
 
 
 def _fingerprint(events: EventTable, split: SplitPoints) -> str:
-    """Covers ids, order, times and split; not titles, options, or how the log was spelled."""
+    """Covers ids, order, times and split; not titles, options, or the log's file format."""
     content = hashlib.sha256()
     for ids in (events.user_ids, events.item_ids):
         content.update(ids.str.len_bytes().to_numpy().astype("<i8").data)

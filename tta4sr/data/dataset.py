@@ -1,4 +1,4 @@
-"""Reads a DATASET folder. Every consumer gets the split from here. Needs only PyArrow and NumPy."""
+"""Reads a dataset folder (items, training events, held-out cases) with only PyArrow and NumPy."""
 
 import hashlib
 from dataclasses import dataclass
@@ -55,7 +55,7 @@ class Dataset(storage.Folder):
 
     @cached_property
     def items(self) -> pa.Table:
-        """Row i describes index i."""
+        """Row i has the id and the title of item i."""
         return storage.read_table(storage.join(self.location, "items.parquet"))
 
     @cached_property
@@ -82,9 +82,9 @@ class Dataset(storage.Folder):
 
     def training(self) -> Sequences:
         """Every user's training events. A user who came after a time cut-off has none."""
-        return self._training("items")
+        return self._training_part("items")
 
-    def _training(self, column: str) -> Sequences:
+    def _training_part(self, column: str) -> Sequences:
         table = self.read([column, "validation_start"])
         stops = table["validation_start"].to_numpy().astype(np.int64)
         return Sequences.from_arrow(table[column]).slices(np.arange(len(table)), 0, stops)
@@ -97,10 +97,10 @@ class Dataset(storage.Folder):
 
     def training_times(self) -> np.ndarray | None:
         """When each event of `training()` happened, or None if the log had no times."""
-        return self._training("times").values if self.manifest["period"] else None
+        return self._training_part("times").values if self.manifest["period"] else None
 
     def training_end(self) -> int | None:
-        """A time that every training event is before, or None if the log had no times."""
+        """A time later than every training event, or None if the log had no times."""
         if cutoffs := self.manifest["cutoffs"]:
             return cutoffs["validation"]
         return None if (times := self.training_times()) is None else int(times.max()) + 1
@@ -134,7 +134,7 @@ class Dataset(storage.Folder):
 def _targets(
     table: pa.Table, split: Split, lengths: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The users with a case, and the position of each one's first event in the period."""
+    """The rows of the users with a history and a target, and the position of each target."""
     starts = table[f"{split}_start"].to_numpy().astype(np.int64)
     stops = lengths if split == "test" else table["test_start"].to_numpy()
     rows = np.flatnonzero((starts > 0) & (starts < stops))

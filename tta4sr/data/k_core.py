@@ -12,7 +12,7 @@ from tta4sr.ingest.events import EventTable
 
 def k_core(events: EventTable, min_count: int, location: str) -> EventTable:
     """Users and items are numbered again, without gaps."""
-    table, dropped = _peel(events.table, min_count)
+    table, dropped = _drop_rare(events.table, min_count)
     if table.is_empty():
         raise InputError(_why_empty(events.table, min_count, location))
     users, user_ids = _close_gaps(table["user"].to_numpy(), events.user_ids)
@@ -26,7 +26,7 @@ def k_core(events: EventTable, min_count: int, location: str) -> EventTable:
     )
 
 
-def _peel(table: pl.DataFrame, min_count: int) -> tuple[pl.DataFrame, dict[str, int]]:
+def _drop_rare(table: pl.DataFrame, min_count: int) -> tuple[pl.DataFrame, dict[str, int]]:
     """Dropping a user can make an item rare, and the reverse, so go on until nothing changes."""
     codes = {role: table[role].to_numpy() for role in ("user", "item")}
     counts = {role: np.bincount(values) for role, values in codes.items()}
@@ -54,8 +54,8 @@ def _close_gaps(codes: np.ndarray, ids: pl.Series) -> tuple[np.ndarray, pl.Serie
 
 def _why_empty(table: pl.DataFrame, min_count: int, location: str) -> str:
     tried = range(1, min(min_count, len(table) + 1))
-    largest = bisect_left(tried, True, key=lambda k: _peel(table, k)[0].is_empty())
-    core, _ = _peel(table, largest)
+    largest = bisect_left(tried, True, key=lambda k: _drop_rare(table, k)[0].is_empty())
+    core, _ = _drop_rare(table, largest)
     return (
         f"{location}: nothing is left when every user and item needs {min_count} events; "
         f"--min-count {largest} is the highest that leaves data ({core['user'].n_unique():,} "

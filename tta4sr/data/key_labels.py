@@ -1,4 +1,4 @@
-"""Reads a KEYS folder: which interactions of each history are key. Needs no torch."""
+"""Reads the output of `tta4sr keys`: which interactions of a history are key. Needs no torch."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -20,16 +20,13 @@ LABELS_SCHEMA = pa.schema([("user_id", pa.string()), ("positions", pa.list_(pa.i
 
 @dataclass(frozen=True)
 class LabelledHistories(Sequences):
-    """Histories with a flag per event, which follows its event wherever that goes."""
+    """Histories with a flag per event. Slicing and filtering keep the flags with their events."""
 
     is_key: np.ndarray
 
     def slices(self, rows: np.ndarray, starts: np.ndarray | int, stops: np.ndarray) -> Self:
         events = Sequences(np.arange(len(self.values)), self.offsets).slices(rows, starts, stops)
         return type(self)(self.values[events.values], events.offsets, self.is_key[events.values])
-
-    def translate(self, mapping: np.ndarray) -> Self:
-        return type(self)(mapping[self.values], self.offsets, self.is_key).without_pads()
 
     def without_pads(self) -> Self:
         known = Sequences(self.values, self.offsets).without_pads()
@@ -44,7 +41,7 @@ class KeyLabels(storage.Folder):
 
     @property
     def users(self) -> int:
-        """How many have usable labels."""
+        """How many users have usable labels."""
         return self.manifest["counts"]["usable"]
 
     @property
@@ -66,7 +63,7 @@ class KeyLabels(storage.Folder):
             )
 
     def attach(self, cases: Cases, start: int = 0, stop: int | None = None) -> Cases:
-        """The cases that have labels, with flags. All are among the users start..stop."""
+        """Keep the labelled cases and flag their key events. `cases` are of users start..stop."""
         tables = [
             storage.read_table(storage.join(self.location, LABELS, name))
             for name, (first, last) in self.manifest["parts"].items()

@@ -1,4 +1,4 @@
-"""What the user decides about a dataset. Times are nanoseconds since 1970 UTC."""
+"""The options for building a dataset. Times are nanoseconds since 1970 UTC."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -10,7 +10,7 @@ SplitRule = Literal["last", "time"]
 
 @dataclass(frozen=True)
 class DatasetOptions:
-    """What only `prepare` does with the ordered events."""
+    """How `tta4sr prepare` filters and splits a log's events, and where it finds item titles."""
 
     min_count: int = 5
     split: SplitRule = "last"

@@ -1,4 +1,4 @@
-"""The paper's datasets and weights, by name."""
+"""Downloads and caches the datasets and weights that were released with the TTA4SR paper."""
 
 import fcntl
 import logging

@@ -1,4 +1,4 @@
-"""Where validation and test start in each user's events."""
+"""Splits each user's events into training, validation and test, by position or by time."""
 
 from dataclasses import dataclass
 
@@ -28,7 +28,7 @@ class SplitPoints:
 def split_events(events: EventTable, options: DatasetOptions) -> SplitPoints:
     users = events.table["user"].to_numpy()
     lengths = np.bincount(users)
-    if options.split == "last":  # a user's first event always trains
+    if options.split == "last":  # a user's first event is always a training event
         return SplitPoints(lengths, np.maximum(lengths - 2, 1), np.maximum(lengths - 1, 1), None)
     times = events.table["time"].to_numpy()
     cutoffs = _cutoffs(times, options.validation_from, options.test_from)

@@ -10,7 +10,7 @@ _ITEMS_PER_AISLE = 25
 
 
 def write_log(location: str, users: int = 3000, aisles: int = 24, seed: int = 0) -> None:
-    """Users buy in a favourite aisle, follow one item with its companion, or stray."""
+    """Users buy in a favourite aisle, follow one item with its companion, or buy anywhere."""
     random = np.random.default_rng(seed)
     items = aisles * _ITEMS_PER_AISLE
     appeal = 1 / np.arange(3, _ITEMS_PER_AISLE + 3)

@@ -1,4 +1,4 @@
-"""Dates in options and messages. A time is nanoseconds since 1970 UTC."""
+"""Parses and formats single dates, for options and messages, as nanoseconds since 1970 UTC."""
 
 import re
 from datetime import UTC, datetime, timedelta

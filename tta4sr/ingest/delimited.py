@@ -10,7 +10,7 @@ import polars as pl
 from tta4sr.ingest import files
 from tta4sr.ingest.text_layout import SPACES, TextLayout
 
-_JOINT = "\x1f"  # the ASCII unit separator
+_UNIT_SEPARATOR = "\x1f"  # joins fields that may hold the file's own separator
 _FIELDS = pl.col("fields")
 
 
@@ -24,18 +24,18 @@ def read_delimited(path: str, layout: TextLayout) -> Iterator[pl.DataFrame]:
     with files.open_text(path) as file:
         row = 1 + len(list(islice(file, layout.skip)))
         for block in files.blocks(file):
-            if (table := _regular_table(block, layout)) is not None:
+            if (table := _parse_with_polars(block, layout)) is not None:
                 table, used = table.with_row_index("row", row), len(table)
             else:
                 rows, used = _split(block, file, layout.separator, row)
-                table = _table(rows, path, layout) if layout.positions else _sequences(rows)
+                table = _select_roles(rows, path, layout) if layout.positions else _flatten(rows)
             row += used
             # Files that were joined end to end repeat their header.
             yield table.remove(*is_header) if layout.has_header else table
 
 
-def _regular_table(block: str, layout: TextLayout) -> pl.DataFrame | None:
-    """Polars' parser is several times faster, where no row is quoted, uneven or incomplete."""
+def _parse_with_polars(block: str, layout: TextLayout) -> pl.DataFrame | None:
+    """Several times faster than splitting lines. None if a row is quoted, uneven or incomplete."""
     separator, width, lines = layout.separator, len(layout.names), block.count("\n")
     if not width or separator in (SPACES, "::") or '"' in block:
         return None
@@ -53,13 +53,14 @@ def _regular_table(block: str, layout: TextLayout) -> pl.DataFrame | None:
     return table if is_complete and len(table) == lines else None
 
 
-def _sequences(rows: pl.DataFrame) -> pl.DataFrame:
+def _flatten(rows: pl.DataFrame) -> pl.DataFrame:
+    """One event per item, from rows that hold a user and then their items."""
     events = rows.select("row", user=_FIELDS.list.first(), item=_FIELDS.list.slice(1))
     events = events.explode("item").with_columns(pl.col("user", "item").str.strip_chars())
     return events.filter(pl.col("item") != "")
 
 
-def _table(rows: pl.DataFrame, path: str, layout: TextLayout) -> pl.DataFrame:
+def _select_roles(rows: pl.DataFrame, path: str, layout: TextLayout) -> pl.DataFrame:
     width, needed = len(layout.names), max(layout.positions.values()) + 1
     surplus = _FIELDS.list.slice(width).list.join("").str.strip_chars() != ""
     uneven = rows.filter(_FIELDS.list.len() != width)
@@ -75,24 +76,24 @@ def _table(rows: pl.DataFrame, path: str, layout: TextLayout) -> pl.DataFrame:
 
 
 def _split(block: str, file: TextIO, separator: str, first_row: int) -> tuple[pl.DataFrame, int]:
-    """The (row, fields) of a block's filled rows, and the number of lines that were read."""
+    """The (row, fields) of a block's non-empty rows, and the number of lines that were read."""
     if separator == SPACES:
         block = block.replace("\t", SPACES)
     if '"' in block and len(separator) == 1:
         lines, used = _unquote(block, file, separator)
-        lines, joint = lines.with_columns(pl.col("row") + first_row), _JOINT
+        lines, split_at = lines.with_columns(pl.col("row") + first_row), _UNIT_SEPARATOR
     else:
-        lines, joint = numbered_lines(block, first_row), separator
+        lines, split_at = numbered_lines(block, first_row), separator
         used = len(lines)
-    fields = pl.col("line").str.split(joint)
+    fields = pl.col("line").str.split(split_at)
     if separator == SPACES:
         fields = fields.list.filter(pl.element() != "")
-    filled = lines.filter(pl.col("line").str.contains(rf"[^\s{joint[0]}]"))
+    filled = lines.filter(pl.col("line").str.contains(rf"[^\s{split_at[0]}]"))
     return filled.select("row", fields=fields), used
 
 
 def _unquote(block: str, file: TextIO, separator: str) -> tuple[pl.DataFrame, int]:
-    """A block's records, and the lines that they took: the last may run on into `file`."""
+    """Parse quoted CSV, and count the lines read. The last record may continue in `file`."""
     lines = [line + "\n" for line in block[:-1].split("\n")]
 
     def lines_from(start: int) -> Iterator[str]:
@@ -112,14 +113,14 @@ def _unquote(block: str, file: TextIO, separator: str) -> tuple[pl.DataFrame, in
         )
         try:
             while done < len(lines):
-                records.append(_JOINT.join(next(reader)))
+                records.append(_UNIT_SEPARATOR.join(next(reader)))
                 rows.append(done)
                 done = start + reader.line_num
         except csv.Error:  # a stray quote, as in `"Best" soap`, must not swallow the next rows
             alone = csv.reader(
                 [lines[done].rstrip("\n")], delimiter=separator, skipinitialspace=True
             )
-            records.append(_JOINT.join(next(alone)))
+            records.append(_UNIT_SEPARATOR.join(next(alone)))
             rows.append(done)
             done += 1
     return pl.DataFrame({"row": pl.Series(rows, dtype=pl.UInt32), "line": records}), done

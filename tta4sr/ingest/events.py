@@ -1,4 +1,4 @@
-"""Reads a log's files into one table of numbered events, and counts the rows that it drops."""
+"""Reads a log's files into one table of events with integer ids, and counts the dropped rows."""
 
 import logging
 from collections import Counter
@@ -25,8 +25,8 @@ class EventTable:
     table: pl.DataFrame
     user_ids: pl.Series
     item_ids: pl.Series
-    options: LogOptions  # as they applied to this log
-    dropped: dict[str, int]
+    options: LogOptions  # with the format and the column names that were detected
+    dropped: dict[str, int]  # cause -> number of rows
 
     @property
     def has_times(self) -> bool:
@@ -43,7 +43,7 @@ def read_events(location: str, options: LogOptions) -> EventTable:
         wanted["time"] = options.time
     if options.min_rating is not None:
         wanted["rating"] = options.rating
-    # Polars forgets a set of categories once no column has it, so these empty ones hold on to them.
+    # Ids are coded as categories. Polars frees those that no column uses, so keep an empty column.
     ids = {
         role: pl.Series(dtype=pl.Categorical(pl.Categories.random())) for role in ("user", "item")
     }
@@ -56,7 +56,7 @@ def read_events(location: str, options: LogOptions) -> EventTable:
             continue
         table = _with_times(pl.concat(batches, how="vertical_relaxed"), path, options, dropped)
         if not tables:
-            applied = _as_applied(options, opened)
+            detected = _detected_options(options, opened)
         elif table.columns != tables[0].columns:
             raise InputError(f"only some files of {location} have times, see {path}; use --format")
         tables.append(table)
@@ -72,11 +72,11 @@ def read_events(location: str, options: LogOptions) -> EventTable:
     users, user_ids = _renumber(table["user"], ids["user"])
     items, item_ids = _renumber(table["item"], ids["item"])
     return EventTable(
-        table.with_columns(user=users, item=items), user_ids, item_ids, applied, causes
+        table.with_columns(user=users, item=items), user_ids, item_ids, detected, causes
     )
 
 
-def _keep(table: pl.DataFrame, test: pl.Expr, cause: str, dropped: Counter[str]) -> pl.DataFrame:
+def _filter(table: pl.DataFrame, test: pl.Expr, cause: str, dropped: Counter[str]) -> pl.DataFrame:
     kept = table.filter(test)
     dropped[cause] += len(table) - len(kept)
     return kept
@@ -89,7 +89,7 @@ def _clean(
     options: LogOptions,
     dropped: Counter[str],
 ) -> pl.DataFrame:
-    """Drop incomplete and low-rated rows, and replace text by numbers before it piles up."""
+    """Drop incomplete and low-rated rows, and turn text into numbers now to save memory."""
     given = {name: pl.col(name) for name in ("user", "item", "time", "rating") if name in batch}
     for role, value in given.items():
         if batch[role].dtype == pl.String:
@@ -98,7 +98,7 @@ def _clean(
     batch = batch.with_columns(**given)
     for role in given:
         if batch[role].has_nulls():
-            batch = _keep(batch, pl.col(role).is_not_null(), f"no_{role}", dropped)
+            batch = _filter(batch, pl.col(role).is_not_null(), f"no_{role}", dropped)
     if options.min_rating is not None:
         if "rating" not in batch.columns:
             raise InputError(f"{path} has no ratings; leave out --min-rating")
@@ -106,7 +106,7 @@ def _clean(
         for row, text in batch.remove(stars.is_finite()).select("row", "rating").head(1).rows():
             problem = f"the rating {files.quoted(text)} is not a number; correct or empty it"
             raise files.fault(path, row, problem)
-        batch = _keep(batch, stars >= options.min_rating, "below_min_rating", dropped)
+        batch = _filter(batch, stars >= options.min_rating, "below_min_rating", dropped)
     if "time" in batch.columns and batch["time"].dtype == pl.String:
         time = pl.col("time")
         if "day" in batch.columns:
@@ -128,13 +128,13 @@ def _with_times(
     elif options.since is not None or options.until is not None:
         raise InputError(f"{path} has no times; leave out --since and --until")
     if options.since is not None:
-        table = _keep(table, pl.col("time") >= options.since, "outside_dates", dropped)
+        table = _filter(table, pl.col("time") >= options.since, "outside_dates", dropped)
     if options.until is not None:
-        table = _keep(table, pl.col("time") < options.until, "outside_dates", dropped)
+        table = _filter(table, pl.col("time") < options.until, "outside_dates", dropped)
     return table.drop("row")
 
 
-def _as_applied(options: LogOptions, opened: OpenFile) -> LogOptions:
+def _detected_options(options: LogOptions, opened: OpenFile) -> LogOptions:
     return replace(
         options,
         format=opened.format,
@@ -154,9 +154,9 @@ def _why_empty(location: str, dropped: dict[str, int]) -> str:
     return f"every row of {location} was dropped ({causes}); check the columns and the filters"
 
 
-def _renumber(codes: pl.Series, holder: pl.Series) -> tuple[np.ndarray, pl.Series]:
-    """Number ids by length and then text, so that 9 precedes 10 and row order plays no part."""
-    categories = cast(pl.Categorical, holder.dtype).categories
+def _renumber(codes: pl.Series, empty_column: pl.Series) -> tuple[np.ndarray, pl.Series]:
+    """Number ids by length and then text, so that 9 precedes 10 and row order does not matter."""
+    categories = cast(pl.Categorical, empty_column.dtype).categories
     ids = categories.to_series().to_frame("id").with_row_index("code")
     known = ids.drop_nulls().sort(pl.col("id").str.len_bytes(), "id")
     numbers = np.zeros(len(ids), np.int32)

@@ -1,4 +1,4 @@
-"""Finds the files of a log, and reads their bytes and text."""
+"""Finds a log's files and opens them, gzipped or not. Errors name the file and the row."""
 
 import glob
 import gzip
@@ -14,13 +14,15 @@ from tta4sr.errors import InputError
 from tta4sr.storage import s3
 
 _BLOCK_CHARACTERS = 4_000_000
-_DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, UnicodeDecodeError)
+_DECODING_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile, UnicodeDecodeError)
 
 
 def find_files(given: str) -> list[str]:
     """A file, the files under a folder, or the matches of a glob, in the order of their names."""
     location = storage.resolve_input(given)
-    files = _objects(location) if storage.is_s3(location) else _paths(given, location)
+    matches = [location] if storage.exists(location) else sorted(_glob(given, location))
+    files_under = _s3_files if storage.is_s3(location) else _local_files
+    files = [file for match in matches for file in files_under(match)]
     if not files:
         cause = "holds no files" if storage.exists(location) else "does not exist"
         raise InputError(f"{given} {cause}; give a file, a folder or a quoted glob")
@@ -31,34 +33,29 @@ def _is_data(name: str) -> bool:
     return not name.lower().startswith((".", "_", "readme"))  # such as Spark's _SUCCESS
 
 
-def _paths(given: str, location: str) -> list[str]:
-    matches = [location]
-    if not storage.exists(location):
-        pattern = str(Path(given).expanduser())
-        matches = sorted(glob.glob(pattern, recursive=True) or glob.glob(location, recursive=True))  # noqa: PTH207
-    return [str(file.resolve()) for match in matches for file in _data_files(Path(match))]
+def _glob(given: str, location: str) -> list[str]:
+    if storage.is_s3(location):
+        return s3.glob(location)
+    pattern = str(Path(given).expanduser())
+    return glob.glob(pattern, recursive=True) or glob.glob(location, recursive=True)  # noqa: PTH207
 
 
-def _data_files(path: Path) -> Iterator[Path]:
-    if path.is_dir():
-        for entry in sorted(path.iterdir()):
-            if _is_data(entry.name):
-                yield from _data_files(entry)
-    elif path.is_file():
-        yield path
-    else:
+def _local_files(location: str) -> list[str]:
+    path = Path(location)
+    if path.is_file():
+        return [str(path.resolve())]
+    if not path.is_dir():
         raise InputError(f"{path} is not a regular file; save the log to a file first")
+    entries = [entry for entry in sorted(path.iterdir()) if _is_data(entry.name)]
+    return [file for entry in entries for file in _local_files(str(entry))]
 
 
-def _objects(location: str) -> list[str]:
-    found = []
-    for match in [location] if s3.exists(location) else sorted(s3.glob(location)):
-        if s3.is_file(match):
-            found.append(match)
-            continue
-        inside = [file.removeprefix(f"{match}/").split("/") for file in s3.files(match, True)]
-        found += [storage.join(match, *at) for at in sorted(inside) if all(map(_is_data, at))]
-    return found
+def _s3_files(location: str) -> list[str]:
+    if s3.info(location).is_file:
+        return [location]
+    keys = [file.removeprefix(f"{location}/") for file in s3.all_files(location, recursive=True)]
+    paths = sorted(key.split("/") for key in keys)  # folder by folder, as on a disk
+    return [storage.join(location, *parts) for parts in paths if all(map(_is_data, parts))]
 
 
 def fault(path: str, row: int, problem: str) -> InputError:
@@ -72,7 +69,7 @@ def quoted(value: Any) -> str:
 
 
 @contextmanager
-def _open(path: str) -> Iterator[Any]:
+def _open_unzipped(path: str) -> Iterator[Any]:
     with storage.open_binary(path) as file:
         is_gzip = file.read(2) == b"\x1f\x8b"
         file.seek(0)
@@ -82,9 +79,9 @@ def _open(path: str) -> Iterator[Any]:
 @contextmanager
 def open_bytes(path: str) -> Iterator[Any]:
     try:
-        with _open(path) as file:
+        with _open_unzipped(path) as file:
             yield file
-    except _DAMAGE as error:
+    except _DECODING_ERRORS as error:
         raise _locate_damage(path) from error
 
 
@@ -101,15 +98,15 @@ def blocks(file: TextIO) -> Iterator[str]:
 
 
 def _locate_damage(path: str) -> InputError:
-    """Blocks do not say where they failed, so go through the file again by lines."""
+    """A decoding error does not name its row, so read the file again line by line to find it."""
     row = 1
     try:
-        with _open(path) as file:
+        with _open_unzipped(path) as file:
             for line in file:
                 line.decode()
                 row += 1
     except UnicodeDecodeError:
         return fault(path, row, "this is not UTF-8 text; save it as UTF-8 CSV, or as Parquet")
-    except _DAMAGE:
+    except _DECODING_ERRORS:
         pass
     return fault(path, row, "the gzip data is cut short or damaged; copy or download it again")

@@ -1,4 +1,4 @@
-"""A log as one history per user: parsed and ordered as for `prepare`, with no core or split."""
+"""Reads a log as one ordered history per user, with no k-core filter and no split."""
 
 import numpy as np
 import pyarrow as pa

@@ -1,4 +1,4 @@
-"""What the user decides about a log. Times are nanoseconds since 1970 UTC."""
+"""The options for reading a log. Times are nanoseconds since 1970 UTC."""
 
 from dataclasses import dataclass
 from typing import Literal

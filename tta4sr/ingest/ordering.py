@@ -19,7 +19,7 @@ def in_order(events: EventTable) -> EventTable:
     """Sort by user, time and tie-break. A repeated (user, item) keeps its first event."""
     options = events.options
     users = events.table["user"].to_numpy()
-    # One sort of (user, row) packed in a word is a stable sort by user, and the fastest there is.
+    # Sorting (user, row) packed into one int64 is a stable sort by user, and faster than argsort.
     rows = users.astype(np.int64) << 32 | np.arange(len(users))
     rows.sort()
     table = events.table.rechunk()[rows.astype(np.uint32)]
@@ -31,10 +31,11 @@ def in_order(events: EventTable) -> EventTable:
     for start, stop in pairwise([*edges.tolist(), len(table)]):
         piece = table[start:stop]
         if options.ties == "shuffle":
+            # A hash of the event breaks ties, so the order of the log's rows does not matter.
             pair = user_keys[piece["user"].to_numpy()] | item_keys[piece["item"].to_numpy()]
             time = piece["time"].to_numpy().view(np.uint64)
-            lot = _mix(_mix(_mix(pair) ^ time) + np.uint64(options.seed))
-            piece = piece.sort("user", "time", pl.lit(pl.Series("lot", lot)), "item")
+            tie_break = _mix(_mix(_mix(pair) ^ time) + np.uint64(options.seed))
+            piece = piece.sort("user", "time", pl.lit(pl.Series("tie_break", tie_break)), "item")
         elif events.has_times:
             piece = piece.sort("user", "time", maintain_order=True)
         if not options.keep_repeats:

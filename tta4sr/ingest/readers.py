@@ -1,8 +1,12 @@
-"""Opens a file of any format as batches with a `row` column and one column per role."""
+"""Opens a Parquet, JSON Lines or delimited file as batches of rows.
+
+A batch has `row`, the row's number in the file, and a column per role (user, item, time and so on).
+"""
 
 import json
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -31,7 +35,10 @@ def open_file(path: str, format: LogFormat, wanted: Wanted) -> OpenFile:
     with files.open_bytes(path) as file:
         is_parquet = file.read(4) == b"PAR1"
     if is_parquet or format == "parquet":
-        return _open_parquet(path, "parquet" if format == "auto" else format, wanted)
+        with _parquet_file(path) as parquet:
+            names = _names_by_role(parquet.schema_arrow.names, wanted, path)
+        format = "parquet" if format == "auto" else format
+        return OpenFile(format, names, _parquet_batches(path, names))
     with files.open_text(path) as file:
         lines = list(islice(file, _SAMPLE_LINES))
     start = next((line.strip() for line in lines if re.search(r'[^\s,;|:"]', line)), "")
@@ -50,43 +57,38 @@ def _looks_like_json(line: str) -> bool:
     return line.lstrip("[ \t").replace(" ", "").startswith(('{"', "{'", "{\n"))
 
 
-def _names(available: list[str], wanted: Wanted, where: str) -> dict[str, str]:
+def _names_by_role(available: list[str], wanted: Wanted, where: str) -> dict[str, str]:
     return {role: available[at] for role, at in columns.locate(available, wanted, where).items()}
 
 
-def _open_parquet(path: str, format: LogFormat, wanted: Wanted) -> OpenFile:
-    def unreadable(error: Exception) -> InputError:
-        cause = str(error).splitlines()[0]
-        return InputError(f"cannot read {path} as Parquet ({cause}); copy or export it again")
-
+@contextmanager
+def _parquet_file(path: str) -> Iterator[pq.ParquetFile]:
     try:
-        with files.open_bytes(path) as file:
-            names = _names(pq.read_schema(file).names, wanted, path)
+        with files.open_bytes(path) as file, pq.ParquetFile(file) as parquet:
+            yield parquet
     except (OSError, pa.ArrowException) as error:
-        raise unreadable(error) from error
-
-    def batches() -> Iterator[pl.DataFrame]:
-        row = 1
-        try:
-            with files.open_bytes(path) as file, pq.ParquetFile(file) as parquet:
-                for batch in parquet.iter_batches(_PARQUET_BATCH, columns=list(names.values())):
-                    values = {role: _plain(batch[name], role, path) for role, name in names.items()}
-                    yield pl.DataFrame(values).with_row_index("row", row)
-                    row += len(batch)
-        except (OSError, pa.ArrowException) as error:
-            raise unreadable(error) from error
-
-    return OpenFile(format, names, batches())
+        cause = str(error).splitlines()[0]
+        message = f"cannot read {path} as Parquet ({cause}); copy or export it again"
+        raise InputError(message) from error
 
 
-def _plain(array: pa.Array, role: str, path: str) -> pl.Series:
+def _parquet_batches(path: str, names: dict[str, str]) -> Iterator[pl.DataFrame]:
+    row = 1
+    with _parquet_file(path) as parquet:
+        for batch in parquet.iter_batches(_PARQUET_BATCH, columns=list(names.values())):
+            values = {role: _as_text(batch[name], role, path) for role, name in names.items()}
+            yield pl.DataFrame(values).with_row_index("row", row)
+            row += len(batch)
+
+
+def _as_text(array: pa.Array, role: str, path: str) -> pl.Series:
     """Text, as from any other file, except for times that need no parsing."""
     if isinstance(array.type, pa.UuidType):
         return pl.Series([value and str(value) for value in array.to_pylist()], dtype=pl.String)
     values = pl.Series(array)
     if role == "time" and values.dtype in (pl.Datetime, pl.Date, pl.Int64):
         return values
-    if values.dtype.is_float():  # pandas stores whole numbers so once one of them is missing
+    if values.dtype.is_float():  # pandas turns integers into floats if one is missing
         return values.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     try:
         return values.cast(pl.String)
@@ -99,7 +101,7 @@ def _plain(array: pa.Array, role: str, path: str) -> pl.Series:
 def _open_json(path: str, lines: list[str], format: LogFormat, wanted: Wanted) -> OpenFile:
     sample = {row: _record(path, row, line) for row, line in enumerate(lines, 1) if line.strip()}
     keys = dict.fromkeys(key for record in sample.values() for key in record)
-    names = _names(list(keys), wanted, f"{path}, row {min(sample)}")
+    names = _names_by_role(list(keys), wanted, f"{path}, row {min(sample)}")
     for row, record in sample.items():
         for name in names.values():
             if isinstance(record.get(name), list | dict):
@@ -118,7 +120,7 @@ def _json_batches(path: str, names: dict[str, str]) -> Iterator[pl.DataFrame]:
             lines = lines.filter(pl.col("line").str.contains(r"\S"))
             try:
                 table = pl.read_ndjson(block.encode(), schema=schema)
-                # A float of this many digits has been rounded.
+                # Polars reads a JSON number as a float, which rounds a time of this many digits.
                 rounded = (
                     "time" in names and table[names["time"]].str.contains(r"\d{10}\.\d{6}").any()
                 )
@@ -132,13 +134,15 @@ def _json_batches(path: str, names: dict[str, str]) -> Iterator[pl.DataFrame]:
             yield pl.DataFrame({"row": lines["row"]} | {role: table[names[role]] for role in names})
 
 
-def _number(text: str) -> str:
-    return text.removesuffix(".0")  # as Polars reads it
+def _float_text(text: str) -> str:
+    return text.removesuffix(".0")  # to match Polars' parser, which reads 5.0 as "5"
 
 
 def _record(path: str, row: int, line: str) -> dict[str, Any]:
     try:
-        record = json.loads(line, parse_int=str, parse_float=_number, parse_constant=lambda _: None)
+        record = json.loads(
+            line, parse_int=str, parse_float=_float_text, parse_constant=lambda _: None
+        )
     except (ValueError, RecursionError):
         record = None
     if isinstance(record, dict):

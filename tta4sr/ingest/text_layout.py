@@ -1,4 +1,4 @@
-"""Works out from its first lines how a delimited text file is laid out."""
+"""Detects a delimited text file's separator, header and columns from its first lines."""
 
 import csv
 import re
@@ -14,13 +14,13 @@ from tta4sr.ingest.options import LogFormat
 
 SPACES = " "  # as a separator: any run of spaces and tabs
 _SEPARATORS = (",", "\t", ";", "|", "::", SPACES)
-_HEADER_WITHIN = 50
-_RATINGS = ("user", "item", "rating", "time")
-_UNNAMED = {
-    "amazon2014": _RATINGS,
+_HEADER_WITHIN = 50  # non-empty lines
+_RATING_COLUMNS = ("user", "item", "rating", "time")
+_HEADERLESS_COLUMNS = {
+    "amazon2014": _RATING_COLUMNS,
     "amazon2018": ("item", "user", "rating", "time"),
-    "amazon2023": _RATINGS,
-    "movielens": _RATINGS,
+    "amazon2023": _RATING_COLUMNS,
+    "movielens": _RATING_COLUMNS,
     "pairs": ("user", "item"),
 }
 _TIME_LIKE = re.compile(r"1\d{9}(\d{3})*(\.\d+)?$|9\d{8}$|\d+[-/.]\d+[-/.]\d+")
@@ -32,19 +32,19 @@ class TextLayout:
     separator: str
     skip: int  # the lines above the first row of data
     names: list[str]
-    positions: dict[str, int]  # none for sequences
+    positions: dict[str, int]  # role -> column; empty if each line is a user and their items
     has_header: bool = False
 
 
 def detect(path: str, lines: list[str], format: LogFormat, wanted: Wanted) -> TextLayout:
-    if format != "sequences" and (layout := _under_header(path, lines, format, wanted)):
+    if format != "sequences" and (layout := _with_header(path, lines, format, wanted)):
         return layout
     filled = [line for line in lines if line.strip()]
     first_separators = (re.search(r"::|[,;|\t]", line) for line in filled)
     separator = mode(found[0] if found else SPACES for found in first_separators)
     between_items = SPACES if separator == "\t" else separator
-    is_open = format == "auto" and not any(wanted.values()) and "title" not in wanted
-    if format == "sequences" or (is_open and _are_sequences(filled, between_items)):
+    may_guess = format == "auto" and not any(wanted.values()) and "title" not in wanted
+    if format == "sequences" or (may_guess and _are_sequences(filled, between_items)):
         first = [*_split(filled[0], between_items), "", ""]
         has_header = columns.named(first[:1], "user") and re.match("(?i)item|seq|hist", first[1])
         skip = lines.index(filled[0]) + 1 if has_header else 0
@@ -61,7 +61,7 @@ def _split(line: str, separator: str) -> list[str]:
     return [field.strip() for field in fields]
 
 
-def _under_header(
+def _with_header(
     path: str, lines: list[str], format: LogFormat, wanted: Wanted
 ) -> TextLayout | None:
     """The header is the line that names the most roles; titles and notes may stand above it."""
@@ -96,7 +96,7 @@ def _are_sequences(lines: list[str], separator: str) -> bool:
         return True
     usual = zip(*(row for row in rows if len(row) == width), strict=True)
     timed = sum(all(map(_TIME_LIKE.match, column)) for column in usual)
-    is_table = 0 < timed < width - 1 or (width <= len(_RATINGS) and count > 0.9 * len(rows))
+    is_table = 0 < timed < width - 1 or (width <= len(_RATING_COLUMNS) and count > 0.9 * len(rows))
     return separator == SPACES and not is_table
 
 
@@ -107,13 +107,13 @@ def _without_header(
     widths = (max(i for i, field in enumerate(row, 1) if field) for row in rows if any(row))
     width = mode(widths)
     if format == "auto" and "title" not in wanted:
-        if width == len(_RATINGS) and (separator == "::" or PurePath(path).name == "u.data"):
+        if width == len(_RATING_COLUMNS) and (separator == "::" or PurePath(path).name == "u.data"):
             format = "movielens"
         elif width == 2 and not wanted.get("time"):
             format = "pairs"
     if format == "pairs":
         wanted = {role: choice for role, choice in wanted.items() if role != "time"}
-    order = ("item", "title") if "title" in wanted else _UNNAMED.get(format, ())
+    order = ("item", "title") if "title" in wanted else _HEADERLESS_COLUMNS.get(format, ())
     numbers = {role: str(number) for number, role in enumerate(order, 1)}
     choices: Wanted = {role: choice or numbers.get(role) for role, choice in wanted.items()}
 
@@ -126,18 +126,18 @@ def _without_header(
         first = next((index for index, row in enumerate(rows) if len(row) >= width), skip)
         raise InputError(
             f"{path}, row {first + 1}: cannot tell the {', '.join(wanted)} columns among "
-            f"{columns.listing(rows[first])}; {_choices(wanted, width)}"
+            f"{columns.listing(rows[first])}; {_remedy(wanted, width)}"
         )
     names = [str(number + 1) for number in range(width)]
     positions = columns.locate(names, choices, path)
     return TextLayout("csv" if format == "auto" else format, separator, skip, names, positions)
 
 
-def _choices(wanted: Wanted, width: int) -> str:
+def _remedy(wanted: Wanted, width: int) -> str:
     if "title" in wanted:
         return "give two columns, item_id and title"
     formats = "pairs (user, item, in time order) or sequences (a user, then items)"
-    if width == len(_RATINGS):
+    if width == len(_RATING_COLUMNS):
         formats = (
             "amazon2014 or movielens (user, item, rating, time), "
             "amazon2018 (item, user, rating, time) or sequences (a user, then items)"

@@ -14,14 +14,15 @@ Blame = Callable[[int, str], InputError]
 
 _RECENT = (631_152_000, 4_102_444_800)  # 1990 to 2100, in seconds
 _SERIAL_DAYS = (25_569, 73_051)  # 1970 to 2100, as spreadsheets count days
-_GROUPING = r"[,.'\s]"  # between thousands
+_THOUSANDS = r"[,.'\s]"  # what may separate groups of three digits
 _COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _ISO = [f"%Y-%m-%d{t}%H:%M:%S%.f{zone}" for t in "T " for zone in ("", "%#z")] + ["%Y-%m-%d"]
-_CLOCKS = [""] + [
+_TIMES_OF_DAY = [""] + [
     f" {clock}{zone}"
     for clock in ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p", "%H%M%S%.f")
     for zone in ("", "%#z")
 ]
+# (regex, replacement): these reduce the many spellings of a date to those in `_patterns`.
 _TIDYING = [
     (r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*\.?,? | \(.*\)$", ""),
     (r"\s*(UTC|GMT)([+-])", "${2}"),
@@ -38,9 +39,9 @@ _TIDYING = [
 
 
 def _patterns(*days: str) -> list[str]:
-    clear = ("%Y %m %d", "%Y%m%d", "%d %B %Y", "%B %d %Y", "%Y %B %d", "%d %B %y")
+    unambiguous = ("%Y %m %d", "%Y%m%d", "%d %B %Y", "%B %d %Y", "%Y %B %d", "%d %B %y")
     year_last = ["%B %d %H:%M:%S %z %Y", "%B %d %H:%M:%S %Y"]
-    return [day + clock for day, clock in product((*clear, *days), _CLOCKS)] + year_last
+    return [day + clock for day, clock in product((*unambiguous, *days), _TIMES_OF_DAY)] + year_last
 
 
 _ORDERS = {
@@ -53,7 +54,7 @@ _ORDERS = {
 def parse_times(
     values: pl.Series, rows: pl.Series, path: str, date_format: str | None
 ) -> pl.Series:
-    """`values` has no nulls. `rows` says where each stands in the file."""
+    """`values` has no nulls. `rows` has each value's row number in the file, for messages."""
 
     def blame(index: int, problem: str) -> InputError:
         return files.fault(path, rows[index], f"the time {files.quoted(values[index])} {problem}")
@@ -66,15 +67,15 @@ def parse_times(
         return _from_counts(values.to_physical(), getattr(values.dtype, "time_unit"), blame)  # noqa: B009
     if date_format and "%" in date_format:
         problem = f"does not match --date-format {date_format}; correct the row or the format"
-        return _complete(_with_pattern(values.cast(pl.String), date_format), problem, blame)
+        return _refuse_nulls(_with_pattern(values.cast(pl.String), date_format), problem, blame)
     numbers = _as_numbers(values)
     if date_format in (*UNITS, "excel") or numbers.null_count() < len(numbers) / 2:
-        _complete(numbers, "is not a number; correct or remove the row", blame)
+        _refuse_nulls(numbers, "is not a number; correct or remove the row", blame)
         return _from_numbers(numbers, date_format, blame)
     return _from_text(values, date_format, blame)
 
 
-def _complete(times: pl.Series, problem: str, blame: Blame) -> pl.Series:
+def _refuse_nulls(times: pl.Series, problem: str, blame: Blame) -> pl.Series:
     if times.has_nulls():
         raise blame(times.is_null().arg_true()[0], problem)
     return times
@@ -84,8 +85,8 @@ def _as_numbers(values: pl.Series) -> pl.Series:
     """Decimals, because a float cannot hold a time to the nanosecond."""
     if values.dtype != pl.String:
         return values
-    if values.head(1).str.contains(rf"^\d{{1,3}}({_GROUPING}\d{{3}}){{2,}}$").any():
-        values = values.str.replace_all(_GROUPING + r"(\d{3})\b", "${1}")
+    if values.head(1).str.contains(rf"^\d{{1,3}}({_THOUSANDS}\d{{3}}){{2,}}$").any():
+        values = values.str.replace_all(_THOUSANDS + r"(\d{3})\b", "${1}")
     return values.str.replace(",", ".", literal=True).cast(pl.Decimal(38, 9), strict=False)
 
 
@@ -105,13 +106,13 @@ def _from_numbers(numbers: pl.Series, date_format: str | None, blame: Blame) -> 
             sizes.cast(pl.Int64, strict=False).cast(pl.String), _COMPACT[len(digits)]
         )
         if dates.null_count() < len(dates) / 10:
-            return _complete(dates, "is not a date as the others are; correct the row", blame)
+            return _refuse_nulls(dates, "is not a date as the others are; correct the row", blame)
 
     def is_recent(unit: str) -> pl.Series:
         return (sizes * (UNITS[unit] / SECOND)).is_between(*_RECENT)
 
     unit = unit_of(typical)
-    if not _RECENT[0] <= typical * UNITS[unit] / SECOND <= _RECENT[1]:  # a counter of some kind
+    if not _RECENT[0] <= typical * UNITS[unit] / SECOND <= _RECENT[1]:  # a counter, not a date
         return _from_counts(numbers, unit_of(sizes.abs().top_k(1).item()), blame)
     for other in UNITS:
         if other != unit and (strays := is_recent(other).arg_true()).len():
@@ -160,11 +161,11 @@ def _from_text(values: pl.Series, date_format: str | None, blame: Blame) -> pl.S
 
 
 def _with_patterns(text: pl.Series, patterns: list[str]) -> pl.Series:
-    """Apply the pattern that reads the first unread value, until none does."""
+    """Parse with a pattern that fits the first unparsed value, and repeat until none fits."""
     times = pl.Series(dtype=pl.Int64).extend_constant(None, len(text))
     while len(unread := times.is_null().arg_true()):
         first = text.slice(unread[0], 1)
-        fitting = (pattern for pattern in patterns if _reads(pattern, first))
+        fitting = (pattern for pattern in patterns if _matches(pattern, first))
         if not (pattern := next(fitting, None)):
             break
         times.scatter(unread, _with_pattern(text.gather(unread), pattern))
@@ -172,7 +173,7 @@ def _with_patterns(text: pl.Series, patterns: list[str]) -> pl.Series:
     return times
 
 
-def _reads(pattern: str, value: pl.Series) -> bool:
+def _matches(pattern: str, value: pl.Series) -> bool:
     could = (":" not in pattern or ":" in value[0]) and ("%p" not in pattern or "M" in value[0])
     could = could and ("%B" not in pattern or any(map(str.isalpha, value[0])))
     return could and not _with_pattern(value, pattern).has_nulls()
