@@ -1,6 +1,7 @@
 """What a next-item model must do for tta4sr to use it."""
 
-from typing import Any, ClassVar
+from dataclasses import asdict, dataclass
+from typing import ClassVar, dataclass_transform
 
 import torch
 from torch import Tensor, nn
@@ -38,42 +39,53 @@ class Backbone(nn.Module):
         return None
 
     def mask_embedding(self) -> Tensor:
-        """[width], what `mask` puts in an item's place. Seeded and untrained unless overridden."""
-        like = self.embed(torch.zeros(1, dtype=torch.long, device=self.item_table().device))[0]
-        return seeded_mask(len(like)).to(like)
+        """[width], the embedding of a masked item. By default a fixed random vector."""
+        example = self.embed(torch.zeros(1, dtype=torch.long, device=self.item_table().device))[0]
+        return seeded_mask(len(example)).to(example)
 
     def encode_packed(self, tokens: Tensor, layout: Layout) -> Tensor:
         """[tokens, width] -> [sequences, hidden]. Not public: it may change in any release."""
         return torch.cat([self.encode(group) for group in layout.split(tokens)])
 
     def embedding_table(self, items: int, device: torch.device) -> Tensor:
-        """[N, width]. Not public."""
+        """[N, width], every item's embedding. Not public."""
         return self.embed(torch.arange(items, device=device))
 
     def embed_tokens(self, tokens: Tensor) -> Tensor:
-        """`embed` for views, which may hold MASK and BLANK beside items."""
+        """Like `embed`, but also takes MASK (the mask embedding) and BLANK (zeros)."""
         embedded = self.embed(tokens.clamp(min=0))
         embedded = torch.where((tokens == MASK)[..., None], self.mask_embedding(), embedded)
         return embedded.masked_fill((tokens == BLANK)[..., None], 0)
 
 
+@dataclass_transform(eq_default=False)
+@dataclass(eq=False, repr=False)
 class BuiltIn(Backbone):
-    """A backbone that ships with tta4sr: one table embeds and scores, and input comes packed.
+    """A backbone that ships with tta4sr. One table both embeds and scores the items.
 
-    `config` holds the constructor's arguments, which is all that a MODEL needs to rebuild it.
+    Every subclass is a dataclass: its annotated attributes are the constructor's arguments.
+    `config` holds their values, which a saved model needs to rebuild the backbone.
     """
 
     causal: ClassVar[bool] = False  # True if `states` exists: no step sees a later item
+    items: int
+    width: int = 64
+    window: int = 50
 
-    def __init__(self, arguments: dict[str, Any]) -> None:
-        """`arguments` is `locals()` at the top of the subclass's constructor."""
+    def __init_subclass__(cls) -> None:
+        if cls.__annotations__:  # otherwise it inherits its constructor
+            dataclass(cls, eq=False, repr=False)  # type: ignore[call-overload]
+
+    def __post_init__(self) -> None:
         super().__init__()
-        config = self.config = {
-            k: v for k, v in arguments.items() if k not in ("self", "__class__")
-        }
-        self.window = config["window"]
-        self.table = nn.Parameter(torch.randn(config["items"], config["width"]) * INIT_STD)
-        self.mask = nn.Parameter(seeded_mask(config["width"]))
+        self.config = asdict(self)
+        self.table = parameter(self.items, self.width)
+        self.mask = nn.Parameter(seeded_mask(self.width))
+        self.add_layers()
+
+    def add_layers(self) -> None:
+        """Create every weight but the item table and the mask embedding."""
+        raise NotImplementedError
 
     def embed(self, items: Tensor) -> Tensor:
         return F.embedding(items, self.table)
@@ -97,6 +109,10 @@ class BuiltIn(Backbone):
 
     def mask_embedding(self) -> Tensor:
         return self.mask
+
+
+def parameter(*shape: int) -> nn.Parameter:
+    return nn.Parameter(torch.randn(shape) * INIT_STD)
 
 
 def seeded_mask(width: int) -> Tensor:

@@ -7,7 +7,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from tta4sr.backbones.base import INIT_STD, BuiltIn
+from tta4sr.backbones.base import BuiltIn, parameter
 from tta4sr.backbones.layers import FeedForward, drop
 from tta4sr.backbones.layout import Layout
 from tta4sr.backbones.padding import padded_chunks
@@ -16,30 +16,25 @@ from tta4sr.backbones.padding import padded_chunks
 class FMLPRec(BuiltIn):
     """Not causal: a filter mixes the whole window, with its padding on the left."""
 
-    def __init__(
-        self,
-        items: int,
-        width: int = 64,
-        window: int = 50,
-        depth: int = 2,
-        inner: int = 256,
-        dropout: float = 0.5,
-        eps: float = 1e-12,
-    ) -> None:
-        super().__init__(locals())
-        self.dropout = dropout
-        self.pad = nn.Parameter(torch.randn(width) * INIT_STD)
-        self.positions = nn.Parameter(torch.randn(window, width) * INIT_STD)
-        self.norm = nn.LayerNorm(width, eps)
-        self.blocks = nn.ModuleList(Block(width, window, inner, dropout, eps) for _ in range(depth))
+    depth: int = 2
+    inner: int = 256  # the feed-forward layer's width
+    dropout: float = 0.5
+    eps: float = 1e-12
+
+    def add_layers(self) -> None:
+        self.pad = parameter(self.width)
+        self.positions = parameter(self.window, self.width)
+        self.norm = nn.LayerNorm(self.width, self.eps)
+        sizes = self.width, self.window, self.inner, self.dropout, self.eps
+        self.blocks = nn.ModuleList(Block(*sizes) for _ in range(self.depth))
 
     def encode_packed(self, tokens: Tensor, layout: Layout) -> Tensor:
-        *inner, final = cast(Iterable[Block], self.blocks)
+        *earlier, final = cast(Iterable[Block], self.blocks)
         kernel = final.last_kernel()
         filtered, last = [], []
         for rows, _ in padded_chunks(tokens, layout, self.pad, self.window, left=True):
             rows = drop(self.norm(rows + self.positions), self.dropout, self.training)
-            for block in inner:
+            for block in earlier:
                 rows = block(rows)
             filtered.append((rows * kernel).sum(1))
             last.append(rows[:, -1].clone())  # a view would keep the whole chunk alive
@@ -51,26 +46,26 @@ class Block(nn.Module):
         super().__init__()
         self.window = window
         self.dropout = dropout
-        self.filter = nn.Parameter(torch.randn(window // 2 + 1, width, 2) * INIT_STD)  # complex
+        self.filter = parameter(window // 2 + 1, width, 2)  # real and imaginary parts
         self.norm = nn.LayerNorm(width, eps)
         self.feed_forward = FeedForward(width, inner, dropout, eps)
 
     def forward(self, rows: Tensor) -> Tensor:
-        spectrum = torch.fft.rfft(_widened(rows), dim=1) * self._spectrum()
+        spectrum = torch.fft.rfft(_fft_input(rows), dim=1) * self._spectrum()
         filtered = torch.fft.irfft(spectrum, self.window, dim=1).to(rows.dtype)
         return self.finish(filtered.flatten(0, 1), rows.flatten(0, 1)).view_as(rows)
 
     def last_kernel(self) -> Tensor:
-        """[window, width]. The filter is a circular convolution, and this gives its last column."""
+        """[window, width]: the weight of each position in the filter's output at the last one."""
         return torch.fft.irfft(self._spectrum(), self.window, dim=0).flip(0).to(self.filter.dtype)
 
     def _spectrum(self) -> Tensor:
-        return torch.view_as_complex(_widened(self.filter))
+        return torch.view_as_complex(_fft_input(self.filter))
 
     def finish(self, filtered: Tensor, tokens: Tensor) -> Tensor:
         return self.feed_forward(self.norm(tokens + drop(filtered, self.dropout, self.training)))
 
 
-def _widened(values: Tensor) -> Tensor:
+def _fft_input(values: Tensor) -> Tensor:
     """The FFT has no bfloat16."""
     return values.float() if values.dtype == torch.bfloat16 else values

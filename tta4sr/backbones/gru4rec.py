@@ -3,9 +3,9 @@
 from typing import Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from tta4sr.backbones.base import INIT_STD, BuiltIn
+from tta4sr.backbones.base import BuiltIn, parameter
 from tta4sr.backbones.layers import drop, linear
 from tta4sr.backbones.layout import Layout
 from tta4sr.backbones.packed_gru import PackedGRU
@@ -15,23 +15,16 @@ class GRU4Rec(BuiltIn):
     """With `left_padded`, the GRU starts from the state that the padding would have left."""
 
     causal = True
+    depth: int = 1
+    hidden: int = 128
+    dropout: float = 0.3
+    left_padded: bool = False
 
-    def __init__(
-        self,
-        items: int,
-        width: int = 64,
-        window: int = 50,
-        depth: int = 1,
-        hidden: int = 128,
-        dropout: float = 0.3,
-        left_padded: bool = False,
-    ) -> None:
-        super().__init__(locals())
-        self.dropout = dropout
-        self.pad = nn.Parameter(torch.randn(width) * INIT_STD) if left_padded else None
-        self.gru = PackedGRU(width, hidden, depth)
-        self.output = linear(hidden, width)
-        self._after_pads: Tensor | None = None
+    def add_layers(self) -> None:
+        self.pad = parameter(self.width) if self.left_padded else None
+        self.gru = PackedGRU(self.width, self.hidden, self.depth)
+        self.output = linear(self.hidden, self.width)
+        self._after_pads: Tensor | None = None  # cached by `_initial`
 
     def states(self, tokens: Tensor, layout: Layout) -> Tensor:
         tokens = drop(tokens, self.dropout, self.training)
@@ -47,13 +40,13 @@ class GRU4Rec(BuiltIn):
         return super().train(mode)
 
     def _initial(self, layout: Layout) -> Tensor | None:
-        """[depth, sequences, hidden], from a table of the state after each number of pads."""
+        """[depth, sequences, hidden]: the state after the padding of each sequence."""
         if self.pad is None:
             return None
         is_frozen = not self.training and not torch.is_grad_enabled()
         table = self._after_pads if is_frozen else None
         if table is None:
-            states = [self.pad.new_zeros(self.gru.num_layers, self.gru.hidden_size)]
+            states = [self.pad.new_zeros(self.depth, self.hidden)]
             for _ in range(self.window - 1):
                 states.append(self.gru(self.pad[None], states[-1])[1])
             table = torch.stack(states, 1)

@@ -1,4 +1,4 @@
-"""Pieces that several backbones share."""
+"""Layers that several backbones share: linear, dropout and feed-forward."""
 
 import torch
 from torch import Tensor, nn
@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from tta4sr.backbones.base import INIT_STD
 
-_ROWS = 512
+_CHUNK_ROWS = 512
 
 
 def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
@@ -22,16 +22,12 @@ def drop(values: Tensor, rate: float, training: bool) -> Tensor:
         return values
     if not values.is_cpu:
         return F.dropout(values, rate)
-    # torch draws a number per element, which is a fifth of a training step. One draw here covers
-    # eight elements, and rounds the rate to 256ths.
+    # torch's dropout draws a random number per element, which takes a fifth of a training step.
+    # Here each byte of a 64-bit number decides one element, so the rate is rounded to 256ths.
     cut = min(round(rate * 256), 255)
     words = torch.empty(-(-values.numel() // 8), dtype=torch.int64).random_(-(2**63), None)
     draws = words.view(torch.uint8)[: values.numel()].view(values.shape).to(values.dtype)
     return values * draws.ge_(cut).mul_(256 / (256 - cut))
-
-
-def join(pieces: list[Tensor]) -> Tensor:
-    return pieces[0] if len(pieces) == 1 else torch.cat(pieces)
 
 
 class FeedForward(nn.Module):
@@ -46,15 +42,15 @@ class FeedForward(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         if tokens.dim() == 2 and tokens.is_cpu and not (self.training or torch.is_grad_enabled()):
-            return self.norm(self._add_in_cache(tokens))
+            return self.norm(self._add_in_chunks(tokens))
         change = self.contract(F.gelu(self.expand(tokens)))
         return self.norm(drop(change, self.dropout, self.training).add_(tokens))
 
-    def _add_in_cache(self, tokens: Tensor) -> Tensor:
+    def _add_in_chunks(self, tokens: Tensor) -> Tensor:
         """A few rows at a time and in place, so that the wide activations stay in the cache."""
         sums = tokens + self.contract.bias
         expand, contract = self.expand.weight.T, self.contract.weight.T
-        for rows, total in zip(tokens.split(_ROWS), sums.split(_ROWS), strict=True):
+        for rows, total in zip(tokens.split(_CHUNK_ROWS), sums.split(_CHUNK_ROWS), strict=True):
             total.addmm_(
                 torch.ops.aten.gelu_(torch.addmm(self.expand.bias, rows, expand)), contract
             )

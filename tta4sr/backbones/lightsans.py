@@ -7,7 +7,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from tta4sr.backbones.base import INIT_STD, BuiltIn
+from tta4sr.backbones.base import BuiltIn, parameter
 from tta4sr.backbones.layers import FeedForward, drop, linear
 from tta4sr.backbones.layout import Layout
 from tta4sr.backbones.padding import padded_chunks
@@ -16,34 +16,27 @@ from tta4sr.backbones.padding import padded_chunks
 class LightSANs(BuiltIn):
     """As in RecBole: padded on the right, with no mask and both softmaxes over the queries."""
 
-    def __init__(
-        self,
-        items: int,
-        width: int = 64,
-        window: int = 50,
-        depth: int = 2,
-        heads: int = 2,
-        inner: int = 256,
-        interests: int = 5,
-        dropout: float = 0.5,
-        eps: float = 1e-12,
-    ) -> None:
-        super().__init__(locals())
-        self.dropout = dropout
-        self.pad = nn.Parameter(torch.randn(width) * INIT_STD)
-        self.positions = nn.Parameter(torch.randn(window, width) * INIT_STD)
-        self.norm = nn.LayerNorm(width, eps)
-        self.blocks = nn.ModuleList(
-            Block(width, heads, inner, interests, dropout, eps) for _ in range(depth)
-        )
+    depth: int = 2
+    heads: int = 2
+    inner: int = 256  # the feed-forward layer's width
+    interests: int = 5  # how many vectors the keys and the values are pooled into
+    dropout: float = 0.5
+    eps: float = 1e-12
+
+    def add_layers(self) -> None:
+        self.pad = parameter(self.width)
+        self.positions = parameter(self.window, self.width)
+        self.norm = nn.LayerNorm(self.width, self.eps)
+        sizes = self.width, self.heads, self.inner, self.interests, self.dropout, self.eps
+        self.blocks = nn.ModuleList(Block(*sizes) for _ in range(self.depth))
 
     def encode_packed(self, tokens: Tensor, layout: Layout) -> Tensor:
         blocks = cast(Iterable[Block], self.blocks)
-        *inner, (final, final_mix) = [(b, b.position_mix(self.positions)) for b in blocks]
+        *earlier, (final, final_mix) = [(b, b.position_mix(self.positions)) for b in blocks]
         contexts, last = [], []
         for rows, columns in padded_chunks(tokens, layout, self.pad, self.window, left=False):
             rows = drop(self.norm(rows), self.dropout, self.training)
-            for block, mix in inner:
+            for block, mix in earlier:
                 rows = block(rows, mix)
             contexts.append(final.context_at(rows, final_mix, columns))
             last.append(rows[torch.arange(len(rows), device=rows.device), columns])
@@ -51,7 +44,8 @@ class LightSANs(BuiltIn):
 
 
 class Block(nn.Module):
-    """Pooling weights sum to 1, so a projection can follow the pooling and cost a tenth as much.
+    """Pools items into interests before it projects them, which costs a tenth as much as the
+    other order. The result is the same because the pooling weights sum to 1.
 
     Einsum letters: b sequence, q and s column, d width, h head, e width in a head, k interest.
     """

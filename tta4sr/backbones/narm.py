@@ -10,28 +10,20 @@ from tta4sr.backbones.packed_gru import PackedGRU
 
 
 class NARM(BuiltIn):
-    """A GRU's last state beside a weighted sum of its states. The weights have no softmax."""
+    """Predicts from a GRU's last state and a weighted sum of all its states (with no softmax)."""
 
     causal = True
+    depth: int = 1
+    hidden: int = 128
+    dropout: float = 0.25
+    output_dropout: float = 0.5
 
-    def __init__(
-        self,
-        items: int,
-        width: int = 64,
-        window: int = 50,
-        depth: int = 1,
-        hidden: int = 128,
-        dropout: float = 0.25,
-        output_dropout: float = 0.5,
-    ) -> None:
-        super().__init__(locals())
-        self.dropout = dropout
-        self.output_dropout = output_dropout
-        self.gru = PackedGRU(width, hidden, depth)
-        self.from_step = nn.Linear(hidden, hidden, bias=False)
-        self.from_last = nn.Linear(hidden, hidden, bias=False)
-        self.weigh = nn.Linear(hidden, 1, bias=False)
-        self.output = nn.Linear(2 * hidden, width, bias=False)
+    def add_layers(self) -> None:
+        self.gru = PackedGRU(self.width, self.hidden, self.depth)
+        self.from_step = nn.Linear(self.hidden, self.hidden, bias=False)
+        self.from_last = nn.Linear(self.hidden, self.hidden, bias=False)
+        self.weigh = nn.Linear(self.hidden, 1, bias=False)
+        self.output = nn.Linear(2 * self.hidden, self.width, bias=False)
         for layer in self.from_step, self.from_last, self.weigh, self.output:
             nn.init.xavier_normal_(layer.weight)
 
@@ -42,7 +34,7 @@ class NARM(BuiltIn):
         for group, from_step, from_last in zip(*parts, strict=True):
             pairs = (from_last[:, :, None] + from_step[:, None]).sigmoid_()
             sums.append((self.weigh(pairs)[..., 0].tril() @ group).flatten(0, 1))
-        return self._join(torch.cat(sums), steps)
+        return self._predict(torch.cat(sums), steps)
 
     def encode_packed(self, tokens: Tensor, layout: Layout) -> Tensor:
         steps = self.gru.states(drop(tokens, self.dropout, self.training), layout)
@@ -50,7 +42,7 @@ class NARM(BuiltIn):
         pairs = self.from_last(last).index_select(0, layout.owners)
         weights = self.weigh(pairs.addmm_(steps, self.from_step.weight.T).sigmoid_())
         sums = [group.sum(1) for group in layout.split(weights * steps)]
-        return self._join(torch.cat(sums), last)
+        return self._predict(torch.cat(sums), last)
 
-    def _join(self, sums: Tensor, last: Tensor) -> Tensor:
+    def _predict(self, sums: Tensor, last: Tensor) -> Tensor:
         return self.output(drop(torch.cat([sums, last], 1), self.output_dropout, self.training))

@@ -8,49 +8,43 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tta4sr.backbones.base import INIT_STD, BuiltIn
+from tta4sr.backbones.base import BuiltIn, parameter
 from tta4sr.backbones.layers import linear
 from tta4sr.backbones.layout import Layout
 from tta4sr.backbones.padding import padded_chunks
 
-# Called with (mixed, tokens, tap, distance): adds each token times the tap to the row of `mixed`
-# that is `distance` later in the same sequence.
+# shift(output, tokens, tap, distance) applies one tap (a weight matrix) of a causal convolution:
+# it adds `token @ tap` to the row of `output` that is `distance` later in the same sequence.
 Shift = Callable[[Tensor, Tensor, Tensor, int], None]
 
 
 class NextItNet(BuiltIn):
-    """With `right_padded` it reads the window's last column, as RecBole does, even if padding."""
+    """With `right_padded` it predicts from the window's last position, as RecBole does."""
 
     causal = True
+    depth: int = 10
+    kernel: int = 3
+    dilations: Sequence[int] = (1, 4)
+    right_padded: bool = False
 
-    def __init__(
-        self,
-        items: int,
-        width: int = 64,
-        window: int = 50,
-        depth: int = 10,
-        kernel: int = 3,
-        dilations: Sequence[int] = (1, 4),
-        right_padded: bool = False,
-    ) -> None:
-        super().__init__(locals() | {"dilations": list(dilations)})
+    def add_layers(self) -> None:
+        self.config["dilations"] = list(self.dilations)  # as it comes back from JSON
         # The padded model predicts only after its padding, so no per-token state is a prediction.
-        self.causal = not right_padded  # type: ignore[misc]
-        self.pad = nn.Parameter(torch.randn(width) * INIT_STD) if right_padded else None
-        self.blocks = nn.ModuleList(
-            Block(width, kernel, dilations[block % len(dilations)]) for block in range(depth)
-        )
-        self.output = linear(width, width)
+        self.causal = not self.right_padded  # type: ignore[misc]
+        self.pad = parameter(self.width) if self.right_padded else None
+        dilations = [self.dilations[block % len(self.dilations)] for block in range(self.depth)]
+        self.blocks = nn.ModuleList(Block(self.width, self.kernel, each) for each in dilations)
+        self.output = linear(self.width, self.width)
 
     def states(self, tokens: Tensor, layout: Layout) -> Tensor:
-        return self.output(self._convolve(tokens, _packed(layout)))
+        return self.output(self._convolve(tokens, _packed_shift(layout)))
 
     def encode_packed(self, tokens: Tensor, layout: Layout) -> Tensor:
         if self.pad is None:
-            return self.output(self._convolve(tokens, _packed(layout))[layout.last])
+            return self.output(self._convolve(tokens, _packed_shift(layout))[layout.last])
         last = []
         for rows, _ in padded_chunks(tokens, layout, self.pad, self.window, left=False):
-            by_column = self._convolve(rows.transpose(0, 1).flatten(0, 1), _by_column(len(rows)))
+            by_column = self._convolve(rows.transpose(0, 1).flatten(0, 1), _column_shift(len(rows)))
             last.append(by_column[-len(rows) :].clone())  # a view would keep the whole chunk alive
         return self.output(torch.cat(last))
 
@@ -84,30 +78,32 @@ class CausalLayer(nn.Module):
 
     def forward(self, tokens: Tensor, shift: Shift) -> Tensor:
         current, *earlier = self.weight.unbind()
-        mixed = torch.addmm(self.bias, tokens, current)
+        output = torch.addmm(self.bias, tokens, current)
         for steps, tap in enumerate(earlier, 1):
-            shift(mixed, tokens, tap, steps * self.dilation)
-        return self.norm(mixed).relu_()
+            shift(output, tokens, tap, steps * self.dilation)
+        return self.norm(output).relu_()
 
 
-def _packed(layout: Layout) -> Shift:
+def _packed_shift(layout: Layout) -> Shift:
+    """For sequences of any lengths, stored end to end."""
+
     @cache
     def pairs(distance: int) -> tuple[Tensor, Tensor]:
         targets = np.flatnonzero(layout.steps >= distance)
         return layout.to_device(targets), layout.to_device(targets - distance)
 
-    def shift(mixed: Tensor, tokens: Tensor, tap: Tensor, distance: int) -> None:
+    def shift(output: Tensor, tokens: Tensor, tap: Tensor, distance: int) -> None:
         targets, sources = pairs(distance)
         if len(targets):
-            mixed.index_add_(0, targets, tokens.index_select(0, sources) @ tap)
+            output.index_add_(0, targets, tokens.index_select(0, sources) @ tap)
 
     return shift
 
 
-def _by_column(sequences: int) -> Shift:
+def _column_shift(sequences: int) -> Shift:
     """For equally long sequences stored column by column, where a shift needs no gather."""
 
-    def shift(mixed: Tensor, tokens: Tensor, tap: Tensor, distance: int) -> None:
-        mixed[distance * sequences :].addmm_(tokens[: -distance * sequences], tap)
+    def shift(output: Tensor, tokens: Tensor, tap: Tensor, distance: int) -> None:
+        output[distance * sequences :].addmm_(tokens[: -distance * sequences], tap)
 
     return shift

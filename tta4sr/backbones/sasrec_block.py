@@ -1,8 +1,10 @@
-"""One of SASRec's transformer blocks, over packed sequences."""
+"""One of SASRec's transformer blocks, over sequences stored end to end without padding."""
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from tta4sr.backbones.attention import attend, attend_from_last
+from tta4sr.backbones.bucketed_attention import BucketedAttention
 from tta4sr.backbones.layers import FeedForward, drop, linear
 from tta4sr.backbones.layout import Layout
 
@@ -20,8 +22,7 @@ class Block(nn.Module):
         self.feed_forward = FeedForward(width, inner, dropout, eps)
 
     def forward(self, tokens: Tensor, layout: Layout) -> Tensor:
-        context = attend(tokens, layout, self.project, self.heads, self.dropout * self.training)
-        return self._finish(context, tokens)
+        return self._finish(self._attend(tokens, layout), tokens)
 
     def last(self, tokens: Tensor, layout: Layout) -> Tensor:
         """The output at each sequence's last token only."""
@@ -29,13 +30,44 @@ class Block(nn.Module):
             return self(tokens, layout)[layout.last]
         final = tokens.index_select(0, layout.last)
         if len(tokens) <= _FEW_TOKENS:
-            context = attend(tokens, layout, self.project, self.heads, 0).index_select(
-                0, layout.last
-            )
-        else:
-            context = attend_from_last(final, tokens, layout, self.project, self.heads)
-        return self._finish(context, final)
+            return self._finish(self._attend(tokens, layout).index_select(0, layout.last), final)
+        return self._finish(self._attend_from_last(final, tokens, layout), final)
+
+    def _attend(self, tokens: Tensor, layout: Layout) -> Tensor:
+        """Causal self-attention: [tokens, width] -> [tokens, width]."""
+        dropout = self.dropout * self.training
+        if dropout or torch.is_grad_enabled():
+            return BucketedAttention(layout, self.heads)(self.project(tokens), dropout)
+        contexts = []
+        for group in layout.split(self.project(tokens).unflatten(1, (3, self.heads, -1))):
+            queries, keys, values = group.permute(2, 0, 3, 1, 4)
+            out = F.scaled_dot_product_attention(queries, keys, values, is_causal=True)
+            contexts.append(out.transpose(1, 2).reshape(-1, tokens.shape[1]))
+        return _concatenate(contexts)
+
+    def _attend_from_last(self, final: Tensor, tokens: Tensor, layout: Layout) -> Tensor:
+        """Attention for `final`, the last token of each sequence, without dropout.
+
+        With one query, no token needs projecting: the query is multiplied by the key weights (a
+        "probe"), and the value weights follow the weighted sum. The softmax cancels the key bias.
+        """
+        query_map, key_map, value_map = self.project.weight.view(3, self.heads, -1, tokens.shape[1])
+        query_bias, _, value_bias = self.project.bias.view(3, self.heads, 1, -1)
+        scale = query_map.shape[1] ** -0.5
+        stacked = final.expand(self.heads, -1, -1)
+        queries = torch.baddbmm(query_bias, stacked, query_map.mT, beta=scale, alpha=scale)
+        probes = torch.bmm(queries, key_map).transpose(0, 1).split([n for n, _ in layout.groups])
+        pooled = [
+            torch.bmm(torch.bmm(probe, group.mT).softmax(2), group)  # [count, heads, width]
+            for probe, group in zip(probes, layout.split(tokens), strict=True)
+        ]
+        by_head = torch.baddbmm(value_bias, _concatenate(pooled).transpose(0, 1), value_map.mT)
+        return by_head.transpose(0, 1).flatten(1)
 
     def _finish(self, context: Tensor, tokens: Tensor) -> Tensor:
         change = drop(self.merge(context), self.dropout, self.training)
         return self.feed_forward(self.norm(change.add_(tokens)))
+
+
+def _concatenate(pieces: list[Tensor]) -> Tensor:
+    return pieces[0] if len(pieces) == 1 else torch.cat(pieces)  # `cat` would copy a single piece
