@@ -86,8 +86,8 @@ def extended(rows, **recipe):
     samples = Samples(Sequences.from_lists(rows), np.arange(len(rows)))
     augmenter = trainer_on(random_rows(5), **recipe).objective().augmenter
     more = augmenter.extended(samples, np.random.default_rng(0))
-    assert more.runs.to_lists()[: len(rows)] == rows
-    return more.runs.to_lists()[len(rows) :], more.users[len(rows) :]
+    assert more.segments.to_lists()[: len(rows)] == rows
+    return more.segments.to_lists()[len(rows) :], more.users[len(rows) :]
 
 
 def test_windows_adds_every_run():

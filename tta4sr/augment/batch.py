@@ -1,4 +1,4 @@
-"""What an operator takes and returns."""
+"""What an operator takes (a batch of histories) and returns (views: altered copies of them)."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from tta4sr.augment.randomness import GOLDEN, mix, unit
 from tta4sr.sequences import PAD
 
 _POSITION_STEP = 0x2545F4914F6CDD1D
-_NEVER = torch.iinfo(torch.int64).max
+_LAST = torch.iinfo(torch.int64).max
 
 Nearest = Callable[[Tensor], Tensor]  # items of any shape -> the nearest other item of each
 F = TypeVar("F", bound=Callable[..., object])
@@ -19,21 +19,23 @@ F = TypeVar("F", bound=Callable[..., object])
 
 @dataclass(frozen=True)
 class Batch:
-    """Whole histories, none empty, with the only randomness that an operator may use.
+    """Whole histories, none empty, and the random numbers for making `m` views of each.
 
-    A method's `draw` tells its uses apart: equal draws give equal values.
+    An operator must take its random numbers from here, so that a user's views do not depend on
+    the rest of the batch. Calling a method twice gives the same numbers; for independent ones,
+    pass another `draw`.
     """
 
     items: Tensor  # [users, 1, width], PAD on the left
     lengths: Tensor  # [users, 1, 1]
     ages: Tensor  # [width], 0 for the latest item
-    keys: Tensor  # [users, 1, 1]
+    keys: Tensor  # [users, 1, 1], a hash of the seed and the history: the source of randomness
     nearest: Nearest
-    is_key: Tensor | None = None  # like `items`, true at key interactions; if the policy needs it
+    is_key: Tensor | None = None  # like `items`, true at the key (most important) interactions
 
     @classmethod
     def of(cls, items: Tensor, item_keys: Tensor, seed: int, nearest: Nearest) -> Self:
-        """`items` is [users, width]. `item_keys` come from ids, so numbering does not matter."""
+        """`items` is [users, width]. `item_keys` are hashes of the ids, so renumbering is safe."""
         items = items[:, None]
         real = items != PAD
         ages = torch.arange(items.shape[2] - 1, -1, -1, device=items.device)
@@ -47,7 +49,7 @@ class Batch:
         return mix(self.keys + views[:, None] * GOLDEN)
 
     def position_keys(self, m: int, draw: int = 0) -> Tensor:
-        """[users, m, width] random int64. Padding does not shift them."""
+        """[users, m, width] random int64. An item gets the same one however it is padded."""
         counters = torch.arange(draw << 20, (draw << 20) + m, device=self.keys.device)[:, None]
         return mix(self.keys + (counters * GOLDEN + (self.ages + 1) * _POSITION_STEP))
 
@@ -56,7 +58,7 @@ class Batch:
         return (unit(self.view_keys(m, draw)) * bounds).long()
 
     def share(self, ratio: float) -> Tensor:
-        """[users, 1, 1] floor(ratio n), in integers: in floats, 0.7 x 90 falls short of 63."""
+        """[users, 1, 1] floor(ratio x length). Uses integers: in floats, 0.7 x 90 is below 63."""
         return self.lengths * round(ratio * 10**9) // 10**9
 
     def choose(self, counts: Tensor, m: int, draw: int = 0) -> Tensor:
@@ -65,15 +67,15 @@ class Batch:
 
     def lowest(self, priorities: Tensor, counts: Tensor) -> Tensor:
         """True at the `counts` real items with the lowest priority in each view."""
-        never = torch.inf if priorities.is_floating_point() else _NEVER
-        order = priorities.masked_fill(self.items == PAD, never).argsort(dim=2, stable=True)
+        last = torch.inf if priorities.is_floating_point() else _LAST
+        order = priorities.masked_fill(self.items == PAD, last).argsort(dim=2, stable=True)
         wanted = (self.ages.flip(0) < counts).expand_as(order)
         return torch.empty_like(order, dtype=torch.bool).scatter_(2, order, wanted)
 
 
 @dataclass(frozen=True)
 class Noise:
-    """Uniform noise in [low, high], drawn from `keys` when the vectors that it goes on exist."""
+    """Uniform noise in [low, high]. `keys` seed it; it is drawn only when a view is encoded."""
 
     low: float
     high: float

@@ -1,4 +1,7 @@
-"""The training-time operators that the paper tries at test time."""
+"""The classic operators of training-time augmentation, for use at test time.
+
+Each makes `m` views (altered copies) of every history, and n is the history's length.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -88,5 +91,6 @@ def one_of(
 
 
 def _random_run(batch: Batch, sizes: Tensor, m: int) -> Tensor:
+    """[users, m, width], true at `sizes` consecutive items in each view."""
     newest = batch.below(batch.lengths - sizes + 1, m)
     return (batch.ages >= newest) & (batch.ages < newest + sizes)

@@ -5,36 +5,36 @@ from collections.abc import Mapping
 from tta4sr.parameters import Entry, choice, count, decay, number, ratio
 
 
-def _tnoise_objection(values: Mapping[str, float]) -> str | None:
+def _check_tnoise(values: Mapping[str, float]) -> str | None:
     if values["low"] > values["high"]:
         return "low must not exceed high"
     return None if values["m"] + values["m_hidden"] else "m and m_hidden must not both be 0"
 
 
-_M = count(10)
+_VIEWS = count(10)
 _CLASSIC = "tta4sr.augment.classic"
 
 OPERATORS = {
     "none": Entry(f"{_CLASSIC}:original"),
-    "tmask_r": Entry("tta4sr.augment.tmask:tmask_r", {"sigma": ratio(0.5), "m": _M}),
-    "tmask_b": Entry("tta4sr.augment.tmask:tmask_b", {"sigma": ratio(0.3), "m": _M}),
+    "tmask_r": Entry("tta4sr.augment.tmask:tmask_r", {"sigma": ratio(0.5), "m": _VIEWS}),
+    "tmask_b": Entry("tta4sr.augment.tmask:tmask_b", {"sigma": ratio(0.3), "m": _VIEWS}),
     "tnoise": Entry(
         "tta4sr.augment.tnoise:tnoise",
         {"low": number(0.5), "high": number(1.0), "m": count(7, 0), "m_hidden": count(5, 0)},
-        _tnoise_objection,
+        _check_tnoise,
     ),
-    "mask": Entry(f"{_CLASSIC}:mask", {"ratio": ratio(0.3), "m": _M}),
-    "crop": Entry(f"{_CLASSIC}:crop", {"ratio": ratio(0.7), "m": _M}),
-    "reorder": Entry(f"{_CLASSIC}:reorder", {"ratio": ratio(0.5), "m": _M}),
-    "substitute": Entry(f"{_CLASSIC}:substitute", {"ratio": ratio(0.3), "m": _M}),
-    "insert": Entry(f"{_CLASSIC}:insert", {"ratio": ratio(0.3), "m": _M}),
+    "mask": Entry(f"{_CLASSIC}:mask", {"ratio": ratio(0.3), "m": _VIEWS}),
+    "crop": Entry(f"{_CLASSIC}:crop", {"ratio": ratio(0.7), "m": _VIEWS}),
+    "reorder": Entry(f"{_CLASSIC}:reorder", {"ratio": ratio(0.5), "m": _VIEWS}),
+    "substitute": Entry(f"{_CLASSIC}:substitute", {"ratio": ratio(0.3), "m": _VIEWS}),
+    "insert": Entry(f"{_CLASSIC}:insert", {"ratio": ratio(0.3), "m": _VIEWS}),
     "windows": Entry(f"{_CLASSIC}:windows", {"length": count(5)}),
-    "cmr": Entry(f"{_CLASSIC}:cmr", {"ratio": ratio(0.3), "m": _M}),
-    "cmrsi": Entry(f"{_CLASSIC}:cmrsi", {"ratio": ratio(0.3), "m": _M}),
+    "cmr": Entry(f"{_CLASSIC}:cmr", {"ratio": ratio(0.3), "m": _VIEWS}),
+    "cmrsi": Entry(f"{_CLASSIC}:cmrsi", {"ratio": ratio(0.3), "m": _VIEWS}),
     "singles": Entry("tta4sr.augment.singles:singles", {"length": count(20), "decay": decay(1.0)}),
 }
 
-# These can choose their items by key interactions, through the parameters in POSITIONS.
+# These also take the parameters in POSITIONS, to prefer or spare a history's key interactions.
 POSITIONED = frozenset({"mask", "substitute", "tmask_r", "tmask_b"})
 POSITIONS = {
     "positions": choice("random", "key_first", "non_key_first", "fixed"),

@@ -1,4 +1,7 @@
-"""TMask-R and TMask-B. Dang et al., "Data Augmentation as Free Lunch", SIGIR 2025."""
+"""TMask-R and TMask-B. Dang et al., "Data Augmentation as Free Lunch", SIGIR 2025.
+
+Each makes `m` views (altered copies) of every history, and n is the history's length.
+"""
 
 from torch import Tensor
 

@@ -74,7 +74,7 @@ class BuiltIn(Backbone):
 
     def __init_subclass__(cls) -> None:
         if cls.__annotations__:  # otherwise it inherits its constructor
-            dataclass(cls, eq=False, repr=False)  # type: ignore[call-overload]
+            dataclass(cls, eq=False, repr=False)
 
     def __post_init__(self) -> None:
         super().__init__()

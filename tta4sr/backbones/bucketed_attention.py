@@ -1,7 +1,7 @@
 """Causal attention for training, where a batch is small and holds many lengths.
 
-A call per length would spend its time on overhead, so lengths within a factor of two share one.
-Their padding is on the right, where the causal mask hides it, and exists only inside the call.
+A call per length would spend its time on overhead, so lengths within a factor of two are padded
+into one bucket. The padding is on the right, where the causal mask hides it.
 """
 
 import numpy as np
@@ -15,12 +15,12 @@ SHORTEST_BUCKET = 4
 
 
 class BucketedAttention:
-    """Holds where each head of each token goes in the buckets, and where its result is."""
+    """`sources` gathers the tokens' heads into buckets, and `results` gathers them back."""
 
     def __init__(self, layout: Layout, heads: int) -> None:
         self.heads = heads
-        classes = np.ceil(np.log2(np.maximum(layout.lengths, SHORTEST_BUCKET)))
-        cuts = np.flatnonzero(np.diff(classes)) + 1
+        buckets = np.ceil(np.log2(np.maximum(layout.lengths, SHORTEST_BUCKET)))
+        cuts = np.flatnonzero(np.diff(buckets)) + 1
         head = np.arange(heads)[:, None]
         self.lengths: list[int] = []
         sources, results, filled = [], [], 0
@@ -43,12 +43,12 @@ class BucketedAttention:
         """[tokens, 3 width] queries, keys and values -> [tokens, width]."""
         size = projected.shape[1] // (3 * self.heads)
         pieces = projected.view(-1, size).index_select(0, self.sources).split(self.sizes)
-        mixed = []
+        contexts = []
         for number, length in enumerate(self.lengths):
             queries, keys, values = (
                 piece.view(-1, length, size) for piece in pieces[3 * number : 3 * number + 3]
             )
             future = self.future[:length, :length].to(projected.dtype)
             scores = torch.baddbmm(future, queries, keys.mT, alpha=size**-0.5)
-            mixed.append(drop(scores.softmax(2), dropout, True).bmm(values).view(-1, size))
-        return torch.cat(mixed).index_select(0, self.results).view(len(projected), -1)
+            contexts.append(drop(scores.softmax(2), dropout, True).bmm(values).view(-1, size))
+        return torch.cat(contexts).index_select(0, self.results).view(len(projected), -1)

@@ -1,4 +1,4 @@
-"""Everything about a MODEL folder but its weights, so that it can be checked without torch."""
+"""A saved model's manifest and item ids, which can be read without importing torch."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +12,7 @@ from tta4sr.sequences import PAD
 
 WEIGHTS = "weights.safetensors"
 ITEMS = "items.parquet"
-CURVE = "curve.json"  # only from `train`
+CURVE = "curve.json"  # the learning curve, which only `tta4sr train` writes
 FORMAT = storage.Format(
     "model", "model.json", 1, "`tta4sr import` or `tta4sr train`", (WEIGHTS, ITEMS, CURVE, "logs")
 )

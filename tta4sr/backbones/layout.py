@@ -1,4 +1,4 @@
-"""Sequences packed end to end without padding, shortest first."""
+"""Where each sequence lies in a tensor that holds many end to end, shortest first."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Layout:
 
     lengths: np.ndarray  # ascending, each at least 1
     device: torch.device
-    items: Tensor | None = None  # each token's item, if equal items have equal embeddings
+    items: Tensor | None = None  # each token's item; None if noise makes equal items differ
 
     @classmethod
     def uniform(cls, count: int, length: int, device: torch.device) -> Self:
@@ -31,7 +31,7 @@ class Layout:
 
     @cached_property
     def groups(self) -> list[tuple[int, int]]:
-        """(count, length) of each run of equally long sequences."""
+        """(count, length) of each group of equally long sequences."""
         counts = np.bincount(self.lengths).tolist()
         return [(count, length) for length, count in enumerate(counts) if count]
 
@@ -41,7 +41,7 @@ class Layout:
         return [piece.unflatten(0, shape) for piece, shape in zip(pieces, self.groups, strict=True)]
 
     def pieces(self, tokens: int) -> Iterator[tuple[slice, slice]]:
-        """Runs of whole sequences with about that many tokens: their numbers, and their tokens'."""
+        """Cut between sequences, about `tokens` apart. Yields (sequence range, token range)."""
         cuts = np.flatnonzero(np.diff((self.ends - 1) // tokens)) + 1
         bounds = [0, *cuts.tolist(), len(self)]
         offsets = [0, *self.ends[cuts - 1].tolist(), int(self.ends[-1])]

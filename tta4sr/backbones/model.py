@@ -19,7 +19,7 @@ from tta4sr.errors import InputError
 def build(backbone: str, config: dict[str, Any]) -> Backbone:
     """`backbone` is a registry name or the import path of a Backbone subclass."""
     kind = plugins.load(BACKBONES.get(backbone, backbone))
-    # A MODEL folder may come from anywhere, so it must not be able to name any callable.
+    # A model folder may come from anywhere, so it must not make us call arbitrary code.
     if not (isinstance(kind, type) and issubclass(kind, Backbone)):
         raise InputError(f"{backbone} is not a subclass of tta4sr.Backbone")
     return kind(**config)
@@ -27,7 +27,7 @@ def build(backbone: str, config: dict[str, Any]) -> Backbone:
 
 @dataclass(frozen=True)
 class Model:
-    name: str  # as `build` takes it
+    name: str  # of a built-in backbone, or the import path of a user's own
     config: dict[str, Any]
     backbone: Backbone
     catalogue: Catalogue
@@ -48,7 +48,7 @@ class Model:
         return cls(name, config, backbone.to(device).eval().requires_grad_(False), catalogue)
 
     def save(self, folder: str, trained_on: dict[str, Any]) -> None:
-        """Write the MODEL's files into a staging folder."""
+        """Write the weights, the item ids and the manifest into `folder`."""
         # Cloned, because safetensors refuses tied weights.
         tensors = {
             name: tensor.detach().cpu().contiguous().clone()

@@ -1,4 +1,4 @@
-"""A bias-free GRU over packed sequences."""
+"""A GRU without biases, over sequences stored end to end without padding."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from tta4sr.backbones.layout import Layout
 from tta4sr.sequences import BLANK
 
 SHARED_STEPS = 3  # longer prefixes are rarely equal
-MANY = 64  # sequences
+FEWEST_TO_SHARE = 64  # sequences; with fewer, finding equal prefixes does not pay
 
 
 class PackedGRU(nn.GRU):
@@ -24,10 +24,14 @@ class PackedGRU(nn.GRU):
     def states(self, tokens: Tensor, layout: Layout, initial: Tensor | None = None) -> Tensor:
         """[tokens, width] -> [tokens, hidden]. `initial` is [depth, sequences, hidden]."""
         order, active = step_order(layout)
+        rows = tokens.index_select(0, order)
         if tokens.is_cpu and torch.is_grad_enabled():
-            output = self._stepwise(tokens.index_select(0, order), active, initial)
-            return output.index_select(0, order.argsort())
-        packed = PackedSequence(tokens.index_select(0, order), torch.tensor(active))
+            # Faster than torch's packed GRU, which fills a gradient of the whole input each step.
+            starts = self._starts(tokens, layout, initial)
+            for start, (input_map, state_map) in zip(starts, self.all_weights, strict=True):
+                rows = GRULayer.apply(rows @ input_map.T, start, state_map, active)
+            return rows.index_select(0, order.argsort())
+        packed = PackedSequence(rows, torch.tensor(active))
         output, _ = self(packed, None if initial is None else initial.flip(1))
         return torch.empty_like(output.data).index_copy(0, order, output.data)
 
@@ -38,52 +42,54 @@ class PackedGRU(nn.GRU):
         """
         order, active = step_order(layout)
         steps = order.split(active)
-        shape = self.num_layers, len(layout), self.hidden_size
-        states = tokens.new_zeros(shape) if initial is None else initial.flip(1)
-        if layout.items is not None and tokens.is_cpu and len(layout) >= MANY:
+        states = self._starts(tokens, layout, initial)
+        if layout.items is not None and tokens.is_cpu and len(layout) >= FEWEST_TO_SHARE:
             self._run_prefixes(tokens, layout, layout.items, steps[:SHARED_STEPS], states)
             steps = steps[SHARED_STEPS:]
-        for at in steps:
-            self._step(tokens.index_select(0, at), states[:, : len(at)])
+        for indices in steps:
+            self._step(tokens.index_select(0, indices), states[:, : len(indices)])
         return states[-1].flip(0)
 
     def _run_prefixes(
         self, tokens: Tensor, layout: Layout, items: Tensor, steps: Sequence[Tensor], states: Tensor
     ) -> None:
-        """A user's views often begin alike, so the first steps run on the tree of prefixes."""
+        """Run the first steps once per distinct prefix: a history's views often begin alike.
+
+        SASRec's kernel finds prefixes of any length, but only among neighbours, and needs Numba.
+        """
         counts = torch.tensor([count for count, _ in reversed(layout.groups)])
         nodes, tree = torch.repeat_interleave(counts), states[:, counts.cumsum(0) - 1]
-        for at, going_on in zip(steps, [*map(len, steps[1:]), 0], strict=True):
-            keys = (nodes[: len(at)] << 32) + (items[at] - BLANK)
+        for indices, continuing in zip(steps, [*map(len, steps[1:]), 0], strict=True):
+            keys = (nodes[: len(indices)] << 32) + (items[indices] - BLANK)
             keys, nodes = keys.unique(return_inverse=True)
-            inputs = tokens.index_select(0, torch.empty_like(keys).scatter_(0, nodes, at))
+            inputs = tokens.index_select(0, torch.empty_like(keys).scatter_(0, nodes, indices))
             tree = self._step(inputs, tree, keys >> 32)
-            states[:, going_on : len(at)] = tree.index_select(1, nodes[going_on:])
+            states[:, continuing : len(indices)] = tree.index_select(1, nodes[continuing:])
 
     def _step(self, inputs: Tensor, before: Tensor, parents: Tensor | None = None) -> Tensor:
-        """[depth, rows, hidden] one step on: in place, or else from each input's parent row."""
+        """Advance the states `before` in place, or with `parents` a copy of those rows of them.
+
+        The same cell as GRULayer's, which also has to keep every gate for the gradient.
+        """
         cut = 2 * self.hidden_size
         after = before if parents is None else before.index_select(1, parents)
         for old, state, (input_map, state_map) in zip(before, after, self.all_weights, strict=True):
-            gates, fresh = old @ state_map[:cut].T, old @ state_map[cut:].T
+            gates, new = old @ state_map[:cut].T, old @ state_map[cut:].T
             if parents is not None:
-                gates, fresh = gates.index_select(0, parents), fresh.index_select(0, parents)
+                gates, new = gates.index_select(0, parents), new.index_select(0, parents)
             reset, update = gates.addmm_(inputs, input_map[:cut].T).sigmoid_().chunk(2, 1)
-            fresh.mul_(reset).addmm_(inputs, input_map[cut:].T).tanh_()
-            inputs = torch.lerp(fresh, state, update, out=state)
+            new.mul_(reset).addmm_(inputs, input_map[cut:].T).tanh_()
+            inputs = torch.lerp(new, state, update, out=state)
         return after
 
-    def _stepwise(self, tokens: Tensor, active: list[int], initial: Tensor | None) -> Tensor:
-        """On a CPU, torch's packed GRU fills a gradient of the whole input at every step."""
-        shape = self.num_layers, active[0], self.hidden_size
-        starts = tokens.new_zeros(shape) if initial is None else initial.flip(1)
-        for start, (input_map, state_map) in zip(starts, self.all_weights, strict=True):
-            tokens = GRULayer.apply(tokens @ input_map.T, start, state_map, active)
-        return tokens
+    def _starts(self, tokens: Tensor, layout: Layout, initial: Tensor | None) -> Tensor:
+        """[depth, sequences, hidden], longest sequence first."""
+        shape = self.num_layers, len(layout), self.hidden_size
+        return tokens.new_zeros(shape) if initial is None else initial.flip(1)
 
 
 def step_order(layout: Layout) -> tuple[Tensor, list[int]]:
-    """Token indices step by step, longest sequence first, and how many sequences each step has."""
+    """Token indices by time step, longest sequence first, and how many sequences each step has."""
     lengths = layout.lengths[::-1]
     steps = np.arange(lengths[0])[:, None]
     running = steps < lengths

@@ -1,4 +1,4 @@
-"""For backbones whose output depends on their padding, so that it has to be computed."""
+"""Pads sequences to the full window, for backbones whose output depends on the padding."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,8 @@ from torch import Tensor
 
 from tta4sr.backbones.layout import Layout
 
-# Padding can multiply the tokens by the window. This many at a time also stay in a CPU's cache.
+# Tokens per chunk. Padding a whole batch could take `window` times its memory, and a small chunk
+# stays in the CPU's cache.
 _CPU_TOKENS = 3200
 _ACCELERATOR_TOKENS = 2**17
 

@@ -1,7 +1,7 @@
 """SASRec's inference on a CPU: matrix products, with compiled kernels between them.
 
-It takes a piece of the tokens through every layer while the piece is in the cache, and computes a
-prefix that several views share once.
+Tokens go through all the blocks in pieces that fit the cache. A prefix that several sequences
+share is computed once, as one node of a prefix tree.
 """
 
 from typing import cast
@@ -28,15 +28,16 @@ def encode(
 ) -> Tensor:
     """Each sequence's last state. `columns` is each token's row in the table `positions`."""
     *inner, last = cast(list[Block], layers)
-    blocks, final, norm = [_Inner(block) for block in inner], _Final(last), _AddNorm(first_norm)
+    blocks = [_InnerBlock(block) for block in inner]
+    final, norm = _LastBlock(last), _AddNorm(first_norm)
     items = np.arange(len(tokens)) if layout.items is None else layout.items.numpy()
     pooled, latest = [], []
     for sequences, span in layout.pieces(_PIECE_TOKENS):
         steps = layout.steps[span]
         nodes, firsts = transformer.share_prefixes(items[span], layout.lengths[sequences])
-        own = torch.from_numpy(firsts + span.start)
-        places = positions.index_select(0, columns.index_select(0, own))
-        rows = norm(tokens.index_select(0, own), places)
+        distinct = torch.from_numpy(firsts + span.start)
+        placed = positions.index_select(0, columns.index_select(0, distinct))
+        rows = norm(tokens.index_select(0, distinct), placed)
         for block in blocks:
             rows = block.finish(block.attend(rows, nodes, firsts, steps), rows)
         ends = layout.ends[sequences] - (span.start + 1)
@@ -47,6 +48,8 @@ def encode(
 
 
 class _AddNorm:
+    """LayerNorm of `rows + added + bias`, written over `rows`."""
+
     def __init__(self, norm: nn.LayerNorm, bias: Tensor | None = None) -> None:
         bias = torch.zeros_like(norm.bias) if bias is None else bias
         self.constants = torch.stack([bias, norm.weight, norm.bias]).numpy(), np.float32(norm.eps)
@@ -56,8 +59,11 @@ class _AddNorm:
         return rows
 
 
-class _Layer:
-    """The key bias cancels in the softmax, and the value bias moves behind the merge."""
+class _Block:
+    """A block's weights, arranged for the kernels.
+
+    The softmax cancels the key bias. Its weights sum to 1, so the value bias can be added last.
+    """
 
     bias: ndarray  # of the queries, by head
     merge: Tensor
@@ -78,7 +84,7 @@ class _Layer:
         self.expand_bias = feed.expand.bias.detach().numpy()
         self.second_norm = _AddNorm(feed.norm, feed.contract.bias)
 
-    def mix(self, queries: ndarray, sources: ndarray, paths: tuple[ndarray, ...]) -> Tensor:
+    def _attend(self, queries: ndarray, sources: ndarray, paths: tuple[ndarray, ...]) -> Tensor:
         out = np.empty((len(queries), *self.bias.shape), np.float32)
         transformer.attend(queries, self.bias, sources, *paths, out)
         return torch.from_numpy(out.reshape(len(out), -1))
@@ -90,7 +96,7 @@ class _Layer:
         return self.second_norm(wide @ self.contract, rows)
 
 
-class _Inner(_Layer):
+class _InnerBlock(_Block):
     def __init__(self, block: Block) -> None:
         super().__init__(block)
         self.project = torch.cat([self.queries, self.keys, self.values]).T.contiguous()
@@ -99,11 +105,12 @@ class _Inner(_Layer):
 
     def attend(self, rows: Tensor, *paths: ndarray) -> Tensor:
         projected = (rows @ self.project).numpy().reshape(len(rows), -1, self.size)
-        return self.mix(projected, projected, paths)
+        return self._attend(projected, projected, paths)
 
 
-class _Final(_Layer):
-    """With one query a sequence, the key map moves to the query and the value map to the merge."""
+class _LastBlock(_Block):
+    """Only the last token has a query here, so no token needs projecting to a key or a value:
+    the key weights are folded into the query weights, and the value weights into `merge`."""
 
     def __init__(self, block: Block) -> None:
         super().__init__(block)
@@ -115,6 +122,6 @@ class _Final(_Layer):
         self.bias = (self.query_bias.view(self.heads, 1, -1) @ keys)[:, 0].numpy()
         self.merge = (values.mT @ merge).flatten(0, 1)
 
-    def attend(self, asking: Tensor, rows: Tensor, *paths: ndarray) -> Tensor:
-        probes = (asking @ self.probe).numpy().reshape(len(asking), self.heads, -1)
-        return self.mix(probes, rows.numpy()[:, None], paths)
+    def attend(self, last: Tensor, rows: Tensor, *paths: ndarray) -> Tensor:
+        probes = (last @ self.probe).numpy().reshape(len(last), self.heads, -1)
+        return self._attend(probes, rows.numpy()[:, None], paths)

@@ -10,9 +10,9 @@ from tta4sr.inference.engine import Engine
 from tta4sr.policy.rules import Rules
 from tta4sr.sequences import Sequences
 
-_TRANSITIONS = 1000
-_ERRORS = 3  # standard errors: luck passes wrong ids about once in a thousand imports
-# Ids are seldom scrambled at random: across the public files, wrong ones score up to 0.55.
+_TRANSITIONS = 1000  # pairs of a history and its next item
+_STANDARD_ERRORS = 3  # wrong ids pass by luck about once in a thousand imports
+# Wrong ids are seldom fully random: on the public datasets their AUC reaches 0.55.
 _NEAR_CHANCE = 0.65
 _TRAINED = 0.8  # a trained model does better than this on its own training data
 
@@ -25,7 +25,7 @@ class IdCheck:
 
     @property
     def verdict(self) -> Literal["fits", "near chance", "unclear"]:
-        margin = _ERRORS * self.error
+        margin = _STANDARD_ERRORS * self.error
         if self.auc > max(_NEAR_CHANCE, 0.5 + margin):
             return "fits"
         return "near chance" if self.auc + margin < _TRAINED else "unclear"
@@ -35,17 +35,17 @@ def check_ids(engine: Engine, training: Sequences, shared: np.ndarray) -> IdChec
     """Score a seeded sample of training transitions against the items where `shared` is true."""
     histories, targets = _sample(training, engine.model.backbone.window)
     seen = np.unique(histories.owners * engine.items + histories.values) // engine.items
-    rivals = shared.sum() - 1 - np.bincount(seen, minlength=len(histories))
+    unseen = shared.sum() - 1 - np.bincount(seen, minlength=len(histories))
     ranks = engine.ranks(histories, targets, rules=Rules(allowed=shared))
-    # Repeats drop out: even an untrained model scores the items in its input highly.
-    usable = (ranks <= engine.items) & (rivals > 0)
+    # Targets already in the history are skipped: even an untrained model scores those highly.
+    usable = (ranks <= engine.items) & (unseen > 0)
     if not usable.any():
         return IdCheck(0, 0.5, 0.5)
-    auc = 1 - ((ranks[usable] - 1) / rivals[usable]).mean()
+    auc = 1 - ((ranks[usable] - 1) / unseen[usable]).mean()
     # Scrambled ids give each item one random row, so transitions to one item rise and fall
-    # together. Each item counts as a single draw, uniform over the places among its rivals.
+    # together. Each item counts as a single draw, uniform over the places among the unseen.
     shares = np.bincount(targets[usable]) / usable.sum()
-    variance = (1 + 2 / rivals[usable]).mean() / 12
+    variance = (1 + 2 / unseen[usable]).mean() / 12
     return IdCheck(int(usable.sum()), float(auc), float(np.sqrt(variance * (shares**2).sum())))
 
 

@@ -1,4 +1,4 @@
-"""Checkpoints without item ids: the paper's, ICSRec's and FMLP-Rec's.
+"""Imports checkpoints that number their items: those of Dang et al., ICSRec and FMLP-Rec.
 
 Row 0 of their table is padding, which goes on the left, and row i is the item that their sequence
 file calls i. All but FMLP-Rec end with a row for the mask token.
@@ -7,18 +7,19 @@ file calls i. All but FMLP-Rec end with a row for the mask token.
 import re
 from typing import Any
 
+from tta4sr.backbones.model import Model
 from tta4sr.errors import InputError
 from tta4sr.importing.tensor_names import assemble, rename, size
-from tta4sr.importing.weights import Imported, Weights
+from tta4sr.importing.weights import Weights
 
-_TELLTALES = {
+_IDENTIFYING_TENSORS = {
     "sasrec": "blocks.0.query.weight",
     "gru4rec": "gru.weight_hh_l0",
     "fmlp": "blocks.0.filter",
 }
 
 
-def convert(weights: Weights, item_ids: list[str], heads: int, window: int | None) -> Imported:
+def convert(weights: Weights, item_ids: list[str], heads: int, window: int | None) -> Model:
     """The model with one row for each of `item_ids`, in their order."""
     if any(name.startswith(("trm_encoder.", "residual_blocks.", "v_t.")) for name in weights):
         raise InputError(
@@ -26,7 +27,7 @@ def convert(weights: Weights, item_ids: list[str], heads: int, window: int | Non
             "run pipelines/export_recbole.py and keep its two files together"
         )
     weights = rename(weights)
-    name = next((name for name, tensor in _TELLTALES.items() if tensor in weights), None)
+    name = next((name for name, tensor in _IDENTIFYING_TENSORS.items() if tensor in weights), None)
     if name is None:
         raise InputError(
             "the checkpoint is not a SASRec, GRU4Rec or FMLP-Rec in a known layout; "
@@ -37,15 +38,14 @@ def convert(weights: Weights, item_ids: list[str], heads: int, window: int | Non
     weights["table"] = table[_rows(item_ids, largest)]
     if name != "fmlp":
         weights["mask"] = table[-1]
-    if name != "sasrec":  # whose attention never looks at padding
+    if name != "sasrec":  # SASRec's attention never looks at padding
         weights["pad"] = table[0]
     settings: dict[str, Any] = {} if name == "fmlp" else {"left_padded": True}
     if name == "sasrec":
         settings["heads"] = heads
     if name == "gru4rec" and window:
         settings["window"] = window
-    backbone = assemble(name, weights, settings)
-    return Imported(name, backbone.config, backbone, item_ids)
+    return assemble(name, weights, settings, item_ids)
 
 
 def _rows(item_ids: list[str], largest: int) -> list[int]:

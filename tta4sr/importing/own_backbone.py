@@ -1,4 +1,4 @@
-"""A user's own subclass of Backbone. It is tried out here, where a mistake is cheap to explain."""
+"""Imports a user's own subclass of Backbone, and tries it out so that mistakes show at once."""
 
 from typing import Any
 
@@ -7,12 +7,12 @@ from torch import Tensor
 
 from tta4sr import limits, plugins
 from tta4sr.backbones.base import Backbone
-from tta4sr.backbones.model import build
+from tta4sr.backbones.model import Model, build
 from tta4sr.errors import InputError
-from tta4sr.importing.weights import Imported, Weights, fill
+from tta4sr.importing.weights import Weights, as_model, fill
 
 
-def convert(weights: Weights, path: str, config: dict[str, Any], item_ids: list[str]) -> Imported:
+def convert(weights: Weights, path: str, config: dict[str, Any], item_ids: list[str]) -> Model:
     if path.startswith("__main__"):
         raise InputError(f"other processes cannot import {path}; move the class into a module")
     with plugins.blaming(f"{path} failed to build from the arguments {config}:"):
@@ -20,7 +20,7 @@ def convert(weights: Weights, path: str, config: dict[str, Any], item_ids: list[
     fill(backbone, weights)
     with plugins.blaming(f"{path} failed on a trial batch:"), torch.inference_mode():
         _try_out(backbone, len(item_ids))
-    return Imported(path, config, backbone, item_ids)
+    return as_model(path, config, backbone, item_ids)
 
 
 def _try_out(backbone: Backbone, items: int) -> None:

@@ -1,4 +1,4 @@
-"""RecBole's models, as pipelines/export_recbole.py writes them: X.safetensors beside X.json.
+"""Imports RecBole's models from the X.safetensors and X.json of pipelines/export_recbole.py.
 
 Row 0 of RecBole's table is padding, which goes on the right.
 """
@@ -7,9 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from tta4sr import limits, storage
+from tta4sr.backbones.model import Model
 from tta4sr.errors import InputError
 from tta4sr.importing.tensor_names import assemble, rename, size
-from tta4sr.importing.weights import Imported, Weights
+from tta4sr.importing.weights import Weights
 
 MODELS = ("SASRec", "GRU4Rec", "NARM", "NextItNet", "LightSANs")
 _PADDING = {"SASRec": {"left_padded": False}, "NextItNet": {"right_padded": True}}
@@ -21,7 +22,7 @@ def description_of(checkpoint: str) -> str | None:
     return location if checkpoint.endswith(".safetensors") and storage.exists(location) else None
 
 
-def convert(weights: Weights, location: str) -> Imported:
+def convert(weights: Weights, location: str) -> Model:
     """`location` is the X.json that came with `weights`."""
     description = storage.read_json(location)
     model, config, tokens = map(description.get, ("model", "config", "item_tokens"))
@@ -40,12 +41,11 @@ def convert(weights: Weights, location: str) -> Imported:
             f"{location} lists {len(tokens):,} item tokens for a table of {rows:,} rows; "
             "export both files again"
         )
-    if model in ("NextItNet", "LightSANs"):  # padding reaches only these two's output
+    if model in ("NextItNet", "LightSANs"):  # the others' output ignores padding
         weights["pad"] = weights["table"][0]
     weights["table"] = weights["table"][1:]
-    name = model.lower()
-    backbone = assemble(name, weights, _settings(model, config, location))
-    return Imported(name, backbone.config, backbone, [str(token) for token in tokens[1:]])
+    item_ids = [str(token) for token in tokens[1:]]
+    return assemble(model.lower(), weights, _settings(model, config, location), item_ids)
 
 
 def _settings(model: str, config: dict[str, Any], location: str) -> dict[str, Any]:
@@ -62,7 +62,7 @@ def _settings(model: str, config: dict[str, Any], location: str) -> dict[str, An
     if model in ("SASRec", "LightSANs"):
         get("hidden_act", lambda name: name == "gelu", "gelu (else use --backbone)")
         settings["heads"] = get("n_heads", _is_count, count)
-        settings["eps"] = get("layer_norm_eps", _is_small, "a number from 0 to 1")
+        settings["eps"] = get("layer_norm_eps", _is_fraction, "a number from 0 to 1")
     if model == "NextItNet":
         settings["dilations"] = get("dilations", _are_counts, "a list of positive whole numbers")
     return settings | _PADDING.get(model, {})
@@ -76,5 +76,5 @@ def _are_counts(values: Any) -> bool:
     return isinstance(values, list) and bool(values) and all(map(_is_count, values))
 
 
-def _is_small(value: Any) -> bool:
+def _is_fraction(value: Any) -> bool:
     return isinstance(value, int | float) and 0 <= value <= 1

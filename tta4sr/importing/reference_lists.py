@@ -1,4 +1,4 @@
-"""Holds an imported model against top-k lists from the system that it came from."""
+"""Compares an imported model's top-k lists with those of the system that it came from."""
 
 import json
 from dataclasses import dataclass
@@ -14,8 +14,8 @@ from tta4sr.inference.engine import Engine
 from tta4sr.policy.rules import Rules
 from tta4sr.sequences import PAD, Sequences
 
-_NEAR_TIE = 1e-4  # of a list's largest score: two systems round differently
-_SPARE = 20  # places past a list's end in which to look for an item that ties with its last
+_NEAR_TIE = 1e-4  # relative to a list's largest score, since two systems round differently
+_EXTRA_PLACES = 20  # past a list's end, where an item may tie with its last
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def differing_lines(engine: Engine, lists: ReferenceLists) -> np.ndarray:
     tops, histories = lists.tops.to_lists(), lists.histories.to_lists()
     # Either the system leaves seen items out, or leaving them out changes none of these lists.
     keep_seen = any(set(top) & set(seen) for top, seen in zip(tops, histories, strict=True))
-    k = int(lists.tops.lengths.max()) + _SPARE
+    k = int(lists.tops.lengths.max()) + _EXTRA_PLACES
     items, scores = engine.top(lists.histories, k, rules=Rules(keep_seen=keep_seen))
     return lists.lines[[not _agrees(*row) for row in zip(tops, items, scores, strict=True)]]
 

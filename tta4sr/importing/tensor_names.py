@@ -1,6 +1,6 @@
-"""Foreign tensor names to ours, and a backbone's sizes from its tensors' shapes.
+"""Renames other projects' tensors to ours, and builds the backbone that their shapes describe.
 
-The paper's code, ICSRec, FMLP-Rec and RecBole descend from one code base and name things alike.
+Dang et al.'s code, ICSRec, FMLP-Rec and RecBole descend from one code base and name things alike.
 """
 
 import re
@@ -9,9 +9,9 @@ from typing import Any, cast
 import torch
 
 from tta4sr.backbones.base import BuiltIn, seeded_mask
-from tta4sr.backbones.model import build
+from tta4sr.backbones.model import Model, build
 from tta4sr.errors import InputError
-from tta4sr.importing.weights import Weights, fill
+from tta4sr.importing.weights import Weights, as_model, fill
 
 # Applied in order, each to the result of the last.
 _RENAMES = [
@@ -57,14 +57,14 @@ def size(weights: Weights, name: str, axis: int) -> int:
     return weights[name].shape[axis]
 
 
-def assemble(name: str, weights: Weights, settings: dict[str, Any]) -> BuiltIn:
-    """`settings` are what the shapes cannot tell."""
+def assemble(name: str, weights: Weights, settings: dict[str, Any], item_ids: list[str]) -> Model:
+    """Build and fill the backbone `name`. `settings` are the arguments that no shape reveals."""
     config = _sizes(name, weights) | settings
     if config["width"] % config.get("heads", 1):
         raise InputError(f"{config['heads']} heads do not divide the width, {config['width']}")
     backbone = cast(BuiltIn, build(name, config))
     fill(backbone, {"mask": seeded_mask(config["width"])} | _rearrange(name, weights))
-    return backbone
+    return as_model(name, backbone.config, backbone, item_ids)
 
 
 def _sizes(name: str, weights: Weights) -> dict[str, Any]:
@@ -82,7 +82,7 @@ def _sizes(name: str, weights: Weights) -> dict[str, Any]:
 
 
 def _rearrange(backbone: str, weights: Weights) -> Weights:
-    """Where our layers hold the same numbers in another shape."""
+    """Reshape the tensors that our layers store differently."""
     ours = dict(weights)
     for name, tensor in weights.items():
         if backbone == "sasrec" and ".query." in name:

@@ -3,37 +3,32 @@
 import io
 import warnings
 from collections import Counter
-from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 import safetensors.torch
 import torch
 from torch import Tensor
 
 from tta4sr import limits, storage
 from tta4sr.backbones.base import Backbone
+from tta4sr.backbones.card import Catalogue
+from tta4sr.backbones.model import Model
 from tta4sr.errors import InputError
 
 Weights = dict[str, Tensor]
 
 
-@dataclass(frozen=True)
-class Imported:
-    """What every adapter returns. Row i of the backbone's table is `item_ids[i]`."""
-
-    name: str
-    config: dict[str, Any]
-    backbone: Backbone
-    item_ids: list[str]
-
-    def __post_init__(self) -> None:
-        if len(self.item_ids) > limits.CATALOGUE_SIZE:
-            raise InputError(
-                f"the model has more than the limit of {limits.CATALOGUE_SIZE:,} items"
-            )
-        if len(set(self.item_ids)) < len(self.item_ids):
-            [(repeated, _)] = Counter(self.item_ids).most_common(1)
-            raise InputError(f"the item id {repeated[:40]!r} is repeated; each row needs its own")
+def as_model(name: str, config: dict[str, Any], backbone: Backbone, item_ids: list[str]) -> Model:
+    """Row i of the backbone's table is `item_ids[i]`. The items' counts start at zero."""
+    if len(item_ids) > limits.CATALOGUE_SIZE:
+        raise InputError(f"the model has more than the limit of {limits.CATALOGUE_SIZE:,} items")
+    if len(set(item_ids)) < len(item_ids):
+        [(repeated, _)] = Counter(item_ids).most_common(1)
+        raise InputError(f"the item id {repeated[:40]!r} is repeated; each row needs its own")
+    catalogue = Catalogue(pa.array(item_ids), np.zeros(len(item_ids), np.int64))
+    return Model(name, config, backbone, catalogue)
 
 
 def read_weights(location: str) -> Weights:
@@ -68,14 +63,14 @@ def read_weights(location: str) -> Weights:
     return loaded
 
 
-def fill(backbone: Backbone, weights: Weights) -> Backbone:
-    """Load exactly the backbone's tensors: one left over would mean that it computes less."""
+def fill(backbone: Backbone, weights: Weights) -> None:
+    """Load `weights` and freeze them. An unused tensor is refused: a layer would be missing."""
     wanted = backbone.state_dict()
     kind = type(backbone).__name__
     if missing := wanted.keys() - weights.keys():
-        raise InputError(f"the checkpoint lacks what {kind} needs: {_some(missing)}")
+        raise InputError(f"the checkpoint lacks what {kind} needs: {_listed(missing)}")
     if extra := weights.keys() - wanted.keys():
-        raise InputError(f"the checkpoint holds tensors that {kind} does not use: {_some(extra)}")
+        raise InputError(f"the checkpoint holds tensors that {kind} does not use: {_listed(extra)}")
     for name, tensor in weights.items():
         if tensor.shape != wanted[name].shape:
             raise InputError(
@@ -85,9 +80,9 @@ def fill(backbone: Backbone, weights: Weights) -> Backbone:
         if tensor.is_floating_point() and tensor.isnan().any():
             raise InputError(f"the checkpoint's {name} holds NaN; take one from before it diverged")
     backbone.load_state_dict(weights)
-    return backbone.eval().requires_grad_(False)
+    backbone.eval().requires_grad_(False)
 
 
-def _some(names: set[str]) -> str:
+def _listed(names: set[str]) -> str:
     first = sorted(names)[:3]
     return ", ".join(first) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 INSTALLED = find_spec("numba") is not None
-FEWEST_ROWS = 64  # fewer do not repay loading the kernels, which a server should never wait for
+FEWEST_ROWS = 64  # a small request should not wait for the kernels to load
 
 
 def suit(tensor: Tensor, rows: int) -> bool:
-    is_plain = tensor.is_cpu and tensor.dtype == torch.float32 and not torch.is_grad_enabled()
-    return INSTALLED and is_plain and rows >= FEWEST_ROWS
+    """Whether to use the kernels for `tensor`, in a batch of that many rows."""
+    is_supported = tensor.is_cpu and tensor.dtype == torch.float32 and not torch.is_grad_enabled()
+    return INSTALLED and is_supported and rows >= FEWEST_ROWS

@@ -1,7 +1,7 @@
 """The steps of a causal transformer, over a tree of prefixes.
 
-A node is a distinct prefix. `nodes[token]` is the node that ends with that token, so a sequence's
-tokens name the path to its last node.
+A node is a distinct prefix, computed once however many sequences begin with it. `nodes[token]` is
+the prefix that ends with that token, and `steps[token]` is the token's place in its sequence.
 """
 
 import math
@@ -12,7 +12,7 @@ from numpy import ndarray
 from tta4sr.kernels.compiling import kernel
 
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
-_NEIGHBOURS = 12  # a user's views are adjacent, and other users' rarely begin alike
+_NEIGHBOURS = 12  # earlier sequences to compare with: one history's views are adjacent
 # The normal CDF is 1/2 + z P(z^2) / Q(z^2) within 1e-7: a minimax fit on |z| <= 5.4.
 _LIMIT = np.float32(5.4)
 _P = tuple(
@@ -25,7 +25,7 @@ _Q = tuple(
 
 @kernel
 def share_prefixes(items: ndarray, lengths: ndarray) -> tuple[ndarray, ndarray]:
-    """Each token's node, and each node's first token. Only equally long sequences share."""
+    """Each token's node, and each node's first token. Only equally long sequences share nodes."""
     nodes, firsts = np.empty(len(items), np.int64), np.empty(len(items), np.int64)
     start = count = 0
     for sequence in range(len(lengths)):
@@ -53,15 +53,15 @@ def add_norm(rows: ndarray, added: ndarray, constants: ndarray, eps: np.float32)
     """LayerNorm of `rows + added + bias`, in place. `constants` is bias, gain and shift."""
     width = rows.shape[1]
     for row in range(len(rows)):
-        mean = spread = _ZERO
+        mean = squares = _ZERO
         for i in range(width):
             rows[row, i] += added[row, i] + constants[0, i]
             mean += rows[row, i]
         mean /= np.float32(width)
         for i in range(width):
             rows[row, i] -= mean
-            spread += rows[row, i] * rows[row, i]
-        scale = _ONE / np.sqrt(spread / np.float32(width) + eps)
+            squares += rows[row, i] * rows[row, i]
+        scale = _ONE / np.sqrt(squares / np.float32(width) + eps)
         for i in range(width):
             rows[row, i] = rows[row, i] * scale * constants[1, i] + constants[2, i]
 
@@ -88,10 +88,10 @@ def attend(
     steps: ndarray,
     out: ndarray,
 ) -> None:
-    """Row r of `queries`, plus `bias`, attends to the path that ends with `tokens[r]`.
+    """Row r of `queries`, plus `bias`, attends to the prefix that ends with `tokens[r]`.
 
-    A node's `sources` are its queries, keys and values by head, or else one vector for all. Every
-    array ends in a head's size, because a loop over computed columns would not vectorise.
+    `sources[node]` holds a query, key and value per head, or else one vector that is every key
+    and value. Heads have their own axis, because a loop over computed columns would not vectorise.
     """
     (heads, size), is_projected = bias.shape, sources.shape[1] > 1
     weights = np.empty(steps.max() + 1, np.float32)
@@ -101,16 +101,16 @@ def attend(
         start = tokens[row] + 1 - length
         for head in range(heads):
             key, value = (heads + head, 2 * heads + head) if is_projected else (0, 0)
-            top, total = np.float32(-np.inf), _ZERO
+            largest, total = np.float32(-np.inf), _ZERO
             for i in range(size):
                 query[i], mixed[i] = queries[row, head, i] + bias[head, i], _ZERO
             for step in range(length):
                 node, logit = nodes[start + step], _ZERO
                 for i in range(size):
                     logit += query[i] * sources[node, key, i]
-                weights[step], top = logit, max(top, logit)
+                weights[step], largest = logit, max(largest, logit)
             for step in range(length):
-                weights[step] = math.exp(weights[step] - top)
+                weights[step] = math.exp(weights[step] - largest)
                 total += weights[step]
             for step in range(length):
                 node, weight = nodes[start + step], weights[step] / total

@@ -1,1 +1,1 @@
-"""Losses, batches and the loop."""
+"""Trains a built-in backbone: batches, losses, the loop and its checkpoints."""

@@ -1,4 +1,7 @@
-"""The training-time baselines of the paper's Table 7, made of the test-time operators."""
+"""Augments training batches with the test-time operators: the baselines in Table 7 of
+Dang et al., "Data Augmentation as Free Lunch", SIGIR 2025."""
+
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -17,51 +20,51 @@ CONTRAST_WEIGHT = 0.1
 CONTRAST_OPERATORS = [(classic.crop, 0.6), (classic.mask, 0.3), (classic.reorder, 0.6)]
 
 
+@dataclass(frozen=True)
 class Augmenter:
-    """Works on the host, since batches are built there."""
+    """Works on the CPU, since batches are built there."""
 
-    def __init__(self, recipe: Recipe, item_keys: Tensor, causal: bool, nearest: Nearest) -> None:
-        self.recipe = recipe
-        self.item_keys = item_keys
-        self.causal = causal
-        self.nearest = nearest
+    recipe: Recipe
+    item_keys: Tensor  # a hash of each item's id, for the operators' random numbers
+    causal: bool
+    nearest: Nearest
 
     def extended(self, samples: Samples, random: np.random.Generator) -> Samples:
-        """The samples, and their views as further samples."""
+        """The samples, followed by their augmented copies."""
         if self.recipe.augment in ("none", "cl4srec"):
             return samples
-        batch = self._batch(samples.runs, random)
+        batch = self._batch(samples.segments, random)
         if self.recipe.augment == "windows":
             views = classic.windows(batch, self.recipe.augment_length)
-            if not self.causal:  # a prefix's earlier windows are the last ones of shorter prefixes
+            if not self.causal:  # each earlier window is already the last of another sample
                 views = Views(views.items[:, -1:])
         else:
             operator = classic.cmr if self.recipe.augment == "cmr" else classic.cmrsi
             views = operator(batch, self.recipe.augment_ratio, 1)
-        return samples + Samples(_packed(views), samples.users.repeat(views.items.shape[1]))
+        return samples + Samples(_sequences(views), samples.users.repeat(views.items.shape[1]))
 
     def pairs(self, inputs: Sequences, random: np.random.Generator) -> Sequences:
         """CL4SRec's two views of input i, as rows 2i and 2i + 1."""
-        return _packed(classic.one_of(self._batch(inputs, random), CONTRAST_OPERATORS, 2))
+        return _sequences(classic.one_of(self._batch(inputs, random), CONTRAST_OPERATORS, 2))
 
-    def _batch(self, runs: Sequences, random: np.random.Generator) -> Batch:
+    def _batch(self, segments: Sequences, random: np.random.Generator) -> Batch:
         seed = int(random.integers(2**31))
-        return Batch.of(torch.from_numpy(runs.padded()), self.item_keys, seed, self.nearest)
+        return Batch.of(torch.from_numpy(segments.padded()), self.item_keys, seed, self.nearest)
 
 
 def info_nce(encoded: Tensor, rows: Tensor, count: int, group: WorkerGroup) -> Tensor:
-    """Each of `count` views must find its twin among all the others, on any worker.
+    """The contrastive loss over all workers' `count` views, where 2i and 2i + 1 are a pair.
 
     `encoded` holds this worker's `rows`. Every worker gets the whole loss, and the gradient of its
     own rows.
     """
-    everyone = encoded.new_zeros(count, encoded.shape[1]).index_copy_(0, rows, encoded.detach())
-    everyone = group.add_up(everyone).index_copy(0, rows, encoded)
-    scores = (everyone @ everyone.T).fill_diagonal_(-torch.inf)
+    views = encoded.new_zeros(count, encoded.shape[1]).index_copy_(0, rows, encoded.detach())
+    views = group.add_up(views).index_copy(0, rows, encoded)
+    scores = (views @ views.T).fill_diagonal_(-torch.inf)
     return F.cross_entropy(scores, torch.arange(count, device=scores.device) ^ 1)
 
 
-def _packed(views: Views) -> Sequences:
+def _sequences(views: Views) -> Sequences:
     rows = views.items.flatten(0, 1).numpy()
     real = rows != PAD
     return Sequences.from_lengths(rows[real], real.sum(1))

@@ -1,4 +1,4 @@
-"""Cuts training histories into batches of real tokens, with no Python per user."""
+"""Cuts training histories into batches without padding, and with no Python loop over users."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,26 +12,26 @@ from tta4sr.sequences import Sequences
 TARGETS_PER_STEP = 1536
 FEWEST_STEPS = 32  # per epoch; a small log gets smaller steps instead of fewer
 FEWEST_TARGETS = 64
-MOST_RUNS = 256
+MOST_SEGMENTS = 256
 
 
 @dataclass(frozen=True)
 class Samples:
-    """Runs of items, each with its user. A run's last item is only ever a target."""
+    """Segments of histories, with their users. A segment's last item is only ever a target."""
 
-    runs: Sequences
+    segments: Sequences
     users: np.ndarray
 
     def __add__(self, other: Self) -> Self:
-        values = np.concatenate([self.runs.values, other.runs.values])
-        lengths = np.concatenate([self.runs.lengths, other.runs.lengths])
+        values = np.concatenate([self.segments.values, other.segments.values])
+        lengths = np.concatenate([self.segments.lengths, other.segments.lengths])
         users = np.concatenate([self.users, other.users])
         return type(self)(Sequences.from_lengths(values, lengths), users)
 
 
 @dataclass(frozen=True)
 class Step:
-    """One optimizer step, whole: each worker takes its own rows of it."""
+    """The inputs and targets of one optimizer step, before the workers divide them."""
 
     inputs: Sequences  # shortest first
     targets: np.ndarray  # one per input token if the model is causal, else one per input
@@ -41,25 +41,25 @@ class Step:
 
     @classmethod
     def of(cls, samples: Samples, window: int, causal: bool) -> Self:
-        runs, lengths = samples.runs, samples.runs.lengths
+        segments, lengths = samples.segments, samples.segments.lengths
         order = np.argsort(lengths, kind="stable")[np.count_nonzero(lengths < 2) :]
         stops = lengths[order]
         starts = np.maximum(stops - 1 - window, 0)
-        targets = runs.slices(order, starts + 1 if causal else stops - 1, stops)
+        targets = segments.slices(order, starts + 1 if causal else stops - 1, stops)
         rows = targets.owners
-        inputs = runs.slices(order, starts, stops - 1)
+        inputs = segments.slices(order, starts, stops - 1)
         latest = np.arange(len(rows)) if causal else inputs.offsets[1:] - 1
         return cls(inputs, targets.values, rows, samples.users[order][rows], latest)
 
     def seen(self, targets: np.ndarray) -> np.ndarray:
-        """[len(targets), longest] the input before each target, filled up with its first item."""
+        """[len(targets), longest] the items before each target, padded with the first of them."""
         tokens = self.latest[targets, None] - np.arange(self.inputs.lengths[-1])
         return self.inputs.values[np.maximum(tokens, self.inputs.offsets[self.rows[targets], None])]
 
 
 @dataclass(frozen=True)
 class Epoch:
-    """A shuffled list of `histories[user][start:stop]`, which holds every target once."""
+    """Shuffled segments `histories[user][start:stop]`, in which every target occurs once."""
 
     histories: Sequences
     users: np.ndarray
@@ -77,8 +77,8 @@ class Epoch:
         batch_size: int | None,
         random: np.random.Generator,
     ) -> Self:
-        """A causal model learns from every position of a run. Any other would see its targets
-        there, so it gets one run per target."""
+        """A causal model learns from every position of a segment. Any other would see its targets
+        there, so it gets one segment per target."""
         lengths = histories.lengths
         targets = np.clip(lengths - 1, 0, window if latest_only else None)
         stride = window if causal else 1
@@ -92,7 +92,7 @@ class Epoch:
         stops = np.minimum(stops, lengths[users])
         if batch_size is None:
             wanted = np.clip(targets.sum() / FEWEST_STEPS, FEWEST_TARGETS, TARGETS_PER_STEP)
-            batch_size = int(np.clip(wanted * len(users) / targets.sum(), 1, MOST_RUNS))
+            batch_size = int(np.clip(wanted * len(users) / targets.sum(), 1, MOST_SEGMENTS))
         order = random.permutation(len(users))
         return cls(histories, users[order], starts[order], stops[order], batch_size)
 
@@ -100,7 +100,7 @@ class Epoch:
         return -(-len(self.users) // self.batch_size)
 
     def __iter__(self) -> Iterator[Samples]:
-        # Even sizes: Adam would take a full step on a last batch of three runs.
+        # Even sizes: Adam would take a full step on a last batch of three segments.
         for rows in np.array_split(np.arange(len(self.users)), len(self)):
             users = self.users[rows]
             yield Samples(self.histories.slices(users, self.starts[rows], self.stops[rows]), users)

@@ -1,4 +1,4 @@
-"""A run's whole state as one safetensors file, which is replaced in one step or not at all."""
+"""Saves and restores a training run's whole state, as one atomically replaced file."""
 
 import json
 from dataclasses import asdict

@@ -1,4 +1,4 @@
-"""What each epoch gave, and what follows from it: the best epoch, and when to stop."""
+"""The learning curve: each epoch's loss and validation score, the best epoch, early stopping."""
 
 from dataclasses import asdict, dataclass
 
@@ -23,11 +23,11 @@ def best(curve: list[Point]) -> Point | None:
 
 def last_epoch(curve: list[Point], recipe: Recipe) -> int:
     """Where the run ends, unless validation improves before that."""
-    every, leader = recipe.validate_every, best(curve)
+    every, best_point = recipe.validate_every, best(curve)
     if not recipe.patience:
         return recipe.epochs
     wait = -(-recipe.patience // every) * every
-    return min(recipe.epochs, (leader.epoch if leader else every) + wait)
+    return min(recipe.epochs, (best_point.epoch if best_point else every) + wait)
 
 
 def write_curve(model: str, curve: list[Point]) -> None:

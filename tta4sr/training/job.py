@@ -1,4 +1,4 @@
-"""A training run as its workers and its driver both see it: where it reads and writes."""
+"""What the process that starts a training run shares with its workers: the job and its status."""
 
 from dataclasses import asdict, dataclass, field
 from typing import ClassVar, Self
@@ -10,12 +10,12 @@ from tta4sr.training.recipe import Recipe
 
 @dataclass(frozen=True)
 class TrainingJob:
-    worker: ClassVar[str] = "tta4sr.training.worker:run"
+    worker: ClassVar[str] = "tta4sr.training.worker:run"  # the function that each worker calls
 
     dataset: str
     recipe: Recipe
-    work: str  # outlives a failure; every worker must see it
-    out: str  # receives the MODEL's files
+    work: str  # a folder for the checkpoint, which every worker must be able to reach
+    out: str  # the folder for the trained model
     fingerprint: str | None = None  # of the dataset that the checkpoint belongs to
 
     @property
@@ -29,11 +29,11 @@ class TrainingJob:
 
 @dataclass(frozen=True)
 class Status:
-    """What the first worker tells the driver."""
+    """The run's progress, which the first worker writes for the starting process to show."""
 
     curve: list[Point] = field(default_factory=list)
-    share: float = 0.0  # of the epoch after those in `curve`
-    seconds: float = 0.0  # spent on that share
+    share: float = 0.0  # how much of the current epoch is done
+    seconds: float = 0.0  # spent on the current epoch
 
     @classmethod
     def read(cls, job: TrainingJob) -> Self:

@@ -50,7 +50,7 @@ class Trainer:
         torch.manual_seed(recipe.seed)
         backbone = build(recipe.backbone, {"items": len(catalogue), **recipe.sizes})
         assert isinstance(backbone, BuiltIn)
-        # Validation judges, and the run keeps, a running average of the weights.
+        # The weights that are validated and saved are a running average of the trained ones.
         self.averaged = copy.deepcopy(backbone).to(device).eval().requires_grad_(False)
         self.best = Model(recipe.backbone, backbone.config, copy.deepcopy(self.averaged), catalogue)
         self.backbone = backbone.to(device).train()
@@ -71,7 +71,7 @@ class Trainer:
         return state
 
     def run_epoch(self, on_step: Callable[[float], None] = lambda share: None) -> None:
-        """Train, validate if it is due, and add a point to the curve."""
+        """Train, validate if it is due, and extend the curve. `on_step` gets the share done."""
         started, number = monotonic(), len(self.curve) + 1
         loss = self.train(number, on_step)
         if not (math.isfinite(loss) and self.optimizer.moments.sum().isfinite()):
@@ -110,15 +110,15 @@ class Trainer:
         )
 
     def objective(self) -> Objective:
-        """For one epoch: similar items are those of the weights that it starts with."""
-        table = cache(lambda: self._engine().nearest(torch.arange(len(self.item_keys))))
+        """Made anew each epoch, so that the augmenter's nearest items follow the weights."""
+        nearest = cache(lambda: self._engine().nearest(torch.arange(len(self.item_keys))))
         augmenter = Augmenter(
-            self.recipe, self.item_keys, self.backbone.causal, lambda items: table()[items]
+            self.recipe, self.item_keys, self.backbone.causal, lambda items: nearest()[items]
         )
         return Objective(self.backbone, self.loss, augmenter, self.group)
 
     def validate(self) -> float:
-        """NDCG@10 of the averaged weights, by the same engine and rules as `eval`."""
+        """NDCG@10 of the averaged weights, computed as `tta4sr eval` does."""
         cases = self.validation.take(self.group.share(len(self.validation)))
         gain = 0.0
         if len(cases):

@@ -1,7 +1,7 @@
 """The next-item losses.
 
-Each returns a sum over this worker's targets. Negatives are drawn for the whole step before
-`mine` selects from them, so the number of workers does not change them.
+Each returns a sum over this worker's targets. Every worker draws the negatives of the whole step
+and then takes its own, so the number of workers does not change them.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from tta4sr.training.batches import Step
 from tta4sr.training.negatives import UnseenItems
 from tta4sr.training.recipe import Recipe
 
-# Scores held at once: on a CPU what its last cache keeps, on a GPU enough to keep it busy.
+# Scores held at once: as many as fit in a CPU's cache, or enough to keep a GPU busy.
 CPU_SCORES, GPU_SCORES = 2**21, 2**27
 FEWEST_ROWS = 64  # below this, reading the table costs more than the products
 
@@ -28,7 +28,7 @@ class Predictions:
     hidden: Tensor  # [len(mine), width]
     table: Tensor
     step: Step
-    mine: np.ndarray  # the step's targets that `hidden` predicts
+    mine: np.ndarray  # indices of this worker's targets in the step, one per row of `hidden`
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.hidden.device, non_blocking=True)
@@ -47,16 +47,16 @@ def build_loss(recipe: Recipe, histories: Sequences, items: int) -> Loss:
 
 @dataclass(frozen=True)
 class FullSoftmax:
-    """Items of the input are no rivals to the target, just as they are none in the ranking."""
+    """Cross-entropy over all items. As in ranking, seen ones are left out unless `keep_seen`."""
 
     keep_seen: bool
 
-    def __call__(self, made: Predictions, random: np.random.Generator) -> Tensor:
-        targets, barred = made.step.targets[made.mine], None
+    def __call__(self, output: Predictions, random: np.random.Generator) -> Tensor:
+        targets, barred = output.step.targets[output.mine], None
         if not self.keep_seen:
-            seen = made.step.seen(made.mine)
-            barred = made.tensor(np.where(seen >= 0, seen, targets[:, None]))
-        return cross_entropy(made.hidden, made.table, made.tensor(targets), barred)
+            seen = output.step.seen(output.mine)
+            barred = output.tensor(np.where(seen >= 0, seen, targets[:, None]))
+        return cross_entropy(output.hidden, output.table, output.tensor(targets), barred)
 
 
 class SampledSoftmax:
@@ -71,32 +71,32 @@ class SampledSoftmax:
         self.negatives = min(negatives, items)
         self.keep_seen = keep_seen
 
-    def __call__(self, made: Predictions, random: np.random.Generator) -> Tensor:
-        items, everyones = len(self.shares), made.step.targets
+    def __call__(self, output: Predictions, random: np.random.Generator) -> Tensor:
+        items, all_targets = len(self.shares), output.step.targets
         drawn = random.choice(items, self.negatives, replace=False, shuffle=False)
-        candidates = np.union1d(everyones[everyones >= 0], drawn)
-        missed = (1 - self.shares[candidates]) ** len(everyones) * (1 - self.negatives / items)
-        targets, barred = np.searchsorted(candidates, everyones[made.mine]), None
+        candidates = np.union1d(all_targets[all_targets >= 0], drawn)
+        missed = (1 - self.shares[candidates]) ** len(all_targets) * (1 - self.negatives / items)
+        targets, barred = np.searchsorted(candidates, all_targets[output.mine]), None
         if not self.keep_seen:
-            seen = made.step.seen(made.mine)
+            seen = output.step.seen(output.mine)
             places = np.searchsorted(candidates, seen).clip(max=len(candidates) - 1)
-            barred = made.tensor(np.where(candidates[places] == seen, places, targets[:, None]))
-        table = F.embedding(made.tensor(candidates), made.table, sparse=True)
-        offsets = made.tensor(-np.log1p(-missed)).to(table.dtype)
-        return cross_entropy(made.hidden, table, made.tensor(targets), barred, offsets)
+            barred = output.tensor(np.where(candidates[places] == seen, places, targets[:, None]))
+        table = F.embedding(output.tensor(candidates), output.table, sparse=True)
+        offsets = output.tensor(-np.log1p(-missed)).to(table.dtype)
+        return cross_entropy(output.hidden, table, output.tensor(targets), barred, offsets)
 
 
 class BinaryCrossEntropy:
-    """The paper's loss: each target against one item that its user has not seen in training."""
+    """SASRec's loss: each target against one item that its user has not seen in training."""
 
     def __init__(self, histories: Sequences, items: int) -> None:
         self.unseen = UnseenItems(histories, items)
 
-    def __call__(self, made: Predictions, random: np.random.Generator) -> Tensor:
-        negatives = self.unseen.draw(made.step.users, random)
-        pairs = made.tensor(np.stack([made.step.targets[made.mine], negatives[made.mine]]))
-        vectors = F.embedding(pairs.clamp(min=0), made.table, sparse=True)
-        positive, negative = (vectors * made.hidden).sum(2)
+    def __call__(self, output: Predictions, random: np.random.Generator) -> Tensor:
+        negatives = self.unseen.draw(output.step.users, random)
+        pairs = output.tensor(np.stack([output.step.targets[output.mine], negatives[output.mine]]))
+        vectors = F.embedding(pairs.clamp(min=0), output.table, sparse=True)
+        positive, negative = (vectors * output.hidden).sum(2)
         return (F.softplus(-positive) + F.softplus(negative) * (pairs[1] != PAD)).sum()
 
 
@@ -109,17 +109,17 @@ def cross_entropy(
 ) -> Tensor:
     """The summed cross-entropy of `hidden @ table.T + offsets`, which is never held whole.
 
-    `barred` is [len(hidden), any]: items left out of each row's softmax, save its target.
+    `barred` is [len(hidden), any]: items left out of each row's softmax. Its target always stays.
     """
     return _ChunkedCrossEntropy.apply(hidden, table, targets[:, None], barred, offsets)
 
 
 class _ChunkedCrossEntropy(torch.autograd.Function):
-    """Takes both gradients while a chunk of scores is still in cache, then reuses its memory."""
+    """Computes both gradients while a chunk of scores is still in cache, then reuses its memory."""
 
     @staticmethod
     def forward(
-        context: Any,
+        ctx: Any,
         hidden: Tensor,
         table: Tensor,
         targets: Tensor,
@@ -129,8 +129,8 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
         budget = CPU_SCORES if hidden.is_cpu else GPU_SCORES
         rows = max(FEWEST_ROWS, budget // len(table))
         buffer = hidden.new_empty(min(rows, len(hidden)), len(table))
-        by_hidden, by_table = torch.empty_like(hidden), torch.zeros_like(table)
-        chances = hidden.new_empty(len(hidden), 1)
+        d_hidden, d_table = torch.empty_like(hidden), torch.zeros_like(table)
+        likelihoods = hidden.new_empty(len(hidden), 1)
         for start in range(0, len(hidden), rows):
             chunk = slice(start, start + rows)
             scores = torch.mm(hidden[chunk], table.T, out=buffer[: len(targets[chunk])])
@@ -140,14 +140,14 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
                 own = scores.gather(1, targets[chunk])
                 scores.scatter_(1, barred[chunk], -torch.inf).scatter_(1, targets[chunk], own)
             torch.softmax(scores, 1, out=scores)
-            torch.gather(scores, 1, targets[chunk], out=chances[chunk])
-            scores.scatter_(1, targets[chunk], chances[chunk] - 1)
-            torch.mm(scores, table, out=by_hidden[chunk])
-            by_table.addmm_(scores.T, hidden[chunk])
-        context.save_for_backward(by_hidden, by_table)
-        return -chances.clamp_(min=torch.finfo(chances.dtype).tiny).log_().sum()
+            torch.gather(scores, 1, targets[chunk], out=likelihoods[chunk])
+            scores.scatter_(1, targets[chunk], likelihoods[chunk] - 1)
+            torch.mm(scores, table, out=d_hidden[chunk])
+            d_table.addmm_(scores.T, hidden[chunk])
+        ctx.save_for_backward(d_hidden, d_table)
+        return -likelihoods.clamp_(min=torch.finfo(likelihoods.dtype).tiny).log_().sum()
 
     @staticmethod
-    def backward(context: Any, scale: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
-        by_hidden, by_table = context.saved_tensors
-        return by_hidden * scale, by_table * scale, None, None, None
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
+        d_hidden, d_table = ctx.saved_tensors
+        return d_hidden * scale, d_table * scale, None, None, None

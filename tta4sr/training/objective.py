@@ -1,6 +1,7 @@
-"""From a batch of samples to the gradient, on one worker's share of it."""
+"""Computes one worker's part of a batch's loss and gradient."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -15,25 +16,24 @@ from tta4sr.training.losses import Loss, Predictions
 from tta4sr.training.worker_group import WorkerGroup
 
 
+@dataclass
 class Objective:
-    def __init__(
-        self, backbone: BuiltIn, loss: Loss, augmenter: Augmenter, group: WorkerGroup
-    ) -> None:
-        self.backbone = backbone
-        self.loss = loss
-        self.augmenter = augmenter
-        self.group = group
+    backbone: BuiltIn
+    loss: Loss
+    augmenter: Augmenter
+    group: WorkerGroup
 
     def backward(self, samples: Samples, random: np.random.Generator) -> Tensor:
         """Add this worker's part to the gradient, and return its part of the mean loss.
 
-        Parts are divided by the whole step's targets, so they add up however uneven they are.
+        Each part is divided by the whole step's number of targets, so the parts sum to the mean.
         """
         samples = self.augmenter.extended(samples, random)
         step = Step.of(samples, self.backbone.window, self.backbone.causal)
         total = self.backbone.table.new_zeros(())
         if self.augmenter.recipe.augment == "cl4srec":
-            contrast = CONTRAST_WEIGHT * self._contrast(self.augmenter.pairs(step.inputs, random))
+            views = self.augmenter.pairs(step.inputs, random)
+            contrast = CONTRAST_WEIGHT * self._contrastive_loss(views)
             if contrast.requires_grad:
                 contrast.backward()
             total += contrast.detach() / self.group.size
@@ -46,21 +46,21 @@ class Objective:
     def predict(self, step: Step) -> Predictions:
         backbone, rows = self.backbone, self.group.share(len(step.inputs))
         encode = backbone.states if backbone.causal else backbone.encode_packed
-        hidden = self._run(encode, step.inputs.take(rows))
+        hidden = self._encode(encode, step.inputs.take(rows))
         mine = np.flatnonzero(step.rows % self.group.size == self.group.rank)
         real = step.targets[mine] >= 0  # a masked item is no target
         if not real.all():
             hidden, mine = hidden[torch.from_numpy(real)], mine[real]
         return Predictions(hidden, backbone.item_table(), step, mine)
 
-    def _contrast(self, views: Sequences) -> Tensor:
+    def _contrastive_loss(self, views: Sequences) -> Tensor:
         rows = np.argsort(views.lengths, kind="stable")[self.group.share(len(views))]
         encoded = self.backbone.table.detach()[:0]
         if len(rows):
-            encoded = self._run(self.backbone.encode_packed, views.take(rows))
+            encoded = self._encode(self.backbone.encode_packed, views.take(rows))
         return info_nce(encoded, torch.from_numpy(rows).to(encoded.device), len(views), self.group)
 
-    def _run(self, encode: Callable[[Tensor, Layout], Tensor], inputs: Sequences) -> Tensor:
+    def _encode(self, encode: Callable[[Tensor, Layout], Tensor], inputs: Sequences) -> Tensor:
         layout = Layout(inputs.lengths, self.backbone.table.device)
         embed = self.backbone.embed_tokens if inputs.values.min() < 0 else self.backbone.embed
         return encode(embed(layout.to_device(inputs.values)), layout)

@@ -6,7 +6,7 @@ from torch.optim.adam import adam
 
 
 class Adam:
-    """Uses torch's functional form: its class imports the compiler, which takes seconds."""
+    """Calls torch's `adam` function: its Adam class spends seconds importing the compiler."""
 
     def __init__(self, module: nn.Module, learning_rate: float) -> None:
         self.learning_rate = learning_rate

@@ -12,7 +12,7 @@ SIZES = ("width", "window", "depth", "dropout")
 
 @dataclass(frozen=True)
 class Recipe:
-    """The options of `tta4sr train`, which describes each."""
+    """The options of `tta4sr train`. Its --help describes each."""
 
     backbone: str = "sasrec"
     sizes: dict[str, Any] = field(default_factory=dict)  # replace the backbone's own defaults
@@ -33,7 +33,7 @@ class Recipe:
 
     @classmethod
     def of(cls, flags: Mapping[str, Any]) -> Self:
-        """From flags in which each size stands alone, and is None for the backbone's default."""
+        """From the command's flags. A size such as `width` is None for the backbone's default."""
         sizes = {name: flags[name] for name in SIZES if flags[name] is not None}
         return cls(**{f.name: flags[f.name] for f in fields(cls) if f.name in flags}, sizes=sizes)
 

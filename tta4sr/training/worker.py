@@ -1,4 +1,4 @@
-"""One worker's whole part of a run: from a DATASET, through checkpoints, to a MODEL."""
+"""What each worker runs: read the dataset, train with checkpoints, and save the model."""
 
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -47,7 +47,7 @@ def _train(job: TrainingJob, device: torch.device | str) -> None:
     if job.fingerprint not in (None, dataset.fingerprint):
         raise InputError(f"dataset {job.dataset} was replaced during the run; start again")
     # All of the dataset is read now, because it may be replaced while the model trains.
-    trainer, trained_on = trainer_for(dataset, job.recipe, device), _describe(dataset)
+    trainer, trained_on = trainer_for(dataset, job.recipe, device), _describe_dataset(dataset)
     dataset.check_unchanged()
     if storage.exists(job.checkpoint):
         checkpoint.restore(trainer, job.checkpoint)
@@ -55,14 +55,14 @@ def _train(job: TrainingJob, device: torch.device | str) -> None:
         if trainer.group.rank:
             trainer.run_epoch()
         else:
-            _lead_epoch(trainer, job)
+            _run_epoch_and_save(trainer, job)
     if not trainer.group.rank:
         Status(trainer.curve).write(job)
         write_curve(job.out, trainer.curve)
         trainer.best.save(job.out, trained_on | _outcome(trainer))
 
 
-def _lead_epoch(trainer: Trainer, job: TrainingJob) -> None:
+def _run_epoch_and_save(trainer: Trainer, job: TrainingJob) -> None:
     started = reported = monotonic()
     Status(trainer.curve).write(job)
 
@@ -76,7 +76,7 @@ def _lead_epoch(trainer: Trainer, job: TrainingJob) -> None:
     checkpoint.save(trainer, job.checkpoint)
 
 
-def _describe(dataset: Dataset) -> dict[str, Any]:
+def _describe_dataset(dataset: Dataset) -> dict[str, Any]:
     return {
         "source": "train",
         "dataset": dataset.fingerprint,

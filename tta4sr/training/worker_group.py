@@ -1,4 +1,4 @@
-"""The workers that share each step."""
+"""Divides a training step's rows among the workers, and sums their results."""
 
 from dataclasses import dataclass
 from typing import Self

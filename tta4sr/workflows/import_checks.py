@@ -14,7 +14,7 @@ from tta4sr.inference.engine import Engine
 from tta4sr.sequences import PAD, Sequences
 from tta4sr.workflows.console import say, warn
 
-_AGREEMENT = 0.99
+_AGREEMENT = 0.99  # the share of the original system's lists that must match
 
 
 def run_checks(
@@ -28,7 +28,7 @@ def run_checks(
     shared[numbers[numbers != PAD]] = True
     return {
         "coverage": _coverage(model, data, numbers, force),
-        "verified": _verify(engine, lists, force) if lists else None,
+        "verified": _verify_lists(engine, lists, force) if lists else None,
         "fit": _fit(engine, training, shared, force),
     }
 
@@ -61,7 +61,7 @@ def _coverage(model: Model, data: Dataset, numbers: np.ndarray, force: bool) -> 
     return {"shared": shared, "dataset_items": in_dataset, "model_items": in_model}
 
 
-def _verify(engine: Engine, lists: ReferenceLists, force: bool) -> dict[str, int]:
+def _verify_lists(engine: Engine, lists: ReferenceLists, force: bool) -> dict[str, int]:
     differing, total = differing_lines(engine, lists), len(lists.lines)
     matching = total - len(differing)
     finding = f"{matching:,} of {total:,} lists match the original system's"

@@ -1,4 +1,4 @@
-"""Imports a checkpoint as a model, and opens a model by its folder or by the paper's name."""
+"""Imports a checkpoint as a model, and opens a model by its folder or its published name."""
 
 import json
 from collections.abc import Sequence
@@ -7,10 +7,9 @@ from io import StringIO
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from tta4sr import storage
-from tta4sr.backbones.card import FORMAT, Catalogue, ModelCard
+from tta4sr.backbones.card import FORMAT, ModelCard
 from tta4sr.data import paper
 from tta4sr.errors import InputError
 from tta4sr.ingest.dates import parse_date_flag
@@ -44,27 +43,25 @@ def import_model(
     source = paper.fetch(checkpoint) if is_named else _existing("checkpoint", checkpoint)
     data = open_dataset(dataset)
 
-    from tta4sr.backbones.model import Model
     from tta4sr.importing import numbered, own_backbone, recbole
     from tta4sr.importing.weights import read_weights
     from tta4sr.workflows.import_checks import run_checks
 
     weights = read_weights(source)
     if backbone:
-        imported = own_backbone.convert(weights, backbone, config, own_ids)
+        model = own_backbone.convert(weights, backbone, config, own_ids)
     elif description := recbole.description_of(source):
-        imported = recbole.convert(weights, description)
+        model = recbole.convert(weights, description)
     else:
-        imported = numbered.convert(weights, data.item_ids, heads or 2, window)
-    actual = {"heads": imported.config.get("heads"), "window": imported.backbone.window}
+        model = numbered.convert(weights, data.item_ids, heads or 2, window)
+    actual = {"heads": model.config.get("heads"), "window": model.backbone.window}
     for name, given in {"heads": heads, "window": window}.items():
         if given not in (None, actual[name]):
             raise InputError(f"--{name} {given} does not apply to this checkpoint; leave it out")
 
-    catalogue = Catalogue(pa.array(imported.item_ids), np.zeros(len(imported.item_ids), np.int64))
+    catalogue = model.catalogue
     training = data.training().translate(catalogue.numbers(data.items["item_id"]))
     catalogue.counts[:] = np.bincount(training.values, minlength=len(catalogue))
-    model = Model(imported.name, imported.config, imported.backbone, catalogue)
     trained_on = {
         "source": storage.name(source),
         "dataset": None,  # only `train` can vouch for what the weights have seen
@@ -87,7 +84,7 @@ def open_model(given: str) -> ModelCard:
 
 
 def released_model(name: str) -> ModelCard:
-    """The authors' weights of that name, downloaded and imported on first use."""
+    """Dang et al.'s published weights of that name, downloaded and imported on first use."""
     build = partial(import_model, name, paper.dataset_of(name))
     return ModelCard.open(paper.prepared_once(name, build))
 
