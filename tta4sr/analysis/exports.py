@@ -1,5 +1,6 @@
 """Tables as files for other programs: Parquet, CSV for spreadsheets, and LaTeX."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,9 +10,10 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from tta4sr import storage
-from tta4sr.analysis.metrics import MAIN_METRIC, METRICS, Gain, label
+from tta4sr.analysis.metrics import MAIN_METRIC, METRICS, Gain, gain_columns, label
 
 TABLES = ("results.csv", "results.tex")
+_LATEX = {"α": r"$\alpha$", "β": r"$\beta$", "\\": r"\textbackslash{}", "~": r"\~{}", "^": r"\^{}"}
 
 
 def write_tables(location: str, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
@@ -22,10 +24,10 @@ def write_tables(location: str, schema: pa.Schema, tables: Iterable[pa.Table]) -
         (pyarrow.csv.CSVWriter if is_csv else pq.ParquetWriter)(path, schema) as writer,
     ):
         for table in tables:
-            writer.write_table(_defused(table) if is_csv else table)
+            writer.write_table(_escape_formulas(table) if is_csv else table)
 
 
-def _defused(table: pa.Table) -> pa.Table:
+def _escape_formulas(table: pa.Table) -> pa.Table:
     """Put an apostrophe before text that a spreadsheet would run, or that begins with one."""
     columns = [
         pc.replace_substring_regex(column, r"^([=+\-@\t\r'])", r"'\1")
@@ -36,29 +38,32 @@ def _defused(table: pa.Table) -> pa.Table:
     return pa.table(columns, schema=table.schema)
 
 
+def write_records(location: str, records: list[dict[str, Any]]) -> None:
+    table = pa.Table.from_pylist(records)
+    write_tables(location, table.schema, [table])
+
+
 def export_results(folder: str, rows: list[dict[str, Any]]) -> None:
-    """Every test row of a sweep, losers too."""
-    gains = [Gain(**row["gain"][MAIN_METRIC]) for row in rows]
-    table = pa.table(
-        {"role": [", ".join(row["roles"]) for row in rows]}
-        | {key: [row[key] for row in rows] for key in ("policy", *METRICS, "seconds")}
-        | {f"{MAIN_METRIC}_gain": [gain.value for gain in gains]}
-        | {f"{MAIN_METRIC}_gain_low": [gain.low for gain in gains]}
-        | {f"{MAIN_METRIC}_gain_high": [gain.high for gain in gains]}
-    )
-    write_tables(storage.join(folder, TABLES[0]), table.schema, [table])
-
+    """Write every policy that a sweep tested, chosen or not, as CSV and as LaTeX."""
     header = ["Policy", *map(label, METRICS), f"{label(MAIN_METRIC)} gain", r"95\% interval"]
-    lines = [rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}", r"\hline"]
-    lines += [" & ".join(header) + r" \\", r"\hline"]
-    for row, gain in zip(rows, gains, strict=True):
-        cells = [_latex(row["policy"]), *(f"{row[metric]:.4f}" for metric in METRICS)]
-        cells += [f"${gain.value:+.4f}$", f"$[{gain.low:+.4f}, {gain.high:+.4f}]$"]
-        lines.append(" & ".join(cells) + r" \\")
-    lines += [r"\hline", r"\end{tabular}", ""]
-    storage.write_bytes(storage.join(folder, TABLES[1]), "\n".join(lines).encode())
+    records, cells = [], [header]
+    for row in rows:
+        gain = Gain(**row["gain"][MAIN_METRIC])
+        measured = {key: row[key] for key in ("policy", *METRICS, "seconds")}
+        records.append({"role": ", ".join(row["roles"])} | measured | gain_columns(gain))
+        metrics = [f"{row[metric]:.4f}" for metric in METRICS]
+        gains = f"${gain.value:+.4f}$", f"$[{gain.low:+.4f}, {gain.high:+.4f}]$"
+        cells.append([latex_text(row["policy"]), *metrics, *gains])
+    write_records(storage.join(folder, TABLES[0]), records)
+    storage.write_bytes(storage.join(folder, TABLES[1]), latex_tabular(cells, "r").encode())
 
 
-def _latex(policy: str) -> str:
-    """Policy text holds names and numbers only, so the underscore is all that LaTeX minds."""
-    return policy.replace("_", r"\_")
+def latex_text(text: str) -> str:
+    return re.sub(r"[αβ\\~^&%$#_{}]", lambda m: _LATEX.get(m[0], f"\\{m[0]}"), text)
+
+
+def latex_tabular(cells: list[list[str]], align: str) -> str:
+    """The first row is the header. `align` is for every column but the first."""
+    header, *rows = (" & ".join(row) + r" \\" for row in cells)
+    begin = rf"\begin{{tabular}}{{l{align * (len(cells[0]) - 1)}}}"
+    return "\n".join([begin, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}", ""])

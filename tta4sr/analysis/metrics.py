@@ -53,3 +53,10 @@ class Gain:
     @property
     def interval(self) -> str:
         return f"{self.low:+.4f} to {self.high:+.4f}"
+
+
+def gain_columns(gain: Gain | None) -> dict[str, float | None]:
+    """The main metric's gain under the names that it has in CSV files and in MLflow."""
+    names = [f"{MAIN_METRIC}_gain{suffix}" for suffix in ("", "_low", "_high")]
+    values = (gain.value, gain.low, gain.high) if gain else (None, None, None)
+    return dict(zip(names, values, strict=True))

@@ -4,11 +4,9 @@ import io
 import re
 from typing import Any
 
-import pyarrow as pa
-
 from tta4sr import storage
-from tta4sr.analysis.exports import write_tables
-from tta4sr.analysis.metrics import MAIN_METRIC, METRICS, label
+from tta4sr.analysis.exports import latex_tabular, latex_text, write_records
+from tta4sr.analysis.metrics import MAIN_METRIC, METRICS, gain_columns, label
 from tta4sr.policy.text import Policy
 from tta4sr.reproduction.sheets import Line, Sheet
 
@@ -23,13 +21,11 @@ _COLUMNS = {metric: (label(metric), ".4f") for metric in METRICS} | {
     "mean_length": ("Mean length", ".1f"),
     "sparsity": ("Sparsity", ".2%"),
 }
-_LATEX = {"α": r"$\alpha$", "β": r"$\beta$", "\\": r"\textbackslash{}", "~": r"\~{}", "^": r"\^{}"}
 
 
 def write(sheet: Sheet, folder: str) -> list[str]:
     stem = storage.join(folder, sheet.name)
-    table = pa.Table.from_pylist(records(sheet))
-    write_tables(f"{stem}.csv", table.schema, [table])
+    write_records(f"{stem}.csv", records(sheet))
     contents = {f"{stem}.md": markdown(sheet).encode(), f"{stem}.tex": latex(sheet).encode()}
     if sheet.table.curve:
         contents[f"{stem}.png"] = _chart(sheet, sheet.table.curve)
@@ -47,8 +43,7 @@ def records(sheet: Sheet) -> list[dict[str, Any]]:
         for column in sheet.table.columns:
             for name, values in {column: line.ours, f"paper_{column}": line.paper}.items():
                 row[name] = None if values.get(column) is None else float(values[column])
-        for key, suffix in {"value": "", "low": "_low", "high": "_high"}.items():
-            row[f"{MAIN_METRIC}_gain{suffix}"] = line.gain and line.gain[key]
+        row |= gain_columns(line.gain)
         row["ranked_users"] = line.ours.get("users") if row["policy"] else None
         rows.append(row | {key: line.ours.get(key) or "" for key in ("origin", "keys")})
     return rows
@@ -65,19 +60,9 @@ def markdown(sheet: Sheet) -> str:
 
 
 def latex(sheet: Sheet) -> str:
-    def escaped(text: str) -> str:
-        return re.sub(r"[αβ\\~^&%$#_{}]", lambda m: _LATEX.get(m[0], f"\\{m[0]}"), text)
-
-    grid = _grid(sheet)
-    header, *rows = (" & ".join(map(escaped, row)) + r" \\" for row in grid)
-    caption = escaped(" ".join([f"{sheet.heading}.", *sheet.notes]))
-    lines = [
-        r"\begin{table*}",
-        rf"\caption{{{caption}}}",
-        rf"\begin{{tabular}}{{{'l' * len(grid[0])}}}",
-    ]
-    lines += [r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}", r"\end{table*}", ""]
-    return "\n".join(lines)
+    caption = latex_text(" ".join([f"{sheet.heading}.", *sheet.notes]))
+    tabular = latex_tabular([list(map(latex_text, row)) for row in _grid(sheet)], "l")
+    return f"\\begin{{table*}}\n\\caption{{{caption}}}\n{tabular}\\end{{table*}}\n"
 
 
 def _grid(sheet: Sheet) -> list[list[str]]:
@@ -87,8 +72,7 @@ def _grid(sheet: Sheet) -> list[list[str]]:
     header.append(f"{label(MAIN_METRIC)} gain, 95% interval")
     rows = []
     for line in sheet.lines:
-        gain = line.gain if MAIN_METRIC in columns else None
-        interval = "{low:+.4f} to {high:+.4f}".format(**gain) if gain else ""
+        interval = line.gain.interval if line.gain and MAIN_METRIC in columns else ""
         cells = [_cell(line, column) for column in columns]
         rows.append([line.group, line.method, _setting(line), *cells, interval])
     kept = [number for number in range(len(header)) if any(row[number] for row in rows)]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
-from tta4sr.analysis.metrics import MAIN_METRIC, METRICS
+from tta4sr.analysis.metrics import MAIN_METRIC, METRICS, Gain
 from tta4sr.backbones.card import ModelCard
 from tta4sr.reproduction.configs import Improvement, Selector, Table
 from tta4sr.reproduction.ledger import Ledger
@@ -30,10 +30,10 @@ class Line:
     steps: tuple[Step, ...] = ()  # what must be done next
 
     @property
-    def gain(self) -> dict[str, float] | None:
+    def gain(self) -> Gain | None:
         """Over no TTA on the same model and users."""
         is_augmented = self.ours.get("policy", "none") != "none"
-        return self.ours["gain"][MAIN_METRIC] if is_augmented else None
+        return Gain(**self.ours["gain"][MAIN_METRIC]) if is_augmented else None
 
 
 @dataclass

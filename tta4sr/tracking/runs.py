@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from tta4sr import storage
 from tta4sr.analysis.exports import TABLES
+from tta4sr.analysis.metrics import MAIN_METRIC, Gain, gain_columns
 from tta4sr.analysis.run_folder import EVALUATION, REPORT, row_label
 from tta4sr.policy.text import Policy
 from tta4sr.tracking.tracker import Tracker
@@ -47,9 +48,8 @@ def _record_search(tracker: Tracker, manifest: dict[str, Any], tags: dict[str, s
     name = f"sweep {shared['model']} on {shared['dataset']}"
     note = {"mlflow.note.content": "\n\n".join(manifest["verdict"])}
     parent = tracker.start(name, shared | _policy_params(chosen), tags | note)
-    tracker.add_metrics(
-        parent, _metrics(next(r for r in manifest["policies"] if r["policy"] == chosen))
-    )
+    chosen_row = next(row for row in manifest["policies"] if row["policy"] == chosen)
+    tracker.add_metrics(parent, _metrics(chosen_row))
     for trial in manifest["validation"]["trials"]:
         params = shared | _policy_params(trial["policy"]) | {"split": "validation", "seeds": 1}
         state = {"tta4sr.kind": "trial", "tta4sr.status": trial["status"]}
@@ -93,11 +93,8 @@ def _policy_params(text: str) -> dict[str, object]:
 
 
 def _metrics(row: dict[str, Any]) -> dict[str, float]:
-    metrics = {key: value for key, value in row.items() if isinstance(value, float)}
-    if gain := row.get("gain", {}).get("ndcg_at_10"):
-        name = "ndcg_at_10_gain"
-        metrics |= {name: gain["value"], f"{name}_low": gain["low"], f"{name}_high": gain["high"]}
-    return metrics
+    gain = Gain(**row["gain"][MAIN_METRIC]) if "gain" in row else None
+    return {k: v for k, v in (row | gain_columns(gain)).items() if isinstance(v, float)}
 
 
 def _split_ranks(folder: str, files: dict[str, str]) -> None:
