@@ -17,11 +17,10 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from tta4sr import __version__, storage
 
-_TIMEOUT = "10"
 _DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",  # the default waits four minutes for a dead server
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": _TIMEOUT,
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "10",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
 
@@ -51,6 +50,7 @@ class Tracker:
     def __init__(self) -> None:
         self.server = os.environ.get("MLFLOW_TRACKING_URI")
         self.uri = self.server or f"sqlite:///{storage.home() / 'mlflow.db'}"
+        self.is_local = self.uri.startswith("sqlite")
         self.experiment = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "tta4sr"
         self.error: str | None = None
         self._open()
@@ -63,11 +63,10 @@ class Tracker:
         import mlflow  # noqa: F401  (here, so that its seconds do not count against the deadline)
 
         logging.getLogger("mlflow").setLevel(logging.WARNING)
-        is_remote = not self.uri.startswith("sqlite")
-        seconds = float(os.environ.get("MLFLOW_HTTP_REQUEST_TIMEOUT", _TIMEOUT))
+        seconds = float(os.environ["MLFLOW_HTTP_REQUEST_TIMEOUT"])
         contact = threading.Thread(target=self._find_experiment, daemon=True)
         contact.start()
-        contact.join(seconds if is_remote else None)
+        contact.join(None if self.is_local else seconds)
         if contact.is_alive():
             raise TimeoutError(f"MLFLOW_TRACKING_URI did not answer in {seconds:g} s")
 
@@ -80,7 +79,7 @@ class Tracker:
             self.experiment_id = found.experiment_id
             return
         # A local store would otherwise keep artifacts wherever the command happened to run.
-        artifacts = (storage.home() / "mlruns").as_uri() if self.uri.startswith("sqlite") else None
+        artifacts = (storage.home() / "mlruns").as_uri() if self.is_local else None
         kind = {"mlflow.experimentKind": "custom_model_development"}  # the UI opens on its runs
         try:
             self.experiment_id = self.client.create_experiment(self.experiment, artifacts, kind)
@@ -151,6 +150,6 @@ class Tracker:
         """One line for the terminal: how to look at the runs, or why there are none."""
         if self.error:
             return f"MLflow was not updated: {self.error}"
-        if self.uri.startswith("sqlite"):
+        if self.is_local:
             return f"MLflow: mlflow ui --backend-store-uri {self.uri}"
         return f"MLflow: experiment {self.experiment!r} at MLFLOW_TRACKING_URI"

@@ -29,11 +29,9 @@ class TrainingRun:
 
     def finish(self, curve: list[Point], status: str = "FINISHED") -> Tracker:
         self.add_epochs(curve)
-        if chosen := best(curve):
-            figure = chosen.ndcg_at_10 or 0
-            self.tracker.add_metrics(
-                self.run, {"best_epoch": chosen.epoch, "best_validation_ndcg_at_10": figure}
-            )
+        if top := best(curve):
+            metrics = {"best_epoch": top.epoch, "best_validation_ndcg_at_10": top.ndcg_at_10 or 0}
+            self.tracker.add_metrics(self.run, metrics)
         self.tracker.finish(self.run, status=status)
         return self.tracker
 

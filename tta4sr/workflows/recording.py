@@ -14,9 +14,14 @@ from tta4sr.workflows.models import open_model
 
 
 def report_tracking(tracker: Tracker, folder: str) -> None:
-    """For a folder that has just been published. A failure only warns, since the files are safe."""
+    """For a folder that has just been published."""
+    report(tracker, f"The results are safe; later run: tta4sr log {folder}")
+
+
+def report(tracker: Tracker, advice: str) -> None:
+    """Say where the runs are. A failure only warns, with `advice`, since the files are written."""
     if tracker.error:
-        console.warn(f"{tracker.summary()}. The results are safe; later run: tta4sr log {folder}")
+        console.warn(f"{tracker.summary()}. {advice}")
     else:
         console.say(tracker.summary())
 

@@ -19,7 +19,7 @@ from tta4sr.reproduction.ledger import Ledger
 from tta4sr.reproduction.steps import Measurement
 from tta4sr.search.space import Space
 from tta4sr.tracking.tables import record_tables
-from tta4sr.workflows import console
+from tta4sr.workflows import console, recording
 from tta4sr.workflows.datasets import open_dataset
 from tta4sr.workflows.key_interactions import check_llm, check_titles
 from tta4sr.workflows.reproduce_steps import StepRunner
@@ -89,10 +89,9 @@ def run_reproduction(
                 written.append((sheet, rendering.write(sheet, ledger.folder)))
     if written:
         console.say(f"Tables: {out}")
-        if (tracker := record_tables(written)).error:
-            console.warn(f"{tracker.summary()}. The tables are safe; later run this command again")
-        else:
-            console.say(tracker.summary())
+        recording.report(
+            record_tables(written), "The tables are safe; later run this command again"
+        )
     return [row for sheet, _ in written for row in rendering.records(sheet)]
 
 
