@@ -1,11 +1,12 @@
-"""Finds a row's result among the finished work of one dataset, or says which steps come next.
+"""Looks up a table row's result in the output folder, or says which steps must run first.
 
-Work is stored under a digest of its inputs. For figures those include the code, so a fix is never
-hidden by a figure from before it. Trained models and a language model's answers are kept across
-changes of the code, because they cost hours or money.
+Each step's output is stored under a digest of its inputs, so finished work is found again and a
+changed input never gets an old result. For metrics the inputs include the code, so they are
+measured again after a fix. Trained models and a language model's answers are kept when the code
+changes, because they cost hours or money.
 """
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from tta4sr import storage
@@ -16,20 +17,11 @@ from tta4sr.backbones.card import ModelCard
 from tta4sr.code_digest import code_digest
 from tta4sr.data import paper
 from tta4sr.data.dataset import Dataset, Split
-from tta4sr.data.key_labels import FORMAT as KEYS
+from tta4sr.data.key_labels import FORMAT as LABELS
 from tta4sr.data.key_labels import KeyLabels
 from tta4sr.policy.text import Policy
 from tta4sr.reproduction.configs import Method, Recipes, Selector, Table
-from tta4sr.reproduction.steps import (
-    Conditions,
-    Download,
-    Labelling,
-    Measurement,
-    Pending,
-    Step,
-    Sweeping,
-    Training,
-)
+from tta4sr.reproduction.steps import Command, Conditions, Measurement, Pending
 from tta4sr.search.space import SHIPPED
 from tta4sr.training.curve import read_curve
 
@@ -37,14 +29,9 @@ MEASUREMENT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Result:
-    figures: dict[str, Any]  # a row of metrics.json, with its `users` and the times in minutes
-    model: ModelCard
-    keys: str | None  # who labelled the key interactions, and how many answers were usable
-
-
-@dataclass(frozen=True)
 class Ledger:
+    """The finished work for one dataset."""
+
     folder: str
     dataset: Dataset
     paper_name: str | None  # if the dataset is one of the paper's
@@ -53,96 +40,135 @@ class Ledger:
     seeds: int
     tune_users: int | None
     released: bool
-    llm: dict[str, str] = field(default_factory=dict)  # `llm` and `endpoint`
+    llm: dict[str, str]  # the options `llm` and `endpoint`, if given
 
-    def result(self, table: Table, backbone: str, row: str, selector: Selector) -> Result:
-        """Raises Pending."""
+    def result(self, table: Table, backbone: str, row: str, selector: Selector) -> dict[str, Any]:
+        """The row's metrics and times, and notes on its model and labels. Raises Pending."""
         method = self.methods.get(row)
         card = self._model(backbone, method.trained if method else None)
         policy = self._chosen(card, method) if method else Policy.parse(row)
-        keys = None
-        if selector == "llm":  # its users are a sample, so every row must be measured on them
-            keys = _labels(self.llm_labelling())
+        labels = None
+        if selector == "llm":  # only a sample is labelled, and all rows must use the same users
+            labels = _labels(self.llm_labelling())
         elif policy.needs_labels:
-            keys = self._influence(card, "test")
-        test = Conditions(card.location, "test", self.seeds, keys=keys.location if keys else None)
-        figures: dict[str, Any] = {}
+            labels = self._influence(card, "test")
+        test = Conditions(
+            card.location, "test", self.seeds, keys=labels.location if labels else None
+        )
+        result: dict[str, Any] = {}
         if "similarity" in table.columns:
-            (figures,) = self._measured(replace(test, seeds=1, similarity=True), [policy])
+            (result,) = self._measured(replace(test, seeds=1, similarity=True), [policy])
         if table.columns != ["similarity"]:
-            figures |= self._measured(test, [policy])[0]
-        figures["inference_minutes"] = figures["seconds"] / 60
+            result |= self._measured(test, [policy])[0]
+        result["inference_minutes"] = result["seconds"] / 60
         if method and method.trained:
-            figures["training_minutes"] = sum(p.seconds for p in read_curve(card.location)) / 60
-        return Result(figures, card, _describe(keys) if keys else None)
+            result["training_minutes"] = sum(p.seconds for p in read_curve(card.location)) / 60
+        return result | {"origin": _describe_model(card), "keys": _describe_labels(labels)}
 
-    def llm_labelling(self) -> Labelling:
-        """One folder whatever the options, since it caches answers that may have cost money."""
-        return Labelling(self._place("keys", "llm", self.llm), self.recipes.llm | self.llm)
+    def llm_labelling(self) -> Command:
+        """Its folder ignores the recipe's options, so that paid-for answers survive a change."""
+        return _labelling(self._location("keys", "llm", self.llm), self.recipes.llm | self.llm)
 
     def _model(self, backbone: str, augment: str | None) -> ModelCard:
         name = f"{backbone}-{self.paper_name}"
         if self.released and augment is None and paper.is_weights(name):
-            return ModelCard.open(_done(paper.prepared(name), MODEL, Download(name)))
+            step = Command(
+                "import", paper.prepared(name), {"name": name}, f"fetch and import {name}"
+            )
+            return ModelCard.open(_output_of(step, MODEL))
         recipe = self.recipes.recipe(self.paper_name or "", backbone, augment or "none")
         title = backbone if recipe.augment == "none" else f"{backbone}-{augment}"
-        out = self._place("models", title, asdict(recipe))
-        return ModelCard.open(_done(out, MODEL, Training(out, recipe)))
+        out = self._location("models", title, asdict(recipe))
+        description = (
+            f"train {recipe.backbone}{_with_augment(recipe.augment)}, up to {recipe.epochs} epochs"
+        )
+        step = Command("train", out, {"recipe": recipe}, description)
+        return ModelCard.open(_output_of(step, MODEL))
 
     def _chosen(self, card: ModelCard, method: Method) -> Policy:
+        """The method's best setting on validation."""
         if method.sweep:
             space = storage.resolve_input(SHIPPED.get(self.recipes.space, self.recipes.space))
             inputs = card.fingerprint, storage.sha256(space), self.seeds
-            out = self._place(f"sweeps/{code_digest()}", card.manifest["backbone"], inputs)
-            _done(out, SWEEP, Sweeping(out, card.location))
-            return Policy.parse(storage.read_manifest(out, SWEEP)["chosen"])
+            out = self._location(f"sweeps/{code_digest()}", card.manifest["backbone"], inputs)
+            options = {"model": card.location, "space": self.recipes.space, "seeds": self.seeds}
+            step = Command("sweep", out, options, "sweep for the best policy")
+            return Policy.parse(storage.read_manifest(_output_of(step, SWEEP), SWEEP)["chosen"])
         start = self._chosen(card, self.methods[method.like]) if method.like else None
         candidates = method.candidates(start)
         if len(candidates) == 1:
             return candidates[0]
-        keys = self._influence(card, "validation").location if candidates[0].needs_labels else None
-        validation = Conditions(card.location, "validation", 1, self.tune_users, keys)
+        validation = Conditions(card.location, "validation", 1, self.tune_users)
+        if candidates[0].needs_labels:
+            validation = replace(validation, keys=self._influence(card, "validation").location)
         scores = [row[MAIN_METRIC] for row in self._measured(validation, candidates)]
         return candidates[scores.index(max(scores))]
 
     def _influence(self, card: ModelCard, split: Split) -> KeyLabels:
         max_users = self.tune_users if split == "validation" else None
         options = {"on": split, "max_users": max_users}
-        out = self._place("keys", split, [options, card.fingerprint, code_digest()])
-        return _labels(Labelling(out, options | {"model": card.location}))
+        out = self._location("keys", split, [options, card.fingerprint, code_digest()])
+        return _labels(_labelling(out, options | {"model": card.location}))
 
     def _measured(self, conditions: Conditions, policies: list[Policy]) -> list[dict[str, Any]]:
         inputs = asdict(conditions) | {
             "model": ModelCard.open(conditions.model).fingerprint,
             "keys": conditions.keys and KeyLabels.open(conditions.keys).fingerprint,
         }
-        files = [
-            self._place(f"figures/{code_digest()}", p.parts[0].name, [inputs, str(p)]) + ".json"
-            for p in policies
-        ]
-        steps = map(Measurement, files, [conditions] * len(files), policies)
+        steps = []
+        for policy in policies:
+            name = policy.parts[0].name
+            stem = self._location(f"figures/{code_digest()}", name, [inputs, str(policy)])
+            steps.append(Measurement(f"{stem}.json", conditions, policy))
         if missing := [step for step in steps if not storage.exists(step.out)]:
             raise Pending(*missing)
+        files = [step.out for step in steps]
         return [storage.check_version(storage.read_json(f), f, MEASUREMENT_VERSION) for f in files]
 
-    def _place(self, kind: str, title: str, inputs: object) -> str:
-        key = storage.digest([self.dataset.fingerprint, inputs])
-        return storage.join(self.folder, kind, f"{title}-{key}")
+    def _location(self, kind: str, title: str, inputs: object) -> str:
+        digest = storage.digest([self.dataset.fingerprint, inputs])
+        return storage.join(self.folder, kind, f"{title}-{digest}")
 
 
-def _done(folder: str, kind: storage.Format, step: Step) -> str:
-    if not storage.exists(storage.join(folder, kind.manifest)):
+def _output_of(step: Command, kind: storage.Format) -> str:
+    """Raises Pending if the command has not finished yet."""
+    if not storage.exists(storage.join(step.out, kind.manifest)):
         raise Pending(step)
-    return folder
+    return step.out
 
 
-def _labels(step: Labelling) -> KeyLabels:
-    keys = KeyLabels.open(_done(step.out, KEYS, step))
-    if keys.manifest["max_users"] != step.options.get("max_users"):
+def _labelling(out: str, options: dict[str, Any]) -> Command:
+    users, selector = options.get("max_users") or "all", options.get("llm") or "influence"
+    description = f"label the key interactions of {users} users by {selector}"
+    return Command("keys", out, options, description)
+
+
+def _labels(step: Command) -> KeyLabels:
+    labels = KeyLabels.open(_output_of(step, LABELS))
+    if labels.manifest["max_users"] != step.options.get("max_users"):
         raise Pending(step)
-    return keys
+    return labels
 
 
-def _describe(keys: KeyLabels) -> str:
-    counts = keys.manifest["counts"]
-    return f"{keys.manifest['label']}; {counts['usable']:,} of {counts['asked']:,} users usable"
+def _describe_labels(labels: KeyLabels | None) -> str:
+    if labels is None:
+        return ""
+    counts = labels.manifest["counts"]
+    return f"{labels.manifest['label']}; {counts['usable']:,} of {counts['asked']:,} users usable"
+
+
+def _describe_model(card: ModelCard) -> str:
+    trained, backbone = card.manifest["trained_on"], card.manifest["backbone"]
+    if "recipe" not in trained:
+        return f"{backbone}: the authors' released weights."
+    recipe = trained["recipe"]
+    sizes = "".join(f", {name} {value}" for name, value in recipe["sizes"].items())
+    return (
+        f"{backbone} trained here{_with_augment(recipe['augment'])}: "
+        f"epoch {trained['best_epoch']} of {trained['epochs']}, "
+        f"{recipe['loss']}, rate {recipe['learning_rate']}, batch {recipe['batch_size']}{sizes}."
+    )
+
+
+def _with_augment(augment: str) -> str:
+    return "" if augment == "none" else f" with {augment}"

@@ -5,7 +5,6 @@ from itertools import product
 from typing import Any
 
 from tta4sr.analysis.metrics import MAIN_METRIC, METRICS, Gain
-from tta4sr.backbones.card import ModelCard
 from tta4sr.reproduction.configs import Improvement, Selector, Table
 from tta4sr.reproduction.ledger import Ledger
 from tta4sr.reproduction.steps import Pending, Step
@@ -78,11 +77,10 @@ def _add_group(
         steps: tuple[Step, ...] = ()
         try:
             if selector != "llm" or ledger.llm:
-                result = ledger.result(table, backbone, row, selector)
-                found[row] = result.figures | {"origin": _origin(result.model), "keys": result.keys}
-                sheet.notes[found[row]["origin"]] = None
-                if result.keys:
-                    sheet.notes[f"{group}: key interactions {result.keys}."] = None
+                result = found[row] = ledger.result(table, backbone, row, selector)
+                sheet.notes[result["origin"]] = None
+                if result["keys"]:
+                    sheet.notes[f"{group}: key interactions {result['keys']}."] = None
         except Pending as pending:
             steps = pending.steps if is_wanted else ()
         sheet.lines.append(Line(group, row, found.get(row, {}), paper.get(row, {}), steps=steps))
@@ -102,24 +100,10 @@ def improved(improvement: Improvement, found: dict[str, Values]) -> Values:
     return shares
 
 
-def _origin(card: ModelCard) -> str:
-    trained, backbone = card.manifest["trained_on"], card.manifest["backbone"]
-    if "recipe" not in trained:
-        return f"{backbone}: the authors' released weights."
-    recipe = trained["recipe"]
-    augment = "" if recipe["augment"] == "none" else f" with {recipe['augment']}"
-    sizes = "".join(f", {name} {value}" for name, value in recipe["sizes"].items())
-    return (
-        f"{backbone} trained here{augment}: epoch {trained['best_epoch']} of {trained['epochs']}, "
-        f"{recipe['loss']}, rate {recipe['learning_rate']}, batch {recipe['batch_size']}{sizes}."
-    )
-
-
 def _statistics(table: Table, ledger: Ledger) -> Line:
-    users, items, events = (ledger.dataset.manifest[k] for k in ("users", "items", "interactions"))
+    manifest = ledger.dataset.manifest
+    users, items, events = manifest["users"], manifest["items"], manifest["interactions"]
     ours = users, items, events, events / users, 1 - events / (users * items)
     printed = table.statistics.get(ledger.paper_name or "", [])
     paper = dict(zip(table.columns, printed, strict=False))
-    return Line(
-        "", ledger.dataset.manifest["name"], dict(zip(table.columns, ours, strict=True)), paper
-    )
+    return Line("", manifest["name"], dict(zip(table.columns, ours, strict=True)), paper)

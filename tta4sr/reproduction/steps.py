@@ -1,66 +1,41 @@
-"""The units of work. Each has a place in the output folder, named by all that it depends on, so
-that finished work is found again and a changed input never meets an old result."""
+"""The steps that `reproduce` may have to run before it can fill a row of a table."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from tta4sr.data.dataset import Split
 from tta4sr.policy.text import Policy
-from tta4sr.training.recipe import Recipe
 
 
 @dataclass(frozen=True)
-class Training:
+class Command:
+    """Run another tta4sr command, which writes the folder `out`."""
+
+    name: Literal["import", "train", "keys", "sweep"]
     out: str
-    recipe: Recipe
+    options: dict[str, Any]
+    description: str
 
     def __str__(self) -> str:
-        augment = "" if self.recipe.augment == "none" else f" with {self.recipe.augment}"
-        return f"train {self.recipe.backbone}{augment}, up to {self.recipe.epochs} epochs"
-
-
-@dataclass(frozen=True)
-class Download:
-    name: str
-
-    def __str__(self) -> str:
-        return f"fetch and import {self.name}"
-
-
-@dataclass(frozen=True)
-class Labelling:
-    out: str
-    options: dict[str, Any]  # of `tta4sr keys`
-
-    def __str__(self) -> str:
-        selector = self.options.get("llm") or "influence"
-        users = self.options.get("max_users") or "all"
-        return f"label the key interactions of {users} users by {selector}"
-
-
-@dataclass(frozen=True)
-class Sweeping:
-    out: str
-    model: str
-
-    def __str__(self) -> str:
-        return "sweep for the best policy"
+        return self.description
 
 
 @dataclass(frozen=True)
 class Conditions:
-    """What the policies of one evaluation share."""
+    """What the policies of one evaluation share. The field names enter stored files' digests."""
 
     model: str
     split: Split
     seeds: int
     max_users: int | None = None
-    keys: str | None = None
+    keys: str | None = None  # the folder of key-interaction labels
     similarity: bool = False
 
 
 @dataclass(frozen=True)
 class Measurement:
+    """Evaluate one policy, and write its metrics to the file `out`."""
+
     out: str
     conditions: Conditions
     policy: Policy
@@ -69,7 +44,7 @@ class Measurement:
         return f"rank {self.conditions.split} users under {self.policy}"
 
 
-Step = Training | Download | Labelling | Sweeping | Measurement
+Step = Command | Measurement
 
 
 class Pending(Exception):

@@ -16,7 +16,7 @@ from tta4sr.jobs.evaluation import Evaluation, Inputs, Sample
 from tta4sr.policy.rules import NamedRules
 from tta4sr.policy.text import NONE
 from tta4sr.reproduction.ledger import MEASUREMENT_VERSION, Ledger
-from tta4sr.reproduction.steps import Download, Labelling, Measurement, Step, Sweeping, Training
+from tta4sr.reproduction.steps import Command, Measurement, Step
 from tta4sr.workflows import console
 from tta4sr.workflows.datasets import prepare
 from tta4sr.workflows.key_interactions import label_key_interactions
@@ -33,32 +33,36 @@ class StepRunner:
     titles: str | None
 
     def run_next(self, steps: Sequence[Step]) -> None:
-        """The first step, and any others that can share its evaluation."""
-        step, ledger, executor = steps[0], self.ledger, self.executor
-        dataset = ledger.dataset.location
-        if not isinstance(step, Measurement):
-            console.say(f"Next: {step}")
-        match step:
-            case Download():
+        """Run the first step, and any others that can share its evaluation."""
+        first = steps[0]
+        if isinstance(first, Command):
+            self._run_command(first)
+            return
+        alike = (
+            s for s in steps if isinstance(s, Measurement) and s.conditions == first.conditions
+        )
+        most = max(1, self.executor.passes_per_job // first.conditions.seeds)
+        self._measure(list(dict.fromkeys(alike))[:most])
+
+    def _run_command(self, step: Command) -> None:
+        console.say(f"Next: {step}")
+        dataset, executor = self.ledger.dataset.location, self.executor
+        match step.name:
+            case "import":
                 try:
-                    released_model(step.name)
+                    released_model(**step.options)
                 except InputError as error:
                     raise InputError(f"{error}. With --no-released it is trained here") from error
-            case Training():
-                run_training(dataset, step.out, step.recipe, executor.with_one_worker())
-            case Labelling():
+            case "train":
+                run_training(dataset, step.out, executor=executor.with_one_worker(), **step.options)
+            case "keys":
                 dataset = self._with_titles() if "llm" in step.options else dataset
                 label_key_interactions(dataset, step.out, executor, **step.options)
-            case Sweeping():
-                run_sweep(
-                    dataset, step.model, step.out, ledger.recipes.space, ledger.seeds, executor
-                )
-            case Measurement(conditions=shared):
-                alike = (s for s in steps if isinstance(s, Measurement) and s.conditions == shared)
-                most = max(1, executor.passes_per_job // shared.seeds)
-                self._measure(list(dict.fromkeys(alike))[:most])
+            case "sweep":
+                run_sweep(dataset, out=step.out, executor=executor, **step.options)
 
     def _with_titles(self) -> str:
+        """The paper's datasets have no titles, so a language model gets a copy with --titles."""
         if not (self.titles and self.ledger.paper_name):
             return self.ledger.dataset.location
         log, out = paper.fetch(self.ledger.paper_name), storage.join(self.ledger.folder, "dataset")
