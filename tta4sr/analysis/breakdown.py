@@ -1,4 +1,4 @@
-"""Who gains from a policy, and which items it shows."""
+"""Splits a policy's gain by history length and target popularity, and lists its top items."""
 
 from dataclasses import asdict
 from typing import Any

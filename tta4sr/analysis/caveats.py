@@ -1,4 +1,4 @@
-"""What must stop an evaluation, and what must be said beside its figures."""
+"""Checks that a model can be judged on a dataset, and words the notes beside its metrics."""
 
 from tta4sr.backbones.card import ModelCard
 from tta4sr.data.dataset import Dataset, Split
@@ -10,7 +10,7 @@ _MANY_REPEATS = 0.05
 
 
 def check_pairing(dataset: Dataset, card: ModelCard, splits: list[Split]) -> list[str]:
-    """Refuse a model that cannot be judged on these splits. Return what could not be ruled out."""
+    """Refuse a model that cannot be judged on these splits. Return notes on possible leaks."""
     for split in splits:
         if not dataset.manifest["cases"][split]:
             raise InputError(f"no user of {dataset.location} has a {split} target and a history")

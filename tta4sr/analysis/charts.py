@@ -48,12 +48,12 @@ def draw(manifest: Row) -> dict[str, Any]:
     groups = manifest["breakdown"]
     with mpl.rc_context(_STYLE):
         return {
-            "gains": _svg(_gains(rows)),
-            "cost": _svg(_cost(rows, manifest["policies"][0]["seconds"])),
-            "curves": [_svg(axes) for axes in _curves(manifest["validation"]["trials"])],
+            "gains": _svg(_gain_chart(rows)),
+            "cost": _svg(_cost_chart(rows, manifest["policies"][0]["seconds"])),
+            "curves": [_svg(axes) for axes in _setting_charts(manifest["validation"]["trials"])],
             "groups": [
-                _svg(_groups(groups["history_length"], "History length")),
-                _svg(_groups(groups["target_popularity"], "The target's training events")),
+                _svg(_group_chart(groups["history_length"], "History length")),
+                _svg(_group_chart(groups["target_popularity"], "The target's training events")),
             ],
         }
 
@@ -64,12 +64,12 @@ def _axes(width: float, height: float, x: str, y: str) -> Axes:
 
 def _svg(axes: Axes) -> str:
     text = io.StringIO()
-    bare = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-    axes.figure.savefig(text, format="svg", metadata=bare)  # type: ignore[union-attr]
+    no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    axes.figure.savefig(text, format="svg", metadata=no_metadata)  # type: ignore[union-attr]
     return text.getvalue()[text.getvalue().index("<svg") :]
 
 
-def _gains(rows: list[Row]) -> Axes:
+def _gain_chart(rows: list[Row]) -> Axes:
     axes = _axes(9, 0.9 + 0.26 * len(rows), "Gain in test N@10 over none", "")
     for place, row in enumerate(rows):
         gain, colour = Gain(**row["gain"][MAIN_METRIC]), COLOURS[family(row)]
@@ -81,7 +81,7 @@ def _gains(rows: list[Row]) -> Axes:
     return axes
 
 
-def _cost(rows: list[Row], base_seconds: float) -> Axes:
+def _cost_chart(rows: list[Row], base_seconds: float) -> Axes:
     axes = _axes(9, 3.4, "Scoring time, as a multiple of none's", "Gain in test N@10")
     contenders = [row for row in rows if not row_label(row).endswith(" alone")]
     for row, marker in zip(contenders, cycle("osD^vP*X<>ph")):
@@ -94,8 +94,8 @@ def _cost(rows: list[Row], base_seconds: float) -> Axes:
     return axes
 
 
-def _curves(trials: list[Row]) -> Iterator[Axes]:
-    """One chart per operator with three complete settings or more, and one over m."""
+def _setting_charts(trials: list[Row]) -> Iterator[Axes]:
+    """A chart per operator, and one over m, the number of views. Each needs three trials."""
     series: dict[tuple[str, bool], list[tuple[Part, float]]] = {}
     complete = [trial for trial in trials if trial["status"] == "complete"]
     scores = {
@@ -106,7 +106,7 @@ def _curves(trials: list[Row]) -> Iterator[Axes]:
             (part,) = Policy.parse(trial["policy"]).parts
             series.setdefault((part.name, trial["stage"] == "m"), []).append((part, scores[part]))
     for (name, over_m), points in series.items():
-        if over_m:  # the setting that the curve varies was tried in the earlier stage
+        if over_m:  # add the first stage's trial that differs from these only in m
             same = points[0][0].with_settings(m=0)
             points += [p for p in series[name, False] if p[0].with_settings(m=0) == same]
         points.sort(key=lambda point: point[0].settings)
@@ -124,7 +124,7 @@ def _curves(trials: list[Row]) -> Iterator[Axes]:
         yield axes
 
 
-def _groups(groups: list[Row], title: str) -> Axes:
+def _group_chart(groups: list[Row], title: str) -> Axes:
     axes = _axes(4.4, 2.7, title, "Gain in test N@10")
     for place, group in enumerate(groups):
         gain = Gain(**group["gain"])

@@ -35,8 +35,8 @@ class Gain:
 
     @classmethod
     def paired(cls, values: np.ndarray, baseline: np.ndarray) -> Self:
-        """Student's interval over users. Each user's views are drawn apart from the others', so it
-        covers the chance of the views as well as that of the users."""
+        """Student's t interval over users. Views are drawn independently for each user, so it
+        covers the randomness of the views as well as the sampling of users."""
         from scipy.special import stdtrit  # slow to import, and a mistyped flag must not wait
 
         differences = values - baseline

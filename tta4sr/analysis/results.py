@@ -22,7 +22,7 @@ class Results:
     counts: dict[str, int]
     features: dict[str, np.ndarray]  # each [users]; only if the job has detailed policies
     shown: dict[Policy, Counter[int]]  # how many top-10 lists hold each item
-    nearest_seconds: float  # the search for nearest items, which is in no policy's seconds
+    nearest_seconds: float  # finding nearest items; not counted in any policy's seconds
 
     @classmethod
     def gather(cls, job: EvaluationJob, shards: list[Shard]) -> Self:
@@ -45,15 +45,16 @@ class Results:
         if not counts["users"]:
             raise InputError(f"no user of the sample has a {asked.split} target; raise --max-users")
         encoded = max(1, counts["users"] - counts["fallback_users"])
+        features = {
+            name: np.concatenate([tally["features"][name] for tally in tallies])
+            for name in tallies[0]["features"]
+        }
         return cls(
             dict(zip(asked.policies, np.concatenate(ranks, 2), strict=True)),
             dict(zip(asked.policies, seconds, strict=True)),
             {p: c / encoded for p, c in zip(asked.policies, cosines, strict=False) if p.views},
             dict(counts),
-            {
-                k: np.concatenate([t["features"][k] for t in tallies])
-                for k in tallies[0]["features"]
-            },
+            features,
             shown,
             sum(tally["nearest_seconds"] for tally in tallies),
         )

@@ -21,6 +21,7 @@ SWEEP = storage.Format(
     "`tta4sr sweep`",
     (*EVALUATION.entries, REPORT, *TABLES, stored.FORMAT.manifest, stored.INDEX_FILE),
 )
+_ROLE_NAMES = {"control": "control: popularity prior", "evidence": "all evidence, no model"}
 
 
 def describe(
@@ -46,7 +47,7 @@ def describe(
 
 
 def _candidates(rules: NamedRules) -> str:
-    """Enough to tell runs with different lists apart."""
+    """A short text that differs between runs with different allow or deny lists."""
     lists = {"allow": rules.allow or (), "deny": rules.deny}
     given = [
         f"{name} {len(ids)} ({storage.digest(sorted(ids))})" for name, ids in lists.items() if ids
@@ -56,11 +57,9 @@ def _candidates(rules: NamedRules) -> str:
 
 def row_label(row: dict[str, Any]) -> str:
     """A short name for a row of metrics.json. A blend's text is too long for a table."""
-    roles = [role for role in row.get("roles", []) if role != "chosen"]
-    name = roles[0] if roles and "+" in row["policy"] else row["policy"]
-    if roles and roles[0].endswith(" alone"):
-        name = roles[0]
-    name = {"control": "control: popularity prior", "evidence": "all evidence, no model"}.get(
-        name, name
-    )
-    return name + " (chosen)" * ("chosen" in row.get("roles", []))
+    roles = row.get("roles", [])
+    role = next((role for role in roles if role != "chosen"), "")
+    name = row["policy"]
+    if role.endswith(" alone") or (role and "+" in name):
+        name = _ROLE_NAMES.get(role, role)
+    return f"{name} (chosen)" if "chosen" in roles else name

@@ -1,4 +1,4 @@
-"""Whether a policy helps, and the sentences that say so."""
+"""Decides whether a sweep's best policy helps, and words the verdict."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -45,28 +45,30 @@ class Verdict:
             gain = test.gain(policy, over, MAIN_METRIC)
             return f"{gain}, 95% interval {gain.interval}"
 
-        said = [self._headline(test)]
+        sentences = [self._headline(test)]
         if paper := roles.get("paper"):
-            said.append(f"The paper's best, {paper}, changes test N@10 by {on_test(paper)}.")
+            sentences.append(f"The paper's best, {paper}, changes test N@10 by {on_test(paper)}.")
         if (views := roles.get("views", paper)) and views != paper:
-            said.append(f"The best views alone, {views}, change test N@10 by {on_test(views)}.")
+            sentences.append(
+                f"The best views alone, {views}, change test N@10 by {on_test(views)}."
+            )
         if "control" in roles:
             change = on_test(roles["control"])
-            said.append(
+            sentences.append(
                 f"A popularity prior with no views, the control, changes test N@10 by {change}."
             )
         if self.helps and self.over_evidence:
             alone = per_user(test.ranks[roles["evidence"]]).mean()
-            finding = (
-                "adds to it" if self.over_evidence.low > 0 else "adds nothing measurable to it"
-            )
-            said.append(
+            adds = "adds" if self.over_evidence.low > 0 else "adds nothing measurable"
+            sentences.append(
                 f"Evidence from the training log, with no model, reaches {alone:.4f}. On the "
-                f"held-back users the model {finding} ({self.over_evidence.interval})."
+                f"held-back users the model {adds} to it ({self.over_evidence.interval})."
             )
             if (plain := roles.get("blend without views", self.chosen)) != self.chosen:
-                said.append(f"Within the blend, views change it by {on_test(self.chosen, plain)}.")
-        return said
+                sentences.append(
+                    f"Within the blend, views change it by {on_test(self.chosen, plain)}."
+                )
+        return sentences
 
     def _headline(self, test: Results) -> str:
         gain = test.gain(self.chosen, NONE, MAIN_METRIC)

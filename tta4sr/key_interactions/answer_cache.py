@@ -1,6 +1,7 @@
-"""Every answer that a language model gave, usable or not, under a digest of its question.
+"""Caches every answer of a language model, usable or not, under a digest of its question.
 
-A new answer is a file of its own from the moment it arrives. A finished run packs them into one.
+Each new answer is written to its own file at once, so a crash loses none. A finished run packs
+these files into one table.
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -46,7 +47,7 @@ class AnswerCache:
 
 
 def pack(earlier: str, new_answers: str, target: str) -> None:
-    """Earlier answers stay, also those that this run had no use for: they were paid for."""
+    """Join old and new answers in `target`. Unused ones stay too, since they were paid for."""
     with ThreadPoolExecutor() as pool:
         rows = list(pool.map(storage.read_json, storage.list_files(new_answers, ".json")))
     answers = pa.concat_tables([_read(earlier), pa.Table.from_pylist(rows, _SCHEMA)])

@@ -17,12 +17,12 @@ from tta4sr.key_interactions.prompt import Answer, Question, Receiver, Unusable
 API_KEY = "OPENAI_API_KEY"
 MOST_FAILURES_IN_A_ROW = 16
 _LONGEST_ANSWER = 2000  # characters
-_ABOUT_ONE_QUESTION = 400, 413, 422  # such as a prompt that is too long, or filtered
+_BAD_QUESTION_STATUSES = 400, 413, 422  # such as a prompt that is too long, or filtered
 
 
 class Endpoint:
     def __init__(self, llm: Llm, cached: Callable[[], int] = lambda: 0) -> None:
-        """`cached` counts the answers of earlier runs that this one has passed over."""
+        """`cached` returns how many questions this run has answered from the cache so far."""
         assert llm.endpoint  # or the client would pick a server of its own
         key = os.environ.get(API_KEY, "").strip() or "none"
         if not (key.isascii() and key.isprintable()):
@@ -44,7 +44,7 @@ class Endpoint:
             except Unusable as failure:
                 receive(question, failure)
 
-        # After an error or Ctrl-C, `map` drops the waiting questions; those in flight still land.
+        # After an error or Ctrl-C, `map` drops the waiting questions; those sent are received.
         with ThreadPoolExecutor(self.llm.concurrency) as pool:
             list(pool.map(deliver, questions))
 
@@ -76,7 +76,8 @@ class Endpoint:
         return Answer(text[:_LONGEST_ANSWER], finished)
 
     def _refused(self, status: int) -> NoReturn:
-        if status in _ABOUT_ONE_QUESTION:
+        if status in _BAD_QUESTION_STATUSES:
+            # If nothing has been answered yet, the server may refuse every question.
             if self.has_answered or self.cached():
                 raise Unusable(f"http_{status}") from None
             self._fail(f"http_{status}", "check that it takes max_tokens and temperature=0")
@@ -87,7 +88,8 @@ class Endpoint:
 
     def _fail(self, cause: str, advice: str = "run this again when it works") -> NoReturn:
         self.failures += 1
-        # A rerun asks only what failed before, so its failures stand closer than they were.
+        # A rerun skips cached questions, so failures that were far apart now come in a row.
+        # Allow one more per cached answer, or a few bad questions would look like an outage.
         if self.failures >= MOST_FAILURES_IN_A_ROW + self.cached():
             raise InputError(
                 f"{self.llm.endpoint} failed {self.failures} questions in a row "

@@ -1,4 +1,4 @@
-"""The selector without a language model: remove each interaction, and see what moves most."""
+"""Labels as key the interactions whose removal changes the backbone's scores most."""
 
 from collections import Counter
 
@@ -28,8 +28,8 @@ class InfluenceLabeller(Labeller):
         given = cases.histories
         known = given.translate(self.numbers)
         positions = np.arange(len(given.values)) - given.offsets[given.owners]
-        keys = positions[self.numbers[given.values] != PAD][self.influence.is_key(known)]
-        return cases.user_ids, Sequences.from_lengths(keys, known.lengths // 2), Counter()
+        chosen = positions[self.numbers[given.values] != PAD][self.influence.is_key(known)]
+        return cases.user_ids, Sequences.from_lengths(chosen, known.lengths // 2), Counter()
 
 
 class Influence:
@@ -55,7 +55,7 @@ class Influence:
         return is_key
 
     def of(self, histories: Sequences) -> np.ndarray:
-        """A value per event. Those before the model's window get 0, as does a lone one."""
+        """A value per event. It is 0 before the model's window, and in a one-event history."""
         return halving_on_overflow(self._within_budget)(self.engine, histories)
 
     def _within_budget(self, engine: Engine, histories: Sequences) -> np.ndarray:

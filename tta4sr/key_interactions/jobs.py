@@ -1,4 +1,4 @@
-"""What `keys` asks of the workers that label key interactions."""
+"""The jobs that `tta4sr keys` sends to the workers that label key interactions."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -14,7 +14,7 @@ class LabellingJob:
     dataset: str
     split: Split
     sample: Sample | None
-    shards: str  # the folder for each shard's labels, and its counts, written last to mark it done
+    shards: str  # the folder that gets each shard's labels and counts
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class InfluenceJob(LabellingJob):
 
 @dataclass(frozen=True)
 class Llm:
-    """It holds no API key: each worker reads that from its own environment."""
+    """Which language model to ask, and how. Workers read the API key from their environment."""
 
     name: str
     endpoint: str | None = None  # None for a local model
@@ -42,5 +42,5 @@ class LlmJob(LabellingJob):
     worker = "tta4sr.key_interactions.llm:LlmLabeller"
 
     llm: Llm
-    earlier_answers: str  # the file of a finished run, which need not exist
-    new_answers: str  # a folder
+    earlier_answers: str  # the cached answers of an earlier run; the file need not exist
+    new_answers: str  # the folder that gets a file per new answer

@@ -1,4 +1,4 @@
-"""Labels on their way from a selector's shards into a KEYS folder."""
+"""Writes key-interaction labels shard by shard, then joins the shards in the output folder."""
 
 import hashlib
 from collections import Counter
@@ -20,7 +20,7 @@ _COMMONEST = 5
 
 
 class Labeller:
-    """The work of one actor. A selector supplies `select`."""
+    """A worker that labels one shard per call. Subclasses supply `select`."""
 
     def __init__(self, job: LabellingJob) -> None:
         self.job = job
@@ -33,12 +33,12 @@ class Labeller:
     def __call__(self, shard: Shard) -> None:
         job = self.job
         cases = self.dataset.cases(job.split, shard.start, shard.stop)
-        user_ids, positions, unusable = self.select(
-            job.sample.select(cases) if job.sample else cases
-        )
+        sampled = job.sample.select(cases) if job.sample else cases
+        user_ids, positions, unusable = self.select(sampled)
         lists = pa.ListArray.from_arrays(positions.offsets, positions.values)
         labels = pa.table([user_ids, lists], LABELS_SCHEMA.names).cast(LABELS_SCHEMA)
         storage.write_table(shard.file(job.shards, ".parquet"), labels)
+        # Written last, because this file marks the shard as done.
         storage.write_json(shard.file(job.shards, ".json"), dict(unusable))
 
 
@@ -69,7 +69,7 @@ def gather(job: LabellingJob, shards: list[Shard], folder: str) -> dict[str, Any
             "usable": usable,
             "unusable": dict(unusable.most_common()),
         },
-        # A selector that ignores its input shows here.
+        # Reveals a language model that gives everyone the same answer.
         "commonest": [
             {"positions": list(map(int, text.split())), "users": users}
             for text, users in choices.most_common(_COMMONEST)

@@ -1,4 +1,4 @@
-"""The selector that shows a language model each history's titles."""
+"""Labels key interactions by showing a language model each history's item titles."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -63,7 +63,7 @@ class LlmLabeller(Labeller):
 
         def receive(question: Question, reply: Answer | Unusable) -> None:
             replies[question] = reply
-            if isinstance(reply, Answer):  # or none came, and the next run asks again
+            if isinstance(reply, Answer):  # failures are not cached, so the next run asks again
                 self.cache.add(question, reply)
 
         if new := [question for question in dict.fromkeys(questions) if question not in replies]:

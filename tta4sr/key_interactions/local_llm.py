@@ -13,7 +13,7 @@ from tta4sr.errors import InputError
 from tta4sr.key_interactions.jobs import Llm
 from tta4sr.key_interactions.prompt import Answer, Question, Receiver, Unusable
 
-_MOST_PADDING = 1.25  # the longest of a batch over its shortest
+_MOST_PADDING = 1.25  # the largest ratio of lengths within one batch
 
 
 class LocalModel:
@@ -41,34 +41,36 @@ class LocalModel:
         self.stops = {*(stops if isinstance(stops, list) else [stops]), self.tokenizer.eos_token_id}
         self.stops.discard(None)
         # The task and the examples are most of a prompt, and the same in all: encode them once.
-        # They end a few tokens early, as a title may merge with the tokens before it.
+        # This prefix ends a few tokens early, as a title may merge with the tokens before it.
         shared = next(n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
         self.prefix = one[: shared - 3]
         with torch.inference_mode():
             self.prefix_cache = self.model(torch.tensor([self.prefix], device=device)).cache
 
     def ask(self, questions: list[Question], receive: Receiver) -> None:
-        rests = {}
+        suffixes = {}
         for question in questions:
             prompt = self._tokens(question)
             if len(prompt) + question.max_tokens > self.context:
                 receive(question, Unusable("too_long"))
             else:
-                rests[question] = prompt[len(self.prefix) :]
-        ordered = sorted(rests, key=lambda question: len(rests[question]))
-        for _, grouped in groupby(ordered, lambda q: int(math.log(len(rests[q]), _MOST_PADDING))):
+                suffixes[question] = prompt[len(self.prefix) :]
+        ordered = sorted(suffixes, key=lambda question: len(suffixes[question]))
+        similar = groupby(ordered, lambda q: int(math.log(len(suffixes[q]), _MOST_PADDING)))
+        for _, grouped in similar:
             alike = list(grouped)
             for start in range(0, len(alike), self.batch_size):
                 batch = alike[start : start + self.batch_size]
-                made = self._generate([rests[q] for q in batch], max(q.max_tokens for q in batch))
+                max_tokens = max(q.max_tokens for q in batch)
+                made = self._generate([suffixes[q] for q in batch], max_tokens)
                 for question, tokens in zip(batch, made, strict=True):
                     receive(question, self._answer(tokens, question.max_tokens))
 
     @torch.inference_mode()
-    def _generate(self, rests: list[list[int]], max_tokens: int) -> list[list[int]]:
-        """Greedily. The padding stands between the shared prefix and the rest of each prompt."""
-        width = max(map(len, rests))
-        rows = [self.prefix + [-1] * (width - len(rest)) + rest for rest in rests]
+    def _generate(self, suffixes: list[list[int]], max_tokens: int) -> list[list[int]]:
+        """Decode greedily. Padding goes between the shared prefix and each prompt's own suffix."""
+        width = max(map(len, suffixes))
+        rows = [self.prefix + [-1] * (width - len(suffix)) + suffix for suffix in suffixes]
         tokens = torch.tensor(rows, device=self.model.device)
         cache = deepcopy(self.prefix_cache)
         cache.batch_repeat_interleave(len(rows))

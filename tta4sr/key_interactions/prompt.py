@@ -1,4 +1,4 @@
-"""What a language model is asked, and which of its answers count."""
+"""The prompt that asks a language model for key interactions, and the parser of its answers."""
 
 import json
 import re
@@ -55,11 +55,11 @@ class Question:
     def messages(self) -> Messages:
         messages = [{"role": "system", "content": _TASK}]
         for titles, answer in _EXAMPLES:
-            messages += [_turn(titles), {"role": "assistant", "content": answer}]
-        return [*messages, _turn(self.titles)]
+            messages += [_user_message(titles), {"role": "assistant", "content": answer}]
+        return [*messages, _user_message(self.titles)]
 
     def positions(self, answer: Answer) -> list[int]:
-        """The chosen titles, from 0. Nothing is repaired: a guess would pass for a label."""
+        """The chosen positions, from 0. A bad answer is not repaired: that would invent labels."""
         if not answer.finished:
             raise Unusable("cut_off")
         if not _LIST.fullmatch(answer.text.strip()):
@@ -77,7 +77,7 @@ class Question:
 Receiver = Callable[[Question, Answer | Unusable], None]
 
 
-def _turn(titles: Sequence[str]) -> dict[str, str]:
+def _user_message(titles: Sequence[str]) -> dict[str, str]:
     quoted = (json.dumps(title, ensure_ascii=False) for title in titles)
     lines = [f"{number}. {title}" for number, title in enumerate(quoted, 1)]
     request = f"Numbers of the key items, at most {len(titles) // 2}:"

@@ -1,1 +1,1 @@
-"""The paper's tables: what they need, what is done, and how they are written."""
+"""Rebuilds the paper's tables: their configs, their stored results, and their output files."""

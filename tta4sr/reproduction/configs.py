@@ -1,4 +1,4 @@
-"""The files under configs/paper/, as data."""
+"""Schemas of the files under configs/paper/: the paper's tables, methods and training recipes."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
@@ -32,10 +32,12 @@ class _Strict(BaseModel):
 
 
 class Method(_Strict):
+    """A named row of the paper's tables, and the settings among which it is tuned."""
+
     operator: str = "none"
-    like: str | None = None
+    like: str | None = None  # start from the setting chosen for this other method
     settings: list[str] = [""]
-    trained: AugmentName | None = None
+    trained: AugmentName | None = None  # the augmentation to train its model with
     sweep: bool = False
 
     def candidates(self, start: Policy | None) -> list[Policy]:
@@ -44,6 +46,8 @@ class Method(_Strict):
 
 
 class Improvement(_Strict):
+    """A row with the relative gain of the best of some rows over the best of others."""
+
     of: list[str]
     over: list[str]
 
@@ -71,7 +75,7 @@ class Recipes(_Strict):
         return Recipes(train=train, llm=self.llm | other.llm, space=other.space)
 
     def check(self) -> None:
-        """Before any work, since a mistake would otherwise show hours in."""
+        """Call this before any work, or a mistake would show only after hours of training."""
         known = ["all", *BACKBONES]
         known += [f"{backbone}-{augment}" for backbone in BACKBONES for augment in _AUGMENTS]
         known += [f"{dataset}/{backbone}" for dataset in DATASETS for backbone in BACKBONES]

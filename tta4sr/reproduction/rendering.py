@@ -1,4 +1,4 @@
-"""A sheet as Markdown, CSV and LaTeX, and as a chart if it is a curve."""
+"""Writes one of the paper's tables as Markdown, CSV and LaTeX, and a figure also as a chart."""
 
 import io
 import re
@@ -80,7 +80,7 @@ def _grid(sheet: Sheet) -> list[list[str]]:
 
 
 def _cell(line: Line, column: str) -> str:
-    style = "+.1%" if line.is_share else _COLUMNS[column][1]
+    style = "+.1%" if line.is_improvement else _COLUMNS[column][1]
     ours, paper = line.ours.get(column), line.paper.get(column)
     texts = [] if ours is None else [format(ours, style)]
     if paper is not None:
@@ -96,7 +96,7 @@ def _setting(line: Line) -> str:
     parts = Policy.parse(line.ours["policy"]).parts
     if len(parts) > 1:
         return f"a blend of {len(parts)} parts"
-    hidden = "m", "m_hidden", "positions"  # the defaults, or said by the method's name
+    hidden = "m", "m_hidden", "positions"  # left at defaults, or clear from the method's name
     return ", ".join(f"{key} {value:g}" for key, value in parts[0].settings if key not in hidden)
 
 

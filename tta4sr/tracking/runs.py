@@ -1,4 +1,4 @@
-"""What MLflow gets of a finished evaluation or sweep, from its folder."""
+"""Records a finished evaluation or sweep in MLflow, from its folder."""
 
 import tempfile
 from contextlib import ExitStack
@@ -34,7 +34,7 @@ def record_run(folder: str) -> Tracker:
         storage.check_unchanged(folder, EVALUATION, manifest)
         for row in rows:
             name = f"{manifest['model']['name']} {row_label(row)}"
-            params = _shared(manifest) | _policy_params(row["policy"])
+            params = _shared_params(manifest) | _policy_params(row["policy"])
             run = tracker.start(name, params, tags, parent)
             tracker.add_metrics(run, _metrics(row))
             tracker.finish(run, [storage.join(folder, EVALUATION.manifest), ranks[row["policy"]]])
@@ -42,9 +42,9 @@ def record_run(folder: str) -> Tracker:
 
 
 def _record_search(tracker: Tracker, manifest: dict[str, Any], tags: dict[str, str]) -> str | None:
-    """The sweep's own run, with one nested run per trial. Their metrics are named apart from the
-    test's, so that the compare view never sets one against the other."""
-    shared, chosen = _shared(manifest), manifest["chosen"]
+    """The sweep's own run, with one nested run per trial. A trial's metrics are prefixed with
+    `validation_`, so that MLflow's compare view never mixes them with test metrics."""
+    shared, chosen = _shared_params(manifest), manifest["chosen"]
     name = f"sweep {shared['model']} on {shared['dataset']}"
     note = {"mlflow.note.content": "\n\n".join(manifest["verdict"])}
     parent = tracker.start(name, shared | _policy_params(chosen), tags | note)
@@ -63,7 +63,7 @@ def _record_search(tracker: Tracker, manifest: dict[str, Any], tags: dict[str, s
     return parent
 
 
-def _shared(manifest: dict[str, Any]) -> dict[str, object]:
+def _shared_params(manifest: dict[str, Any]) -> dict[str, object]:
     return {
         "dataset": manifest["dataset"]["name"],
         "dataset_fingerprint": manifest["dataset"]["fingerprint"],

@@ -1,4 +1,4 @@
-"""What MLflow gets of the tables that `reproduce` wrote."""
+"""Records in MLflow the tables that `reproduce` wrote."""
 
 from tta4sr.reproduction.rendering import records
 from tta4sr.reproduction.sheets import Sheet
@@ -14,7 +14,7 @@ def record_tables(written: list[tuple[Sheet, list[str]]]) -> Tracker:
         shared = {"table": sheet.name, "dataset": sheet.dataset}
         parent = tracker.start(f"{sheet.name} on {sheet.dataset}", shared, tags)
         for line, record in zip(sheet.lines, records(sheet), strict=True):
-            if line.ours and not line.is_share:  # a share would pass for a metric
+            if line.ours and not line.is_improvement:  # its percentages would look like metrics
                 params = shared | {key: record[key] for key in _PARAMS}
                 run = tracker.start(f"{line.group} {line.method}".strip(), params, tags, parent)
                 tracker.add_metrics(run, {k: v for k, v in record.items() if isinstance(v, float)})

@@ -31,6 +31,8 @@ R = TypeVar("R")
 def _unless_down(
     method: Callable[Concatenate["Tracker", P], R],
 ) -> Callable[Concatenate["Tracker", P], R | None]:
+    """Keep the first error instead of raising it, and skip every call after it."""
+
     @wraps(method)
     def call(tracker: "Tracker", /, *args: P.args, **kwargs: P.kwargs) -> R | None:
         if tracker.error is None:
@@ -57,7 +59,7 @@ class Tracker:
 
     @_unless_down
     def _open(self) -> None:
-        """First contact has a deadline of its own: a database's client retries for minutes."""
+        """Connect under a deadline, since a database's client would retry for minutes."""
         for name, value in _DEFAULTS.items():  # some are read on import
             os.environ.setdefault(name, value)
         import mlflow  # noqa: F401  (here, so that its seconds do not count against the deadline)
@@ -86,7 +88,7 @@ class Tracker:
         except MlflowException:
             if not (found := self.client.get_experiment_by_name(self.experiment)):
                 raise
-            self.experiment_id = found.experiment_id  # a job that started with this one made it
+            self.experiment_id = found.experiment_id  # another job has just created it
 
     @_unless_down
     def start(

@@ -1,4 +1,4 @@
-"""What MLflow gets of a training run, while it runs or later from its MODEL folder."""
+"""Records a training run in MLflow, while it runs or later from the model's folder."""
 
 from collections.abc import Mapping
 
@@ -19,7 +19,7 @@ class TrainingRun:
         self.recorded = 0
 
     def add_epochs(self, curve: list[Point]) -> None:
-        """Those of the curve that have not been recorded yet."""
+        """Record the epochs that are new since the last call."""
         for point in curve[self.recorded :]:
             metrics = {"loss": point.loss, "epoch_seconds": point.seconds}
             if point.ndcg_at_10 is not None:

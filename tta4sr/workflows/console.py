@@ -1,4 +1,4 @@
-"""The terminal. Markup is off, so that users' ids and paths print as the text that they are."""
+"""Prints messages, tables and progress. Markup is off, so that ids and paths print unchanged."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -48,7 +48,7 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
 
 @contextmanager
 def status() -> Iterator[Callable[[str], None]]:
-    """Yield a function that shows the latest line of news. A job's log gets one now and then."""
+    """Yield a function that shows a status line. A log file gets one every few seconds."""
     console = _console(stderr=True)
     if console.is_terminal:
         with console.status("") as spinner:

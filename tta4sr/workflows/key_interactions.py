@@ -36,9 +36,9 @@ def label_key_interactions(
     on: Split = "test",
     max_users: int | None = None,
     seed: int = 0,
-    **asking: Any,
+    **llm_options: Any,
 ) -> dict[str, Any]:
-    """`asking` holds further fields of `Llm`."""
+    """Label by `model` or by `llm`. `llm_options` are further fields of `Llm`."""
     if bool(model) == bool(llm):
         raise InputError("give either --model or --llm")
     check_llm(llm, endpoint)
@@ -58,29 +58,32 @@ def label_key_interactions(
         selector = {"kind": "endpoint" if endpoint else "local", "model": llm}
         label, code = f"model-labelled by {llm}", code_digest()
     sample = Sample.of(data, max_users, seed)
-    plan = storage.digest([data.fingerprint, on, max_users, seed, selector, code])
+    digest = storage.digest([data.fingerprint, on, max_users, seed, selector, code])
 
     # The resume key never changes, so that answers outlive a failure and a change of options. The
-    # shards do depend on the options, so they get a folder per plan.
+    # shards do depend on the options, so their folder is named by a digest of those.
     with storage.publishing(out, FORMAT, resume_key="keys") as staging:
-        common = data.location, on, sample, storage.join(staging.work, plan)
+        common = data.location, on, sample, storage.join(staging.work, digest)
         cache = storage.join(out, ANSWERS), storage.join(staging.work, "answers")
         job: LabellingJob
         if llm:
-            asked = Llm(llm if endpoint else _folder_or_name(llm), endpoint, **asking)
+            asked = Llm(llm if endpoint else _folder_or_name(llm), endpoint, **llm_options)
             job, size = LlmJob(*common, asked, *cache), _QUESTIONS_PER_THREAD * asked.concurrency
-            storage.remove(job.shards)  # redone from the cache, so that failures are asked again
+            storage.remove(job.shards)  # so that failed questions are asked again
         else:
             job, size = InfluenceJob(*common, card.location), _USERS_PER_INFLUENCE_SHARD
         wanted = data.users * (sample.limit if sample else 1)
         shards = equal_shards(data.users, max(1, math.ceil(wanted / size)))
-        most = 1 if llm else None  # or a server's load, or a model's copies, would grow with cores
+        # More workers would multiply a server's load, or the copies of a local model.
+        most = 1 if llm else None
         with executor.connected(storage.join(staging.folder, "logs")):
             run_unfinished(executor, "Users passed", job, shards, job.shards, job.shards, most)
         check_unchanged([data, card] if model else [data], job.shards)
         found = labels.gather(job, shards, staging.folder)
         if not found["counts"]["usable"]:
-            raise InputError(f"no labels, so nothing was written: {_counts(found['counts'])}")
+            raise InputError(
+                f"no labels, so nothing was written: {_describe_counts(found['counts'])}"
+            )
         answer_cache.pack(*cache, storage.join(staging.folder, ANSWERS))
         fields = {
             "dataset": {"name": data.manifest["name"], "fingerprint": data.fingerprint},
@@ -92,7 +95,7 @@ def label_key_interactions(
         }
         storage.write_manifest(staging.folder, FORMAT, fields | found)
     commonest = found["commonest"][0]
-    console.say(f"Key interactions, {label}: {_counts(found['counts'])}")
+    console.say(f"Key interactions, {label}: {_describe_counts(found['counts'])}")
     console.say(
         f"The commonest choice is positions {commonest['positions']}, counted from 0, "
         f"for {commonest['users'] / found['counts']['usable']:.0%} of the usable."
@@ -136,7 +139,7 @@ def check_titles(data: Dataset) -> None:
         raise InputError(f"{data.location} has no item titles; prepare it with --titles")
 
 
-def _counts(counts: dict[str, Any]) -> str:
+def _describe_counts(counts: dict[str, Any]) -> str:
     causes = ", ".join(f"{users:,} {cause}" for cause, users in counts["unusable"].items())
     text = f"{counts['usable']:,} of {counts['asked']:,} users are usable"
     return f"{text} (unusable: {causes})" if causes else text

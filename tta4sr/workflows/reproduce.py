@@ -15,7 +15,7 @@ from tta4sr.errors import InputError, unknown
 from tta4sr.execution.executor import Executor
 from tta4sr.reproduction import rendering, sheets
 from tta4sr.reproduction.configs import TABLES, Method, Recipes, Table, config_file
-from tta4sr.reproduction.ledger import Ledger
+from tta4sr.reproduction.result_store import ResultStore
 from tta4sr.reproduction.steps import Measurement
 from tta4sr.search.space import Space
 from tta4sr.tracking.tables import record_tables
@@ -41,17 +41,17 @@ def run_reproduction(
     report_only: bool,
     executor: Executor,
 ) -> list[dict[str, Any]]:
-    tables = {name: Table(**read_yaml(config_file(name))) for name in _names(table)}
+    tables = {name: Table(**read_yaml(config_file(name))) for name in _table_names(table)}
     methods = {name: Method(**spec) for name, spec in read_yaml(config_file("methods")).items()}
     for name in set(backbone) - BACKBONES.keys():
         raise unknown("backbone", name, BACKBONES)
     if llm or endpoint:
         _check_llm(llm, endpoint, titles, dataset, needs_model=not (dry_run or report_only))
-    asked = {key: value for key, value in {"llm": llm, "endpoint": endpoint}.items() if value}
-    options = methods, _read_recipes(recipes), seeds, tune_users, released, asked
+    llm_options = {key: value for key, value in {"llm": llm, "endpoint": endpoint}.items() if value}
+    options = methods, _read_recipes(recipes), seeds, tune_users, released, llm_options
     out = storage.resolve_output(out)
     storage.check_file_destination(storage.join(out, "tables"))
-    ledgers = []
+    stores = []
     for given in dataset:
         data = open_dataset(given)
         is_papers = paper.is_dataset(given) and data.location == paper.prepared(given)
@@ -63,30 +63,30 @@ def run_reproduction(
                 )
             check_titles(data)
         folder = storage.join(out, paper_name or storage.name(data.location))
-        ledgers.append(Ledger(folder, data, paper_name, *options))
-    if len({ledger.folder for ledger in ledgers}) < len(ledgers):
+        stores.append(ResultStore(folder, data, paper_name, *options))
+    if len({store.folder for store in stores}) < len(stores):
         raise InputError("two datasets have the same name, so their tables would share a folder")
 
     written = []
     with ExitStack() as stack:
         logs = storage.join(out, "logs")
         connect = cache(lambda: stack.enter_context(executor.connected(logs)))
-        for ledger in ledgers:
+        for store in stores:
             for name, spec in tables.items():
-                fill = partial(sheets.fill, name, spec, ledger, list(backbone or BACKBONES))
+                fill = partial(sheets.fill, name, spec, store, list(backbone or BACKBONES))
                 if dry_run:
-                    _list_work(fill(), ledger)
+                    _list_work(fill(), store)
                     continue
-                runner = StepRunner(ledger, executor, titles)
+                runner = StepRunner(store, executor, titles)
                 if llm and "llm" in spec.selectors and not report_only:
                     connect()
-                    runner.run_next([ledger.llm_labelling()])  # asks only what is new, or failed
+                    runner.run_next([store.llm_labelling()])  # retries failed questions
                 while not report_only and (steps := [s for x in fill().lines for s in x.steps]):
                     connect()
                     runner.run_next(steps)
                 sheet = fill()
                 console.say("\n" + rendering.markdown(sheet))
-                written.append((sheet, rendering.write(sheet, ledger.folder)))
+                written.append((sheet, rendering.write(sheet, store.folder)))
     if written:
         console.say(f"Tables: {out}")
         recording.report(
@@ -95,7 +95,7 @@ def run_reproduction(
     return [row for sheet, _ in written for row in rendering.records(sheet)]
 
 
-def _names(given: Sequence[str | int]) -> list[str]:
+def _table_names(given: Sequence[str | int]) -> list[str]:
     names = [f"table-{name}" if str(name).isdecimal() else str(name).lower() for name in given]
     for name in set(names) - {*TABLES, "all"}:
         raise InputError(f"unknown table {name:.40}; choose from 1 to 10, figure-6 and all")
@@ -132,11 +132,11 @@ def _read_recipes(given: str) -> Recipes:
     return recipes
 
 
-def _list_work(sheet: sheets.Sheet, ledger: Ledger) -> None:
+def _list_work(sheet: sheets.Sheet, store: ResultStore) -> None:
     left = [line for line in sheet.lines if line.steps]
     console.say(f"{sheet.heading}: {len(left)} row(s) to run")
     for line in left:
-        first, method = line.steps[0], ledger.methods.get(line.method)
+        first, method = line.steps[0], store.methods.get(line.method)
         work = [] if isinstance(first, Measurement) else [str(first)]
         is_tuned = isinstance(first, Measurement) and first.conditions.split == "test"
         if method and len(method.settings) > 1 and not is_tuned:

@@ -15,7 +15,7 @@ from tta4sr.ingest.options import LogOptions
 from tta4sr.jobs.evaluation import Evaluation, Inputs, Sample
 from tta4sr.policy.rules import NamedRules
 from tta4sr.policy.text import NONE
-from tta4sr.reproduction.ledger import MEASUREMENT_VERSION, Ledger
+from tta4sr.reproduction.result_store import MEASUREMENT_VERSION, ResultStore
 from tta4sr.reproduction.steps import Command, Measurement, Step
 from tta4sr.workflows import console
 from tta4sr.workflows.datasets import prepare
@@ -28,7 +28,7 @@ from tta4sr.workflows.train import run_training
 
 @dataclass(frozen=True)
 class StepRunner:
-    ledger: Ledger
+    store: ResultStore
     executor: Executor
     titles: str | None
 
@@ -46,7 +46,7 @@ class StepRunner:
 
     def _run_command(self, step: Command) -> None:
         console.say(f"Next: {step}")
-        dataset, executor = self.ledger.dataset.location, self.executor
+        dataset, executor = self.store.dataset.location, self.executor
         match step.name:
             case "import":
                 try:
@@ -63,15 +63,15 @@ class StepRunner:
 
     def _with_titles(self) -> str:
         """The paper's datasets have no titles, so a language model gets a copy with --titles."""
-        if not (self.titles and self.ledger.paper_name):
-            return self.ledger.dataset.location
-        log, out = paper.fetch(self.ledger.paper_name), storage.join(self.ledger.folder, "dataset")
+        if not (self.titles and self.store.paper_name):
+            return self.store.dataset.location
+        log, out = paper.fetch(self.store.paper_name), storage.join(self.store.folder, "dataset")
         prepare(log, out, LogOptions(format="sequences"), DatasetOptions(titles=self.titles))
         return out
 
     def _measure(self, steps: list[Measurement]) -> None:
         """`none` is always among the policies, so that each has its paired gain."""
-        shared, data = steps[0].conditions, self.ledger.dataset
+        shared, data = steps[0].conditions, self.store.dataset
         policies = tuple(dict.fromkeys([*(step.policy for step in steps), NONE]))
         more = f" and {len(steps) - 1} more" * (len(steps) > 1)
         console.say(f"Next: {steps[0]}{more}, on {storage.name(shared.model)}")
@@ -82,7 +82,7 @@ class StepRunner:
         asked = Evaluation(inputs, shared.split, policies, seeds, shared.similarity)
         ranking = Ranking(self.executor, data, ModelCard.open(shared.model))
         with ExitStack() as connections:
-            out = storage.join(self.ledger.folder, "runs", run)
+            out = storage.join(self.store.folder, "runs", run)
             fields = ranking.publish(asked, out, [], connections)
         source = {"format_version": MEASUREMENT_VERSION, "run": run}
         for step, row in zip(steps, fields["policies"], strict=False):

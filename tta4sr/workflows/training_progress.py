@@ -13,7 +13,7 @@ from tta4sr.training.job import Status, TrainingJob
 from tta4sr.training.recipe import Recipe
 from tta4sr.workflows import console
 
-_SECONDS_BETWEEN_LOOKS = 1
+_SECONDS_BETWEEN_POLLS = 1
 _SECONDS_BETWEEN_LINES = 5  # at first; a long run prints one a minute
 _SECONDS_BEFORE_WARNING = 90
 
@@ -38,7 +38,7 @@ def _follow(job: TrainingJob, ending: Future[str], start_run: Callable[[], Train
     shown = status = _latest(job, Status())
     run = start_run()  # takes seconds, while the workers start
     started, printed = monotonic(), -float("inf")
-    while not wait([ending], _SECONDS_BETWEEN_LOOKS).done:
+    while not wait([ending], _SECONDS_BETWEEN_POLLS).done:
         status = _latest(job, status)
         run.add_epochs(status.curve)
         pause = min(60, _SECONDS_BETWEEN_LINES + sum(p.seconds for p in status.curve) / 20)
@@ -52,7 +52,7 @@ def _follow(job: TrainingJob, ending: Future[str], start_run: Callable[[], Train
 
 
 def _latest(job: TrainingJob, known: Status) -> Status:
-    """On S3, a read that meets a write can fail. That must not cost the run."""
+    """On S3, a read can fail while a worker writes. That must not stop the training."""
     try:
         return Status.read(job)
     except (InputError, OSError):
@@ -60,7 +60,7 @@ def _latest(job: TrainingJob, known: Status) -> Status:
 
 
 def describe(status: Status, recipe: Recipe) -> str:
-    """Early stopping makes the end uncertain, so the estimate runs from the earliest to the cap."""
+    """A progress line. The time left is a range, from the earliest stop to the last epoch."""
     curve, done = status.curve, len(status.curve) + status.share
     parts = [f"epoch {done:.1f} of {recipe.epochs}"]
     if curve:

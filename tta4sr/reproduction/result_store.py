@@ -29,7 +29,7 @@ MEASUREMENT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Ledger:
+class ResultStore:
     """The finished work for one dataset."""
 
     folder: str
