@@ -45,16 +45,13 @@ class Results:
         if not counts["users"]:
             raise InputError(f"no user of the sample has a {asked.split} target; raise --max-users")
         encoded = max(1, counts["users"] - counts["fallback_users"])
-        features = {
-            name: np.concatenate([tally["features"][name] for tally in tallies])
-            for name in tallies[0]["features"]
-        }
+        names = tallies[0]["features"]
         return cls(
             dict(zip(asked.policies, np.concatenate(ranks, 2), strict=True)),
             dict(zip(asked.policies, seconds, strict=True)),
             {p: c / encoded for p, c in zip(asked.policies, cosines, strict=False) if p.views},
             dict(counts),
-            features,
+            {name: np.concatenate([t["features"][name] for t in tallies]) for name in names},
             shown,
             sum(tally["nearest_seconds"] for tally in tallies),
         )

@@ -25,13 +25,11 @@ class AnswerCache:
     def find(self, questions: list[Question]) -> dict[Question, Answer]:
         wanted = {self._digest(question): question for question in questions}
         held = pc.is_in(self.earlier["question"], pa.array(list(wanted), pa.string()))
-        rows = self.earlier.filter(held).to_pylist()
-        found = {wanted[row["question"]]: Answer(row["text"], row["finished"]) for row in rows}
-        for digest, question in wanted.items():
-            if question not in found and storage.exists(self._file(digest)):
-                row = storage.read_json(self._file(digest))
-                found[question] = Answer(row["text"], row["finished"])
-        return found
+        rows = {row["question"]: row for row in self.earlier.filter(held).to_pylist()}
+        for digest in wanted.keys() - rows.keys():
+            if storage.exists(self._file(digest)):
+                rows[digest] = storage.read_json(self._file(digest))
+        return {wanted[key]: Answer(row["text"], row["finished"]) for key, row in rows.items()}
 
     def add(self, question: Question, answer: Answer) -> None:
         digest = self._digest(question)

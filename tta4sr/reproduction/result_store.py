@@ -52,9 +52,8 @@ class ResultStore:
             labels = _labels(self.llm_labelling())
         elif policy.needs_labels:
             labels = self._influence(card, "test")
-        test = Conditions(
-            card.location, "test", self.seeds, keys=labels.location if labels else None
-        )
+        labels_folder = labels.location if labels else None
+        test = Conditions(card.location, "test", self.seeds, keys=labels_folder)
         result: dict[str, Any] = {}
         if "similarity" in table.columns:
             (result,) = self._measured(replace(test, seeds=1, similarity=True), [policy])
@@ -63,7 +62,8 @@ class ResultStore:
         result["inference_minutes"] = result["seconds"] / 60
         if method and method.trained:
             result["training_minutes"] = sum(p.seconds for p in read_curve(card.location)) / 60
-        return result | {"origin": _describe_model(card), "keys": _describe_labels(labels)}
+        labelled_by = _describe_labels(labels) if labels else ""
+        return result | {"origin": _describe_model(card), "keys": labelled_by}
 
     def llm_labelling(self) -> Command:
         """Its folder ignores the recipe's options, so that paid-for answers survive a change."""
@@ -72,16 +72,14 @@ class ResultStore:
     def _model(self, backbone: str, augment: str | None) -> ModelCard:
         name = f"{backbone}-{self.paper_name}"
         if self.released and augment is None and paper.is_weights(name):
-            step = Command(
-                "import", paper.prepared(name), {"name": name}, f"fetch and import {name}"
-            )
+            out = paper.prepared(name)
+            step = Command("import", out, {"name": name}, f"fetch and import {name}")
             return ModelCard.open(_output_of(step, MODEL))
         recipe = self.recipes.recipe(self.paper_name or "", backbone, augment or "none")
         title = backbone if recipe.augment == "none" else f"{backbone}-{augment}"
         out = self._location("models", title, asdict(recipe))
-        description = (
-            f"train {recipe.backbone}{_with_augment(recipe.augment)}, up to {recipe.epochs} epochs"
-        )
+        model = recipe.backbone + _with_augment(recipe.augment)
+        description = f"train {model}, up to {recipe.epochs} epochs"
         step = Command("train", out, {"recipe": recipe}, description)
         return ModelCard.open(_output_of(step, MODEL))
 
@@ -150,9 +148,7 @@ def _labels(step: Command) -> KeyLabels:
     return labels
 
 
-def _describe_labels(labels: KeyLabels | None) -> str:
-    if labels is None:
-        return ""
+def _describe_labels(labels: KeyLabels) -> str:
     counts = labels.manifest["counts"]
     return f"{labels.manifest['label']}; {counts['usable']:,} of {counts['asked']:,} users usable"
 

@@ -81,9 +81,7 @@ def label_key_interactions(
         check_unchanged([data, card] if model else [data], job.shards)
         found = labels.gather(job, shards, staging.folder)
         if not found["counts"]["usable"]:
-            raise InputError(
-                f"no labels, so nothing was written: {_describe_counts(found['counts'])}"
-            )
+            raise InputError(f"no labels, so nothing was written: {_usable_text(found['counts'])}")
         answer_cache.pack(*cache, storage.join(staging.folder, ANSWERS))
         fields = {
             "dataset": {"name": data.manifest["name"], "fingerprint": data.fingerprint},
@@ -95,7 +93,7 @@ def label_key_interactions(
         }
         storage.write_manifest(staging.folder, FORMAT, fields | found)
     commonest = found["commonest"][0]
-    console.say(f"Key interactions, {label}: {_describe_counts(found['counts'])}")
+    console.say(f"Key interactions, {label}: {_usable_text(found['counts'])}")
     console.say(
         f"The commonest choice is positions {commonest['positions']}, counted from 0, "
         f"for {commonest['users'] / found['counts']['usable']:.0%} of the usable."
@@ -139,7 +137,7 @@ def check_titles(data: Dataset) -> None:
         raise InputError(f"{data.location} has no item titles; prepare it with --titles")
 
 
-def _describe_counts(counts: dict[str, Any]) -> str:
+def _usable_text(counts: dict[str, Any]) -> str:
     causes = ", ".join(f"{users:,} {cause}" for cause, users in counts["unusable"].items())
     text = f"{counts['usable']:,} of {counts['asked']:,} users are usable"
     return f"{text} (unusable: {causes})" if causes else text

@@ -38,10 +38,9 @@ class StepRunner:
         if isinstance(first, Command):
             self._run_command(first)
             return
-        alike = (
-            s for s in steps if isinstance(s, Measurement) and s.conditions == first.conditions
-        )
-        most = max(1, self.executor.passes_per_job // first.conditions.seeds)
+        shared = first.conditions
+        alike = (s for s in steps if isinstance(s, Measurement) and s.conditions == shared)
+        most = max(1, self.executor.passes_per_job // shared.seeds)
         self._measure(list(dict.fromkeys(alike))[:most])
 
     def _run_command(self, step: Command) -> None:
