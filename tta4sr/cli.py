@@ -11,7 +11,7 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 import typer
 
 from tta4sr import __version__, environment
-from tta4sr.commands import data, judging, models, serving
+from tta4sr.commands import data, judging, models, recommending
 from tta4sr.commands.decorator import flag
 from tta4sr.config import read_yaml
 from tta4sr.errors import InputError, unknown
@@ -23,10 +23,10 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     "eval": judging.evaluate,
     "sweep": judging.sweep,
     "keys": data.keys,
-    "recommend": serving.recommend,
-    "refresh": serving.refresh,
+    "recommend": recommending.recommend,
+    "refresh": recommending.refresh,
     "log": judging.record,
-    "log-model": serving.log_model,
+    "log-model": recommending.log_model,
     "reproduce": judging.reproduce,
     "demo": judging.demo,
 }

@@ -24,7 +24,8 @@ class Entry:
 
     path: str  # module:name
     parameters: dict[str, Parameter] = field(default_factory=dict)
-    objection: Callable[[Mapping[str, float]], str | None] = lambda _: None  # to values together
+    # Says why a combination of values is invalid, or gives None.
+    objection: Callable[[Mapping[str, float]], str | None] = lambda _: None
     is_evidence: bool = False
     for_build: tuple[str, ...] = ()  # the parameters of evidence that its stored tables depend on
 

@@ -31,7 +31,7 @@ def plan_shards(users, *_, **__):
 
 if __name__ == "__main__":
     from tta4sr.cli import main
-    from tta4sr.workflows import ranking
+    from tta4sr.workflows import ranking_run
 
-    ranking.plan_shards = plan_shards
+    ranking_run.plan_shards = plan_shards
     main()

@@ -30,7 +30,7 @@ from tta4sr.ingest.files import find_files
 from tta4sr.policy.rules import HistoryRules, NamedRules
 from tta4sr.policy.stored import StoredPolicy
 from tta4sr.policy.text import Policy
-from tta4sr.workflows import ranking
+from tta4sr.workflows import ranking_run
 
 
 @pytest.fixture
@@ -127,14 +127,14 @@ def test_a_store_that_is_down_is_named(monkeypatch):
 
 
 def test_a_model_that_is_replaced_in_mid_run_publishes_nothing(shop, s3, bucket, monkeypatch):
-    model, run_unfinished = f"{bucket}/model", ranking.run_unfinished
+    model, run_unfinished = f"{bucket}/model", ranking_run.run_unfinished
     storage.copy_folder(shop.model, model, FORMAT)
 
     def replacing(*arguments):
         run_unfinished(*arguments)
         storage.write_manifest(model, FORMAT, ModelCard.open(model).manifest | {"fingerprint": "b"})
 
-    monkeypatch.setattr(ranking, "run_unfinished", replacing)
+    monkeypatch.setattr(ranking_run, "run_unfinished", replacing)
     with pytest.raises(InputError, match="replaced while it was being read"):
         evaluate(dataset=shop.dataset, model=model, tta="none", out=f"{bucket}/run", actors=0)
     assert not [name for name in objects(s3, bucket) if "tallies" in name or "run/" in name]

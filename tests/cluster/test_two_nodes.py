@@ -15,7 +15,7 @@ from tests.cluster.support import objects, ranks_on_s3, run_with_own_disk
 from tests.commands.helpers import ROOT, read_ranks
 from tests.conftest import local_cluster, wait_until
 from tta4sr import InputError, __version__, evaluate, storage
-from tta4sr.workflows import ranking
+from tta4sr.workflows import ranking_run
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("two-nodes")]
 POLICIES = ["tests.cluster.gated.gate", "tmask_r:sigma=0.5,m=2"]
@@ -25,7 +25,7 @@ POLICIES = ["tests.cluster.gated.gate", "tmask_r:sigma=0.5,m=2"]
 def gate(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TEST_GATE", str(folder := tmp_path_factory.mktemp("gate")))
-        patch.setattr(ranking, "plan_shards", gated.plan_shards)
+        patch.setattr(ranking_run, "plan_shards", gated.plan_shards)
         yield folder
 
 

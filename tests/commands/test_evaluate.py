@@ -20,7 +20,7 @@ from tta4sr.jobs.loaded_inputs import LoadedInputs
 from tta4sr.policy.rules import NamedRules
 from tta4sr.policy.text import Policy
 from tta4sr.tracking.runs import record_run
-from tta4sr.workflows import ranking
+from tta4sr.workflows import ranking_run
 from tta4sr.workflows.recording import report_tracking
 
 POLICIES = ["tmask_r:sigma=0.5,m=10", "none", "tnoise:low=0.5,high=1,m=2,m_hidden=5"]
@@ -100,7 +100,7 @@ def test_gpus_get_larger_shards_and_a_rerun_keeps_the_plan(run, shop, tmp_path, 
     given = {"dataset": shop.dataset, "model": shop.model, "tta": POLICIES, "seeds": 2, "actors": 0}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Executor, "uses_gpus", lambda _: True)
-        patch.setattr(ranking, "check_unchanged", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(ranking_run, "check_unchanged", Mock(side_effect=KeyboardInterrupt))
         evaluate(**given, out=tmp_path / "run")
     evaluate(**given, out=tmp_path / "run")
     assert len(list((tmp_path / "run/ranks").iterdir())) == 1

@@ -7,7 +7,7 @@ import pytest
 from tests.commands.helpers import read_ranks
 from tta4sr import storage, sweep
 from tta4sr.analysis import report
-from tta4sr.workflows import ranking
+from tta4sr.workflows import ranking_run
 
 OWN = "tests.commands.own_operators.latest"
 SPACE = {"operators": {OWN: {"keep": [1, 3, 13]}, "crop": {"ratio": [0.2, 0.8]}}, "m": [2, 5]}
@@ -20,7 +20,7 @@ def test_per_operator_with_a_failing_trial_and_an_interruption(
     given = {"dataset": shop.dataset, "model": shop.model, "space": tmp_path / "space.yaml"}
     given |= {"out": tmp_path / "run", "per_operator": True, "max_users": 500, "seeds": 1}
     trials = ".run.partial/*/work/trials/"
-    rank, seen = ranking.Ranking.rank, []
+    rank, seen = ranking_run.RankingRun.rank, []
 
     def interrupted_once(*arguments):
         files = tmp_path.glob(f"{trials}*.json")
@@ -29,7 +29,7 @@ def test_per_operator_with_a_failing_trial_and_an_interruption(
             raise KeyboardInterrupt
         return rank(*arguments)
 
-    monkeypatch.setattr(ranking.Ranking, "rank", interrupted_once)
+    monkeypatch.setattr(ranking_run.RankingRun, "rank", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         sweep(**given)
     assert not (tmp_path / "run").exists()

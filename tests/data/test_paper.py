@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.data.helpers import prepared, write
-from tta4sr import InputError
+from tta4sr import InputError, prepare
 from tta4sr.data import paper
 from tta4sr.workflows.datasets import open_dataset
 from tta4sr.workflows.models import open_model
@@ -75,6 +75,12 @@ def test_a_name_is_prepared_once_and_a_folder_wins(site, tmp_path, capsys):
     assert prepared("beauty", tmp_path).fingerprint == first.fingerprint
     (tmp_path / "dataset").rename("beauty")
     assert open_dataset("beauty").location == str(tmp_path / "beauty")
+
+
+def test_a_folder_of_outputs_is_not_taken_for_the_log_of_that_name(site, tmp_path):
+    assert prepare("beauty", out="beauty") == prepare("beauty", out="beauty")
+    write(tmp_path, "u1 a b c", "home/log.txt")
+    assert prepare("home", out="mine", format="sequences", min_count=1)["users"] == 1
 
 
 def test_named_weights_are_imported_once(mirror, tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ import torch
 from tta4sr import InputError
 from tta4sr.key_interactions.jobs import Llm
 from tta4sr.key_interactions.prompt import Question
+from tta4sr.workflows.key_interactions import _folder_or_name
 
 
 @pytest.fixture
@@ -49,6 +50,15 @@ def test_batches_on_the_shared_prefix_answer_as_whole_prompts_do(folder):
 
     local.ask([long := Question(("a",) * 1000, 4)], answers.__setitem__)
     assert str(answers[long]) == "too_long"
+
+
+def test_a_submitted_job_finds_a_relative_folder_in_its_home(tmp_path, monkeypatch):
+    for name in "home/llm", "working_dir_files/upload":
+        (tmp_path / name).mkdir(parents=True)
+    monkeypatch.setenv("TTA4SR_HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path / "working_dir_files/upload")
+    assert _folder_or_name("llm") == str(tmp_path / "home/llm")
+    assert _folder_or_name("publisher/llm") == "publisher/llm"
 
 
 def test_pickled_weights_are_refused(folder):

@@ -122,6 +122,17 @@ def test_only_what_is_missing_is_run_again(whole, tmp_path, monkeypatch, capsys)
     assert [str(step.policy) for step in ran] == [left["method"]]
 
 
+def test_figures_are_measured_again_after_a_change_of_the_code(tiny, tmp_path, monkeypatch, capsys):
+    given = tiny | {"out": tmp_path, "backbone": "sasrec"}
+    before = reproduce(10, **given)
+    monkeypatch.setattr("tta4sr.workflows.reproduce.code_digest", lambda names: "fixed")
+    assert reproduce(10, **given, report_only=True) == before
+    assert "measured by other code" in capsys.readouterr().err
+    assert reproduce(10, **given) == before
+    printed = capsys.readouterr().out
+    assert "Next: rank test users" in printed and "Next: train" not in printed
+
+
 def test_ray_gives_the_same_figures(tiny, ray_head, tmp_path):
     here = reproduce(10, **tiny, out=tmp_path)
     shutil.rmtree(tmp_path / "tiny/figures")
@@ -153,6 +164,9 @@ def test_the_papers_figures_stand_beside_ours(mirror, tmp_path, monkeypatch):
         ({}, {"llm": {"max_user": 3}}, "llm.max_user"),
         ({}, {"space": "nowhere.yaml"}, "nowhere.yaml"),
         ({}, {"train": {"all": {"epochs": 0}}}, "must be over 0"),
+        ({}, {"train": {"all": {"batch_size": 0}}}, "--batch-size 0"),
+        ({}, {"train": {"narm": {"sizes": {"width": 33}}}}, "multiple of 2"),
+        ({}, {"llm": {"concurrency": 5000}}, "--concurrency 5000"),
         ({}, {"train": {"sasrek": {}}}, "unknown model"),
         ({}, {"train": {"narm": {"epoch": 3}}}, "epoch"),
         ({}, {"train": {"narm": {"epochs": "many"}}}, "epochs"),

@@ -12,7 +12,7 @@ from tta4sr.backbones.packed_gru import PackedGRU
 
 
 class GRU4Rec(BuiltIn):
-    """With `left_padded`, the GRU starts from the state that the padding would have left."""
+    """With `left_padded`, the GRU starts from its state after the pad tokens before a history."""
 
     causal = True
     depth: int = 1

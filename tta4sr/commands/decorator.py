@@ -55,6 +55,12 @@ def command(function: Callable[..., R]) -> Callable[..., R]:
     return call
 
 
+def check_flags(of: Callable[..., object], given: dict[str, Any]) -> None:
+    """Check some of a command's flags without running it."""
+    for name in given:
+        _checked(signature(of).parameters[name], given)
+
+
 def _checked(parameter: Parameter, given: dict[str, Any]) -> Any:
     name = parameter.name
     label = flag(name) if parameter.kind is Parameter.KEYWORD_ONLY else name.upper()

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from tta4sr import limits
-from tta4sr.commands import flags
-from tta4sr.commands.decorator import command
+from tta4sr.commands import data, flags, models
+from tta4sr.commands.decorator import check_flags, command
 from tta4sr.commands.flags import Location, Locations, OneOrMore, Positive, Texts
 from tta4sr.data.dataset import Split
 from tta4sr.execution import executor_for
@@ -119,7 +119,11 @@ def reproduce(
 
     Finished work is reused, so the same command goes on after an interruption.
     """
-    return run_reproduction(**locals())
+    return run_reproduction(**locals(), check_flags=_check_flags)
+
+
+def _check_flags(command_name: str, given: dict[str, Any]) -> None:
+    check_flags({"train": models.train, "keys": data.keys}[command_name], given)
 
 
 @command

@@ -31,7 +31,7 @@ class Candidates(Catalogue):
         return len(self) > self.in_model
 
     def for_model(self, histories: Sequences) -> Sequences:
-        """Without the items that the model does not know."""
+        """The histories without the items that the model does not know."""
         if not self.has_new_items:
             return histories
         known = np.where(histories.values < self.in_model, histories.values, PAD)

@@ -57,7 +57,7 @@ class Engine:
         self.items = len(self.candidates)
         self.views = ViewScorer(model.backbone, self.candidates)
         self.device = self.views.table.device
-        self.evidence = LoadedIndex(index, self.candidates, self.device)
+        self.index = LoadedIndex(index, self.candidates, self.device)
         self.budget = budget or Budget.for_device(self.device)
         self._item_hashes = self.to_device(hash_ids(model.catalogue.ids.to_pylist()))
         self._nearest: NearestItems | None = None
@@ -156,7 +156,8 @@ class Engine:
             padded = items = self.to_device(whole.padded())
             if known is not whole:
                 items, is_blank = self.to_device(known.padded()), self.to_device(known.lengths == 0)
-                items[:, -1].clamp_(min=0)  # operators need an item, and `_encode` cancels it
+                # Operators need an item, so an empty history gets item 0. `_encode` zeroes it.
+                items[:, -1].clamp_(min=0)
             batch = Batch.of(items, self._item_hashes, seed, self.nearest)
             if isinstance(known, LabelledHistories) and policy.needs_labels:
                 batch = replace(batch, is_key=self.to_device(known.padded_flags())[:, None])
@@ -169,10 +170,10 @@ class Engine:
         return scores
 
     def part_scores(self, requests: Requests, part: Part) -> Scores:
-        """Before the part's weight."""
+        """One part's scores, before its weight is applied."""
         scores = Scores(len(requests.histories), self.items, self.device)
         if part.is_evidence:
-            self.evidence.add_to(scores, requests.histories, part)
+            self.index.add_to(scores, requests.histories, part)
         else:
             self.views.add_to(scores, self._encode(requests, part), part, self.budget)
         return scores

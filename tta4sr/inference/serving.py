@@ -33,8 +33,8 @@ class Recommender:
         self._rules = stored.rules.resolve(engine.candidates)
         self._ids: list[str] = engine.candidates.ids.to_pylist()
         self._numbers = {item: number for number, item in enumerate(self._ids)}
-        for source in stored.policy.sources:  # so that a missing one fails no live request
-            engine.evidence.kind(source)
+        for source in stored.policy.sources:  # now, so that a missing one fails at start-up
+            engine.index.kind(source)
 
     @classmethod
     def load(

@@ -91,7 +91,7 @@ class MeanProbability:
 
 
 def _extended(rows: Tensor, size: int) -> Tensor:
-    """With the mean row repeated up to `size` rows."""
+    """Pad `rows` to `size` with their mean row."""
     rows, missing = rows.detach(), size - len(rows)
     return torch.cat([rows, rows.mean(0).expand(missing, *rows.shape[1:])]) if missing else rows
 

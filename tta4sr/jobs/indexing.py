@@ -16,7 +16,7 @@ class IndexJob:
     out: str
 
     def __call__(self) -> None:
-        """From the training rows alone, so no validation or test target can reach the index."""
+        """Build the index from training rows alone, so that no target can reach it."""
         from tta4sr.evidence.index import Index  # needs torch
 
         data, catalogue = Dataset.open(self.dataset), ModelCard.open(self.model).catalogue

@@ -20,7 +20,7 @@ class LoadedInputs:
         self.rules = inputs.rules.resolve(self.engine.candidates)
 
     def cases(self, split: Split, start: int = 0, stop: int | None = None) -> Cases:
-        """Of users start..stop, in the dataset's item numbers."""
+        """The histories and targets of users start..stop, in the dataset's item numbers."""
         cases = self.dataset.cases(split, start, stop)
         if self.labels:
             self.labels.check(self.dataset, split)

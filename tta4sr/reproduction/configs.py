@@ -82,9 +82,12 @@ class Recipes(_Strict):
         for name in self.train:
             if name not in known:
                 raise unknown("model", name, known)
-            recipe = _as_recipe(self.train[name])
+            recipe = self.entry(name)
             if min(recipe.epochs, recipe.validate_every, recipe.learning_rate) <= 0:
                 raise InputError(f"{name}: epochs, validate_every and learning_rate must be over 0")
+
+    def entry(self, name: str) -> Recipe:
+        return _as_recipe(self.train[name])
 
     def recipe(self, dataset: str, backbone: str, augment: str) -> Recipe:
         options: dict[str, Any] = {"backbone": backbone, "augment": augment}

@@ -45,7 +45,8 @@ def records(sheet: Sheet) -> list[dict[str, Any]]:
                 row[name] = None if values.get(column) is None else float(values[column])
         row |= gain_columns(line.gain)
         row["ranked_users"] = line.ours.get("users") if row["policy"] else None
-        rows.append(row | {key: line.ours.get(key) or "" for key in ("origin", "keys")})
+        row |= {"origin": line.ours.get("origin", ""), "keys": line.ours.get("labelled_by", "")}
+        rows.append(row)
     return rows
 
 

@@ -6,15 +6,15 @@ measured again after a fix. Trained models and a language model's answers are ke
 changes, because they cost hours or money.
 """
 
+from collections import Counter
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 from tta4sr import storage
 from tta4sr.analysis.metrics import MAIN_METRIC
 from tta4sr.analysis.run_folder import SWEEP
 from tta4sr.backbones.card import FORMAT as MODEL
 from tta4sr.backbones.card import ModelCard
-from tta4sr.code_digest import code_digest
 from tta4sr.data import paper
 from tta4sr.data.dataset import Dataset, Split
 from tta4sr.data.key_labels import FORMAT as LABELS
@@ -26,6 +26,7 @@ from tta4sr.search.space import SHIPPED
 from tta4sr.training.curve import read_curve
 
 MEASUREMENT_VERSION = 1
+_FIRST_RELEASE = "0.1.0"  # it kept figures under its version, and labels under no code at all
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class ResultStore:
     tune_users: int | None
     released: bool
     llm: dict[str, str]  # the options `llm` and `endpoint`, if given
+    code: str  # a digest of the code that measures, under which the figures are kept
 
     def result(self, table: Table, backbone: str, row: str, selector: Selector) -> dict[str, Any]:
         """The row's metrics and times, and notes on its model and labels. Raises Pending."""
@@ -63,7 +65,17 @@ class ResultStore:
         if method and method.trained:
             result["training_minutes"] = sum(p.seconds for p in read_curve(card.location)) / 60
         labelled_by = _describe_labels(labels) if labels else ""
-        return result | {"origin": _describe_model(card), "keys": labelled_by}
+        return result | {"origin": _describe_model(card), "labelled_by": labelled_by}
+
+    def with_any_figures(self) -> Self:
+        """This store, or if its code has measured nothing, that of the code that measured most."""
+        files = storage.all_files(storage.join(self.folder, "figures"), recursive=True)
+        codes = Counter(storage.name(storage.parent(file)) for file in files)
+        return (
+            self
+            if self.code in codes or not codes
+            else replace(self, code=max(codes, key=codes.__getitem__))
+        )
 
     def llm_labelling(self) -> Command:
         """Its folder ignores the recipe's options, so that paid-for answers survive a change."""
@@ -88,7 +100,7 @@ class ResultStore:
         if method.sweep:
             space = storage.resolve_input(SHIPPED.get(self.recipes.space, self.recipes.space))
             inputs = card.fingerprint, storage.sha256(space), self.seeds
-            out = self._location(f"sweeps/{code_digest()}", card.manifest["backbone"], inputs)
+            out = self._location(f"sweeps/{self.code}", card.manifest["backbone"], inputs)
             options = {"model": card.location, "space": self.recipes.space, "seeds": self.seeds}
             step = Command("sweep", out, options, "sweep for the best policy")
             return Policy.parse(storage.read_manifest(_output_of(step, SWEEP), SWEEP)["chosen"])
@@ -105,7 +117,8 @@ class ResultStore:
     def _influence(self, card: ModelCard, split: Split) -> KeyLabels:
         max_users = self.tune_users if split == "validation" else None
         options = {"on": split, "max_users": max_users}
-        out = self._location("keys", split, [options, card.fingerprint, code_digest()])
+        code = [] if self.code == _FIRST_RELEASE else [self.code]
+        out = self._location("keys", split, [options, card.fingerprint, *code])
         return _labels(_labelling(out, options | {"model": card.location}))
 
     def _measured(self, conditions: Conditions, policies: list[Policy]) -> list[dict[str, Any]]:
@@ -116,7 +129,7 @@ class ResultStore:
         steps = []
         for policy in policies:
             name = policy.parts[0].name
-            stem = self._location(f"figures/{code_digest()}", name, [inputs, str(policy)])
+            stem = self._location(f"figures/{self.code}", name, [inputs, str(policy)])
             steps.append(Measurement(f"{stem}.json", conditions, policy))
         if missing := [step for step in steps if not storage.exists(step.out)]:
             raise Pending(*missing)

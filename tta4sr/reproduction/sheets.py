@@ -81,8 +81,8 @@ def _add_group(
             if selector != "llm" or store.llm:
                 result = found[row] = store.result(table, backbone, row, selector)
                 sheet.notes[result["origin"]] = None
-                if result["keys"]:
-                    sheet.notes[f"{group}: key interactions {result['keys']}."] = None
+                if result["labelled_by"]:
+                    sheet.notes[f"{group}: key interactions {result['labelled_by']}."] = None
         except Pending as pending:
             steps = pending.steps if is_wanted else ()
         sheet.lines.append(Line(group, row, found.get(row, {}), paper.get(row, {}), steps=steps))

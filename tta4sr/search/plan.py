@@ -61,8 +61,7 @@ class Search:
     @property
     def parts(self) -> list[Part]:
         """One part for each operator and kind of evidence that the search may use."""
-        operators = [Part.of(name, {}) for name in self.space.operators]
-        return [*operators, *self.space.blend_parts({}), _PRIOR]
+        return [*self.space.parts(), _PRIOR]
 
     def rounds(self) -> Rounds:
         yield from self._search_operators()

@@ -111,6 +111,10 @@ class Space(_Strict):
         size = min(len(policies), budget or len(policies))
         return [policies[(2 * n + 1) * len(policies) // (2 * size)] for n in range(size)]
 
+    def parts(self) -> list[Part]:
+        """One part for each operator and kind of evidence that the space names."""
+        return [*(Part.of(name, {}) for name in self.operators), *self.blend_parts({})]
+
     def blend_parts(self, tuned: dict[str, Policy]) -> list[Part]:
         """A bare operator name stands for its best setting in this sweep."""
         return [tuned[text].parts[0] if text in tuned else Part.parse(text) for text in self.blend]

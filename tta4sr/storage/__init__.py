@@ -6,6 +6,7 @@ A location is a string: a local path or an s3:// URI.
 # ruff: noqa: F401
 
 from tta4sr.storage.files import (
+    all_files,
     appending,
     check_file_destination,
     copy,

@@ -4,6 +4,7 @@ A folder is built in the hidden `.NAME.partial` beside it and then swapped in ("
 reader finds the old output or the new one, never a mix.
 """
 
+import logging
 import os
 import uuid
 from collections.abc import Callable, Iterator
@@ -133,6 +134,11 @@ def publishing(folder: str, kind: Format, resume_key: str | None = None) -> Iter
         _swap_if_ready(folder)
         resumed = exists(key) and files.read_bytes(key).decode() == resume_key
         if not resumed:
+            if exists(key):
+                logging.getLogger(__name__).warning(
+                    f"warning: the unfinished work for {folder} had other inputs, options or code; "
+                    "starting afresh"
+                )
             remove(key)  # first, so that half-deleted work is never resumed
             remove(partial)
         # A subfolder per key, so that workers left over from a killed run cannot write into ours.

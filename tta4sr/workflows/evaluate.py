@@ -20,7 +20,7 @@ from tta4sr.tracking.runs import record_run
 from tta4sr.workflows import console
 from tta4sr.workflows.datasets import open_dataset
 from tta4sr.workflows.models import open_model
-from tta4sr.workflows.ranking import Ranking
+from tta4sr.workflows.ranking_run import RankingRun
 from tta4sr.workflows.recording import report_tracking
 from tta4sr.workflows.results_table import show_results
 from tta4sr.workflows.rule_files import RuleChanges
@@ -86,7 +86,7 @@ def run_evaluation(
     with ExitStack() as connections:
         for card, asked, notes, folder in zip(cards, evaluations, caveats, folders, strict=True):
             manifests.append(
-                Ranking(executor, data, card).publish(asked, folder, notes, connections)
+                RankingRun(executor, data, card).publish(asked, folder, notes, connections)
             )
             show_results(manifests[-1])
             console.say(f"Results: {folder}")

@@ -23,7 +23,7 @@ from tta4sr.workflows.models import open_model
 from tta4sr.workflows.resuming import check_unchanged, run_unfinished
 
 _USERS_PER_INFLUENCE_SHARD = 4096
-_QUESTIONS_PER_THREAD = 16  # in one shard
+_QUESTIONS_PER_THREAD = 16  # a shard holds this many questions per concurrent request
 
 
 def label_key_interactions(

@@ -14,7 +14,7 @@ from tta4sr.workflows.models import open_model
 
 
 def report_tracking(tracker: Tracker, folder: str) -> None:
-    """For a folder that has just been published."""
+    """Say where MLflow recorded `folder`, or how to try again."""
     report(tracker, f"The results are safe; later run: tta4sr log {folder}")
 
 

@@ -1,6 +1,6 @@
 """`reproduce`: runs the steps that each of the paper's tables still needs, then writes it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cache, partial
 from typing import Any
@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from tta4sr import storage
 from tta4sr.backbones import BACKBONES
+from tta4sr.code_digest import code_digest
 from tta4sr.config import read_yaml
 from tta4sr.data import paper
 from tta4sr.errors import InputError, unknown
@@ -40,7 +41,9 @@ def run_reproduction(
     dry_run: bool,
     report_only: bool,
     executor: Executor,
+    check_flags: Callable[[str, dict[str, Any]], object],
 ) -> list[dict[str, Any]]:
+    """`check_flags` holds some flags of the named command to that command's limits."""
     tables = {name: Table(**read_yaml(config_file(name))) for name in _table_names(table)}
     methods = {name: Method(**spec) for name, spec in read_yaml(config_file("methods")).items()}
     for name in set(backbone) - BACKBONES.keys():
@@ -48,7 +51,12 @@ def run_reproduction(
     if llm or endpoint:
         _check_llm(llm, endpoint, titles, dataset, needs_model=not (dry_run or report_only))
     llm_options = {key: value for key, value in {"llm": llm, "endpoint": endpoint}.items() if value}
-    options = methods, _read_recipes(recipes), seeds, tune_users, released, llm_options
+    chosen = _read_recipes(recipes)
+    check_flags("keys", {str(flag): value for flag, value in chosen.llm.items()})
+    for name in chosen.train:
+        check_flags("train", chosen.entry(name).as_flags())
+    code = code_digest(part.name for part in Space.read(chosen.space).parts())
+    options = methods, chosen, seeds, tune_users, released, llm_options, code
     out = storage.resolve_output(out)
     storage.check_file_destination(storage.join(out, "tables"))
     stores = []
@@ -63,7 +71,10 @@ def run_reproduction(
                 )
             check_titles(data)
         folder = storage.join(out, paper_name or storage.name(data.location))
-        stores.append(ResultStore(folder, data, paper_name, *options))
+        store = ResultStore(folder, data, paper_name, *options)
+        stores.append(store.with_any_figures() if report_only else store)
+        if stores[-1] is not store:
+            console.warn(f"the figures in {folder} were measured by other code than this")
     if len({store.folder for store in stores}) < len(stores):
         raise InputError("two datasets have the same name, so their tables would share a folder")
 
@@ -125,7 +136,6 @@ def _read_recipes(given: str) -> Recipes:
         full = Recipes(**read_yaml(config_file("recipes-full")))
         recipes = full.changed_by(Recipes(**read_yaml(location)))
         recipes.check()
-        Space.read(recipes.space)
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"{given}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None

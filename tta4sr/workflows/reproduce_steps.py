@@ -21,7 +21,7 @@ from tta4sr.workflows import console
 from tta4sr.workflows.datasets import prepare
 from tta4sr.workflows.key_interactions import label_key_interactions
 from tta4sr.workflows.models import released_model
-from tta4sr.workflows.ranking import Ranking
+from tta4sr.workflows.ranking_run import RankingRun
 from tta4sr.workflows.sweep import run_sweep
 from tta4sr.workflows.train import run_training
 
@@ -79,7 +79,7 @@ class StepRunner:
         inputs = Inputs(data.location, shared.model, NamedRules(), None, None, sample, shared.keys)
         seeds = tuple(range(shared.seeds))
         asked = Evaluation(inputs, shared.split, policies, seeds, shared.similarity)
-        ranking = Ranking(self.executor, data, ModelCard.open(shared.model))
+        ranking = RankingRun(self.executor, data, ModelCard.open(shared.model))
         with ExitStack() as connections:
             out = storage.join(self.store.folder, "runs", run)
             fields = ranking.publish(asked, out, [], connections)

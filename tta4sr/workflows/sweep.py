@@ -28,7 +28,7 @@ from tta4sr.tracking.runs import record_run
 from tta4sr.workflows import console
 from tta4sr.workflows.datasets import open_dataset
 from tta4sr.workflows.models import open_model
-from tta4sr.workflows.ranking import Ranking
+from tta4sr.workflows.ranking_run import RankingRun
 from tta4sr.workflows.recording import report_tracking
 from tta4sr.workflows.results_table import show_results
 from tta4sr.workflows.rule_files import RuleChanges
@@ -59,7 +59,7 @@ def run_sweep(
     sample = Sample.of(data, max_users, seed)
     search = Search(searched, _validation_users(data, sample, seed), seed, per_operator)
     inputs = Inputs(data.location, card.location, judged, None, batch_size, sample)
-    ranking = Ranking(executor, data, card)
+    ranking = RankingRun(executor, data, card)
     options = searched.model_dump(), per_operator, seeds, seed, similarity
 
     with (

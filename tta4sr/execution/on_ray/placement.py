@@ -28,14 +28,14 @@ class Placement:
     count: int
     cpus: float
     gpus: float
-    needs_cuda: bool = False  # the user asked for GPUs, so the CPU is no stand-in
+    needs_cuda: bool = False  # TTA4SR_GPUS asked for GPUs, so fail rather than use the CPU
 
     @property
     def threads(self) -> int:
         return max(1, int(self.cpus))
 
     def device(self) -> "torch.device":
-        """Call it in the worker."""
+        """The device of the calling worker."""
         import torch
 
         has_cuda = bool(self.gpus) and torch.cuda.is_available()

@@ -35,7 +35,7 @@ class SharedFiles:
     files: dict[str, str | None]
 
     def check(self) -> None:
-        """Call it in the worker."""
+        """Raise if the calling node cannot see the driver's files."""
         node = f"node {ray.util.get_node_ip_address()}"
         for file, sha256 in self.files.items():
             try:

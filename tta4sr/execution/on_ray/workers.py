@@ -34,7 +34,7 @@ class Launch:
         return cls(shared_job, placement, files)
 
     def start_worker(self) -> Any:
-        """Call it in the actor."""
+        """Build the job's worker in the calling actor."""
         self.files.check()
         os.environ.update(SLEEPING_THREADS)
         environment.collect_garbage_rarely()

@@ -21,8 +21,8 @@ from tta4sr.workflows.resuming import check_unchanged, run_unfinished
 
 
 @dataclass(frozen=True)
-class Ranking:
-    """A dataset and a model, and the executor that ranks the one's targets with the other."""
+class RankingRun:
+    """Ranks a dataset's targets with a model, on an executor."""
 
     executor: Executor
     data: Dataset
