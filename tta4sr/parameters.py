@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from tta4sr import limits
+from tta4sr import durations, limits
 from tta4sr.errors import InputError
 
 Value = int | float | str
@@ -27,6 +27,7 @@ class Entry:
     # Says why a combination of values is invalid, or gives None.
     objection: Callable[[Mapping[str, float]], str | None] = lambda _: None
     is_evidence: bool = False
+    is_incremental: bool = False  # evidence that a replay adds to, instead of building it again
     for_build: tuple[str, ...] = ()  # the parameters of evidence that its stored tables depend on
 
 
@@ -48,6 +49,10 @@ def choice(*options: str) -> Parameter:
 
 def decay(default: float) -> Parameter:
     return number(default, 0, 8)
+
+
+def duration(default: str) -> Parameter:
+    return Parameter(default, durations.parse_duration, durations.EXPECTED)
 
 
 def from_defaults(function: Callable[..., object], skip: int, path: str) -> dict[str, Parameter]:

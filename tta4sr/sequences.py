@@ -28,6 +28,11 @@ class Sequences:
         return cls(np.asarray(values, dtype=np.int64), offsets)
 
     @classmethod
+    def of_one(cls, values: np.ndarray) -> Self:
+        """Each value as a sequence of its own."""
+        return cls(values, np.arange(len(values) + 1))
+
+    @classmethod
     def from_lists(cls, lists: Iterable[Sequence[int]]) -> Self:
         rows = list(lists)
         return cls.from_lengths(np.fromiter(chain(*rows), np.int64), [len(row) for row in rows])
@@ -61,6 +66,9 @@ class Sequences:
 
     def take(self, rows: np.ndarray) -> Self:
         return self.slices(rows, 0, self.lengths[rows])
+
+    def latest(self, count: int) -> Self:
+        return self.slices(np.arange(len(self)), (self.lengths - count).clip(min=0), self.lengths)
 
     def translate(self, mapping: np.ndarray) -> Self:
         """Replace each value v by `mapping[v]`, and drop those that map to PAD."""

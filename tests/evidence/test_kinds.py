@@ -10,7 +10,7 @@ from hypothesis import given, settings
 
 from tests import plain, toy
 from tests.inference.test_against_plain import TINY, all_scores, assert_same, budgets
-from tta4sr.data.dataset import Cases
+from tta4sr.data.cases import Cases
 from tta4sr.evidence import cooccurrence
 from tta4sr.evidence.events import Events
 from tta4sr.evidence.index import Index

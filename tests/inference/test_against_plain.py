@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 
 from tests import plain, toy
 from tta4sr import InputError, kernels
-from tta4sr.analysis.metrics import per_user
+from tta4sr.accuracy import per_request
 from tta4sr.augment.randomness import GOLDEN, uniform_vectors
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.candidates import miss_rank
@@ -181,7 +181,7 @@ def test_a_nan_score_is_an_error(weight, text, value):
 def test_a_catalogue_smaller_than_k():
     engine, histories = Engine(toy.model(items=3)), Sequences.from_lists([[0], [0]])
     ranks = engine.ranks(histories, np.array([1, 0]))
-    assert per_user(ranks, "hit_at_20").tolist() == [1, 0]  # the seen target is no hit
+    assert per_request(ranks, "hit_at_20").tolist() == [1, 0]  # the seen target is no hit
     items, _ = engine.top(histories, 20)
     assert sorted(items[0, :2]) == [1, 2] and items[0, 2] == PAD
     assert items[0, ranks[0] - 1] == 1

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from tta4sr import import_model, prepare
-from tta4sr.analysis.metrics import METRICS, per_user
+from tta4sr.accuracy import per_request
+from tta4sr.analysis.metrics import METRICS
 from tta4sr.jobs.evaluation import Inputs
 from tta4sr.jobs.loaded_inputs import LoadedInputs
 from tta4sr.policy.rules import NamedRules
@@ -30,7 +31,7 @@ def rank_test_users(dataset, model, text="none"):
 
 
 def figures(ranks):
-    return [per_user(ranks, metric).mean() for metric in METRICS]
+    return [per_request(ranks, metric).mean() for metric in METRICS]
 
 
 @pytest.mark.parametrize("name", ["sasrec", "gru4rec"])
@@ -56,4 +57,4 @@ def test_icsrec_without_tta(mirror, tmp_path, name):
 )
 def test_tta_matches_the_authors_code(mirror, name, text, authors):
     _, ranks = rank_test_users("beauty", f"{name}-beauty", text)
-    assert per_user(ranks).mean() == pytest.approx(authors, abs=0.001)
+    assert per_request(ranks).mean() == pytest.approx(authors, abs=0.001)

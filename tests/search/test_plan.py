@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from tta4sr import InputError
-from tta4sr.analysis.metrics import Gain, per_user
+from tta4sr.accuracy import per_request
+from tta4sr.analysis.metrics import Gain
 from tta4sr.analysis.verdict import Verdict
 from tta4sr.config import read_yaml
 from tta4sr.policy.text import NONE, Policy
@@ -64,8 +65,8 @@ def test_where_nothing_helps_the_verdict_rarely_claims_a_gain(users):
 def test_intervals_cover_a_true_gain_at_their_rate():
     random = np.random.default_rng(0)
     logs = random.normal(5, 2, (2000, 1000))
-    before = per_user(np.ceil(np.exp(logs)).ravel())
-    after = per_user(np.ceil(np.exp(logs + random.normal(-0.2, 0.5, logs.shape))).ravel())
+    before = per_request(np.ceil(np.exp(logs)).ravel())
+    after = per_request(np.ceil(np.exp(logs + random.normal(-0.2, 0.5, logs.shape))).ravel())
     truth = (after - before).mean()
     gains = map(Gain.paired, after.reshape(logs.shape), before.reshape(logs.shape))
     assert 0.935 <= np.mean([gain.low <= truth <= gain.high for gain in gains]) <= 0.965

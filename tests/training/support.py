@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tta4sr.backbones.card import Catalogue
-from tta4sr.data.dataset import Cases
+from tta4sr.data.cases import Cases
 from tta4sr.sequences import Sequences
 from tta4sr.training.loop import Trainer
 from tta4sr.training.recipe import Recipe

@@ -1,7 +1,8 @@
 """Checks that a model can be judged on a dataset, and words the notes beside its metrics."""
 
 from tta4sr.backbones.card import ModelCard
-from tta4sr.data.dataset import Dataset, Split
+from tta4sr.data.dataset import Dataset
+from tta4sr.data.requests import Split
 from tta4sr.errors import InputError
 from tta4sr.ingest.dates import format_date
 from tta4sr.sequences import PAD
@@ -17,9 +18,15 @@ def check_pairing(dataset: Dataset, card: ModelCard, splits: list[Split]) -> lis
     if (card.catalogue.numbers(dataset.items["item_id"]) == PAD).all():
         raise InputError(f"model {card.location} knows none of the item ids in {dataset.location}")
     trained_on = card.manifest["trained_on"]
-    if trained_on.get("dataset") == dataset.fingerprint:
-        return []
-    if (rows := trained_on.get("training_rows")) and rows == dataset.training_fingerprint():
+    through, rows = trained_on.get("through", "training"), trained_on.get("training_rows")
+    if trained_on.get("dataset") == dataset.fingerprint or (
+        rows and rows == dataset.training_fingerprint(through)
+    ):
+        if through in splits:
+            raise InputError(
+                f"model {card.location} trained on the validation targets, so the result would "
+                "measure memory; evaluate it --on test, or give it to `sweep` as --retrained"
+            )
         return []
     cannot_know = "Cannot tell whether the model trained on these targets"
     if (until := trained_on.get("until")) is None:
@@ -42,7 +49,6 @@ def check_pairing(dataset: Dataset, card: ModelCard, splits: list[Split]) -> lis
 def describe_counts(
     counts: dict[str, int], dataset: Dataset, split: Split, keep_seen: bool
 ) -> list[str]:
-    users = counts["users"]
     findings = {
         "{:,} users have no target or no history in this split and were skipped.": (
             dataset.users - dataset.manifest["cases"][split]
@@ -52,6 +58,18 @@ def describe_counts(
         "{:,} history events are unknown to the model and were skipped.": counts["unknown_events"],
         "{:,} users have no known item and got popular items.": counts["fallback_users"],
     }
+    if dataset.is_replay:
+        left_out = dataset.manifest["replay"]["without_history"][split]
+        findings = {
+            "{:,} requests have no history and were left out.": left_out,
+            "{:,} targets are excluded by the rules and count as misses.": counts[
+                "excluded_targets"
+            ],
+            "{:,} targets are unknown to the model, so only evidence can find them.": counts[
+                "unknown_targets"
+            ],
+            "{:,} requests have no item that the model knows.": counts["fallback_users"],
+        }
     notes = [text.format(count) for text, count in findings.items() if count]
     if checked := counts.get("bf16_checked"):
         notes.append(
@@ -60,7 +78,8 @@ def describe_counts(
             f"{counts['bf16_entered_top_10']:,} targets entered the top 10 and "
             f"{counts['bf16_left_top_10']:,} left it."
         )
-    if not keep_seen and (share := counts["repeated_targets"] / users) >= _MANY_REPEATS:
+    share = counts["repeated_targets"] / counts.get("targets", counts["users"])
+    if not keep_seen and share >= _MANY_REPEATS:
         notes.append(
             f"Warning: {share:.0%} of the targets repeat an item of their history, and the "
             "seen-item rule excludes them. If you recommend repeats, use --keep-seen."
@@ -70,6 +89,10 @@ def describe_counts(
 
 def describe_coverage(counts: dict[str, int], dataset: Dataset) -> str:
     manifest = dataset.manifest
+    if dataset.is_replay:
+        dates = map(format_date, (manifest["cutoffs"]["test"], manifest["period"]["last"]))
+        requests = f"{counts['requests']:,} requests of {counts['users']:,} users"
+        return f"The verdict covers {requests}, from {' to '.join(dates)}."
     users, rows = manifest["input"]["users"], manifest["input"]["rows"]
     return (
         f"The verdict covers {counts['users']:,} of the log's {users:,} users "

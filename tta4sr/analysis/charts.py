@@ -6,7 +6,9 @@ from itertools import cycle
 from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from tta4sr.analysis.metrics import MAIN_METRIC, Gain
@@ -22,6 +24,7 @@ COLOURS = {
     "Control": "#9333ea",
     "Evidence alone, no model": "#d97706",
     "Blends": "#059669",
+    "Retrained": "#dc2626",
 }
 _GREY = "#6b7280"
 _STYLE: Any = {
@@ -34,6 +37,8 @@ _STYLE: Any = {
 
 
 def family(row: Row) -> str:
+    if "runs_policy" in row:
+        return "Retrained"
     policy = Policy.parse(row["policy"])
     if "control" in row["roles"]:
         return "Control"
@@ -50,6 +55,7 @@ def draw(manifest: Row) -> dict[str, Any]:
         return {
             "gains": _svg(_gain_chart(rows)),
             "cost": _svg(_cost_chart(rows, manifest["policies"][0]["seconds"])),
+            "replay": [_svg(axes) for axes in _replay_charts(manifest)],
             "curves": [_svg(axes) for axes in _setting_charts(manifest["validation"]["trials"])],
             "groups": [
                 _svg(_group_chart(groups["history_length"], "History length")),
@@ -67,6 +73,29 @@ def _svg(axes: Axes) -> str:
     no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
     axes.figure.savefig(text, format="svg", metadata=no_metadata)  # type: ignore[union-attr]
     return text.getvalue()[text.getvalue().index("<svg") :]
+
+
+def _replay_charts(manifest: Row) -> Iterator[Axes]:
+    """N@10 as the model ages, and against the time between refreshes."""
+    if course := manifest.get("over_time"):
+        axes = _axes(4.4, 2.9, f"Test period, in steps of {course['step']}", "N@10")
+        starts = np.array(course["starts"], "datetime64[ns]")
+        colours = {"frozen": _GREY, "chosen": COLOURS["Blends"], "retrained": COLOURS["Retrained"]}
+        for name, values in course[MAIN_METRIC].items():
+            axes.plot(starts, values, "o-", color=colours[name], markersize=3, label=name)
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+        axes.set_ylim(bottom=0)
+        axes.legend(frameon=False)
+        yield axes
+    if points := manifest.get("by_refresh"):
+        axes = _axes(4.4, 2.9, "Time between refreshes", "Test N@10 of the chosen policy")
+        intervals, values = ([p[key] for p in points] for key in ("refresh_every", MAIN_METRIC))
+        axes.plot(intervals, values, "o-", color=COLOURS["Blends"])
+        frozen = manifest["policies"][0][MAIN_METRIC]
+        axes.axhline(frozen, color=_GREY, linestyle="--", label="frozen model")
+        axes.set_ylim(bottom=0)
+        axes.legend(frameon=False)
+        yield axes
 
 
 def _gain_chart(rows: list[Row]) -> Axes:

@@ -1,22 +1,16 @@
-"""Hit rate, NDCG and paired intervals, all from ranks."""
+"""The metrics that a run reports, and paired intervals for their gains."""
 
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
+from tta4sr.accuracy import per_request
+
 CUTOFFS = (5, 10, 20)
 METRICS = tuple(f"{kind}_at_{k}" for k in CUTOFFS for kind in ("hit", "ndcg"))
 MAIN_METRIC = "ndcg_at_10"
 CONFIDENCE = 0.95
-
-
-def per_user(ranks: np.ndarray, metric: str = MAIN_METRIC) -> np.ndarray:
-    """[users] or [seeds, users] ranks -> each user's value, averaged over the seeds."""
-    kind, _, k = metric.partition("_at_")
-    ranks = np.atleast_2d(ranks)
-    gains = 1 / np.log2(ranks + 1.0) if kind == "ndcg" else 1.0
-    return np.where(ranks <= int(k), gains, 0.0).mean(0)
 
 
 def label(metric: str) -> str:
@@ -34,17 +28,25 @@ class Gain:
     baseline: float
 
     @classmethod
-    def paired(cls, values: np.ndarray, baseline: np.ndarray) -> Self:
-        """Student's t interval over users. Views are drawn independently for each user, so it
-        covers the randomness of the views as well as the sampling of users."""
+    def paired(
+        cls, values: np.ndarray, baseline: np.ndarray, users: np.ndarray | None = None
+    ) -> Self:
+        """Student's t interval in which each user is one draw, however many requests they made.
+
+        `users` numbers each request's user; by default all differ. Views are drawn independently
+        for each history, so the interval covers their randomness too.
+        """
         from scipy.special import stdtrit  # slow to import, and a mistyped flag must not wait
 
-        differences = values - baseline
-        users, mean = len(differences), float(differences.mean())
-        if users < 2:
+        mean = float((values - baseline).mean())
+        residuals = values - baseline - mean
+        if users is not None:
+            residuals = np.bincount(users, residuals)[np.bincount(users) > 0]
+        if (draws := len(residuals)) < 2:
             return cls(mean, -1.0, 1.0, float(baseline.mean()))
-        margin = stdtrit(users - 1, (1 + CONFIDENCE) / 2) * differences.std(ddof=1) / users**0.5
-        return cls(mean, mean - float(margin), mean + float(margin), float(baseline.mean()))
+        error = np.sqrt(np.square(residuals).sum() * draws / (draws - 1)) / len(values)
+        margin = float(stdtrit(draws - 1, (1 + CONFIDENCE) / 2) * error)
+        return cls(mean, mean - margin, mean + margin, float(baseline.mean()))
 
     def __str__(self) -> str:
         share = f" ({self.value / self.baseline:+.1%})" if self.baseline else ""
@@ -53,6 +55,21 @@ class Gain:
     @property
     def interval(self) -> str:
         return f"{self.low:+.4f} to {self.high:+.4f}"
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """How ranks group into requests and users. By default each rank is a user's only one."""
+
+    sizes: np.ndarray | None = None  # each request's number of targets
+    users: np.ndarray | None = None  # each request's user, as a number
+    times: np.ndarray | None = None
+
+    def values(self, ranks: np.ndarray, metric: str = MAIN_METRIC) -> np.ndarray:
+        return per_request(ranks, metric, self.sizes)
+
+    def gain(self, ranks: np.ndarray, baseline: np.ndarray, metric: str = MAIN_METRIC) -> Gain:
+        return Gain.paired(self.values(ranks, metric), self.values(baseline, metric), self.users)
 
 
 def gain_columns(gain: Gain | None) -> dict[str, float | None]:

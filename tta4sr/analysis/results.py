@@ -5,69 +5,106 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 
 from tta4sr import storage
-from tta4sr.analysis.metrics import METRICS, Gain, per_user
+from tta4sr.analysis.metrics import MAIN_METRIC, METRICS, Gain, Grouping
 from tta4sr.errors import InputError
-from tta4sr.jobs.evaluation import EvaluationJob
+from tta4sr.jobs.evaluation import EvaluationJob, Pass
 from tta4sr.jobs.shards import Shard
 from tta4sr.policy.text import NONE, Policy
+
+Key = Policy | str  # a pass's policy, or its name if it has one
 
 
 @dataclass(frozen=True)
 class Results:
-    ranks: dict[Policy, np.ndarray]  # each [seeds, users]
-    seconds: dict[Policy, float]
-    similarities: dict[Policy, float]
+    passes: list[Pass]
+    grouping: Grouping
+    ranks: dict[Key, np.ndarray]  # each [seeds, targets]
+    seconds: dict[Key, float]
+    similarities: dict[Key, float]
     counts: dict[str, int]
-    features: dict[str, np.ndarray]  # each [users]; only if the job has detailed policies
-    shown: dict[Policy, Counter[int]]  # how many top-10 lists hold each item
+    features: dict[str, np.ndarray]  # each [requests]; only if the job has detailed policies
+    shown: dict[Key, Counter[str]]  # how many top-10 lists hold each item
     nearest_seconds: float  # finding nearest items; not counted in any policy's seconds
 
     @classmethod
     def gather(cls, job: EvaluationJob, shards: list[Shard]) -> Self:
-        asked = job.evaluation
+        asked, passes = job.evaluation, job.evaluation.passes
+        keys = [one.key for one in passes]
         tallies = [storage.read_json(shard.file(job.tallies, ".json")) for shard in shards]
         counts: Counter[str] = Counter()
-        shown: dict[Policy, Counter[int]] = {policy: Counter() for policy in asked.detailed}
-        ranks = []
-        for shard, tally in zip(shards, tallies, strict=True):
+        shown: dict[Key, Counter[str]] = {policy: Counter() for policy in asked.detailed}
+        for tally in tallies:
             counts.update(tally["counts"])
-            for lists, pairs in zip(shown.values(), tally["shown"], strict=True):
-                lists.update(dict(pairs))
-            column = storage.read_table(shard.file(job.ranks, ".parquet"), ["rank"])["rank"]
-            shape = len(asked.policies), len(asked.seeds), tally["counts"]["users"]
-            ranks.append(column.to_numpy().reshape(shape))
-        seconds, cosines = (
-            np.sum([tally[key] for tally in tallies], 0).tolist()
-            for key in ("seconds", "similarities")
-        )
-        if not counts["users"]:
+            for key, lists in shown.items():
+                lists.update(tally["shown"][keys.index(key)])
+        if not counts["requests"]:
             raise InputError(f"no user of the sample has a {asked.split} target; raise --max-users")
-        encoded = max(1, counts["users"] - counts["fallback_users"])
+        sizes = [tally["counts"]["targets"] for tally in tallies]
+        ranks: dict[Key, np.ndarray] = {}
+        for folder, is_published in (job.ranks, True), (job.tallies, False):
+            if own := [one.key for one in passes if one.is_published == is_published]:
+                columns = (
+                    storage.read_table(s.file(folder, ".parquet"), ["rank"])[0] for s in shards
+                )
+                shapes = ((len(own), len(asked.seeds), size) for size in sizes)
+                pieces = [c.to_numpy().reshape(s) for c, s in zip(columns, shapes, strict=True)]
+                ranks |= dict(zip(own, np.concatenate(pieces, 2), strict=True))
+        grouping = _replayed(job, shards, sizes) if asked.inputs.schedule else Grouping()
+        users = counts["requests"] if grouping.users is None else int(grouping.users.max()) + 1
+        seconds, cosines = (
+            dict(zip(keys, np.sum([tally[name] for tally in tallies], 0).tolist(), strict=True))
+            for name in ("seconds", "similarities")
+        )
+        encoded = max(1, counts["requests"] - counts["fallback_users"])
+        compared = [one.key for one in passes if asked.similarity and one.policy.views]
         names = tallies[0]["features"]
         return cls(
-            dict(zip(asked.policies, np.concatenate(ranks, 2), strict=True)),
-            dict(zip(asked.policies, seconds, strict=True)),
-            {p: c / encoded for p, c in zip(asked.policies, cosines, strict=False) if p.views},
-            dict(counts),
+            passes,
+            grouping,
+            ranks,
+            seconds,
+            {key: cosines[key] / encoded for key in compared},
+            {"users": users, **counts},
             {name: np.concatenate([t["features"][name] for t in tallies]) for name in names},
             shown,
             sum(tally["nearest_seconds"] for tally in tallies),
         )
 
-    def gain(self, policy: Policy, over: Policy, metric: str) -> Gain:
-        return Gain.paired(per_user(self.ranks[policy], metric), per_user(self.ranks[over], metric))
+    def values(self, key: Key, metric: str = MAIN_METRIC) -> np.ndarray:
+        return self.grouping.values(self.ranks[key], metric)
+
+    def gain(self, key: Key, over: Key, metric: str = MAIN_METRIC) -> Gain:
+        return self.grouping.gain(self.ranks[key], self.ranks[over], metric)
 
     def rows(self) -> list[dict[str, Any]]:
         rows = []
-        for policy, ranks in self.ranks.items():
-            row: dict[str, Any] = {"policy": str(policy)}
-            row |= {metric: float(per_user(ranks, metric).mean()) for metric in METRICS}
-            row["seconds"] = self.seconds[policy]
-            if policy in self.similarities:
-                row["similarity"] = self.similarities[policy]
+        for one in (one for one in self.passes if one.is_published):
+            key = one.key
+            row: dict[str, Any] = {"policy": str(key), "keep_seen": one.keep_seen}
+            if one.name:
+                row["runs_policy"] = str(one.policy)
+            row |= {metric: float(self.values(key, metric).mean()) for metric in METRICS}
+            row["seconds"] = self.seconds[key]
+            if key in self.similarities:
+                row["similarity"] = self.similarities[key]
             if NONE in self.ranks:
-                row["gain"] = {m: asdict(self.gain(policy, NONE, m)) for m in METRICS}
+                row["gain"] = {m: asdict(self.gain(key, NONE, m)) for m in METRICS}
             rows.append(row)
         return rows
+
+
+def _replayed(job: EvaluationJob, shards: list[Shard], sizes: list[int]) -> Grouping:
+    """A request's targets stand together in the files of ranks, with one user and time."""
+    tables = (
+        storage.read_table(s.file(job.ranks, ".parquet"), ["user_id", "time"]) for s in shards
+    )
+    targets = pa.concat_tables(
+        table.take(np.arange(n)) for table, n in zip(tables, sizes, strict=True)
+    )
+    users = targets["user_id"].combine_chunks().dictionary_encode().indices.to_numpy()
+    times = targets["time"].to_numpy()
+    firsts = np.flatnonzero(np.diff(users, prepend=-1) | np.diff(times, prepend=0))
+    return Grouping(np.diff(firsts, append=len(users)), users[firsts], times[firsts])

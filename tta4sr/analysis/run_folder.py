@@ -1,5 +1,7 @@
 """The folder of an evaluation or a sweep, and the fields of its metrics.json."""
 
+from collections.abc import Iterable
+from dataclasses import asdict
 from typing import Any
 
 from tta4sr import storage
@@ -8,16 +10,20 @@ from tta4sr.analysis.exports import TABLES
 from tta4sr.analysis.results import Results
 from tta4sr.backbones.card import ModelCard
 from tta4sr.data.dataset import Dataset
+from tta4sr.data.schedule import Schedule
+from tta4sr.durations import format_duration
 from tta4sr.jobs.evaluation import Evaluation
 from tta4sr.policy import stored
 from tta4sr.policy.rules import NamedRules
+from tta4sr.policy.stored import ReplayTerms
+from tta4sr.policy.text import Policy
 
-EVALUATION = storage.Format("evaluation", "metrics.json", 1, "`tta4sr eval`", ("ranks", "logs"))
+EVALUATION = storage.Format("evaluation", "metrics.json", 2, "`tta4sr eval`", ("ranks", "logs"))
 REPORT = "report.html"
 SWEEP = storage.Format(
     "sweep",
     "metrics.json",
-    1,
+    2,
     "`tta4sr sweep`",
     (*EVALUATION.entries, REPORT, *TABLES, stored.FORMAT.manifest, stored.INDEX_FILE),
 )
@@ -28,7 +34,12 @@ def describe(
     asked: Evaluation, dataset: Dataset, card: ModelCard, results: Results, notes: list[str]
 ) -> dict[str, Any]:
     keep_seen = asked.inputs.rules.keep_seen
-    return {
+    # Earlier releases read any run but a replay's.
+    replay: dict[str, Any] = {"format_version": 1}
+    if asked.inputs.schedule:
+        terms = replay_terms(asked.inputs.schedule, dataset, asked.policies)
+        replay = {"replay": asdict(terms) | {"cutoffs": dataset.manifest["cutoffs"]}}
+    return replay | {
         "dataset": {"name": dataset.manifest["name"], "fingerprint": dataset.fingerprint},
         "model": {
             "name": storage.name(card.location),
@@ -46,6 +57,13 @@ def describe(
     }
 
 
+def replay_terms(schedule: Schedule, dataset: Dataset, policies: Iterable[Policy]) -> ReplayTerms:
+    lagging = [str(s) for policy in policies for s in policy.sources if not s.is_incremental]
+    lags = dict.fromkeys(lagging, format_duration(schedule.rebuild_every))
+    longest = min(schedule.every, dataset.manifest["period"]["last"] - schedule.start)
+    return ReplayTerms(format_duration(schedule.every), format_duration(longest), lags)
+
+
 def _candidates(rules: NamedRules) -> str:
     """A short text that differs between runs with different allow or deny lists."""
     lists = {"allow": rules.allow or (), "deny": rules.deny}
@@ -60,6 +78,6 @@ def row_label(row: dict[str, Any]) -> str:
     roles = row.get("roles", [])
     role = next((role for role in roles if role != "chosen"), "")
     name = row["policy"]
-    if role.endswith(" alone") or (role and "+" in name):
+    if role.endswith(" alone") or role == "bestsellers" or (role and "+" in name):
         name = _ROLE_NAMES.get(role, role)
     return f"{name} (chosen)" if "chosen" in roles else name

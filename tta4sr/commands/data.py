@@ -8,8 +8,8 @@ from pydantic import Field
 from tta4sr.commands import flags
 from tta4sr.commands.decorator import command
 from tta4sr.commands.flags import Location, Text
-from tta4sr.data.dataset import Split
 from tta4sr.data.options import DatasetOptions, SplitRule
+from tta4sr.data.requests import Split
 from tta4sr.ingest.dates import parse_date_flag
 from tta4sr.ingest.options import Ties
 from tta4sr.key_interactions.jobs import Llm
@@ -32,7 +32,10 @@ def prepare(
     min_count: Annotated[
         int, Field(ge=1, lt=2**31), "The events that every user and item must have."
     ] = 5,
-    split: Annotated[SplitRule, "Hold out each user's last events, or all after a date."] = "last",
+    split: Annotated[
+        SplitRule,
+        "Hold out each user's last events, or their first after a date; or replay every event.",
+    ] = "last",
     validation_from: Annotated[Text, "The date that starts validation; by default at 80%."] = None,
     test_from: Annotated[Text, "The date that starts the test; by default at 90%."] = None,
     titles: Annotated[Location | None, "A file of item ids and titles."] = None,

@@ -9,7 +9,7 @@ from tta4sr import limits
 from tta4sr.commands import data, flags, models
 from tta4sr.commands.decorator import check_flags, command
 from tta4sr.commands.flags import Location, Locations, OneOrMore, Positive, Texts
-from tta4sr.data.dataset import Split
+from tta4sr.data.requests import Split
 from tta4sr.execution import executor_for
 from tta4sr.jobs.evaluation import Precision
 from tta4sr.search.space import SHIPPED
@@ -20,6 +20,9 @@ from tta4sr.workflows.reproduce import run_reproduction
 from tta4sr.workflows.sweep import run_sweep
 
 Similarity = Annotated[bool, "Also measure how close the views stay to the original."]
+RefreshEvery = Annotated[
+    str | None, "Under replay: such as 1h, 1d, 7d or never. Default: 1d, or 1h for a short log."
+]
 
 
 @command
@@ -41,6 +44,7 @@ def evaluate(
     seeds: Annotated[int, Field(ge=1, le=limits.SEEDS), "How many seeds to run."] = 1,
     seed: Annotated[flags.Seed | None, "The first seed. Default: 0."] = None,
     on: Annotated[Split, "Which targets to rank."] = "test",
+    refresh_every: RefreshEvery = None,
     keys: Annotated[
         Location | None, "A folder from `keys`, for positions=. Only its users are ranked."
     ] = None,
@@ -72,6 +76,10 @@ def sweep(
     max_users: flags.MaxUsers = None,
     seeds: Annotated[int, Field(ge=1, le=limits.SEEDS), "Seeds of the final test."] = 5,
     seed: flags.Seed = 0,
+    refresh_every: RefreshEvery = None,
+    retrained: Annotated[
+        Location | None, "A model from `train --through validation`, to compare with."
+    ] = None,
     rules: flags.Rules,
     similarity: Similarity = False,
     executor: flags.Actors,

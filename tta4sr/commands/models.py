@@ -9,6 +9,7 @@ from tta4sr.backbones import BACKBONES
 from tta4sr.commands import flags
 from tta4sr.commands.decorator import command
 from tta4sr.commands.flags import Location, NotNegative, Positive, Text, Texts
+from tta4sr.data.dataset import Through
 from tta4sr.execution import executor_for
 from tta4sr.training.recipe import AugmentName, HistoryName, LossName, Recipe
 from tta4sr.workflows import models
@@ -91,6 +92,9 @@ def train(
         int | None, Field(ge=1, le=limits.DEPTH), "Layers. Default: the backbone's."
     ] = None,
     dropout: Annotated[float | None, Field(ge=0, le=0.99), "Default: the backbone's."] = None,
+    through: Annotated[
+        Through, "validation: also learn from that period, for exactly --epochs."
+    ] = "training",
     seed: flags.Seed = Recipe.seed,
     workers: Annotated[
         NotNegative, "Each gets a GPU where there are GPUs. 0: here, without Ray."
@@ -101,4 +105,4 @@ def train(
 
     After an interruption, the same command goes on from the last whole epoch.
     """
-    return run_training(dataset, out, Recipe.of(locals()), executor_for(workers), threads)
+    return run_training(dataset, out, Recipe.of(locals()), executor_for(workers), threads, through)

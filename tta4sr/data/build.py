@@ -1,7 +1,7 @@
 """Builds a dataset folder from a log: orders the events, keeps the k-core, and splits it."""
 
 import hashlib
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from tta4sr import limits, storage
 from tta4sr.data import dataset
-from tta4sr.data.k_core import k_core
+from tta4sr.data.k_core import check_not_empty, in_core
 from tta4sr.data.options import DatasetOptions
-from tta4sr.data.split import SplitPoints, split_events
+from tta4sr.data.split import SplitPoints, describe_replay, split_events
 from tta4sr.errors import InputError
 from tta4sr.ingest import files
 from tta4sr.ingest.events import EventTable, read_events
@@ -26,19 +26,22 @@ def build_dataset(
 ) -> dict[str, Any]:
     """Write the dataset and return its manifest. A failure leaves `out` as it was."""
     titles = _read_titles(options.titles, reading.item)
+    if is_replay := options.split == "replay":
+        reading = replace(reading, keep_repeats=True, merge_duplicates=True)
     events = read_events(log, reading)
-    if options.split == "time" and not events.has_times:
+    if options.split != "last" and not events.has_times:
         raise InputError(f"{log} has no times; use --split last, or a log with a time column")
     given = {
         "rows": len(events.table) + sum(events.dropped.values()),
         "users": len(events.user_ids),
     }
     events = in_order(events)
-    events = k_core(events, options.min_count, log)
+    # Under replay the core decides only what the model learns, so every event stays.
+    events = _reduced(events, 1 if is_replay else options.min_count, log)
     if len(events.item_ids) > limits.CATALOGUE_SIZE:
         raise InputError(
             f"{log} has {len(events.item_ids):,} items and the limit is "
-            f"{limits.CATALOGUE_SIZE:,}; raise --min-count"
+            f"{limits.CATALOGUE_SIZE:,}; {'use --since' if is_replay else 'raise --min-count'}"
         )
     split = split_events(events, options)
     items = events.item_ids.to_frame("item_id").with_row_index()
@@ -59,6 +62,12 @@ def build_dataset(
         "titles": items["title"].count(),
         **tie_statistics(events),
     }
+    if is_replay:
+        manifest |= describe_replay(events, split, options.min_count, log)
+        identity = [manifest["fingerprint"], split.cutoffs, options.min_count]
+        manifest["fingerprint"] = storage.digest(identity)
+    else:
+        manifest["format_version"] = 1  # which earlier releases read too
     with storage.publishing(out, dataset.FORMAT) as staging:
         sequences = storage.join(staging.folder, "sequences", "part-00000.parquet")
         storage.write_table(sequences, _sequences_table(events, split), dataset.USERS_PER_ROW_GROUP)
@@ -66,6 +75,22 @@ def build_dataset(
         storage.write_table(storage.join(staging.folder, "items.parquet"), catalogue)
         storage.write_manifest(staging.folder, dataset.FORMAT, manifest)
     return dataset.Dataset.open(out).manifest
+
+
+def _reduced(events: EventTable, min_count: int, log: str) -> EventTable:
+    """To the k-core, with users and items numbered again without gaps."""
+    codes = events.table["user"].to_numpy(), events.table["item"].to_numpy()
+    kept, dropped = in_core(*codes, min_count)
+    check_not_empty(kept, *codes, min_count, log)
+    users, user_ids = _close_gaps(codes[0][kept], events.user_ids)
+    items, item_ids = _close_gaps(codes[1][kept], events.item_ids)
+    table = events.table.filter(kept).with_columns(user=users, item=items)
+    return EventTable(table, user_ids, item_ids, events.options, events.dropped | dropped)
+
+
+def _close_gaps(codes: np.ndarray, ids: pl.Series) -> tuple[np.ndarray, pl.Series]:
+    present = np.bincount(codes, minlength=len(ids)) > 0
+    return (np.cumsum(present, dtype=np.int32) - 1)[codes], ids.filter(present)
 
 
 def _read_titles(location: str | None, item_column: str | None) -> pl.DataFrame:

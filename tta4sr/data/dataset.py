@@ -1,20 +1,23 @@
 """Reads a dataset folder (items, training events, held-out cases) with only PyArrow and NumPy."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
 from tta4sr import storage
+from tta4sr.data.cases import Cases
+from tta4sr.data.k_core import in_core
+from tta4sr.data.requests import PERIODS, RequestList, Split, find_requests
 from tta4sr.errors import InputError
 from tta4sr.hashing import hash_ids
-from tta4sr.sequences import Sequences
+from tta4sr.sequences import PAD, Sequences
 
 FORMAT = storage.Format(
-    "dataset", "dataset.json", 1, "`tta4sr prepare`", ("sequences", "items.parquet")
+    "dataset", "dataset.json", 2, "`tta4sr prepare`", ("sequences", "items.parquet")
 )
 SEQUENCES_SCHEMA = pa.schema(
     [
@@ -28,22 +31,7 @@ SEQUENCES_SCHEMA = pa.schema(
 ITEMS_SCHEMA = pa.schema([("index", pa.int32()), ("item_id", pa.string()), ("title", pa.string())])
 USERS_PER_ROW_GROUP = 2048
 
-Split = Literal["validation", "test"]
-
-
-@dataclass(frozen=True)
-class Cases:
-    """The users who have both a history and a target in one split."""
-
-    user_ids: pa.Array
-    histories: Sequences
-    targets: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.targets)
-
-    def take(self, rows: np.ndarray) -> Self:
-        return type(self)(self.user_ids.take(rows), self.histories.take(rows), self.targets[rows])
+Through = Literal["training", "validation"]  # the last period that a model may learn from
 
 
 class Dataset(storage.Folder):
@@ -52,6 +40,14 @@ class Dataset(storage.Folder):
     @property
     def users(self) -> int:
         return self.manifest["users"]
+
+    @property
+    def is_replay(self) -> bool:
+        return "replay" in self.manifest
+
+    def refuse_replay(self, what: str) -> None:
+        if self.is_replay:
+            raise InputError(f"{what} needs one target per user; prepare with --split last or time")
 
     @cached_property
     def items(self) -> pa.Table:
@@ -80,38 +76,78 @@ class Dataset(storage.Folder):
             )
         return pa.concat_tables(pieces)
 
-    def training(self) -> Sequences:
-        """Every user's training events. A user who came after a time cut-off has none."""
-        return self._training_part("items")
+    def training(self, through: Through = "training") -> Sequences:
+        """Every user's training events. A user who came after a time cut-off has none.
 
-    def _training_part(self, column: str) -> Sequences:
-        table = self.read([column, "validation_start"])
-        stops = table["validation_start"].to_numpy().astype(np.int64)
+        Under replay the dataset holds the whole log, and these are the k-core of its early part.
+        """
+        events = self._training_part("items", through)
+        if not self.is_replay:
+            return events
+        kept, _ = in_core(events.owners, events.values, self.manifest["options"]["min_count"])
+        return replace(events, values=np.where(kept, events.values, PAD)).without_pads()
+
+    def _training_part(self, column: str, through: Through = "training") -> Sequences:
+        end = "validation_start" if through == "training" else "test_start"
+        table = self.read([column, end])
+        stops = table[end].to_numpy().astype(np.int64)
         return Sequences.from_arrow(table[column]).slices(np.arange(len(table)), 0, stops)
 
-    def training_fingerprint(self) -> str:
+    def training_fingerprint(self, through: Through = "training") -> str:
         """The same for two datasets that differ only in what they hold out."""
-        events = self.training()
+        events = self.training(through)
         keys = hash_ids(self.item_ids)[events.values]
         return hashlib.sha256(keys.tobytes() + events.offsets.tobytes()).hexdigest()[:16]
 
-    def training_times(self) -> np.ndarray | None:
-        """When each event of `training()` happened, or None if the log had no times."""
-        return self._training_part("times").values if self.manifest["period"] else None
+    def training_times(self, through: Through = "training") -> np.ndarray | None:
+        """When each event before the held-out ones happened, or None if the log had no times."""
+        return self._training_part("times", through).values if self.manifest["period"] else None
 
-    def training_end(self) -> int | None:
+    def training_end(self, through: Through = "training") -> int | None:
         """A time later than every training event, or None if the log had no times."""
         if cutoffs := self.manifest["cutoffs"]:
-            return cutoffs["validation"]
-        return None if (times := self.training_times()) is None else int(times.max()) + 1
+            return cutoffs["validation" if through == "training" else "test"]
+        return None if (times := self.training_times(through)) is None else int(times.max()) + 1
 
-    def validation_users(self) -> list[str]:
-        """The ids in `cases("validation")`, without reading any history."""
+    @cached_property
+    def whole_log(self) -> tuple[pa.Array, Sequences, np.ndarray]:
+        """User ids, each one's items, and every event's time. A replay needs them all at once."""
+        table = self.read(["user_id", "items", "times"])
+        items, times = (Sequences.from_arrow(table[name]) for name in ("items", "times"))
+        return table["user_id"].combine_chunks(), items, times.values
+
+    @cached_property
+    def requests(self) -> dict[Split, RequestList]:
+        _, items, times = self.whole_log
+        cutoffs = self.manifest["cutoffs"]
+        return {name: find_requests(items.owners, times, cutoffs, name) for name in PERIODS}
+
+    def searched_requests(self) -> int:
+        """How many validation requests come before the median one. Choices are made on those."""
+        times = self.requests["validation"].times
+        if not (count := int(times.searchsorted(self.manifest["replay"]["confirm_from"]))):
+            raise InputError(
+                f"half of the validation requests of {self.location} share its first time, so "
+                "none is left to choose on; prepare it with an earlier --validation-from"
+            )
+        return count
+
+    def rows_to_shard(self, split: Split) -> int:
+        """What `start` and `stop` count in `cases`: users, or under replay requests."""
+        return self.manifest["cases"][split] if self.is_replay else self.users
+
+    def validation_users(self) -> tuple[list[str], np.ndarray | None]:
+        """The ids and times of `cases("validation")`, without putting any history together."""
+        if self.is_replay:
+            requests = self.requests["validation"]
+            return self.whole_log[0].take(requests.users).to_pylist(), requests.times
         table = self.read(["user_id", "validation_start", "test_start"])
         rows, _ = _targets(table, "validation", None)
-        return table["user_id"].take(rows).to_pylist()
+        return table["user_id"].take(rows).to_pylist(), None
 
     def cases(self, split: Split, start: int = 0, stop: int | None = None) -> Cases:
+        if self.is_replay:
+            return self._replayed(self.requests[split], slice(start, stop))
         table = self.read(["user_id", "items", "validation_start", "test_start"], start, stop)
         events = Sequences.from_arrow(table["items"])
         rows, positions = _targets(table, split, events.lengths)
@@ -121,8 +157,20 @@ class Dataset(storage.Folder):
             events.values[events.offsets[rows] + positions],
         )
 
+    def _replayed(self, requests: RequestList, rows: slice) -> Cases:
+        user_ids, items, _ = self.whole_log
+        users, sizes = requests.users[rows], requests.sizes[rows]
+        earlier = requests.firsts[rows] - items.offsets[users]
+        histories, targets = (
+            items.slices(users, 0, earlier),
+            items.slices(users, earlier, earlier + sizes),
+        )
+        return Cases(user_ids.take(users), histories, targets.values, sizes, requests.times[rows])
+
     def target_times(self, split: Split) -> np.ndarray | None:
         """When each target of `cases(split)` happened, or None if the log had no times."""
+        if self.is_replay:
+            return self.requests[split].times.repeat(self.requests[split].sizes)
         table = self.read(["times", "validation_start", "test_start"])
         if table["times"].null_count:
             return None

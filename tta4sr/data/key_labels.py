@@ -8,7 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tta4sr import storage
-from tta4sr.data.dataset import Cases, Dataset, Split
+from tta4sr.data.cases import Cases
+from tta4sr.data.dataset import Dataset
+from tta4sr.data.requests import Split
 from tta4sr.errors import InputError
 from tta4sr.sequences import PAD, Sequences
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from tta4sr.errors import InputError
 
-SplitRule = Literal["last", "time"]
+SplitRule = Literal["last", "time", "replay"]
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class DatasetOptions:
 
     def __post_init__(self) -> None:
         dates = [date for date in (self.validation_from, self.test_from) if date is not None]
-        if dates and self.split != "time":
-            raise InputError("--validation-from and --test-from need --split time")
+        if dates and self.split == "last":
+            raise InputError("--validation-from and --test-from need --split time or replay")
         if len(dates) == 2 and dates[0] >= dates[1]:
             raise InputError("--validation-from must be earlier than --test-from")

@@ -1,10 +1,13 @@
 """Splits each user's events into training, validation and test, by position or by time."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from tta4sr.data.k_core import check_not_empty, in_core
 from tta4sr.data.options import DatasetOptions
+from tta4sr.data.requests import PERIODS, find_requests
 from tta4sr.errors import InputError
 from tta4sr.ingest.dates import format_date
 from tta4sr.ingest.events import EventTable
@@ -34,10 +37,14 @@ def split_events(events: EventTable, options: DatasetOptions) -> SplitPoints:
     cutoffs = _cutoffs(times, options.validation_from, options.test_from)
     before = [np.bincount(users[times < at], minlength=len(lengths)) for at in cutoffs.values()]
     split = SplitPoints(lengths, before[0], before[1], cutoffs)
-    for period, cases in split.cases.items():
-        if not cases:
+    cases, lacking = split.cases, "events both before and in"
+    if options.split == "replay":
+        cases = {name: len(find_requests(users, times, cutoffs, name)) for name in PERIODS}
+        lacking = "an event with an earlier one to go by in"
+    for period, count in cases.items():
+        if not count:
             raise InputError(
-                f"no user has events both before and in the {period} period (validation from "
+                f"no user has {lacking} the {period} period (validation from "
                 f"{format_date(cutoffs['validation'])}, test from {format_date(cutoffs['test'])}); "
                 f"choose --validation-from and --test-from between {format_date(times.min())} and "
                 f"{format_date(times.max())}, or use --split last"
@@ -59,3 +66,30 @@ def _cutoffs(times: np.ndarray, validation: int | None, test: int | None) -> dic
     elif test is None:
         test = quantile(times[times >= validation], 0.5)
     return {"validation": validation, "test": test}
+
+
+def describe_replay(
+    events: EventTable, split: SplitPoints, min_count: int, log: str
+) -> dict[str, Any]:
+    """The fields of dataset.json that count requests, and what the model will train on."""
+    assert split.cutoffs
+    users, items, times = (events.table[name].to_numpy() for name in ("user", "item", "time"))
+    periods = {name: find_requests(users, times, split.cutoffs, name) for name in PERIODS}
+    if not (early := times < split.cutoffs["validation"]).any():
+        raise InputError(f"{log} has no event before the validation period; move --validation-from")
+    users, items = users[early], items[early]
+    kept, _ = in_core(users, items, min_count)
+    check_not_empty(kept, users, items, min_count, f"{log}, before the validation period")
+    validation = periods["validation"]
+    replay = {
+        "targets": {name: int(found.sizes.sum()) for name, found in periods.items()},
+        "without_history": {name: found.without_history for name, found in periods.items()},
+        "confirm_from": int(validation.times[len(validation) // 2]),
+        "earlier_events": len(users),
+        "core": {
+            "users": len(np.unique(users[kept])),
+            "items": len(np.unique(items[kept])),
+            "interactions": int(kept.sum()),
+        },
+    }
+    return {"cases": {name: len(found) for name, found in periods.items()}, "replay": replay}

@@ -1,5 +1,6 @@
 """What a kind of evidence must do for tta4sr to use it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from tta4sr.evidence.events import Events
 from tta4sr.scores import Dense, Scores
 
 Tables = dict[str, np.ndarray]
+# (a moment, the items whose rows will be read) -> the tables of the events before that moment
+Follower = Callable[[int, np.ndarray], Tables]
 
 
 class Evidence:
@@ -54,3 +57,22 @@ class Evidence:
             return found.expand(shape)
 
         scores.add_term(Dense(rows_of_scores))
+
+
+class Incremental(Evidence):
+    """A built-in kind that a replay brings up to date by adding the latest events.
+
+    `build` is one such step over the whole log, so what is served equals what was replayed.
+    """
+
+    @staticmethod
+    def follow(events: Events, **settings: Any) -> Follower:
+        """`events` is the whole log. Each call of the result may use only its earlier part."""
+        raise NotImplementedError
+
+    @classmethod
+    def build(cls, events: Events, **settings: Any) -> Tables:
+        until = events.until
+        if until is None:
+            until = 1 if events.times is None else int(events.times.max(initial=0)) + 1
+        return cls.follow(events, **settings)(until, np.arange(len(events.item_ids)))

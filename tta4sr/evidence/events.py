@@ -1,11 +1,12 @@
 """What evidence is built from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
-from tta4sr.sequences import PAD
+from tta4sr.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,16 +17,29 @@ class Events:
     items: np.ndarray  # positions in `item_ids`
     times: np.ndarray | None  # nanoseconds since 1970 UTC; None if the log has no times
     item_ids: list[str]
+    until: int | None = None  # the moment that the evidence is for, after every event
+    in_model: int | None = None  # the model knows the first so many items; by default all
 
     @cached_property
     def later(self) -> np.ndarray:
         """For each event, how many more its user has: 0 for the user's latest."""
         return np.bincount(self.users).cumsum()[self.users] - 1 - np.arange(len(self.users))
 
+    def where(self, kept: np.ndarray) -> Self:
+        times = None if self.times is None else self.times[kept]
+        return replace(self, users=self.users[kept], items=self.items[kept], times=times)
 
-def known_events(
-    users: np.ndarray, items: np.ndarray, times: np.ndarray | None, item_ids: list[str]
-) -> Events:
-    """Without the events whose item is PAD, because it is not among `item_ids`."""
-    known = items != PAD
-    return Events(users[known], items[known], None if times is None else times[known], item_ids)
+    def before(self, moment: int) -> Self:
+        """The log as it was then, without the new items that had not appeared yet.
+
+        New items must be numbered in the order of their first events.
+        """
+        earlier = self.where(self.clock() < moment)
+        size = max(self.in_model or len(self.item_ids), earlier.items.max(initial=0) + 1)
+        return replace(earlier, item_ids=self.item_ids[:size], until=moment)
+
+    def clock(self) -> np.ndarray:
+        """`times`, for evidence that cannot do without."""
+        if self.times is None:
+            raise InputError("evidence with a half-life needs a log with times")
+        return self.times

@@ -1,5 +1,6 @@
 """The evidence index: the tables of several kinds, as one Parquet file with a row per item."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
@@ -35,7 +36,10 @@ class Index:
 
     @classmethod
     def build(cls, events: Events, sources: Iterable[Source]) -> Self:
-        tables = {str(source): _built(events, source) for source in dict.fromkeys(sources)}
+        tables = {str(source): build_tables(events, source) for source in dict.fromkeys(sources)}
+        if events.in_model is not None:  # its candidates are the items that have an event
+            has_events = np.bincount(events.items, minlength=len(events.item_ids)) > 0
+            tables["candidates"] = {"has_events": has_events}
         return cls(pa.array(events.item_ids, pa.string()), tables)
 
     def write(self, location: str) -> None:
@@ -46,15 +50,22 @@ class Index:
                 if array.ndim == 2:
                     column = pa.FixedSizeListArray.from_arrays(column, array.shape[1])
                 columns[_FIRST_COLUMNS.get(f"{source}/{name}", f"{source}/{name}")] = column
-        table = pa.table(columns, metadata={"format_version": str(FORMAT_VERSION)})
+        table = pa.table(
+            columns,
+            metadata={
+                "format_version": str(FORMAT_VERSION),
+                "sources": json.dumps(list(self.tables)),
+            },
+        )
         storage.write_table(location, table)
 
     @classmethod
     def read(cls, location: str) -> Self:
         full_names = {short: full for full, short in _FIRST_COLUMNS.items()}
-        tables: dict[str, Tables] = {}
         with storage.open_parquet(location) as file:
-            version = (file.schema_arrow.metadata or {}).get(b"format_version")
+            metadata = file.schema_arrow.metadata or {}
+            tables: dict[str, Tables] = {s: {} for s in json.loads(metadata.get(b"sources", "[]"))}
+            version = metadata.get(b"format_version")
             header = {"format_version": version and int(version)}
             storage.check_version(header, location, FORMAT_VERSION)
             for column in file.schema_arrow.names[1:]:
@@ -63,10 +74,10 @@ class Index:
             return cls(file.read(["item_id"])["item_id"].combine_chunks(), tables)
 
 
-def _built(events: Events, source: Source) -> Tables:
+def build_tables(events: Events, source: Source) -> Tables:
     with plugins.blaming(f"{source.name}.build raised"):
         tables = plugins.load(source.path).build(events, **dict(source.settings))
-    if not (isinstance(tables, dict) and tables):
+    if not isinstance(tables, dict):
         raise InputError(f"{source.name}.build must return a dict of NumPy arrays")
     for name, array in tables.items():
         is_numeric = isinstance(array, np.ndarray) and array.dtype.kind in "biuf" and array.size

@@ -3,15 +3,21 @@
 Beside `popularity` it tells rising items from fading ones, also in a log without times.
 """
 
+from typing import Any
+
 import numpy as np
+from torch import Tensor
 
-from tta4sr.evidence.base import Tables
+from tta4sr.evidence.base import Evidence, Tables
 from tta4sr.evidence.events import Events
-from tta4sr.evidence.popularity import Popularity
+from tta4sr.scores import Scores
 
 
-class Trend(Popularity):
+class Trend(Evidence):
     @staticmethod
     def build(events: Events) -> Tables:
         counts = np.bincount(events.items, 0.5**events.later, len(events.item_ids))
         return {"count": counts.astype(np.float32)}
+
+    def add_to(self, scores: Scores, histories: Tensor, **settings: Any) -> None:
+        scores.add_bias(self.tables["count"].log1p())

@@ -1,5 +1,6 @@
 """Scoring by neighbours: each recent item of a history votes for the items in its table row."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,13 +12,13 @@ from tta4sr.evidence.base import Evidence
 from tta4sr.scores import Scores, within
 from tta4sr.sequences import PAD
 
-_LATEST = 50  # events of a history that count
+LATEST = 50  # events of a history that count
 _TINY = 1e-20
 
 
 def latest_items(histories: Tensor, decay: float) -> tuple[Tensor, Tensor]:
     """[users, width] items, and their weights: (place from the end)^-decay, and 0 for padding."""
-    items = histories[:, -_LATEST:]
+    items = histories[:, -LATEST:]
     places = torch.arange(items.shape[1], 0, -1, dtype=torch.float32, device=items.device)
     return items.clamp(min=0), places.pow_(-decay) * (items != PAD)
 
@@ -44,6 +45,16 @@ class _Votes:
         votes = F.embedding(items, self.strengths).mul_(self.recency[rows][..., None]).flatten(1)
         voted = F.embedding(items, self.neighbours).long().flatten(1)
         columns, votes = within(tile, start, voted, votes, len(self.neighbours))
-        # Only the voted cells are touched: each vote adds its share of the root of its cell's sum.
-        sums = torch.empty_like(tile).scatter_(1, columns, _TINY).scatter_add_(1, columns, votes)
-        tile.scatter_add_(1, columns, sums.gather(1, columns).rsqrt_().mul_(votes).mul_(weight))
+        add_shaped_sums(tile, columns, votes, Tensor.sqrt_, weight)
+
+
+def add_shaped_sums(
+    tile: Tensor, columns: Tensor, values: Tensor, shape: Callable[[Tensor], Tensor], weight: float
+) -> None:
+    """Sum each row's `values` by column, and add `shape` of each sum to the tile.
+
+    Only the named cells are touched: each value adds its share of its cell's result.
+    """
+    sums = torch.empty_like(tile).scatter_(1, columns, _TINY).scatter_add_(1, columns, values)
+    sums = sums.gather(1, columns)
+    tile.scatter_add_(1, columns, (values / sums).mul_(shape(sums)).mul_(weight))

@@ -48,9 +48,9 @@ class Budget:
         smaller = type(self)(*(max(size // 2, min(size, 2)) for size in astuple(self)))
         return None if smaller == self else smaller
 
-    def batches(self, lengths: np.ndarray, copies: int) -> Iterator[np.ndarray]:
-        """Rows of the non-empty histories, batched by length so that little is padding."""
-        order = lengths.argsort(kind="stable")[np.count_nonzero(lengths == 0) :]
+    def batches(self, lengths: np.ndarray, copies: int, rows: np.ndarray) -> Iterator[np.ndarray]:
+        """These `rows` of the histories, batched by length so that little is padding."""
+        order = rows[lengths[rows].argsort(kind="stable")]
         while len(order):
             # A view also costs a hidden state, which weighs about as much as eight events.
             costs = (lengths[order[: self.users]] + 8) * copies

@@ -16,11 +16,11 @@ from tta4sr.data.key_labels import LabelledHistories
 from tta4sr.evidence.index import Index
 from tta4sr.hashing import hash_ids
 from tta4sr.inference.budget import Budget, halving_on_overflow
-from tta4sr.inference.candidates import Candidates, miss_rank
+from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.encoding import Encoded
 from tta4sr.inference.loaded_index import LoadedIndex
 from tta4sr.inference.nearest import NearestItems
-from tta4sr.inference.ranking import rank_targets, top_items
+from tta4sr.inference.ranking import rank_baskets, rank_targets, top_items
 from tta4sr.inference.view_scores import ViewScorer
 from tta4sr.policy.rules import Rules
 from tta4sr.policy.text import NONE, Part, Policy
@@ -66,12 +66,19 @@ class Engine:
 
     @classmethod
     def load(
-        cls, model: str, device: torch.device, index: str | None = None, users: int | None = None
+        cls,
+        model: str,
+        device: torch.device,
+        index: str | None = None,
+        users: int | None = None,
+        candidates: Candidates | None = None,
     ) -> Self:
         """From a MODEL folder and an evidence file. `users` is the most in one batch."""
         budget = Budget.for_device(device)
         budget = replace(budget, users=users or budget.users)
-        return cls(Model.load(model, device), budget, Index.read(index) if index else None)
+        return cls(
+            Model.load(model, device), budget, Index.read(index) if index else None, candidates
+        )
 
     def to_device(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
@@ -81,23 +88,32 @@ class Engine:
     def ranks(
         self,
         histories: Sequences,
-        targets: np.ndarray,
+        targets: np.ndarray | Sequences,
         policy: Policy = NONE,
         seed: int = 0,
         rules: Rules = _ALL_UNSEEN,
     ) -> np.ndarray:
-        """Each target's rank from 1. A target of PAD, which is no candidate, is a miss."""
-        ranks = np.full(len(targets), miss_rank(self.items), dtype=np.int32)
+        """Each target's rank from 1, for one target per history or a basket of them.
+
+        A target of PAD, which is no candidate, is a miss.
+        """
+        baskets = targets if isinstance(targets, Sequences) else Sequences.of_one(targets)
+        items, miss = baskets.values, self.candidates.miss
+        places = Sequences(np.arange(len(items)), baskets.offsets)
+        ranks = np.full(len(items), miss, dtype=np.int32)
         for rows, requests in self.batches(histories, policy, seed):
-            wanted = self.to_device(targets[rows].clip(min=0))
-            scores = self.scores(requests, policy, rules)
-            ranks[rows] = rank_targets(scores, wanted, self.budget).cpu().numpy()
-        if (cold := self.usable(histories, policy).lengths == 0).any():
-            popular = self._popular(rules)
-            places = np.full(self.items, miss_rank(self.items))
-            places[popular] = np.arange(1, len(popular) + 1)
-            ranks[cold] = places[targets[cold]]
-        ranks[targets == PAD] = miss_rank(self.items)
+            scores, own = self.scores(requests, policy, rules), places.take(rows)
+            wanted = replace(own, values=items[own.values].clip(min=0))
+            if len(own.values) == len(rows):
+                found = rank_targets(scores, self.to_device(wanted.values), self.budget, miss)
+            else:
+                found = rank_baskets(scores, wanted, self.budget, miss)
+            ranks[own.values] = found.cpu().numpy()
+        if (cold := self._is_cold(histories, policy)[baskets.owners]).any():
+            popular, by_item = self._popular(rules), np.full(self.items, miss)
+            by_item[popular] = np.arange(1, len(popular) + 1)
+            ranks[cold] = by_item[items[cold]]
+        ranks[items == PAD] = miss
         return ranks
 
     @halving_on_overflow
@@ -120,7 +136,7 @@ class Engine:
         for rows, requests in self.batches(histories, policy, seed):
             found = top_items(self.scores(requests, policy, rules), k, self.budget)
             items[rows], values[rows] = (tensor.cpu().numpy() for tensor in found)
-        if (cold := self.usable(histories, policy).lengths == 0).any():
+        if (cold := self._is_cold(histories, policy)).any():
             popular = self._popular(rules)[:k]
             items[cold, : len(popular)] = popular
             values[cold, : len(popular)] = self.candidates.counts[popular]
@@ -131,8 +147,8 @@ class Engine:
     def similarities(self, histories: Sequences, policy: Policy, seed: int = 0) -> np.ndarray:
         """Each user's cosine between the mean of the views and the original; NaN without views."""
         cosines = np.full(len(histories), np.nan, dtype=np.float32)
-        known = self.candidates.for_model(histories)
-        for rows, requests in self.batches(known, policy, seed) if policy.views else ():
+        views = Policy(tuple(policy.views))
+        for rows, requests in self.batches(histories, views, seed) if policy.views else ():
             mean = sum(self._encode(requests, part).mean() * part.weight for part in policy.views)
             original = self._encode(requests, NONE.parts[0]).mean()
             cosines[rows] = torch.cosine_similarity(torch.as_tensor(mean), original).cpu().numpy()
@@ -150,7 +166,8 @@ class Engine:
             policy.check_needs_no_labels()
         histories = self.usable(histories, policy)
         copies = max(part.copies for part in policy.parts)
-        for rows in self.budget.batches(histories.lengths, copies):
+        scored = np.flatnonzero(~self._is_cold(histories, policy))
+        for rows in self.budget.batches(histories.lengths, copies, scored):
             whole = histories.take(rows)
             known, is_blank = self.candidates.for_model(whole), None
             padded = items = self.to_device(whole.padded())
@@ -184,7 +201,7 @@ class Engine:
         scores = Scores(len(seen), self.items, self.device)
         if rules.allowed is not None:
             scores.add_bias(torch.where(self.to_device(rules.allowed), 0.0, -torch.inf))
-        if self.candidates.has_new_items and not policy.evidence:
+        if self.candidates.is_open and not policy.evidence:
             is_new = torch.arange(self.items, device=self.device) >= self.candidates.in_model
             scores.add_bias(torch.where(is_new, -torch.inf, 0.0))
         if not rules.keep_seen:
@@ -214,6 +231,14 @@ class Engine:
         if requests.is_blank is not None:
             encoded.states.masked_fill_(requests.is_blank[:, None, None], 0)
         return encoded
+
+    def _is_cold(self, histories: Sequences, policy: Policy) -> np.ndarray:
+        """Which histories get the model's most popular items instead of scores.
+
+        Evidence over open candidates scores even an empty history: it knows what sells now.
+        """
+        needs_history = not (self.candidates.is_open and policy.evidence)
+        return (self.usable(histories, policy).lengths == 0) & needs_history
 
     def _popular(self, rules: Rules) -> np.ndarray:
         order = self._by_popularity

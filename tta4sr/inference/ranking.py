@@ -3,15 +3,15 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from tta4sr import kernels
 from tta4sr.inference.budget import Budget
-from tta4sr.inference.candidates import miss_rank
 from tta4sr.scores import Scores
-from tta4sr.sequences import PAD
+from tta4sr.sequences import PAD, Sequences
 
 
 class Tiles:
@@ -35,7 +35,7 @@ class Tiles:
         return self.scores.fill(self.buffer[: height * width].view(height, width), rows, start)
 
 
-def rank_targets(scores: Scores, targets: Tensor, budget: Budget) -> Tensor:
+def rank_targets(scores: Scores, targets: Tensor, budget: Budget, miss: int) -> Tensor:
     """Count the items that score at least as high as the target, so ties count against it.
 
     A target's score is read from its tile. A separate dot product could round differently, and
@@ -56,8 +56,30 @@ def rank_targets(scores: Scores, targets: Tensor, budget: Budget) -> Tensor:
         for other in tiles.starts:
             if other != start:
                 counts += _count(tiles.get(rows, other), thresholds)
-        ranks[rows] = counts.masked_fill_(thresholds[:, 0] == -torch.inf, miss_rank(scores.items))
+        ranks[rows] = counts.masked_fill_(thresholds[:, 0] == -torch.inf, miss)
     return ranks
+
+
+def rank_baskets(scores: Scores, baskets: Sequences, budget: Budget, miss: int) -> Tensor:
+    """`rank_targets` for users with several targets each, which are rivals like any other item."""
+    tiles, ranks = Tiles(scores, budget), []
+    for block in tiles.blocks():
+        some = baskets.take(np.arange(block.start, block.stop))
+        owners, wanted = (torch.from_numpy(x).to(scores.device) for x in (some.owners, some.values))
+        thresholds = tiles.buffer.new_empty(len(wanted))
+        for start in tiles.starts:
+            tile = tiles.get(block, start)
+            found = tile[owners, (wanted - start).clamp_(0, tile.shape[1] - 1)]
+            thresholds = torch.where(wanted >= start, found, thresholds)
+        pieces = list(
+            zip(owners.split(tiles.height), thresholds[:, None].split(tiles.height), strict=True)
+        )
+        counts = torch.zeros_like(wanted)
+        for other in reversed(tiles.starts):  # the last tile is still in the buffer
+            tile = tile if other == start else tiles.get(block, other)
+            counts += torch.cat([_count(tile[rows], least) for rows, least in pieces])
+        ranks.append(counts.masked_fill_(thresholds == -torch.inf, miss))
+    return torch.cat(ranks)
 
 
 def scores_at(scores: Scores, items: Tensor, budget: Budget) -> Tensor:

@@ -5,11 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+import pyarrow.compute as pc
 import torch
 
 from tta4sr import limits, storage
 from tta4sr.backbones.card import ModelCard
 from tta4sr.errors import InputError
+from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.engine import Engine
 from tta4sr.policy.stored import StoredPolicy
 from tta4sr.sequences import PAD, Sequences
@@ -21,8 +23,8 @@ class Recommendation:
 
     items: list[str]
     scores: list[float]
-    fallback: bool  # no item of the history was known, so these are the most popular items
-    unknown: int  # events that were skipped because the model does not know their item
+    fallback: bool  # neither model nor evidence knew an item of the history, so these are popular
+    unknown: int  # events that the model skipped because it does not know their item
 
 
 class Recommender:
@@ -31,6 +33,9 @@ class Recommender:
     def __init__(self, engine: Engine, stored: StoredPolicy) -> None:
         self._engine, self._stored = engine, stored
         self._rules = stored.rules.resolve(engine.candidates)
+        if (ids := stored.items_with_events()) is not None:  # even the model's items need an event
+            has_events = pc.is_in(engine.candidates.ids, ids).to_numpy(zero_copy_only=False)
+            self._rules = self._rules.within(has_events)
         self._ids: list[str] = engine.candidates.ids.to_pylist()
         self._numbers = {item: number for number, item in enumerate(self._ids)}
         for source in stored.policy.sources:  # now, so that a missing one fails at start-up
@@ -56,10 +61,10 @@ class Recommender:
         stored = replace(stored, rules=stored.rules.overridden(keep_seen, allowed, denied))
         if keep_repeats is not None:
             stored = replace(stored, histories=replace(stored.histories, keep_repeats=keep_repeats))
-        engine = Engine.load(card.location, torch.device(device), stored.index_file)
+        recommender = cls(load_engine(card, stored, torch.device(device)), stored)
         card.check_unchanged()
         stored.check_index()
-        return cls(engine, stored)
+        return recommender
 
     def recommend(self, histories: Sequence[Sequence[str]], top: int = 10) -> list[Recommendation]:
         """One recommendation per history. A history is a list of item ids, oldest first."""
@@ -69,10 +74,10 @@ class Recommender:
         known = [[self._numbers[item] for item in ids if item in self._numbers] for ids in given]
         arguments = top, self._stored.policy, self._stored.seed, self._rules
         items, scores = self._engine.top(Sequences.from_lists(known), *arguments)
-        results = []
+        results, in_model = [], self._engine.candidates.in_model
         for row, values, ids, kept in zip(items, scores.tolist(), given, known, strict=True):
             best = [self._ids[item] for item in row.tolist() if item != PAD]
-            unknown = len(ids) - len(kept)
+            unknown = len(ids) - sum(item < in_model for item in kept)
             results.append(Recommendation(best, values[: len(best)], not kept, unknown))
         return results
 
@@ -81,6 +86,13 @@ class Recommender:
         if len(ids) > limits.HISTORY_LENGTH:
             raise InputError(f"a history is longer than the limit of {limits.HISTORY_LENGTH:,}")
         return ids if self._stored.histories.keep_repeats else list(dict.fromkeys(ids))
+
+
+def load_engine(
+    card: ModelCard, stored: StoredPolicy, device: torch.device, users: int | None = None
+) -> Engine:
+    candidates = Candidates.of(card.catalogue, stored.items_with_events())
+    return Engine.load(card.location, device, stored.index_file, users, candidates)
 
 
 def _as_ids(ids: Iterable[str]) -> tuple[str, ...]:

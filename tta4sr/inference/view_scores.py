@@ -1,7 +1,6 @@
 """The model's side of a policy: an operator's views, encoded and turned into scores."""
 
 from contextlib import nullcontext
-from functools import cache
 
 import torch
 from torch import Tensor
@@ -15,8 +14,6 @@ from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.encoding import Encoded, encode
 from tta4sr.policy.text import Part
 from tta4sr.scores import Scores, product_table
-
-_load = cache(plugins.load)
 
 
 class ViewScorer:
@@ -34,7 +31,7 @@ class ViewScorer:
 
     def encode(self, batch: Batch, part: Part, budget: Budget) -> Encoded:
         with plugins.blaming(f"{part} raised") if part.is_users_own else nullcontext():
-            made = _load(part.path)(batch, **dict(part.settings))
+            made = plugins.load(part.path)(batch, **dict(part.settings))
         groups = made if isinstance(made, list) else [made]
         for views in groups:
             if not isinstance(views, Views) or views.items.shape[:-2] != batch.items.shape[:1]:

@@ -40,6 +40,7 @@ class LogOptions:
     ties: Ties = "shuffle"
     keep_repeats: bool = False
     seed: int = 0
+    merge_duplicates: bool = False  # rows with the same user, item and time count once
 
     def __post_init__(self) -> None:
         if self.date_format not in (None, *DATE_FORMATS) and "%" not in str(self.date_format):

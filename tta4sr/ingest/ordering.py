@@ -41,11 +41,13 @@ def in_order(events: EventTable) -> EventTable:
         if not options.keep_repeats:
             pairs = pl.col("user").cast(pl.Int64) * 2**32 + pl.col("item")
             piece = piece.filter(pairs.is_first_distinct())
+        elif options.merge_duplicates and events.has_times:
+            piece = piece.unique(keep="first", maintain_order=True)
         pieces.append(piece)
     ordered = pl.concat(pieces, rechunk=True)
     _check_lengths(ordered["user"].to_numpy(), events.user_ids)
-    repeats = len(table) - len(ordered)
-    return replace(events, table=ordered, dropped=events.dropped | {"repeat": repeats})
+    dropped = {"duplicate" if options.keep_repeats else "repeat": len(table) - len(ordered)}
+    return replace(events, table=ordered, dropped=events.dropped | dropped)
 
 
 def _checksums(ids: pl.Series) -> np.ndarray:

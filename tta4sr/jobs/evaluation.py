@@ -5,8 +5,11 @@ from typing import ClassVar, Literal, Self
 
 import numpy as np
 
-from tta4sr.data.dataset import Cases, Dataset, Split
+from tta4sr.data.cases import Cases
+from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import KeyLabels
+from tta4sr.data.requests import Split
+from tta4sr.data.schedule import Schedule
 from tta4sr.hashing import draws
 from tta4sr.policy.rules import NamedRules
 from tta4sr.policy.text import Policy
@@ -46,11 +49,28 @@ class Inputs:
     batch_size: int | None = None
     sample: Sample | None = None
     key_labels: str | None = None  # a folder from `keys`; only its users are scored
+    schedule: Schedule | None = None  # under replay, whose workers keep the evidence themselves
 
     def share(self, users: int) -> float:
         """About how many of the dataset's `users` are scored, as a fraction."""
         labelled = KeyLabels.open(self.key_labels).users / users if self.key_labels else 1
         return min(labelled, self.sample.limit if self.sample else 1)
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One policy over all cases, under conditions that may differ from the evaluation's."""
+
+    policy: Policy
+    keep_seen: bool
+    name: str | None = None  # needed if the policy's text does not tell it apart
+    schedule: Schedule | None = None
+    is_retrained: bool = False
+    is_published: bool = True  # whether it gets a row of metrics, and its ranks are kept
+
+    @property
+    def key(self) -> Policy | str:
+        return self.name or self.policy
 
 
 @dataclass(frozen=True)
@@ -64,6 +84,15 @@ class Evaluation:
     similarity: bool = False
     precision: Precision = "fp32"
     detailed: tuple[Policy, ...] = ()  # also count which items these policies show
+    other_rule: tuple[Policy, ...] = ()  # these take the opposite of the inputs' seen-item rule
+    further: tuple[Pass, ...] = ()
+    retrained: Inputs | None = None  # the same with another model, for the passes that ask for it
+
+    @property
+    def passes(self) -> list[Pass]:
+        keep_seen = self.inputs.rules.keep_seen
+        own = [Pass(policy, keep_seen != (policy in self.other_rule)) for policy in self.policies]
+        return [*own, *self.further]
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
-"""Builds the evidence index of an evaluation."""
+"""Builds an evidence index from a dataset."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tta4sr.backbones.card import ModelCard
 from tta4sr.data.dataset import Dataset
-from tta4sr.evidence.events import known_events
 from tta4sr.evidence.registry import Source
+from tta4sr.inference.candidates import number_log
 
 
 @dataclass(frozen=True)
@@ -16,11 +16,20 @@ class IndexJob:
     out: str
 
     def __call__(self) -> None:
-        """Build the index from training rows alone, so that no target can reach it."""
+        """From training rows alone, so that no target can reach an evaluation's index.
+
+        A replay keeps its own evidence, and needs an index only to serve from. That one holds the
+        events before the test period.
+        """
         from tta4sr.evidence.index import Index  # needs torch
 
         data, catalogue = Dataset.open(self.dataset), ModelCard.open(self.model).catalogue
-        items, times = data.training(), data.training_times()
-        numbers = catalogue.numbers(data.items["item_id"])[items.values]
-        events = known_events(items.owners, numbers, times, catalogue.ids.to_pylist())
+        if data.is_replay:
+            _, log, times = data.whole_log
+            _, events = number_log(catalogue, data.items["item_id"], log, times, is_open=True)
+            events = events.before(data.manifest["cutoffs"]["test"])
+        else:
+            rows = data.items["item_id"], data.training(), data.training_times()
+            _, events = number_log(catalogue, *rows, is_open=False)
+            events = replace(events, until=data.training_end())
         Index.build(events, self.sources).write(self.out)

@@ -1,23 +1,42 @@
 """A worker's model and dataset, loaded and joined by item id."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 import numpy as np
 import torch
 
-from tta4sr.data.dataset import Cases, Dataset, Split
+from tta4sr.backbones.card import ModelCard
+from tta4sr.data.cases import Cases
+from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import KeyLabels
+from tta4sr.data.requests import Split
+from tta4sr.data.schedule import Schedule
+from tta4sr.inference.candidates import number_log
 from tta4sr.inference.engine import Engine
+from tta4sr.inference.replay import Replay
 from tta4sr.jobs.evaluation import Inputs
+from tta4sr.policy.rules import Rules
 from tta4sr.policy.text import Policy
 
 
 class LoadedInputs:
     def __init__(self, inputs: Inputs, device: torch.device) -> None:
-        self.dataset = Dataset.open(inputs.dataset)
-        self.engine = Engine.load(inputs.model, device, inputs.index_file, inputs.batch_size)
-        self.sample = inputs.sample
+        self.inputs, self.dataset = inputs, Dataset.open(inputs.dataset)
+        candidates = None
+        if inputs.schedule:
+            catalogue, (_, log, times) = (
+                ModelCard.open(inputs.model).catalogue,
+                self.dataset.whole_log,
+            )
+            ids = self.dataset.items["item_id"]
+            candidates, self._events = number_log(catalogue, ids, log, times, is_open=True)
+        index, users = inputs.index_file, inputs.batch_size
+        self.engine = Engine.load(inputs.model, device, index, users, candidates)
         self.labels = KeyLabels.open(inputs.key_labels) if inputs.key_labels else None
         self.numbers = self.engine.candidates.numbers(self.dataset.items["item_id"])
         self.rules = inputs.rules.resolve(self.engine.candidates)
+        self._replays: dict[Schedule, Replay] = {}
 
     def cases(self, split: Split, start: int = 0, stop: int | None = None) -> Cases:
         """The histories and targets of users start..stop, in the dataset's item numbers."""
@@ -25,12 +44,33 @@ class LoadedInputs:
         if self.labels:
             self.labels.check(self.dataset, split)
             cases = self.labels.attach(cases, start, stop)
-        return self.sample.select(cases) if self.sample else cases
+        return self.inputs.sample.select(cases) if self.inputs.sample else cases
 
     def translate(self, cases: Cases) -> Cases:
-        """Into candidate numbers. Other items leave a history, and become PAD as a target."""
-        histories = cases.histories.translate(self.numbers)
-        return Cases(cases.user_ids, histories, self.numbers[cases.targets])
+        """Renumber the items as the engine does."""
+        return cases.translate(self.numbers)
 
-    def ranks(self, cases: Cases, policy: Policy, seed: int) -> np.ndarray:
-        return self.engine.ranks(cases.histories, cases.targets, policy, seed, self.rules)
+    def steps(
+        self, cases: Cases, policies: list[Policy], schedule: Schedule | None = None
+    ) -> Iterator[tuple[np.ndarray, Cases, Rules]]:
+        """The cases in groups that the engine can score at once under these policies, each with its
+        rows in `cases` and its rules. Under replay a group is valid only until the next."""
+        if not (schedule := schedule or self.inputs.schedule):
+            yield np.arange(len(cases)), cases, self.rules
+            return
+        if schedule not in self._replays:
+            self._replays[schedule] = Replay(self._events, schedule)
+        sources = [source for policy in policies for source in policy.sources]
+        for rows, some, candidates in self._replays[schedule].steps(self.engine, cases, sources):
+            yield rows, some, self.rules.within(candidates)
+
+    def ranks(self, cases: Cases, policy: Policy, seed: int, *keep_seen: bool) -> np.ndarray:
+        """[seen-item rules, targets]."""
+        ranks = np.empty((len(keep_seen), len(cases.targets)), np.int32)
+        for rows, some, rules in self.steps(cases, [policy]):
+            for found, rule in zip(ranks, keep_seen, strict=True):
+                given = policy, seed, replace(rules, keep_seen=rule)
+                found[cases.target_rows(rows)] = self.engine.ranks(
+                    some.histories, some.baskets, *given
+                )
+        return ranks

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import pyarrow as pa
 
 from tta4sr import storage
+from tta4sr.backbones.card import ModelCard
 from tta4sr.jobs.shards import Shard
 from tta4sr.policy.stored import StoredPolicy
 
@@ -34,11 +35,10 @@ class RecommendationJob:
 
 class ShardRecommender:
     def __init__(self, job: RecommendationJob, device: Any) -> None:
-        from tta4sr.inference.engine import Engine
-        from tta4sr.inference.serving import Recommender
+        from tta4sr.inference.serving import Recommender, load_engine
 
         self.job = job
-        engine = Engine.load(job.model, device, job.stored.index_file, job.batch_size)
+        engine = load_engine(ModelCard.open(job.model), job.stored, device, job.batch_size)
         self.recommender = Recommender(engine, job.stored)
 
     def __call__(self, shard: Shard) -> None:

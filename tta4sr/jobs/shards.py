@@ -19,7 +19,7 @@ _CORES_PER_GPU = 16  # a cautious guess, with which a shard still fills a GPU's 
 
 @dataclass(frozen=True)
 class Shard:
-    """Users start..stop, in the order of their dataset."""
+    """Users start..stop in their dataset's order, or under replay those requests in time order."""
 
     number: int
     start: int

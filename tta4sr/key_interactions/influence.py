@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tta4sr.augment.batch import Views
-from tta4sr.data.dataset import Cases
+from tta4sr.data.cases import Cases
 from tta4sr.errors import InputError
 from tta4sr.inference.budget import halving_on_overflow
 from tta4sr.inference.encoding import encode

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tta4sr import storage
-from tta4sr.data.dataset import Cases, Dataset
+from tta4sr.data.cases import Cases
+from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import LABELS, LABELS_SCHEMA
 from tta4sr.jobs.shards import Shard
 from tta4sr.key_interactions.jobs import LabellingJob

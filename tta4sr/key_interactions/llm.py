@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from tta4sr.data.dataset import Cases
+from tta4sr.data.cases import Cases
 from tta4sr.key_interactions.answer_cache import AnswerCache
 from tta4sr.key_interactions.jobs import LlmJob
 from tta4sr.key_interactions.labels import Labeller

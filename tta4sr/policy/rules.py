@@ -20,6 +20,14 @@ class Rules:
     keep_seen: bool = False
     allowed: np.ndarray | None = None  # a bool per candidate; all of them if None
 
+    def within(self, candidates: np.ndarray | None) -> "Rules":
+        """These rules, for only the items at which `candidates` is true."""
+        if candidates is None:
+            return self
+        return Rules(
+            self.keep_seen, candidates if self.allowed is None else candidates & self.allowed
+        )
+
 
 @dataclass(frozen=True)
 class NamedRules:
@@ -58,11 +66,16 @@ class HistoryRules:
     ties: Ties = "shuffle"
     tie_seed: int = 0
     min_rating: float | None = None
+    merge_duplicates: bool = False  # under replay, rows with one user, item and time count once
 
     @classmethod
     def of(cls, dataset_options: dict[str, Any]) -> Self:
         names = "keep_repeats", "ties", "seed", "min_rating"
-        return cls(*(dataset_options[name] for name in names))
+        merges = dataset_options.get("merge_duplicates", False)  # version 1 lacks it
+        return replace(cls(*(dataset_options[name] for name in names)), merge_duplicates=merges)
 
     def applied_to(self, options: LogOptions) -> LogOptions:
-        return replace(options, keep_repeats=self.keep_repeats, ties=self.ties, seed=self.tie_seed)
+        options = replace(options, ties=self.ties, seed=self.tie_seed)
+        return replace(
+            options, keep_repeats=self.keep_repeats, merge_duplicates=self.merge_duplicates
+        )

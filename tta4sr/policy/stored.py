@@ -4,19 +4,27 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self, get_args
 
+import pyarrow as pa
+
 from tta4sr import storage
 from tta4sr.backbones.card import ModelCard
+from tta4sr.durations import parse_duration
 from tta4sr.errors import InputError
 from tta4sr.ingest.options import Ties
 from tta4sr.policy.rules import HistoryRules, NamedRules
 from tta4sr.policy.text import Policy
 
 INDEX_FILE = "evidence.parquet"
-FORMAT = storage.Format("policy", "policy.json", 1, "`tta4sr sweep`", (INDEX_FILE,))
+HAS_EVENTS = "candidates/has_events"  # a column of it, under replay
+FORMAT = storage.Format("policy", "policy.json", 2, "`tta4sr sweep`", (INDEX_FILE,))
 
 
 def _is_ids(value: Any) -> bool:
     return type(value) is list and all(type(item) is str for item in value)
+
+
+def _is_duration(value: Any) -> bool:
+    return type(value) is str and bool(parse_duration(value))
 
 
 # People edit this file, and "false" or a lone id must not pass for something else.
@@ -32,7 +40,32 @@ _FIELDS: dict[str, Callable[[Any], bool]] = {
     "keep_seen": lambda value: type(value) is bool,
     "allow": lambda value: value is None or _is_ids(value),
     "deny": _is_ids,
+    "merge_duplicates": lambda value: type(value) is bool,
+    "evidence_until": lambda value: value is None or type(value) is int,
+    "replay": lambda value: (
+        value is None
+        or (
+            type(value) is dict
+            and value.keys() == {"refresh_every", "longest_lag", "lags"}
+            and type(value["lags"]) is dict
+            and all(map(_is_duration, [value["refresh_every"], value["longest_lag"]]))
+        )
+    ),
 }
+_SINCE_VERSION_2: dict[str, Any] = {
+    "merge_duplicates": False,
+    "evidence_until": None,
+    "replay": None,
+}
+
+
+@dataclass(frozen=True)
+class ReplayTerms:
+    """How fresh a policy's evidence was when it was judged, each as the text of a duration."""
+
+    refresh_every: str
+    longest_lag: str  # the same, unless the evidence was never refreshed
+    lags: dict[str, str]  # of the kinds that were rebuilt less often
 
 
 @dataclass(frozen=True)
@@ -44,15 +77,16 @@ class StoredPolicy:
     model_fingerprint: str
     index_file: str | None = None  # if the policy uses evidence
     evidence_sha256: str | None = field(default=None, compare=False)  # as policy.json has it
+    evidence_until: int | None = field(default=None, compare=False)  # the index's moment
+    replay: ReplayTerms | None = None  # if it was judged by a replay
 
     @classmethod
     def read(cls, location: str) -> Self:
         """`location` is a policy.json, or the folder that holds one."""
-        if storage.exists(inside := storage.join(location, FORMAT.manifest)):
-            location = inside
+        location = policy_file(location)
         content = storage.check_version(storage.read_json(location), location, FORMAT.version)
         lists = content.get("candidates")
-        fields = content | lists if isinstance(lists, dict) else content
+        fields = _SINCE_VERSION_2 | content | (lists if isinstance(lists, dict) else {})
         for key, fits in _FIELDS.items():
             if key not in fields or not fits(fields[key]):
                 raise InputError(f"{location} is not a whole policy.json: check {key!r}")
@@ -66,6 +100,8 @@ class StoredPolicy:
             fields["model_fingerprint"],
             storage.join(storage.parent(location), INDEX_FILE) if policy.evidence else None,
             fields["evidence_sha256"],
+            fields["evidence_until"],
+            fields["replay"] and ReplayTerms(**fields["replay"]),
         )
 
     @classmethod
@@ -102,8 +138,15 @@ class StoredPolicy:
                 "restore it, or rebuild it with `tta4sr refresh`"
             )
 
+    def items_with_events(self) -> pa.Array | None:
+        """The candidates of a policy that was judged by replay. None means the model's items."""
+        if not (self.replay and self.index_file):
+            return None
+        ids, has_events = storage.read_table(self.index_file, ["item_id", HAS_EVENTS]).columns
+        return ids.filter(has_events).combine_chunks()
+
     def write(self, folder: str) -> None:
-        fields = {
+        fields: dict[str, Any] = {
             "policy": str(self.policy),
             "seed": self.seed,
             "model_fingerprint": self.model_fingerprint,
@@ -112,9 +155,20 @@ class StoredPolicy:
             "keep_seen": self.rules.keep_seen,
             "candidates": {"allow": self.rules.allow, "deny": self.rules.deny},
         }
+        fields |= {
+            "evidence_until": self.evidence_until,
+            "replay": self.replay and asdict(self.replay),
+        }
+        if not self.replay:
+            fields["format_version"] = 1  # earlier releases can ignore the other fields
         storage.write_manifest(folder, FORMAT, fields)
         if self.index_file and self.index_file != (target := storage.join(folder, INDEX_FILE)):
             storage.copy(self.index_file, target)
+
+
+def policy_file(location: str) -> str:
+    """The policy.json in this folder, or else `location` itself."""
+    return inside if storage.exists(inside := storage.join(location, FORMAT.manifest)) else location
 
 
 def _names_a_file(given: str) -> bool:

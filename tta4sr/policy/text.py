@@ -41,7 +41,8 @@ class Part:
         if name in POSITIONED:
             values |= _positions(values.pop("positions", "random"), values.pop("proportion", None))
         weight, average = float(values.pop("weight", 1)), str(values.pop("average", "logits"))
-        source = Source(name, entry.path, tuple((key, values[key]) for key in entry.for_build))
+        for_build = tuple((key, values[key]) for key in entry.for_build)
+        source = Source(name, entry.path, for_build, entry.is_incremental)
         settings = tuple(values.items())
         return cls(
             name, entry.path, settings, weight, average, source if entry.is_evidence else None

@@ -16,9 +16,10 @@ from tta4sr.analysis.run_folder import SWEEP
 from tta4sr.backbones.card import FORMAT as MODEL
 from tta4sr.backbones.card import ModelCard
 from tta4sr.data import paper
-from tta4sr.data.dataset import Dataset, Split
+from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import FORMAT as LABELS
 from tta4sr.data.key_labels import KeyLabels
+from tta4sr.data.requests import Split
 from tta4sr.policy.text import Policy
 from tta4sr.reproduction.configs import Method, Recipes, Selector, Table
 from tta4sr.reproduction.steps import Command, Conditions, Measurement, Pending

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from tta4sr.data.dataset import Split
+from tta4sr.data.requests import Split
 from tta4sr.policy.text import Policy
 
 

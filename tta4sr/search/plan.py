@@ -10,7 +10,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from tta4sr.analysis.metrics import MAIN_METRIC, per_user
+from tta4sr.accuracy import per_request
+from tta4sr.analysis.metrics import MAIN_METRIC, Grouping
 from tta4sr.augment.registry import PAPER_OPERATORS
 from tta4sr.errors import InputError
 from tta4sr.policy.text import NONE, Part, Policy
@@ -24,6 +25,8 @@ _FEWEST_USERS_TO_STOP = 1000
 _SURVIVORS = 4  # one in this many goes on
 _EARLY_METRIC = "ndcg_at_100"  # on few users it is far less noisy than NDCG@10
 _SUGGESTIONS_PER_ROUND = 3
+_FITTED = "blend", "blend without views", "evidence", "control"  # the slowest first
+_NOT_ALONE = "recent", "repeat", "new_items"  # under replay, the baselines stand for these
 _PRIOR = Part.parse("popularity")  # the control is the model with this alone
 
 
@@ -31,24 +34,62 @@ _PRIOR = Part.parse("popularity")  # the control is the model with this alone
 class Record:
     """What the search knows of one policy."""
 
-    stage: str  # operators, m, or the role of a blend
-    ranks: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=np.int32))
+    stage: str  # operators, m, or blends
+    # Ranks under the sweep's seen-item rule, and with seen items kept if both rules are tried.
+    columns: dict[str, np.ndarray] = field(default_factory=dict)
     reached: float = 0.0  # the share of the validation users that the ranks cover
     seconds: float = 0.0
     error: str | None = None
+
+    def extend(self, outcome: Outcome, up_to: float) -> None:
+        for name in outcome.keys() & {"ranks", "kept_ranks", "sizes"}:
+            self.columns[name] = np.append(self.columns.get(name, []), outcome[name]).astype(
+                np.int64
+            )
+        self.reached, self.seconds = up_to, self.seconds + outcome["seconds"]
 
     @property
     def status(self) -> str:
         return "failed" if self.error else "complete" if self.reached == SEARCH_SHARE else "stopped"
 
+    @property
+    def prefers_seen(self) -> bool:
+        """Whether both rules were tried, and keeping seen items did better."""
+        return self._mean("kept_ranks", MAIN_METRIC) > self._mean("ranks", MAIN_METRIC)
+
+    @property
+    def ranks(self) -> np.ndarray:
+        return self.columns.get("kept_ranks" if self.prefers_seen else "ranks", np.zeros(0))
+
+    @property
+    def requests(self) -> int:
+        return len(self.columns.get("sizes", self.ranks))
+
     def score(self, metric: str = MAIN_METRIC) -> float:
-        return float(per_user(self.ranks, metric).mean()) if len(self.ranks) else 0.0
+        return self._mean("kept_ranks" if self.prefers_seen else "ranks", metric)
+
+    def _mean(self, column: str, metric: str) -> float:
+        if not len(ranks := self.columns.get(column, np.zeros(0))):
+            return 0.0
+        return float(per_request(ranks, metric, self.columns.get("sizes")).mean())
 
 
 class Search:
     """Drive `rounds()` to its end; then `roles`, `winner` and `held_back` hold the result."""
 
-    def __init__(self, space: Space, users: int, seed: int, per_operator: bool) -> None:
+    def __init__(
+        self,
+        space: Space,
+        users: int,
+        seed: int,
+        per_operator: bool,
+        baselines: dict[str, Policy] | None = None,
+        keep_seen: bool = False,
+    ) -> None:
+        """`baselines` are a replay's plain rivals, by role. `keep_seen` is the sweep's own rule."""
+        self.baselines, self.keep_seen = baselines or {}, keep_seen
+        self.refitted: dict[Policy, Policy] = {}  # under replay, to the whole validation period
+        self.grouping = Grouping()  # of the held-back ranks
         self.space, self.seed, self.per_operator = space, seed, per_operator
         self.rungs = [rung for rung in RUNGS if rung * users >= _FEWEST_USERS_TO_STOP]
         self.records: dict[Policy, Record] = {}
@@ -63,19 +104,39 @@ class Search:
         """One part for each operator and kind of evidence that the search may use."""
         return [*self.space.parts(), _PRIOR]
 
+    def keeps_seen(self, policy: Policy) -> bool:
+        searched = next((old for old, new in self.refitted.items() if new == policy), policy)
+        return self.keep_seen or self.records[searched].prefers_seen
+
     def rounds(self) -> Rounds:
         yield from self._search_operators()
         yield from self._search_m()
         yield from self._fit_blends()
-        eligible = ["none", "views", "blend without views", "blend"]
+        eligible = ["none", "views", "evidence", "blend without views", "blend"]
+        if "evidence" in self.roles:  # a space of views alone never ends in a policy without them
+            eligible[2:2] = self.baselines
         self.winner = self.best(self.roles[role] for role in eligible if role in self.roles)
+        yield from self._confirm()
+
+    def _confirm(self) -> Rounds:
+        """Rank the held-back users. A replay also tunes its blends again, on all of validation."""
         self.stage = "the held-back users"
         finalists = list(dict.fromkeys([self.winner, NONE, self.roles.get("evidence", NONE)]))
-        outcomes = yield [Trial(policy, SEARCH_SHARE, 1.0) for policy in finalists]
-        for policy, outcome in zip(finalists, outcomes, strict=True):
+        fitted = [self.roles.get(role, NONE) for role in _FITTED] if self.baselines else []
+        blends = [policy for policy in dict.fromkeys(fitted) if len(policy.parts) > 1]
+        trials = [Trial(policy, 0, 1, True, self.keeps_seen(policy)) for policy in blends]
+        trials += [Trial(p, SEARCH_SHARE, 1.0, False, self.keeps_seen(p)) for p in finalists]
+        for trial, outcome in zip(trials, (yield trials), strict=True):
             if "error" in outcome:
-                raise InputError(f"{policy} failed on the held-back users: {outcome['error']}")
-            self.held_back[policy] = np.array(outcome["ranks"])
+                raise InputError(
+                    f"{trial.policy} failed on the held-back users: {outcome['error']}"
+                )
+            if trial.fit:
+                self.refitted[trial.policy] = Policy.parse(outcome["policy"])
+                continue
+            self.held_back[trial.policy] = np.array(outcome["ranks"])
+            if "sizes" in outcome:
+                self.grouping = Grouping(np.array(outcome["sizes"]), np.array(outcome["users"]))
 
     def best(self, policies: Iterable[Policy]) -> Policy:
         """The first of the best complete policies, or `none` if none is complete."""
@@ -141,7 +202,8 @@ class Search:
         evidence = [part for part in parts if part.is_evidence]
         wanted = {"control": [*NONE.parts, _PRIOR]}
         if evidence:
-            wanted |= {"evidence": evidence, "blend without views": [*NONE.parts, *evidence]}
+            no_model = [part for part in evidence if part.name != "new_items"] or evidence
+            wanted |= {"evidence": no_model, "blend without views": [*NONE.parts, *evidence]}
         if views:
             wanted["blend"] = [*NONE.parts, *views, *evidence]
         trials = [Trial(Policy(tuple(ps)), 0, SEARCH_SHARE, fit=True) for ps in wanted.values()]
@@ -155,8 +217,10 @@ class Search:
                 found[role] = Policy.parse(outcome["policy"])
         if "blend" in found and all(part.name == "none" for part in found["blend"].views):
             found["blend"] = found.get("blend without views", NONE)  # no view earned a weight
+        found |= self.baselines
         for part in evidence:
-            found.setdefault(f"{part.name} alone", Policy((part,)))
+            if not (self.baselines and part.name in _NOT_ALONE):
+                found.setdefault(f"{part.name} alone", Policy((part,)))
         yield from self._rank(found.values(), SEARCH_SHARE)
         self.roles |= {role: p for role, p in found.items() if not self.records[p].error}
 
@@ -176,6 +240,4 @@ class Search:
         for record, outcome in zip(due.values(), outcomes, strict=True):
             record.error = outcome.get("error")
             if not record.error:
-                record.ranks = np.concatenate([record.ranks, np.array(outcome["ranks"], np.int32)])
-                record.reached = up_to
-                record.seconds += outcome["seconds"]
+                record.extend(outcome, up_to)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -10,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from tta4sr import limits
 from tta4sr.augment.registry import POSITIONED, POSITIONS
 from tta4sr.config import read_yaml
+from tta4sr.durations import DAY, roughly
 from tta4sr.errors import InputError
 from tta4sr.policy.text import Part, Policy
 
@@ -39,6 +41,7 @@ class Space(_Strict):
     curves: list[str] = []
     m: list[int] = Field([], max_length=limits.POLICY_PARTS)
     blend: list[str] = Field([], max_length=limits.POLICY_PARTS - 1)
+    replay_blend: list[str] | None = Field(None, max_length=limits.POLICY_PARTS - 1)
 
     @classmethod
     def read(cls, given: str) -> Self:
@@ -60,7 +63,7 @@ class Space(_Strict):
         return space
 
     def _check(self) -> None:
-        if not self.operators and not self.blend:
+        if not (self.operators or self.blend or self.replay_blend):
             raise InputError("give `operators`, `blend` or both")
         if sum(map(self._size, self.operators)) > limits.SETTINGS:
             raise InputError(f"it holds more than the limit of {limits.SETTINGS:,} settings")
@@ -77,7 +80,18 @@ class Space(_Strict):
                 raise InputError(f"`curves` names {name}, which is not under `operators`")
         for m in self.m:
             Part.of("tmask_r", {"m": m})
-        Policy(tuple(self.blend_parts({}))).check_needs_no_labels()
+        for space in self, self.for_replay(DAY, DAY):
+            Policy(tuple(space.blend_parts({}))).check_needs_no_labels()
+
+    def for_replay(self, pace: int, period: int) -> Self:
+        """With `replay_blend` as its blend, and durations in place of N*pace and N*period."""
+
+        def duration(match: re.Match[str]) -> str:
+            return roughly(float(match[1]) * {"pace": pace, "period": period}[match[2]])
+
+        given = self.blend if self.replay_blend is None else self.replay_blend
+        blend = [re.sub(r"(\d{1,9}(?:\.\d+)?)\*(pace|period)", duration, text) for text in given]
+        return self.model_copy(update={"blend": list(dict.fromkeys(blend)), "replay_blend": None})
 
     def _size(self, name: str) -> int:
         given = self.operators[name]

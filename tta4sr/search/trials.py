@@ -3,7 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
+
 from tta4sr import storage
+from tta4sr.data.dataset import Dataset
+from tta4sr.hashing import draws
 from tta4sr.jobs.evaluation import Inputs
 from tta4sr.policy.text import Policy
 
@@ -11,7 +15,20 @@ from tta4sr.policy.text import Policy
 # and the rest are held back to check the winner.
 SEARCH_SHARE = 0.5
 
-Outcome = dict[str, Any]  # `ranks`, or a fitted `policy`, with `seconds`; or else `error`
+# `ranks`, or a fitted `policy`, with `seconds`; or else `error`. Under replay also each request's
+# number of targets in `sizes` and its user in `users`, and `kept_ranks` if both rules were tried.
+Outcome = dict[str, Any]
+
+
+def positions(
+    dataset: Dataset, users: list[str], times: np.ndarray | None, seed: int
+) -> np.ndarray:
+    """Under replay the requests before the median one are searched on, and the later held back."""
+    drawn = draws(users, "search", seed)
+    if times is None:
+        return drawn
+    is_late = times >= dataset.manifest["replay"]["confirm_from"]
+    return np.where(is_late, SEARCH_SHARE + drawn * (1 - SEARCH_SHARE), drawn * SEARCH_SHARE)
 
 
 @dataclass(frozen=True)
@@ -22,6 +39,7 @@ class Trial:
     low: float
     high: float
     fit: bool = False
+    keep_seen: bool | None = None  # once the search has settled the policy's parts and its rule
 
 
 @dataclass(frozen=True)
@@ -31,7 +49,10 @@ class SweepJob:
     inputs: Inputs
     seed: int
     outcomes: str  # a folder with one file per finished trial, which is all that resuming needs
+    tries_both_rules: bool = False  # seen items excluded, and kept
 
     def file(self, trial: Trial) -> str:
-        name = storage.digest([str(trial.policy), trial.low, trial.high, trial.fit])
+        name = storage.digest(
+            [str(trial.policy), trial.low, trial.high, trial.fit, trial.keep_seen]
+        )
         return storage.join(self.outcomes, f"{name}.json")

@@ -34,7 +34,13 @@ def record_run(folder: str) -> Tracker:
         storage.check_unchanged(folder, EVALUATION, manifest)
         for row in rows:
             name = f"{manifest['model']['name']} {row_label(row)}"
-            params = _shared_params(manifest) | _policy_params(row["policy"])
+            params = _shared_params(manifest) | _policy_params(
+                row.get("runs_policy", row["policy"])
+            )
+            params |= {
+                "policy": row["policy"],
+                "keep_seen": row.get("keep_seen", manifest["keep_seen"]),
+            }
             run = tracker.start(name, params, tags, parent)
             tracker.add_metrics(run, _metrics(row))
             tracker.finish(run, [storage.join(folder, EVALUATION.manifest), ranks[row["policy"]]])
@@ -52,6 +58,7 @@ def _record_search(tracker: Tracker, manifest: dict[str, Any], tags: dict[str, s
     tracker.add_metrics(parent, _metrics(chosen_row))
     for trial in manifest["validation"]["trials"]:
         params = shared | _policy_params(trial["policy"]) | {"split": "validation", "seeds": 1}
+        params["keep_seen"] = trial.get("keep_seen", manifest["keep_seen"])
         state = {"tta4sr.kind": "trial", "tta4sr.status": trial["status"]}
         if trial["error"]:
             state["tta4sr.error"] = trial["error"][:1000]
@@ -76,6 +83,7 @@ def _shared_params(manifest: dict[str, Any]) -> dict[str, object]:
         "candidates": manifest["candidates"],
         "precision": manifest.get("precision", "fp32"),
         "max_users": manifest.get("max_users") or "all",
+        "refresh_every": manifest.get("replay", {}).get("refresh_every", "no replay"),
         "keys": manifest.get("keys", {}).get("label", "none"),
     }
 

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import ClassVar, Self
 
 from tta4sr import storage
+from tta4sr.data.dataset import Through
 from tta4sr.training.curve import Point
 from tta4sr.training.recipe import Recipe
 
@@ -17,6 +18,7 @@ class TrainingJob:
     work: str  # a folder for the checkpoint, which every worker must be able to reach
     out: str  # the folder for the trained model
     fingerprint: str | None = None  # of the dataset that the checkpoint belongs to
+    through: Through = "training"
 
     @property
     def checkpoint(self) -> str:

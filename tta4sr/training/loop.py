@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tta4sr.accuracy import per_request
 from tta4sr.backbones.base import BuiltIn
 from tta4sr.backbones.card import Catalogue
 from tta4sr.backbones.model import Model, build
-from tta4sr.data.dataset import Cases
+from tta4sr.data.cases import Cases
 from tta4sr.errors import InputError
 from tta4sr.hashing import hash_ids
 from tta4sr.inference.engine import Engine
@@ -39,7 +40,7 @@ class Trainer:
         recipe: Recipe,
         catalogue: Catalogue,
         histories: Sequences,
-        validation: Cases,
+        validation: Cases | None,
         device: torch.device | str = "cpu",
     ) -> None:
         self.recipe = recipe
@@ -77,9 +78,9 @@ class Trainer:
         if not (math.isfinite(loss) and self.optimizer.moments.sum().isfinite()):
             raise InputError(f"training diverged in epoch {number}; lower --learning-rate")
         due = number % self.recipe.validate_every == 0 or number == self.recipe.epochs
-        ndcg = self.validate() if due else None
+        ndcg = self.validate(self.validation) if due and self.validation else None
         self.curve.append(curves.Point(number, loss, ndcg, monotonic() - started))
-        if curves.best(self.curve) is self.curve[-1]:
+        if not self.validation or curves.best(self.curve) is self.curve[-1]:
             self.best.backbone.load_state_dict(self.averaged.state_dict())
 
     def train(self, number: int, on_step: Callable[[float], None] = lambda share: None) -> float:
@@ -117,16 +118,16 @@ class Trainer:
         )
         return Objective(self.backbone, self.loss, augmenter, self.group)
 
-    def validate(self) -> float:
+    def validate(self, validation: Cases) -> float:
         """NDCG@10 of the averaged weights, computed as `tta4sr eval` does."""
-        cases = self.validation.take(self.group.share(len(self.validation)))
+        cases = validation.take(self.group.share(len(validation)))
         gain = 0.0
         if len(cases):
             rules = Rules(keep_seen=self.recipe.keep_seen)
-            ranks = self._engine().ranks(cases.histories, cases.targets, rules=rules)
-            gain = (1 / np.log2(ranks[ranks <= 10] + 1.0)).sum()
+            ranks = self._engine().ranks(cases.histories, cases.baskets, rules=rules)
+            gain = per_request(ranks, sizes=cases.sizes).sum()
         total = torch.tensor(gain, dtype=torch.float64, device=self.backbone.table.device)
-        return self.group.add_up(total).item() / len(self.validation)
+        return self.group.add_up(total).item() / len(validation)
 
     def _engine(self) -> Engine:
         return Engine(replace(self.best, backbone=self.averaged))

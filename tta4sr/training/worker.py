@@ -10,8 +10,10 @@ import torch
 
 from tta4sr import storage
 from tta4sr.backbones.card import Catalogue
-from tta4sr.data.dataset import Dataset
+from tta4sr.data.cases import Cases
+from tta4sr.data.dataset import Dataset, Through
 from tta4sr.errors import InputError
+from tta4sr.sequences import PAD
 from tta4sr.training import checkpoint
 from tta4sr.training.curve import best, write_curve
 from tta4sr.training.job import Status, TrainingJob
@@ -22,14 +24,30 @@ VALIDATION_USERS = 50_000  # more would cost time and not change the choice of e
 SECONDS_BETWEEN_REPORTS = 1
 
 
-def trainer_for(dataset: Dataset, recipe: Recipe, device: torch.device | str = "cpu") -> Trainer:
-    histories, validation = dataset.training(), dataset.cases("validation")
-    if len(validation) > VALIDATION_USERS:
-        rows = np.random.default_rng(0).choice(len(validation), VALIDATION_USERS, replace=False)
-        validation = validation.take(rows)
-    ids = dataset.items["item_id"].combine_chunks()
-    catalogue = Catalogue(ids, np.bincount(histories.values, minlength=len(ids)))
-    return Trainer(recipe, catalogue, histories, validation, device)
+def trainer_for(
+    dataset: Dataset,
+    recipe: Recipe,
+    device: torch.device | str = "cpu",
+    through: Through = "training",
+) -> Trainer:
+    histories, ids = dataset.training(through), dataset.items["item_id"].combine_chunks()
+    counts = np.bincount(histories.values, minlength=len(ids))
+    # A replay dataset also holds rare and future items, which the model must not know.
+    is_known = (counts > 0) | (not dataset.is_replay)
+    numbers = np.where(is_known, is_known.cumsum() - 1, PAD)
+    validation = _validation(dataset).translate(numbers) if through == "training" else None
+    catalogue = Catalogue(ids.filter(is_known), counts[is_known])
+    return Trainer(recipe, catalogue, histories.translate(numbers), validation, device)
+
+
+def _validation(dataset: Dataset) -> Cases:
+    """Under replay only the first half, since a sweep confirms its choice on the second."""
+    cases = dataset.cases(
+        "validation", 0, dataset.searched_requests() if dataset.is_replay else None
+    )
+    if len(cases) <= VALIDATION_USERS:
+        return cases
+    return cases.take(np.random.default_rng(0).choice(len(cases), VALIDATION_USERS, replace=False))
 
 
 def run(job: TrainingJob, device: torch.device | str = "cpu", threads: int | None = None) -> None:
@@ -47,7 +65,8 @@ def _train(job: TrainingJob, device: torch.device | str) -> None:
     if job.fingerprint not in (None, dataset.fingerprint):
         raise InputError(f"dataset {job.dataset} was replaced during the run; start again")
     # All of the dataset is read now, because it may be replaced while the model trains.
-    trainer, trained_on = trainer_for(dataset, job.recipe, device), _describe_dataset(dataset)
+    trainer = trainer_for(dataset, job.recipe, device, job.through)
+    trained_on = _describe_dataset(dataset, job.through)
     dataset.check_unchanged()
     if storage.exists(job.checkpoint):
         checkpoint.restore(trainer, job.checkpoint)
@@ -76,19 +95,19 @@ def _run_epoch_and_save(trainer: Trainer, job: TrainingJob) -> None:
     checkpoint.save(trainer, job.checkpoint)
 
 
-def _describe_dataset(dataset: Dataset) -> dict[str, Any]:
+def _describe_dataset(dataset: Dataset, through: Through) -> dict[str, Any]:
     return {
         "source": "train",
         "dataset": dataset.fingerprint,
-        "training_rows": dataset.training_fingerprint(),
-        "until": dataset.training_end(),
+        "training_rows": dataset.training_fingerprint(through),
+        "until": dataset.training_end(through),
+        "through": through,
         "options": dataset.manifest["options"],
     }
 
 
 def _outcome(trainer: Trainer) -> dict[str, Any]:
-    chosen = best(trainer.curve)
-    assert chosen is not None  # the last epoch is always validated
+    chosen = best(trainer.curve) or trainer.curve[-1]  # without validation, the last epoch
     return {
         "recipe": asdict(trainer.recipe),
         "workers": trainer.group.size,

@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from tta4sr.backbones.card import ModelCard
+from tta4sr.backbones.card import Catalogue
 from tta4sr.errors import InputError
 from tta4sr.ingest.options import LogOptions
 from tta4sr.policy.rules import HistoryRules
@@ -11,7 +11,7 @@ from tta4sr.workflows import console
 
 
 def read_log(
-    given: str, options: LogOptions, judged: HistoryRules, card: ModelCard, force: bool
+    given: str, options: LogOptions, judged: HistoryRules, candidates: Catalogue, force: bool
 ) -> pa.Table:
     """A log's histories, made as those that a policy was judged on."""
     from tta4sr.ingest.histories import read_histories
@@ -23,7 +23,7 @@ def read_log(
         )
     histories = read_histories(given, judged.applied_to(options))
     items = histories["items"].combine_chunks().flatten()
-    if not force and (card.catalogue.numbers(items) == PAD).all():
+    if not force and (candidates.numbers(items) == PAD).all():
         raise InputError(
             f"the model knows no item of {given}, such as {items[0].as_py()!r:.60}; "
             "check --item and --model, or use --force"

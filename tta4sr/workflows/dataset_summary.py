@@ -15,6 +15,7 @@ _CAUSES = {
     "below_min_rating": "below --min-rating",
     "outside_dates": "outside --since and --until",
     "repeat": "repeated user and item",
+    "duplicate": "same user, item and time",
     "rare_user": "user below --min-count",
     "rare_item": "item below --min-count",
 }
@@ -45,9 +46,17 @@ def show_summary(manifest: dict[str, Any]) -> None:
         order = "shuffled" if options["ties"] == "shuffle" else "in file order"
         table.add_row("Neighbours with equal times", f"{manifest['tie_share']:.1%}, {order}")
     table.add_section()
+    if replay := manifest.get("replay"):
+        core = ", ".join(f"{count:,} {name}" for name, count in replay["core"].items())
+        table.add_row("A model trains on", core)
     for name, cases in manifest["cases"].items():
         if cutoffs:
             table.add_row(f"{name.title()} from", format_date(cutoffs[name]))
+        if replay:
+            targets, left_out = replay["targets"][name], replay["without_history"][name]
+            detail = f"{targets:,} targets; {left_out:,} more have no history"
+            table.add_row(f"{name.title()} requests", f"{cases:,} ({detail})")
+            continue
         skipped = f" ({users - cases:,} skipped)" if cases < users else ""
         table.add_row(f"{name.title()} users", f"{cases:,}{skipped}")
     table.add_row("Fingerprint", manifest["fingerprint"])

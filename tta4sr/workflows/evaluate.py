@@ -8,8 +8,9 @@ from typing import Any
 from tta4sr import limits, storage
 from tta4sr.analysis.caveats import check_pairing
 from tta4sr.analysis.run_folder import EVALUATION
-from tta4sr.data.dataset import Split
 from tta4sr.data.key_labels import KeyLabels
+from tta4sr.data.requests import Split
+from tta4sr.data.schedule import Schedule
 from tta4sr.errors import InputError
 from tta4sr.execution.executor import Executor
 from tta4sr.jobs.evaluation import Evaluation, Inputs, Precision
@@ -35,6 +36,7 @@ def run_evaluation(
     seeds: int,
     seed: int | None,
     on: Split,
+    refresh_every: str | None,
     keys: str | None,
     rules: RuleChanges,
     force: bool,
@@ -57,6 +59,9 @@ def run_evaluation(
     data = open_dataset(dataset)
     if labels:
         labels.check(data, on)
+    if stored and stored.replay and data.is_replay:
+        refresh_every = refresh_every or stored.replay.refresh_every
+    schedule = Schedule.of(data, refresh_every)
     cards = [open_model(location) for location in model]
     caveats = [check_pairing(data, card, [on]) for card in cards]
     base, first_seed = (stored.rules, stored.seed) if stored else (NamedRules(), 0)
@@ -71,9 +76,8 @@ def run_evaluation(
                 "Warning: this dataset treats repeats, ties or ratings otherwise than the policy's "
                 "did, so `recommend` would make other histories than these."
             )
-        inputs = Inputs(
-            data.location, card.location, rules.applied_to(base, card), None, batch_size
-        )
+        judged = rules.applied_to(base, RankingRun(executor, data, card).candidates)
+        inputs = Inputs(data.location, card.location, judged, None, batch_size, schedule=schedule)
         if labels:
             inputs = replace(inputs, key_labels=labels.location)
             notes.append(

@@ -9,8 +9,9 @@ from urllib.parse import urlsplit
 from tta4sr import storage
 from tta4sr.analysis.caveats import check_pairing
 from tta4sr.code_digest import code_digest
-from tta4sr.data.dataset import Dataset, Split
+from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import ANSWERS, FORMAT
+from tta4sr.data.requests import Split
 from tta4sr.errors import InputError
 from tta4sr.execution.executor import Executor
 from tta4sr.jobs.evaluation import Sample
@@ -45,6 +46,7 @@ def label_key_interactions(
     out = storage.resolve_output(out)
     storage.check_destination(out, FORMAT)
     data = open_dataset(dataset)
+    data.refuse_replay("`keys`")
     if model:
         card = open_model(model)
         check_pairing(data, card, [on])

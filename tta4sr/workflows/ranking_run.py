@@ -11,7 +11,9 @@ from tta4sr.backbones.card import ModelCard
 from tta4sr.code_digest import code_digest
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import KeyLabels
+from tta4sr.evidence.registry import Source
 from tta4sr.execution.executor import Executor
+from tta4sr.inference.candidates import Candidates
 from tta4sr.jobs.evaluation import Evaluation, EvaluationJob, Inputs
 from tta4sr.jobs.indexing import IndexJob
 from tta4sr.jobs.shards import Shard, plan_shards
@@ -52,7 +54,7 @@ class RankingRun:
     def resume_key(self, inputs: Inputs, parts: list[Part], *options: object) -> str:
         """Covers all that can change a result. Unfinished work is reused only under its own key."""
         code = code_digest([self.card.manifest["backbone"], *(part.name for part in parts)])
-        scope = asdict(inputs.rules), inputs.sample and asdict(inputs.sample)
+        scope = [part and asdict(part) for part in (inputs.rules, inputs.sample, inputs.schedule)]
         return storage.digest([code, self.data.fingerprint, self.card.fingerprint, scope, options])
 
     def with_index(self, inputs: Inputs, parts: list[Part], work: str) -> Inputs:
@@ -60,18 +62,29 @@ class RankingRun:
 
         A stored policy's own index is never used here, because it might hold the targets.
         """
-        if not (sources := tuple(part.source for part in parts if part.source)):
+        sources = [part.source for part in parts if part.source]
+        if inputs.schedule or not sources:
             return inputs
-        if not storage.exists(file := storage.join(work, INDEX_FILE)):
-            self.executor.run_task(IndexJob(inputs.dataset, inputs.model, sources, file), work)
-        return replace(inputs, index_file=file)
+        return replace(inputs, index_file=self.build_index(sources, work, work))
+
+    def build_index(self, sources: list[Source], folder: str, work: str) -> str:
+        if not storage.exists(file := storage.join(folder, INDEX_FILE)):
+            job = IndexJob(self.data.location, self.card.location, tuple(sources), file)
+            self.executor.run_task(job, work)
+        return file
+
+    @property
+    def candidates(self) -> Candidates:
+        """Every item that a policy could recommend."""
+        further_ids = self.data.items["item_id"].combine_chunks() if self.data.is_replay else None
+        return Candidates.of(self.card.catalogue, further_ids)
 
     def rank(self, asked: Evaluation, staging: storage.Staging) -> Results:
         """Leave the ranks in the staged folder."""
         folders = storage.join(staging.folder, "ranks"), storage.join(staging.work, "tallies")
         job = EvaluationJob(asked, *folders)
         shards = self._shards(job)
-        title = f"Users ranked on {asked.split}"
+        title = f"{'Requests' if asked.inputs.schedule else 'Users'} ranked on {asked.split}"
         run_unfinished(self.executor, title, job, shards, job.tallies, staging.work)
         check_unchanged([self.data, self.card], staging.work)
         return Results.gather(job, shards)
@@ -83,13 +96,15 @@ class RankingRun:
         """
         asked, users = job.evaluation, self.data.users
         file = storage.join(job.tallies, "plan.json")
-        policies = [list(map(str, group)) for group in (asked.policies, asked.detailed)]
+        policies = storage.digest(repr((asked.passes, asked.detailed)))
         plan = storage.read_json(file) if storage.exists(file) else {}
         if plan.get("policies") != policies:
             for stale in file, job.tallies, job.ranks:
                 storage.remove(stale)
             plan = {"policies": policies, "on_gpus": self.executor.uses_gpus()}
             storage.write_json(file, plan)
-        passes = [p for p in asked.policies for _ in (asked.seeds if p.is_random else [0])]
+        policies_run = [one.policy for one in asked.passes]
+        passes = [p for p in policies_run for _ in (asked.seeds if p.is_random else [0])]
         sizes = self.data.manifest["interactions"] / users, self.card.manifest["items"]
-        return plan_shards(users, passes, *sizes, asked.inputs.share(users), plan["on_gpus"])
+        rows = self.data.rows_to_shard(asked.split)
+        return plan_shards(rows, passes, *sizes, asked.inputs.share(users), plan["on_gpus"])

@@ -3,15 +3,20 @@
 from collections import Counter
 from dataclasses import replace
 
+import pyarrow as pa
+
 from tta4sr import storage
 from tta4sr.analysis.exports import write_tables
+from tta4sr.durations import duration_of, roughly
 from tta4sr.errors import InputError
 from tta4sr.execution.executor import Executor
+from tta4sr.inference.candidates import Candidates
 from tta4sr.ingest import files
 from tta4sr.ingest.options import LogOptions, Ties
 from tta4sr.jobs.recommendation import RECOMMENDATIONS, RecommendationJob
 from tta4sr.jobs.shards import plan_shards
 from tta4sr.policy.stored import StoredPolicy
+from tta4sr.sequences import Sequences
 from tta4sr.workflows import console
 from tta4sr.workflows.current_log import read_log
 from tta4sr.workflows.models import open_model
@@ -41,15 +46,17 @@ def write_recommendations(
         raise InputError(f"--out {out} is the log itself; choose another file")
     card = open_model(model)
     stored = StoredPolicy.find(policy, card, force)
-    judged = stored.histories
+    judged, candidates = stored.histories, Candidates.of(card.catalogue, stored.items_with_events())
     repeats = judged.keep_repeats if keep_repeats is None else keep_repeats
     stored = replace(
         stored,
-        rules=rules.applied_to(stored.rules, card),
+        rules=rules.applied_to(stored.rules, candidates),
         histories=replace(judged, keep_repeats=repeats, ties=ties or judged.ties),
     )
 
-    histories = read_log(input, reading, stored.histories, card, force).select(["user_id", "items"])
+    log = read_log(input, reading, stored.histories, candidates, force)
+    _warn_if_stale(stored, log)
+    histories = log.select(["user_id", "items"])
     mean_length = len(histories["items"].combine_chunks().values) / len(histories)
     load = len(histories), [stored.policy], mean_length, card.manifest["items"]
 
@@ -72,10 +79,21 @@ def write_recommendations(
 
     console.say(f"Top {top} for {counts['users']:,} users under {stored.policy}: {out}")
     for key, text in {
-        "unknown_events": "events have an item that the model does not know, and were skipped.",
+        "unknown_events": "events have an item that the model does not know, so it skipped them.",
         "fallback_users": "users have no known item and got popular items, marked `fallback`.",
         "short_lists": f"users have fewer than {top} candidates.",
     }.items():
         if counts[key]:
             console.say(f"{counts[key]:,} {text}")
     return dict(counts)
+
+
+def _warn_if_stale(stored: StoredPolicy, log: pa.Table) -> None:
+    if not stored.replay or stored.evidence_until is None or "times" not in log.column_names:
+        return
+    lag = int(Sequences.from_arrow(log["times"]).values.max()) - stored.evidence_until
+    if lag > duration_of(stored.replay.longest_lag):
+        console.warn(
+            f"the evidence ends {roughly(lag)} before this log does, and the policy was judged "
+            f"with at most {stored.replay.longest_lag}; run `tta4sr refresh` first"
+        )

@@ -3,11 +3,13 @@
 from dataclasses import replace
 
 from tta4sr import storage
-from tta4sr.errors import InputError
-from tta4sr.evidence.events import known_events
+from tta4sr.backbones.card import ModelCard
+from tta4sr.evidence.events import Events
+from tta4sr.inference.candidates import number_log
 from tta4sr.ingest import files
+from tta4sr.ingest.dates import format_date
 from tta4sr.ingest.options import LogOptions
-from tta4sr.policy.stored import FORMAT, INDEX_FILE, StoredPolicy
+from tta4sr.policy.stored import FORMAT, INDEX_FILE, StoredPolicy, policy_file
 from tta4sr.sequences import Sequences
 from tta4sr.workflows import console
 from tta4sr.workflows.current_log import read_log
@@ -24,21 +26,43 @@ def refresh_evidence(
     stored = StoredPolicy.read(storage.resolve_input(policy))
     stored.check_model(card, force)
     if not stored.policy.evidence:
-        raise InputError(f"{stored.policy} uses no evidence, so there is nothing to refresh")
+        with storage.publishing(out, FORMAT) as staging:
+            storage.copy(
+                policy_file(storage.resolve_input(policy)),
+                storage.join(staging.folder, FORMAT.manifest),
+            )
+        console.say(f"{stored.policy} uses no evidence, so it is written unchanged.")
+    else:
+        from tta4sr.evidence.index import Index
 
-    from tta4sr.evidence.index import Index
+        events = _read_events(input, reading, stored, card, force)
+        with storage.publishing(out, FORMAT) as staging:
+            file = storage.join(staging.folder, INDEX_FILE)
+            Index.build(events, stored.policy.sources).write(file)
+            replace(stored, index_file=file, evidence_until=events.until).write(staging.folder)
+    console.say(f"Policy: {storage.join(out, FORMAT.manifest)}")
 
-    log = read_log(input, reading, stored.histories, card, force)
-    lists = log["items"].combine_chunks()
-    numbers = card.catalogue.numbers(lists.flatten())
-    times = Sequences.from_arrow(log["times"]).values if "times" in log.column_names else None
-    users = lists.value_parent_indices().to_numpy()
-    events = known_events(users, numbers, times, card.catalogue.ids.to_pylist())
-    with storage.publishing(out, FORMAT) as staging:
-        file = storage.join(staging.folder, INDEX_FILE)
-        Index.build(events, stored.policy.sources).write(file)
-        replace(stored, index_file=file).write(staging.folder)
+
+def _read_events(
+    input: str, reading: LogOptions, stored: StoredPolicy, card: ModelCard, force: bool
+) -> Events:
+    """Only a policy that was judged by replay takes in items that the model does not know."""
+    is_open = stored.replay is not None
+    table = read_log(input, reading, stored.histories, card.catalogue, force or is_open)
+    lists = table["items"].combine_chunks()
+    items = lists.flatten().dictionary_encode()
+    log = Sequences.from_lengths(items.indices.to_numpy(), lists.value_lengths().to_numpy())
+    times, until = None, reading.until
+    if "times" in table.column_names:
+        times = Sequences.from_arrow(table["times"]).values
+        until = int(times.max()) + 1 if until is None else until
+    _, events = number_log(card.catalogue, items.dictionary, log, times, is_open)
+    unknown = len(log.values) - int((events.items < len(card.catalogue)).sum())
+    if unknown == len(log.values):
+        console.warn(f"the model knows no item of {input}; check --item and --model")
+    moment = "" if until is None else f" before {format_date(until)}"
     console.say(
-        f"Indexed {len(events.items):,} events; {len(numbers) - len(events.items):,} have an "
-        f"item that the model does not know.\nPolicy: {storage.join(out, FORMAT.manifest)}"
+        f"Indexed {len(events.items):,} events{moment}; {unknown:,} of the log's have an item that "
+        f"the model does not know, and were {'kept' if is_open else 'left out'}."
     )
+    return replace(events, until=until)

@@ -62,6 +62,7 @@ def run_reproduction(
     stores = []
     for given in dataset:
         data = open_dataset(given)
+        data.refuse_replay("`reproduce`")
         is_papers = paper.is_dataset(given) and data.location == paper.prepared(given)
         paper_name = given if is_papers else None
         if llm and not is_papers:

@@ -13,9 +13,10 @@ from tta4sr.workflows import console
 def show_results(manifest: dict[str, Any]) -> None:
     """One table: each policy's metrics, and its gain over `none` with the paired interval."""
     rows, seeds = manifest["policies"], len(manifest["seeds"])
+    cases = "requests" if "replay" in manifest else "users"
     console.say(
         f"\n{manifest['model']['name']} on {manifest['dataset']['name']}: "
-        f"{manifest['counts']['users']:,} {manifest['split']} users, "
+        f"{manifest['counts'][cases]:,} {manifest['split']} {cases}, "
         f"{seeds} seed{'s' * (seeds > 1)}"
     )
     table = Table("policy", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
@@ -32,7 +33,12 @@ def show_results(manifest: dict[str, Any]) -> None:
             cells += ["", ""] if row["policy"] == "none" else [str(gain), gain.interval]
         if has_similarity:
             cells.append(f"{row['similarity']:.4f}" if "similarity" in row else "")
-        table.add_row(row_label(row), *cells, f"{row['seconds']:.1f}")
+        mark = " *" * (row["keep_seen"] != manifest["keep_seen"])
+        table.add_row(row_label(row) + mark, *cells, f"{row['seconds']:.1f}")
     console.show(table)
+    if any(row["keep_seen"] != manifest["keep_seen"] for row in rows):
+        console.say(
+            f"* Does better with seen items {'excluded' if manifest['keep_seen'] else 'kept'}."
+        )
     for note in manifest["notes"]:
         console.say(note)

@@ -1,6 +1,6 @@
 """`train`: checks the recipe and the dataset, trains, and publishes the model."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -8,7 +8,7 @@ from tta4sr import storage
 from tta4sr.backbones import BACKBONES
 from tta4sr.backbones.card import FORMAT
 from tta4sr.code_digest import code_digest
-from tta4sr.data.dataset import Dataset
+from tta4sr.data.dataset import Dataset, Through
 from tta4sr.errors import InputError, unknown
 from tta4sr.execution.executor import Executor
 from tta4sr.tracking.tracker import Tracker
@@ -24,7 +24,12 @@ LARGE_CATALOGUE = 100_000
 
 
 def run_training(
-    dataset: str, out: str, recipe: Recipe, executor: Executor, threads: int | None = None
+    dataset: str,
+    out: str,
+    recipe: Recipe,
+    executor: Executor,
+    threads: int | None = None,
+    through: Through = "training",
 ) -> dict[str, Any]:
     if recipe.backbone not in BACKBONES:
         raise unknown("backbone", recipe.backbone, BACKBONES)
@@ -33,14 +38,19 @@ def run_training(
     out = storage.resolve_output(out)
     storage.check_destination(out, FORMAT)
     data = open_dataset(dataset)
+    if through == "validation":
+        if recipe.epochs == Recipe.epochs:
+            console.warn("nothing stops this run early; give the frozen model's best --epochs")
+        recipe = replace(recipe, patience=0)
+    elif data.is_replay:
+        data.searched_requests()
     _check_data(data, recipe)
-    tracker = _run(data, recipe, out, executor, threads)
+    tracker = _run(data, recipe, out, executor, threads, through)
     manifest = storage.read_manifest(out, FORMAT)
     result = manifest["trained_on"]
-    console.say(
-        f"Kept epoch {result['best_epoch']} of {result['epochs']}: "
-        f"validation N@10 {result['validation_ndcg_at_10']:.4f}\nModel: {out}"
-    )
+    ndcg = result["validation_ndcg_at_10"]
+    judged = "trained through validation" if ndcg is None else f"validation N@10 {ndcg:.4f}"
+    console.say(f"Kept epoch {result['best_epoch']} of {result['epochs']}: {judged}\nModel: {out}")
     report_tracking(tracker, out)
     return manifest
 
@@ -55,16 +65,22 @@ def _check_data(data: Dataset, recipe: Recipe) -> None:
             f"no user of {data.location} has two training events, so there is nothing to learn; "
             "prepare a log with longer histories"
         )
-    if recipe.loss == "ce" and (items := data.manifest["items"]) > LARGE_CATALOGUE:
+    items = (data.manifest["replay"]["core"] if data.is_replay else data.manifest)["items"]
+    if recipe.loss == "ce" and items > LARGE_CATALOGUE:
         console.warn(f"every step scores all {items:,} items; --loss sampled is much faster")
 
 
 def _run(
-    data: Dataset, recipe: Recipe, out: str, executor: Executor, threads: int | None
+    data: Dataset,
+    recipe: Recipe,
+    out: str,
+    executor: Executor,
+    threads: int | None,
+    through: Through,
 ) -> Tracker:
     workers = executor.workers
     # The number of workers changes the dropout masks, so it is part of what a run is.
-    key = storage.digest([code_digest(), data.fingerprint, asdict(recipe), workers or 1])
+    key = storage.digest([code_digest(), data.fingerprint, asdict(recipe), workers or 1, through])
     params = {"workers": workers, "dataset": data.location, "dataset_fingerprint": data.fingerprint}
     # Plan before publishing begins, which discards the checkpoint of a run with another key: a
     # request that the cluster refuses must not cost that.
@@ -74,7 +90,9 @@ def _run(
             storage.publishing(out, FORMAT, key) as staging,
             executor.connected(storage.join(staging.folder, "logs")),
         ):
-            job = TrainingJob(data.location, recipe, staging.work, staging.folder, data.fingerprint)
+            job = TrainingJob(
+                data.location, recipe, staging.work, staging.folder, data.fingerprint, through
+            )
             console.say(f"Training {recipe.backbone}: {where}")
             if done := len(Status.read(job).curve):
                 console.say(f"Resuming after epoch {done}")

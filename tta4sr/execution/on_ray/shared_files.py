@@ -76,7 +76,7 @@ def _with_shared_inputs(job: Any, work: str, shared: SharedFiles) -> Any:
         if field.name in _INPUTS and isinstance(value, str):
             kind = _INPUTS[field.name]
             if _is_drivers_own(value, work):
-                copy = storage.join(work, "inputs", field.name, storage.name(value))
+                copy = storage.join(work, "inputs", storage.digest(value), storage.name(value))
                 _copy_once(value, copy, kind)
                 value = changes[field.name] = copy
             file = storage.join(value, kind.manifest) if kind else value

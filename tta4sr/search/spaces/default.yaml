@@ -35,3 +35,22 @@ blend:
   - transitions
   - spectral:decay=0.5
   - spectral:decay=2
+
+# Under replay this takes the place of `blend`. `pace` is the log's default time between refreshes,
+# and `period` the length of its validation period.
+replay_blend:
+  - singles
+  - new_items
+  - recent:half_life=0.5*pace
+  - recent:half_life=2*pace
+  - recent:half_life=7*pace
+  - recent:half_life=60*pace
+  - recent_cooccurrence:half_life=0.125*period,decay=0.5
+  - recent_cooccurrence:half_life=0.125*period,decay=2
+  - recent_cooccurrence:half_life=16*period,decay=0.5
+  - recent_cooccurrence:half_life=16*period,decay=2
+  - recent_transitions:half_life=1*period
+  - repeat:by=seen
+  - repeat:by=count
+  - repeat:decay=0.5
+  - repeat:decay=2

@@ -6,3 +6,12 @@ operators:
 curves: [tmask_r, tnoise]
 m: [1, 5, 10]
 blend: [singles, popularity, trend, cooccurrence, transitions, spectral]
+replay_blend:
+  - new_items
+  - recent:half_life=1*pace
+  - recent:half_life=7*pace
+  - recent_cooccurrence:half_life=0.125*period
+  - recent_cooccurrence:half_life=16*period
+  - repeat:by=seen
+  - repeat:by=count
+  - repeat

@@ -1,0 +1,66 @@
+"""When a replay refreshes its evidence."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from tta4sr import limits
+from tta4sr.data.dataset import Dataset
+from tta4sr.durations import DAY, EXPECTED, HOUR, NEVER, format_duration, parse_duration
+from tta4sr.errors import InputError
+
+_EVENTS_RECOUNTED = 2_000_000  # per validation period, by a kind that has to be built again
+
+
+def pace(dataset: Dataset) -> int:
+    """The default time between refreshes: a day, or an hour for a log that moves fast."""
+    return DAY if validation_period(dataset) >= 7 * DAY else HOUR
+
+
+def validation_period(dataset: Dataset) -> int:
+    return dataset.manifest["cutoffs"]["test"] - dataset.manifest["cutoffs"]["validation"]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Evidence is refreshed at `start` and at whole multiples of `every` after it."""
+
+    start: int
+    every: int
+    rebuild_every: int  # for kinds that cannot be added to; a multiple of `every`
+
+    @classmethod
+    def of(cls, dataset: Dataset, given: str | None) -> Self | None:
+        """`given` is the text of --refresh-every. Only a replay dataset has a schedule."""
+        if not dataset.is_replay:
+            if given:
+                raise InputError("--refresh-every needs a dataset from `prepare --split replay`")
+            return None
+        if not (every := parse_duration(given) if given else pace(dataset)):
+            raise InputError(f"--refresh-every {given!r:.40} must be {EXPECTED}")
+        start = dataset.manifest["cutoffs"]["validation"]
+        if (
+            moments := (dataset.manifest["period"]["last"] - start) // every
+        ) > limits.REFRESH_MOMENTS:
+            raise InputError(
+                f"--refresh-every {format_duration(every)} gives {moments:,} refreshes and the "
+                f"limit is {limits.REFRESH_MOMENTS:,}; choose a longer interval"
+            )
+        return cls.every_so_often(dataset, every)
+
+    @classmethod
+    def every_so_often(cls, dataset: Dataset, every: int) -> Self:
+        start = dataset.manifest["cutoffs"]["validation"]
+        recounted = (
+            validation_period(dataset) / every * dataset.manifest["replay"]["earlier_events"]
+        )
+        return cls(start, every, min(NEVER, every * math.ceil(recounted / _EVENTS_RECOUNTED)))
+
+    def moments(self, times: np.ndarray) -> np.ndarray:
+        """The latest refresh at or before each time."""
+        return times - (times - self.start) % self.every
+
+    def last_rebuild(self, moment: int) -> int:
+        return moment - (moment - self.start) % self.rebuild_every

@@ -1,0 +1,16 @@
+"""`recent_cooccurrence`: items that users chose near the history's items, fading with age."""
+
+from typing import Any
+
+from tta4sr.durations import duration_of
+from tta4sr.evidence.base import Follower, Incremental
+from tta4sr.evidence.events import Events
+from tta4sr.evidence.fading_pairs import Pairs, follow_pairs
+from tta4sr.evidence.votes import NeighbourVotes
+
+
+class RecentCooccurrence(NeighbourVotes, Incremental):
+    @staticmethod
+    def follow(events: Events, **settings: Any) -> Follower:
+        pairs = Pairs.of(events, reach=10, decay=0.5, both_ways=True)
+        return follow_pairs(pairs, len(events.item_ids), duration_of(settings["half_life"]))

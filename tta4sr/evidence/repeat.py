@@ -1,0 +1,47 @@
+"""`repeat`: what the user's own history says of an item. It needs no table.
+
+`by=seen` scores 1 if the item is in the history, and `by=count` log(1 + how often). `by=place` is
+the square root of its summed (place from the end)^-decay over the latest 50 items.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from tta4sr.evidence.base import Follower, Incremental
+from tta4sr.evidence.events import Events
+from tta4sr.evidence.votes import add_shaped_sums, latest_items
+from tta4sr.scores import Scores, within
+from tta4sr.sequences import PAD
+
+
+class Repeat(Incremental):
+    @staticmethod
+    def follow(events: Events, **settings: Any) -> Follower:
+        return lambda *_: {}
+
+    def add_to(self, scores: Scores, histories: Tensor, **settings: Any) -> None:
+        if settings["by"] == "place":
+            items, weights = latest_items(histories, settings["decay"])
+        else:
+            items, weights = histories.clamp(min=0), (histories != PAD).float()
+        shape = {"place": Tensor.sqrt_, "count": Tensor.log1p_, "seen": Tensor.sign_}[
+            settings["by"]
+        ]
+        scores.add_term(_Own(items, weights, shape, scores.items))
+
+
+@dataclass(frozen=True)
+class _Own:
+    """`shape` of the summed weights of each item's events."""
+
+    items: Tensor
+    weights: Tensor
+    shape: Callable[[Tensor], Tensor]
+    catalogue_size: int
+
+    def add_to(self, tile: Tensor, rows: Tensor | slice, start: int, weight: float) -> None:
+        entries = within(tile, start, self.items[rows], self.weights[rows], self.catalogue_size)
+        add_shaped_sums(tile, *entries, self.shape, weight)

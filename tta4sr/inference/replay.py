@@ -1,0 +1,69 @@
+"""Walks requests through time, so that each is scored with only what had happened by then."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from tta4sr import plugins
+from tta4sr.data.cases import Cases
+from tta4sr.data.schedule import Schedule
+from tta4sr.evidence.base import Follower, Tables
+from tta4sr.evidence.events import Events
+from tta4sr.evidence.index import build_tables
+from tta4sr.evidence.registry import Source
+from tta4sr.evidence.votes import LATEST
+from tta4sr.inference.engine import Engine
+from tta4sr.sequences import PAD
+
+
+class Replay:
+    """`events` is the whole log, in the numbers of the engine's candidates."""
+
+    def __init__(self, events: Events, schedule: Schedule) -> None:
+        self.events, self.schedule = events, schedule
+        self.first_times = np.full(len(events.item_ids), np.iinfo(np.int64).max)
+        np.minimum.at(self.first_times, events.items, events.clock())
+        self._followers: dict[Source, Follower] = {}
+        self._rebuilt: dict[Source, tuple[int, Tables, pa.Array]] = {}
+
+    def steps(
+        self, engine: Engine, cases: Cases, sources: Iterable[Source]
+    ) -> Iterator[tuple[np.ndarray, Cases, np.ndarray | None]]:
+        """For each refresh moment, bring the engine's evidence to it, and yield its requests: their
+        rows in `cases`, the requests themselves, and which items are candidates by then."""
+        assert cases.times is not None
+        sources, in_model = list(dict.fromkeys(sources)), engine.candidates.in_model
+        if not sources and self.first_times[:in_model].max() < self.schedule.start:
+            yield np.arange(len(cases)), cases, None  # the model alone sees no change
+            return
+        moments = self.schedule.moments(cases.times)
+        order = moments.argsort(kind="stable")
+        distinct, starts = np.unique(moments[order], return_index=True)
+        for moment, rows in zip(distinct.tolist(), np.split(order, starts[1:]), strict=False):
+            is_candidate = self.first_times < moment
+            # An item that first appeared since the refresh would be unknown to a live server too.
+            some = cases.take(rows)
+            items = some.histories.values
+            items = np.where((items < in_model) | is_candidate[items], items, PAD)
+            some = replace(some, histories=replace(some.histories, values=items).without_pads())
+            voters = np.unique(some.histories.latest(LATEST).values)
+            for source in sources:
+                engine.index.put(str(source), *self._tables(source, moment, voters))
+            yield rows, some, is_candidate
+
+    def _tables(
+        self, source: Source, moment: int, items: np.ndarray
+    ) -> tuple[Tables, pa.Array | None]:
+        if source.is_incremental:
+            if source not in self._followers:
+                follow = plugins.load(source.path).follow
+                self._followers[source] = follow(self.events, **dict(source.settings))
+            return self._followers[source](moment, items), None
+        moment = self.schedule.last_rebuild(moment)
+        if source not in self._rebuilt or self._rebuilt[source][0] != moment:
+            earlier = self.events.before(moment)
+            ids = pa.array(earlier.item_ids, pa.string())
+            self._rebuilt[source] = moment, build_tables(earlier, source), ids
+        return self._rebuilt[source][1:]
