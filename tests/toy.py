@@ -20,14 +20,14 @@ EVERY_KIND = tuple(Policy.parse("+".join(EVIDENCE)).sources)
 SIZES = {"sasrec": {"inner": 32}, "gru4rec": {"hidden": 24}}
 
 
-def model(name="sasrec", items=ITEMS, **sizes):
+def model(name="sasrec", items=ITEMS, ids=None, **sizes):
     """Weights large enough that every stage moves the scores."""
     torch.manual_seed(0)
     config = {"items": items, "width": 16, "left_padded": True} | SIZES[name] | sizes
     backbone = build(name, config).eval().requires_grad_(False)
     for parameter in backbone.parameters():
         parameter.add_(torch.randn_like(parameter) * 0.2)
-    catalogue = Catalogue(pa.array([f"i{n}" for n in range(items)]), np.arange(items) % 7)
+    catalogue = Catalogue(pa.array(ids or [f"i{n}" for n in range(items)]), np.arange(items) % 7)
     return Model(name, backbone.config, backbone, catalogue)
 
 

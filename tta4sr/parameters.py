@@ -16,6 +16,7 @@ class Parameter:
     default: Value  # its type is the parameter's type
     allows: Callable[..., object]
     expected: str
+    spelling: Callable[..., Value] = lambda value: value  # one for all values that mean the same
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,10 @@ def decay(default: float) -> Parameter:
 
 
 def duration(default: str) -> Parameter:
-    return Parameter(default, durations.parse_duration, durations.EXPECTED)
+    def spelling(text: str) -> str:
+        return durations.format_duration(durations.duration_of(text))
+
+    return Parameter(default, durations.parse_duration, durations.EXPECTED, spelling)
 
 
 def from_defaults(function: Callable[..., object], skip: int, path: str) -> dict[str, Parameter]:

@@ -27,7 +27,8 @@ MODEL = toy.model()
 
 def index_of(log, ids=MODEL.catalogue.ids):
     events = Sequences.from_lists(log)
-    return Index.build(Events(events.owners, events.values, None, ids.to_pylist()), toy.EVERY_KIND)
+    times = np.zeros(len(events.values), np.int64)
+    return Index.build(Events(events.owners, events.values, times, ids.to_pylist()), toy.EVERY_KIND)
 
 
 INDEX = index_of(LOG)
@@ -122,6 +123,6 @@ def test_tuning_recovers_the_weights_that_drew_the_targets():
     targets = (logits + random.gumbel(size=logits.shape)).argmax(1)
     cases = Cases(pa.array(map(str, range(4000))), Sequences.from_lists(lists), targets)
     offered = Policy.parse("none+transitions+spectral")
-    tuned = fit_weights(engine, cases, offered, 0, Rules(keep_seen=True))
+    tuned = fit_weights(engine, cases, offered, 0, lambda some: [(some, Rules(keep_seen=True))])
     weights = {part.name: part.weight for part in tuned.parts}
     assert weights == pytest.approx({"none": 0.5, "transitions": 3}, rel=0.12)

@@ -9,7 +9,7 @@ from tests import toy
 from tests.evidence.test_kinds import index_of
 from tests.inference.test_against_plain import TINY, all_scores
 from tta4sr.inference.budget import Budget
-from tta4sr.inference.candidates import Candidates, miss_rank
+from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.engine import Engine
 from tta4sr.policy.text import Policy
 from tta4sr.sequences import Sequences
@@ -55,5 +55,5 @@ def test_views_alone_offer_only_the_models_items(engine):
     histories, targets = Sequences.from_lists([[1, NEW], [NEW], [1]]), np.array([NEWER, 6, 2])
     ranks = engine.ranks(histories, targets)
     plain = Engine(MODEL).ranks(Sequences.from_lists([[], [1]]), targets[1:])
-    assert ranks.tolist() == [miss_rank(engine.items), *plain]
+    assert ranks.tolist() == [CANDIDATES.miss, *plain]
     assert engine.ranks(histories, targets, Policy.parse("transitions"))[0] == 1

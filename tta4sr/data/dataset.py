@@ -85,7 +85,8 @@ class Dataset(storage.Folder):
         if not self.is_replay:
             return events
         kept, _ = in_core(events.owners, events.values, self.manifest["options"]["min_count"])
-        return replace(events, values=np.where(kept, events.values, PAD)).without_pads()
+        core = replace(events, values=np.where(kept, events.values, PAD)).without_pads()
+        return core.take(np.flatnonzero(core.lengths))  # so that later users cannot shift a draw
 
     def _training_part(self, column: str, through: Through = "training") -> Sequences:
         end = "validation_start" if through == "training" else "test_start"

@@ -38,6 +38,12 @@ class Events:
         size = max(self.in_model or len(self.item_ids), earlier.items.max(initial=0) + 1)
         return replace(earlier, item_ids=self.item_ids[:size], until=moment)
 
+    def first_times(self) -> np.ndarray:
+        """Each item's first event, or the end of time if it has none."""
+        firsts = np.full(len(self.item_ids), np.iinfo(np.int64).max)
+        np.minimum.at(firsts, self.items, self.clock())
+        return firsts
+
     def clock(self) -> np.ndarray:
         """`times`, for evidence that cannot do without."""
         if self.times is None:

@@ -1,6 +1,5 @@
 """Pairs of items in users' histories, each halved per half-life since the later of its events."""
 
-import os
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -10,7 +9,7 @@ from tta4sr.evidence.base import Follower, Tables
 from tta4sr.evidence.events import Events
 from tta4sr.evidence.fading import FadingSums
 
-NEIGHBOURS = int(os.environ.get("K", 200))
+NEIGHBOURS = 200
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,11 @@ class Pairs:
 
     @classmethod
     def of(cls, events: Events, reach: int, decay: float, both_ways: bool) -> "Pairs":
-        """Two events at most `reach` steps apart weigh gap^-decay. Found once per log."""
+        """Events at most `reach` steps apart. Found once per log.
+
+        A user's events at one time are a basket, whose order means nothing. So a pair weighs
+        (1 + the baskets from one to the other)^-decay, over the fourth root of both baskets' sizes.
+        """
         known = _found.setdefault(events, {})
         if (key := (reach, decay, both_ways)) not in known:
             # Going through the events in time order spares sorting the far more numerous pairs.
@@ -36,10 +39,19 @@ class Pairs:
             first, second = events.items[later - gaps[steps]], events.items[later]
             cells = np.stack([first * size + second, second * size + first][: 1 + both_ways], 1)
             distinct, slots = np.unique(cells.ravel(), return_inverse=True)
-            meetings = events.clock()[later], (gaps**-decay).astype(np.float32)[steps]
+            meetings = events.clock()[later], _closeness(events, later - gaps[steps], later, decay)
             times, weights = (column.repeat(cells.shape[1]) for column in meetings)
             known[key] = cls(slots, times, weights, *np.divmod(distinct, size))
         return known[key]
+
+
+def _closeness(events: Events, first: np.ndarray, second: np.ndarray, decay: float) -> np.ndarray:
+    baskets = np.cumsum(
+        (np.diff(events.users, prepend=-1) | np.diff(events.clock(), prepend=0)) != 0
+    )
+    shares = (np.bincount(baskets)[baskets] ** -0.25).astype(np.float32)
+    gaps = (1 + baskets[second] - baskets[first]).astype(np.float32)
+    return gaps ** np.float32(-decay) * shares[first] * shares[second]
 
 
 _found: WeakKeyDictionary[Events, dict[object, Pairs]] = WeakKeyDictionary()

@@ -10,6 +10,8 @@ from tta4sr.evidence.votes import NeighbourVotes
 
 
 class RecentCooccurrence(NeighbourVotes, Incremental):
+    takes_mean = True
+
     @staticmethod
     def follow(events: Events, **settings: Any) -> Follower:
         pairs = Pairs.of(events, reach=10, decay=0.5, both_ways=True)

@@ -10,6 +10,8 @@ from tta4sr.evidence.votes import NeighbourVotes
 
 
 class RecentTransitions(NeighbourVotes, Incremental):
+    takes_mean = True
+
     @staticmethod
     def follow(events: Events, **settings: Any) -> Follower:
         pairs = Pairs.of(events, reach=2, decay=1.0, both_ways=False)

@@ -27,6 +27,7 @@ EVIDENCE = {
     "recent_transitions": _incremental(
         "recent_transitions:RecentTransitions", half_life=duration("30d"), decay=decay(2.0)
     ),
+    "novelty": _incremental("novelty:Novelty", half_life=duration("30d")),
     "repeat": _incremental("repeat:Repeat", by=choice("place", "count", "seen"), decay=decay(0.5)),
     "new_items": _incremental("new_items:NewItems"),
 }

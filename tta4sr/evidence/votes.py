@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from tta4sr import kernels
 from tta4sr.evidence.base import Evidence
 from tta4sr.scores import Scores, within
 from tta4sr.sequences import PAD
 
 LATEST = 50  # events of a history that count
 _TINY = 1e-20
+_EVENTS_PER_ROW = 2  # the kernel gains with the events in a batch, however few its users are
 
 
 def latest_items(histories: Tensor, decay: float) -> tuple[Tensor, Tensor]:
@@ -26,9 +28,13 @@ def latest_items(histories: Tensor, decay: float) -> tuple[Tensor, Tensor]:
 class NeighbourVotes(Evidence):
     """For kinds whose tables are each item's `neighbours`, and their `strengths`."""
 
+    takes_mean = False  # of the votes, so that long and short histories score on one scale
+
     def add_to(self, scores: Scores, histories: Tensor, **settings: Any) -> None:
-        tables = self.tables["neighbours"], self.tables["strengths"]
-        scores.add_term(_Votes(*tables, *latest_items(histories, settings["decay"])))
+        items, recency = latest_items(histories, settings["decay"])
+        if self.takes_mean:
+            recency = F.normalize(recency, p=1)
+        scores.add_term(_Votes(self.tables["neighbours"], self.tables["strengths"], items, recency))
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,12 @@ class _Votes:
 
     def add_to(self, tile: Tensor, rows: Tensor | slice, start: int, weight: float) -> None:
         items = self.items[rows]
+        if kernels.suit(tile, self.items.numel() // _EVENTS_PER_ROW):
+            from tta4sr.kernels.votes import add_votes
+
+            tables = items, self.recency[rows], self.neighbours, self.strengths
+            add_votes(tile.numpy(), start, float(weight), *(table.numpy() for table in tables))
+            return
         votes = F.embedding(items, self.strengths).mul_(self.recency[rows][..., None]).flatten(1)
         voted = F.embedding(items, self.neighbours).long().flatten(1)
         columns, votes = within(tile, start, voted, votes, len(self.neighbours))

@@ -23,10 +23,10 @@ class Replay:
 
     def __init__(self, events: Events, schedule: Schedule) -> None:
         self.events, self.schedule = events, schedule
-        self.first_times = np.full(len(events.item_ids), np.iinfo(np.int64).max)
-        np.minimum.at(self.first_times, events.items, events.clock())
+        self.first_times = events.first_times()
         self._followers: dict[Source, Follower] = {}
-        self._rebuilt: dict[Source, tuple[int, Tables, pa.Array]] = {}
+        # Every trial of a sweep passes the same few rebuilds, so they are all kept.
+        self._rebuilt: dict[tuple[Source, int], tuple[Tables, pa.Array]] = {}
 
     def steps(
         self, engine: Engine, cases: Cases, sources: Iterable[Source]
@@ -62,8 +62,8 @@ class Replay:
                 self._followers[source] = follow(self.events, **dict(source.settings))
             return self._followers[source](moment, items), None
         moment = self.schedule.last_rebuild(moment)
-        if source not in self._rebuilt or self._rebuilt[source][0] != moment:
+        if (source, moment) not in self._rebuilt:
             earlier = self.events.before(moment)
             ids = pa.array(earlier.item_ids, pa.string())
-            self._rebuilt[source] = moment, build_tables(earlier, source), ids
-        return self._rebuilt[source][1:]
+            self._rebuilt[source, moment] = build_tables(earlier, source), ids
+        return self._rebuilt[source, moment]

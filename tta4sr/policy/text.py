@@ -63,7 +63,7 @@ class Part:
         with suppress(ValueError):
             value = type(known[key].default)(text)
             if known[key].allows(value):
-                return value
+                return known[key].spelling(value)
         raise InputError(f"{key} must be {known[key].expected}, not {text[:40]!r}")
 
     def with_settings(self, **changes: Value) -> Self:

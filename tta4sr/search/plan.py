@@ -26,7 +26,7 @@ _SURVIVORS = 4  # one in this many goes on
 _EARLY_METRIC = "ndcg_at_100"  # on few users it is far less noisy than NDCG@10
 _SUGGESTIONS_PER_ROUND = 3
 _FITTED = "blend", "blend without views", "evidence", "control"  # the slowest first
-_NOT_ALONE = "recent", "repeat", "new_items"  # under replay, the baselines stand for these
+_NOT_ALONE = "recent", "novelty", "repeat", "new_items"  # under replay they get no row of their own
 _PRIOR = Part.parse("popularity")  # the control is the model with this alone
 
 
@@ -137,6 +137,12 @@ class Search:
             self.held_back[trial.policy] = np.array(outcome["ranks"])
             if "sizes" in outcome:
                 self.grouping = Grouping(np.array(outcome["sizes"]), np.array(outcome["users"]))
+        if self.baselines and (evidence := self.roles.get("evidence")) and self.winner.views:
+            # A frozen model is at its best just after its cut-off, which is where the search looks.
+            # It stays only if its lead over the evidence alone lasts.
+            lead = self.grouping.gain(self.held_back[self.winner], self.held_back[evidence])
+            if lead.value <= 0:
+                self.winner = evidence
 
     def best(self, policies: Iterable[Policy]) -> Policy:
         """The first of the best complete policies, or `none` if none is complete."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -46,8 +46,7 @@ def sample_scores(
         )
         for rows, requests in engine.batches(cases.histories, policy, seed) if len(pool) else ():
             parts = [engine.part_scores(requests, part) for part in policy.parts]
-            blend = engine.exclusions(requests, policy, rules)
-            exclusions = replace(blend, terms=list(blend.terms))
+            exclusions = engine.exclusions(requests, policy, rules)
             targets, shares = map(engine.to_device, _targets(cases.baskets.take(rows), random))
             rivals = torch.full((len(rows), _LIKELIEST + _RANDOM), PAD, device=engine.device)
             offsets = torch.zeros(rivals.shape, device=engine.device)
@@ -56,6 +55,7 @@ def sample_scores(
             else:
                 drawn = engine.to_device(random.choice(pool, (len(rows), _RANDOM)))
                 if weights is not None:
+                    blend = engine.exclusions(requests, policy, rules)
                     for scores, weight in zip(parts, weights.tolist(), strict=True):
                         blend.add(scores, weight)
                     rivals[:, :_LIKELIEST] = top_items(blend, _LIKELIEST, engine.budget)[0]

@@ -45,11 +45,14 @@ replay_blend:
   - recent:half_life=2*pace
   - recent:half_life=7*pace
   - recent:half_life=60*pace
+  - novelty:half_life=3*pace
+  - novelty:half_life=30*pace
   - recent_cooccurrence:half_life=0.125*period,decay=0.5
   - recent_cooccurrence:half_life=0.125*period,decay=2
   - recent_cooccurrence:half_life=16*period,decay=0.5
   - recent_cooccurrence:half_life=16*period,decay=2
   - recent_transitions:half_life=1*period
+  - spectral
   - repeat:by=seen
   - repeat:by=count
   - repeat:decay=0.5

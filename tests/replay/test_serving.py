@@ -1,0 +1,105 @@
+"""What is replayed is what is served."""
+
+import json
+from datetime import UTC, datetime
+
+import pandas as pd
+import polars as pl
+import pytest
+
+import tta4sr
+from tests.replay import market
+from tests.replay.market import DAY, END, TEST
+from tta4sr import Recommender
+from tta4sr.backbones.card import ModelCard
+from tta4sr.data.dataset import Dataset
+from tta4sr.evidence import fading_pairs
+from tta4sr.evidence.registry import EVIDENCE
+
+MOMENT = TEST + 6 * DAY
+EVERYTHING = "+".join(["tmask_r", "singles", *EVIDENCE])
+
+
+def edited(swept, folder, **fields):
+    policy = json.loads((swept.run / "policy.json").read_text()) | fields
+    (folder / "policy.json").write_text(json.dumps(policy))
+    return folder / "policy.json"
+
+
+def refreshed(moving, policy, out, moment=MOMENT):
+    until = moment and datetime.fromtimestamp(moment, UTC).isoformat()
+    tta4sr.refresh(model=moving.model, policy=policy, input=moving.log, until=until, out=out)
+    return out
+
+
+@pytest.mark.parametrize("keep_seen", [False, True])
+@pytest.mark.parametrize("text", [None, EVERYTHING], ids=["chosen", "every kind"])
+def test_a_target_stands_at_its_replayed_rank(
+    moving, swept, tmp_path, monkeypatch, text, keep_seen
+):
+    monkeypatch.setattr(fading_pairs, "NEIGHBOURS", 20)  # so that the cap matters
+    policy = edited(swept, tmp_path, policy=text or swept.metrics["chosen"], keep_seen=keep_seen)
+    policy = refreshed(moving, policy, tmp_path / "fresh")
+    run = tmp_path / "run"
+    tta4sr.evaluate(dataset=moving.dataset, model=moving.model, policy=policy, out=run, actors=0)
+    due = pl.col("time").is_between(MOMENT * 10**9, (MOMENT + DAY) * 10**9, closed="left")
+    targets = market.ranks(run).filter(due)["user_id", "item_id", "time", "rank"].rows()
+
+    data, recommender = Dataset.open(str(moving.dataset)), Recommender.load(moving.model, policy)
+    users = data.read(["user_id", "items", "times"]).to_pylist()
+    logs = {row["user_id"]: list(zip(row["items"], row["times"], strict=True)) for row in users}
+    for user, item, time, rank in targets:
+        history = [data.item_ids[number] for number, at in logs[user] if at < time]
+        (found,) = recommender.recommend([history], top=market.ITEMS)
+        scores = dict(zip(found.items, found.scores, strict=True))
+        served = item in scores and sum(score >= scores[item] for score in found.scores)
+        assert served == (rank if rank <= market.ITEMS else False)
+    assert len(targets) > 30
+
+
+def new_items(moving):
+    known = ModelCard.open(str(moving.model)).catalogue.ids.to_pylist()
+    launched = moving.events.group_by("item_id").agg(pl.min("timestamp"))
+    return launched.filter(pl.col("timestamp") > TEST, ~pl.col("item_id").is_in(known))[
+        "item_id"
+    ].sort()
+
+
+def test_an_item_is_served_as_soon_as_the_evidence_has_seen_it(moving, swept, tmp_path):
+    first, *others = new_items(moving)
+    (stale,) = Recommender.load(moving.model, swept.run).recommend([[first]], top=market.ITEMS)
+    assert (stale.fallback, stale.unknown) == (True, 1) and not {*others} & {*stale.items}
+
+    policy = refreshed(moving, swept.run, tmp_path / "fresh", moment=None)
+    (fresh,) = Recommender.load(moving.model, policy).recommend([[first]], top=market.ITEMS)
+    assert (fresh.fallback, fresh.unknown) == (False, 1) and {*others} <= {*fresh.items}
+    last = moving.events["timestamp"].max()
+    assert json.loads((policy / "policy.json").read_text())["evidence_until"] == last * 10**9 + 1
+
+    (denied,) = Recommender.load(moving.model, policy, deny=others).recommend([[first]], 99)
+    assert not {*others} & {*denied.items}
+
+
+def test_a_logged_model_serves_new_items(moving, swept, tmp_path):
+    import mlflow
+
+    policy, history = refreshed(moving, swept.run, tmp_path / "fresh", None), [new_items(moving)[0]]
+    served = mlflow.pyfunc.load_model(tta4sr.log_model(model=moving.model, policy=policy))
+    (found,) = served.predict(pd.DataFrame({"history": [history]}))
+    (expected,) = Recommender.load(moving.model, policy).recommend([history])
+    assert (found["items"], found["fallback"]) == (expected.items, False)
+
+
+@pytest.mark.parametrize(("moment", "warns"), [(END - DAY, False), (END - 2 * DAY, True)])
+def test_recommend_warns_of_stale_evidence(moving, swept, tmp_path, capsys, moment, warns):
+    policy, out = refreshed(moving, swept.run, tmp_path / "fresh", moment), tmp_path / "top.csv"
+    tta4sr.recommend(model=moving.model, policy=policy, input=moving.log, out=out, actors=0)
+    assert ("run `tta4sr refresh` first" in " ".join(capsys.readouterr().err.split())) == warns
+    assert pl.read_csv(out)["item_id"].is_in(new_items(moving).to_list()).any()
+
+
+def test_refresh_leaves_a_policy_without_evidence_as_it_is(moving, swept, tmp_path, capsys):
+    policy = edited(swept, tmp_path, policy="tmask_r", evidence_sha256=None)
+    out = refreshed(moving, policy, tmp_path / "fresh")
+    assert (out / "policy.json").read_bytes() == policy.read_bytes()
+    assert "written unchanged" in " ".join("".join(capsys.readouterr()).split())
