@@ -41,9 +41,8 @@ class Schedule:
         if not (every := parse_duration(given) if given else pace(dataset)):
             raise InputError(f"--refresh-every {given!r:.40} must be {EXPECTED}")
         start = dataset.manifest["cutoffs"]["validation"]
-        if (
-            moments := (dataset.manifest["period"]["last"] - start) // every
-        ) > limits.REFRESH_MOMENTS:
+        moments = (dataset.manifest["period"]["last"] - start) // every
+        if moments > limits.REFRESH_MOMENTS:
             raise InputError(
                 f"--refresh-every {format_duration(every)} gives {moments:,} refreshes and the "
                 f"limit is {limits.REFRESH_MOMENTS:,}; choose a longer interval"
@@ -52,11 +51,11 @@ class Schedule:
 
     @classmethod
     def every_so_often(cls, dataset: Dataset, every: int) -> Self:
+        """Rebuilds come at the log's own pace at most, and the more rarely the larger it is."""
+        counts = _EVENTS_RECOUNTED / dataset.manifest["replay"]["earlier_events"]
+        lag = pace(dataset) * math.ceil(validation_period(dataset) / counts / pace(dataset))
         start = dataset.manifest["cutoffs"]["validation"]
-        recounted = (
-            validation_period(dataset) / every * dataset.manifest["replay"]["earlier_events"]
-        )
-        return cls(start, every, min(NEVER, every * math.ceil(recounted / _EVENTS_RECOUNTED)))
+        return cls(start, every, min(NEVER, every * -(-lag // every)))
 
     def moments(self, times: np.ndarray) -> np.ndarray:
         """The latest refresh at or before each time."""

@@ -1,5 +1,8 @@
 """An evidence index on a device, which scores in the engine's candidate numbers."""
 
+from dataclasses import dataclass, field, replace
+from functools import partial
+
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
@@ -20,20 +23,23 @@ class LoadedIndex:
     def __init__(self, index: Index | None, candidates: Candidates, device: torch.device) -> None:
         self.candidates, self.device = candidates, device
         self.tables: dict[str, Tables] = {}
-        # For tables that number the items otherwise: each candidate's row or PAD, and their length.
-        self._renumbered: dict[str, tuple[Tensor, int]] = {}
+        self._renumbered: dict[str, _Renumbering] = {}
         self._kinds: dict[str, Evidence] = {}
         for name, tables in index.tables.items() if index else ():
             self.put(name, tables, index and index.item_ids)
 
     def put(self, name: str, tables: Tables, item_ids: pa.Array | None = None) -> None:
         """Add or replace one source's tables. `item_ids` are their rows, if not the candidates."""
+        if self.tables.get(name) is tables:
+            return
         self.tables[name] = tables
         self._kinds.pop(name, None)
         self._renumbered.pop(name, None)
         if item_ids is not None and not item_ids.equals(self.candidates.ids):
             rows = pc.index_in(self.candidates.ids, item_ids).fill_null(PAD).to_numpy()
-            self._renumbered[name] = torch.tensor(rows).long().to(self.device), len(item_ids)
+            self._renumbered[name] = _Renumbering(
+                torch.tensor(rows).long().to(self.device), len(item_ids)
+            )
 
     def kind(self, source: Source) -> Evidence:
         if (name := str(source)) not in self._kinds:
@@ -50,18 +56,38 @@ class LoadedIndex:
         assert part.source
         kind = self.kind(part.source)
         settings = dict(pair for pair in part.settings if pair not in part.source.settings)
-        if str(part.source) not in self._renumbered:
+        if renumbering := self._renumbered.get(str(part.source)):
+            own = Scores(scores.users, renumbering.size, self.device)
+            kind.add_to(
+                own, torch.where(histories == PAD, PAD, renumbering.rows[histories]), **settings
+            )
+            renumbering.add(own, scores)
+        else:
             kind.add_to(scores, histories, **settings)
-            return
 
-        # The tables were built for other weights, or before the latest items appeared. They score
-        # in their own numbers, and a candidate that they lack gets 0.
-        rows, size = self._renumbered[str(part.source)]
-        own = Scores(scores.users, size, self.device)
-        kind.add_to(own, torch.where(histories == PAD, PAD, rows[histories]), **settings)
 
-        def renumbered(users: Tensor | slice) -> Tensor:
-            tile = torch.empty(len(histories[users]), size, device=own.device)
-            return own.fill(tile, users, 0)[:, rows] * (rows != PAD)
+@dataclass(frozen=True)
+class _Renumbering:
+    """For tables that were built for other weights, or before the latest items appeared. They score
+    in their own numbers, and a candidate that they lack gets 0."""
 
-        scores.add_term(Dense(renumbered))
+    rows: Tensor  # each candidate's row of the tables, or PAD
+    size: int
+    products: dict[Tensor, Tensor] = field(default_factory=dict)  # their tables, renumbered once
+
+    def add(self, own: Scores, scores: Scores) -> None:
+        for table, vectors in own.products.items():
+            if table not in self.products:
+                self.products[table] = self._by_candidate(table)
+            scores.add_product(vectors, self.products[table])
+        if own.terms or own.bias is not None:
+            scores.add_term(Dense(partial(self._rows_of_scores, replace(own, products={}))))
+
+    def _rows_of_scores(self, own: Scores, users: Tensor | slice) -> Tensor:
+        height = len(range(own.users)[users] if isinstance(users, slice) else users)
+        return self._by_candidate(
+            own.fill(torch.empty(height, self.size, device=own.device), users, 0)
+        )
+
+    def _by_candidate(self, columns: Tensor) -> Tensor:
+        return columns[:, self.rows] * (self.rows != PAD)

@@ -21,24 +21,23 @@ from tta4sr.sequences import PAD
 class Replay:
     """`events` is the whole log, in the numbers of the engine's candidates."""
 
-    def __init__(self, events: Events, schedule: Schedule) -> None:
-        self.events, self.schedule = events, schedule
-        self.first_times = events.first_times()
+    def __init__(self, events: Events) -> None:
+        self.events, self.first_times = events, events.first_times()
         self._followers: dict[Source, Follower] = {}
         # Every trial of a sweep passes the same few rebuilds, so they are all kept.
         self._rebuilt: dict[tuple[Source, int], tuple[Tables, pa.Array]] = {}
 
     def steps(
-        self, engine: Engine, cases: Cases, sources: Iterable[Source]
+        self, engine: Engine, cases: Cases, sources: Iterable[Source], schedule: Schedule
     ) -> Iterator[tuple[np.ndarray, Cases, np.ndarray | None]]:
         """For each refresh moment, bring the engine's evidence to it, and yield its requests: their
         rows in `cases`, the requests themselves, and which items are candidates by then."""
         assert cases.times is not None
         sources, in_model = list(dict.fromkeys(sources)), engine.candidates.in_model
-        if not sources and self.first_times[:in_model].max() < self.schedule.start:
+        if not sources and self.first_times[:in_model].max() < schedule.start:
             yield np.arange(len(cases)), cases, None  # the model alone sees no change
             return
-        moments = self.schedule.moments(cases.times)
+        moments = schedule.moments(cases.times)
         order = moments.argsort(kind="stable")
         distinct, starts = np.unique(moments[order], return_index=True)
         for moment, rows in zip(distinct.tolist(), np.split(order, starts[1:]), strict=False):
@@ -50,18 +49,21 @@ class Replay:
             some = replace(some, histories=replace(some.histories, values=items).without_pads())
             voters = np.unique(some.histories.latest(LATEST).values)
             for source in sources:
-                engine.index.put(str(source), *self._tables(source, moment, voters))
+                if source.is_incremental:
+                    engine.index.put(str(source), self._follower(source)(moment, voters))
+                else:
+                    engine.index.put(
+                        str(source), *self._built(source, schedule.last_rebuild(moment))
+                    )
             yield rows, some, is_candidate
 
-    def _tables(
-        self, source: Source, moment: int, items: np.ndarray
-    ) -> tuple[Tables, pa.Array | None]:
-        if source.is_incremental:
-            if source not in self._followers:
-                follow = plugins.load(source.path).follow
-                self._followers[source] = follow(self.events, **dict(source.settings))
-            return self._followers[source](moment, items), None
-        moment = self.schedule.last_rebuild(moment)
+    def _follower(self, source: Source) -> Follower:
+        if source not in self._followers:
+            follow = plugins.load(source.path).follow
+            self._followers[source] = follow(self.events, **dict(source.settings))
+        return self._followers[source]
+
+    def _built(self, source: Source, moment: int) -> tuple[Tables, pa.Array]:
         if (source, moment) not in self._rebuilt:
             earlier = self.events.before(moment)
             ids = pa.array(earlier.item_ids, pa.string())

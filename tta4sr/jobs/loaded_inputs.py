@@ -25,18 +25,15 @@ class LoadedInputs:
         self.inputs, self.dataset = inputs, Dataset.open(inputs.dataset)
         candidates = None
         if inputs.schedule:
-            catalogue, (_, log, times) = (
-                ModelCard.open(inputs.model).catalogue,
-                self.dataset.whole_log,
-            )
-            ids = self.dataset.items["item_id"]
-            candidates, self._events = number_log(catalogue, ids, log, times, is_open=True)
+            catalogue, ids = ModelCard.open(inputs.model).catalogue, self.dataset.items["item_id"]
+            _, log, times = self.dataset.whole_log
+            candidates, events = number_log(catalogue, ids, log, times, is_open=True)
+            self._replay = Replay(events)
         index, users = inputs.index_file, inputs.batch_size
         self.engine = Engine.load(inputs.model, device, index, users, candidates)
         self.labels = KeyLabels.open(inputs.key_labels) if inputs.key_labels else None
         self.numbers = self.engine.candidates.numbers(self.dataset.items["item_id"])
         self.rules = inputs.rules.resolve(self.engine.candidates)
-        self._replays: dict[Schedule, Replay] = {}
 
     def cases(self, split: Split, start: int = 0, stop: int | None = None) -> Cases:
         """The histories and targets of users start..stop, in the dataset's item numbers."""
@@ -58,10 +55,8 @@ class LoadedInputs:
         if not (schedule := schedule or self.inputs.schedule):
             yield np.arange(len(cases)), cases, self.rules
             return
-        if schedule not in self._replays:
-            self._replays[schedule] = Replay(self._events, schedule)
         sources = [source for policy in policies for source in policy.sources]
-        for rows, some, candidates in self._replays[schedule].steps(self.engine, cases, sources):
+        for rows, some, candidates in self._replay.steps(self.engine, cases, sources, schedule):
             yield rows, some, self.rules.within(candidates)
 
     def ranks(self, cases: Cases, policy: Policy, seed: int, *keep_seen: bool) -> np.ndarray:

@@ -122,7 +122,9 @@ class FinalTest:
         passes = {"retrained": Pass(NONE, keeps_seen(NONE), name, is_retrained=True)}
         if self.chosen != NONE:
             name, rule = f"chosen policy, {name}", keeps_seen(self.chosen)
-            passes["retrained with policy"] = Pass(self.chosen, rule, name, is_retrained=True)
+            passes["retrained with policy"] = Pass(
+                self.chosen, rule, name, is_retrained=bool(self.chosen.views)
+            )
         return passes
 
     def _interval_passes(self) -> dict[str, Pass]:
