@@ -116,13 +116,23 @@ def test_a_stored_index_follows_the_ids_into_another_numbering(tmp_path, budget)
         torch.testing.assert_close(before, after[:, 1:].flip(1))
 
 
-def test_tuning_recovers_the_weights_that_drew_the_targets():
-    random, engine = np.random.default_rng(1), Engine(MODEL, None, INDEX)
+def tuned_on_drawn_targets(engine, truth, offered, seed):
+    random = np.random.default_rng(seed)
     lists = random.integers(30, size=(4000, 3)).tolist()
-    logits = all_scores(engine, lists, "none:weight=0.5+transitions:weight=3").numpy()
+    logits = all_scores(engine, lists, truth).numpy()
     targets = (logits + random.gumbel(size=logits.shape)).argmax(1)
     cases = Cases(pa.array(map(str, range(4000))), Sequences.from_lists(lists), targets)
-    offered = Policy.parse("none+transitions+spectral")
-    tuned = fit_weights(engine, cases, offered, 0, lambda some: [(some, Rules(keep_seen=True))])
-    weights = {part.name: part.weight for part in tuned.parts}
-    assert weights == pytest.approx({"none": 0.5, "transitions": 3}, rel=0.12)
+    rules = Rules(keep_seen=True)
+    tuned = fit_weights(engine, cases, Policy.parse(offered), 0, lambda some: [(some, rules)])
+    return {part.name: part.weight for part in tuned.parts}
+
+
+@pytest.mark.parametrize("items", [toy.ITEMS, 900], ids=["whole catalogue", "sampled"])
+def test_tuning_recovers_the_weights_that_drew_the_targets(items):
+    model = toy.model(items=items)
+    engine = Engine(model, None, index_of(LOG, model.catalogue.ids))
+    policies = "none:weight=0.5+transitions:weight=3", "none+transitions+spectral"
+    fits = [tuned_on_drawn_targets(engine, *policies, seed) for seed in range(5)]
+    for name, truth in {"none": 0.5, "transitions": 3}.items():
+        assert np.mean([weights[name] for weights in fits]) == pytest.approx(truth, rel=0.12)
+    assert sum("spectral" not in weights for weights in fits) >= 3  # one in six stays by chance

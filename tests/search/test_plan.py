@@ -91,6 +91,24 @@ def test_a_blend_takes_an_operators_best_setting_even_if_all_stopped_early():
     assert search.roles["blend"] == Policy.parse("none+mask:ratio=0.8")
 
 
+@pytest.mark.parametrize(("later_lift", "role"), [(1.5, "blend without views"), (0.5, "evidence")])
+def test_under_replay_the_model_stays_only_if_its_lead_lasts(later_lift, role):
+    difficulty = np.random.default_rng(0).normal(4, 2, 500)
+
+    def run(trial):
+        if trial.fit:
+            return {"policy": str(trial.policy), "seconds": 0}
+        names = {part.name for part in trial.policy.parts}
+        lift = float("cooccurrence" in names)
+        if names == {"none", "cooccurrence"}:
+            lift = later_lift if trial.low else 2
+        return {"ranks": np.ceil(np.exp(difficulty - lift)), "seconds": 0}
+
+    space, baselines = Space(blend=["cooccurrence"]), {"bestsellers": Policy.parse("recent")}
+    search = drive(Search(space, 1000, 0, False, baselines), run)
+    assert search.winner == search.roles[role]
+
+
 def test_a_harmful_policy_leaves_none():
     search = simulated(PAPER, 3000, 0, lambda part: -1.0 * (part.name != "none"))
     assert Verdict.judge(search.winner, search.held_back).chosen == NONE

@@ -22,7 +22,7 @@ from tta4sr.search.softmax_fit import Problem
 
 _MOST_REQUESTS = 10_000
 _ROUGH_REQUESTS = 1500
-_LEAST_Z = 2.0  # a part stays only if its weight is this many standard errors from zero
+_LEAST_Z = 2**0.5  # standard errors from zero. Below it, a weight adds more noise than signal (AIC)
 
 # Cases -> the groups of them that the engine can score at once, each with its rules.
 Steps = Callable[[Cases], Iterable[tuple[Cases, Rules]]]
@@ -34,11 +34,8 @@ def fit_weights(
     engine: Engine, cases: Cases, policy: Policy, seed: int, steps: Steps, may_drop: bool = True
 ) -> Policy:
     """`policy` with tuned weights, and with `may_drop` without the parts that do not matter."""
-    parts, random = (
-        [replace(part, weight=1.0) for part in policy.parts],
-        np.random.default_rng(seed),
-    )
-    policy, order = Policy(tuple(parts)), random.permutation(len(cases))
+    parts = [replace(part, weight=1.0) for part in policy.parts]
+    policy, order = Policy(tuple(parts)), np.random.default_rng(seed).permutation(len(cases))
 
     def problem(most: int, weights: Tensor | None) -> Problem:
         groups = steps(cases.take(np.sort(order[:most])))

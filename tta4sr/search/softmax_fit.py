@@ -20,10 +20,8 @@ class Problem:
         self.offsets, self.shares = sample.offsets, sample.shares
         # Only differences within a request matter, and float32 holds those best around zero.
         is_used = sample.offsets.isfinite()[..., None]
-        self.scores = sample.scores.mul_(is_used)
-        self.scores.sub_(self.scores.sum(1, keepdim=True) / is_used.sum(1, keepdim=True)).mul_(
-            is_used
-        )
+        means = sample.scores.mul_(is_used).sum(1, keepdim=True) / is_used.sum(1, keepdim=True)
+        self.scores = sample.scores.sub_(means).mul_(is_used)
         spread = torch.linalg.vector_norm(self.scores, dim=(0, 1)).double() ** 2 / is_used.sum()
         self.prior = _PRIOR_PRECISION * spread.clamp(min=1e-6)
 
@@ -50,10 +48,7 @@ class Problem:
         value, logs = self._evaluate(weights, power)
         for _ in range(_MOST_STEPS):
             gradients, curvature = self._derivatives(logs, power)
-            # That curvature overstates the true one of a root, so a longer step is tried first.
-            step = torch.linalg.solve(curvature, gradients.sum(0) - self.prior * weights) / (
-                1 - power
-            )
+            step = torch.linalg.solve(curvature, gradients.sum(0) - self.prior * weights)
             for _ in range(_MOST_STEPS):
                 if (tried := self._evaluate(weights + step, power))[0] >= value - _LEAST_PROGRESS:
                     break
@@ -73,16 +68,17 @@ class Problem:
         return float((merits * self.shares).sum() - (self.prior * weights**2).sum() / 2), logs
 
     def _derivatives(self, logs: Tensor, power: float) -> tuple[Tensor, Tensor]:
-        """Each request's gradient, and the curvature of the likelihood weighted by p^power."""
+        """Each request's gradient, and the curvature that is expected near the best weights.
+
+        That is 1 - power times the likelihood's, weighted by p^power. It is never indefinite.
+        """
         chances, targets = logs.exp(), self.shares.shape[1]
         pulls = self.shares * chances[:, :targets] ** power
         totals, means = pulls.sum(1, keepdim=True), (chances[:, None] @ self.scores)[:, 0]
         gradients = (pulls[:, None] @ self.scores[:, :targets])[:, 0] - totals * means
         curvature = self.prior.diag()
-        for piece in zip(
-            *(x.split(128) for x in (self.scores, means, chances * totals)), strict=True
-        ):
-            scores, mean, weight = piece
+        pieces = (whole.split(128) for whole in (self.scores, means, chances * totals))
+        for scores, mean, weight in zip(*pieces, strict=True):
             centred = (scores - mean[:, None]).mul_(weight.sqrt()[..., None]).flatten(0, 1)
             curvature += centred.T @ centred
-        return gradients.double(), curvature
+        return gradients.double(), curvature * (1 - power)

@@ -34,13 +34,9 @@ def record_run(folder: str) -> Tracker:
         storage.check_unchanged(folder, EVALUATION, manifest)
         for row in rows:
             name = f"{manifest['model']['name']} {row_label(row)}"
-            params = _shared_params(manifest) | _policy_params(
-                row.get("runs_policy", row["policy"])
-            )
-            params |= {
-                "policy": row["policy"],
-                "keep_seen": row.get("keep_seen", manifest["keep_seen"]),
-            }
+            params = _shared_params(manifest)
+            params |= _policy_params(row.get("runs_policy", row["policy"]))
+            params |= {key: row[key] for key in ("policy", "keep_seen") if key in row}
             run = tracker.start(name, params, tags, parent)
             tracker.add_metrics(run, _metrics(row))
             tracker.finish(run, [storage.join(folder, EVALUATION.manifest), ranks[row["policy"]]])
