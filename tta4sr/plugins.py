@@ -3,13 +3,11 @@
 import pkgutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 from tta4sr.errors import InputError
 
 
-@cache
 def load(path: str) -> Any:
     """`package.module:name` or `package.module.name`."""
     try:

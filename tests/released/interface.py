@@ -89,7 +89,10 @@ def output_fields(folder):
 def _keys(value):
     if isinstance(value, list):
         return {key: inner for item in value for key, inner in _keys(item).items()}
-    return {key: _keys(inner) for key, inner in value.items()} if isinstance(value, dict) else {}
+    if not isinstance(value, dict):
+        return {}
+    # A key that is a tuned policy's text is data, not a field.
+    return {key: _keys(inner) for key, inner in value.items() if "weight=" not in key}
 
 
 def broken(released, current, path=""):

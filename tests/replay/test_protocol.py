@@ -5,6 +5,7 @@ import math
 import numpy as np
 import polars as pl
 import pytest
+import torch
 
 import tta4sr
 from tests import toy
@@ -103,6 +104,12 @@ def test_only_a_replay_is_refreshed(shop, tmp_path):
         evaluate(shop, tmp_path / "run", "none", refresh_every="1d")
 
 
+def test_a_bot_is_named_before_it_fills_the_memory(moving, tmp_path):
+    bot = pl.DataFrame({"user_id": "bot", "item_id": "i1", "timestamp": TEST + np.arange(30_000)})
+    with pytest.raises(InputError, match="the requests of user 'bot'"):
+        market.prepared(pl.concat([moving.events, bot]), tmp_path / "data")
+
+
 def test_a_log_that_cannot_be_replayed_says_why(moving, tmp_path):
     with pytest.raises(InputError, match="no time column"):
         market.prepared(moving.events.drop("timestamp"), tmp_path / "data")
@@ -138,3 +145,16 @@ def test_public_logs(mirror, tmp_path, name, cutoffs, requests, targets, figures
     assert [
         round(row["ndcg_at_10"], 4) for row in excluded["policies"] + kept["policies"]
     ] == figures
+
+
+def test_a_numbered_checkpoint_does_not_know_items_that_came_later(moving, tmp_path):
+    launches = moving.events.group_by("item_id").agg(pl.min("timestamp")).sort("timestamp")
+    numbers = {item: number for number, item in enumerate(launches["item_id"], 1)}
+    log = moving.events.with_columns(pl.col("item_id").replace_strict(numbers))
+    known = (launches["timestamp"] < VALIDATION).sum()
+    shapes = {"item_embeddings.weight": (known + 2, 8), "dense.weight": (8, 4), "dense.bias": (8,)}
+    shapes |= {"gru_layers.weight_ih_l0": (12, 8), "gru_layers.weight_hh_l0": (12, 4)}
+    torch.save({name: torch.randn(shape) for name, shape in shapes.items()}, tmp_path / "gru.pt")
+    dataset, out = market.prepared(log, tmp_path / "data"), tmp_path / "model"
+    tta4sr.import_model(tmp_path / "gru.pt", dataset=dataset, out=out, force=True)
+    assert len(ModelCard.open(str(out)).catalogue) == known < len(numbers)

@@ -22,7 +22,7 @@ from tests.training.support import (
     run_on_two_workers,
 )
 from tta4sr import InputError, storage, train
-from tta4sr.commands.models import train as train_module
+from tta4sr.commands import models
 from tta4sr.config import read_yaml
 from tta4sr.training import worker
 from tta4sr.training.job import Status, TrainingJob
@@ -160,10 +160,10 @@ def test_a_dataset_without_training_pairs_is_refused(tmp_path):
 
 @pytest.mark.parametrize("config", sorted(ROOT.glob("configs/train/*.yaml")), ids=os.path.basename)
 def test_the_papers_recipes_are_valid(config, dataset, tmp_path, monkeypatch):
-    def stop(data, recipe, *rest):
+    def stop(data, out, recipe, *rest):
         raise StopIteration(recipe)
 
-    monkeypatch.setattr(train_module, "_run", stop)
+    monkeypatch.setattr(models, "run_training", stop)
     with pytest.raises(StopIteration) as stopped:
         train(dataset=dataset, out=tmp_path / "model", **read_yaml(str(config)))
     recipe = stopped.value.value

@@ -1,6 +1,7 @@
 """What is to be predicted: histories, each with the items that came next."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -33,7 +34,11 @@ class Cases:
 
     def target_rows(self, rows: np.ndarray) -> np.ndarray:
         """Where the targets of these cases stand in `targets`."""
-        return Sequences.from_lengths(np.arange(len(self.targets)), self._sizes).take(rows).values
+        return self._places.take(rows).values
+
+    @cached_property
+    def _places(self) -> Sequences:
+        return Sequences.from_lengths(np.arange(len(self.targets)), self._sizes)
 
     def take(self, rows: np.ndarray) -> Self:
         sizes, times = (

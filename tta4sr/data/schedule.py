@@ -12,6 +12,7 @@ from tta4sr.durations import DAY, EXPECTED, HOUR, NEVER, format_duration, parse_
 from tta4sr.errors import InputError
 
 _EVENTS_RECOUNTED = 2_000_000  # per validation period, by a kind that has to be built again
+_FEWEST = 4  # rebuilds per validation period, or weights would be tuned on stale tables
 
 
 def pace(dataset: Dataset) -> int:
@@ -52,8 +53,8 @@ class Schedule:
     @classmethod
     def every_so_often(cls, dataset: Dataset, every: int) -> Self:
         """Rebuilds come at the log's own pace at most, and the more rarely the larger it is."""
-        counts = _EVENTS_RECOUNTED / dataset.manifest["replay"]["earlier_events"]
-        lag = pace(dataset) * math.ceil(validation_period(dataset) / counts / pace(dataset))
+        rebuilds = max(_EVENTS_RECOUNTED / dataset.manifest["replay"]["earlier_events"], _FEWEST)
+        lag = pace(dataset) * math.ceil(validation_period(dataset) / rebuilds / pace(dataset))
         start = dataset.manifest["cutoffs"]["validation"]
         return cls(start, every, min(NEVER, every * -(-lag // every)))
 

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from tta4sr import limits
 from tta4sr.data.k_core import check_not_empty, in_core
 from tta4sr.data.options import DatasetOptions
-from tta4sr.data.requests import PERIODS, find_requests
+from tta4sr.data.requests import PERIODS, RequestList, find_requests
 from tta4sr.errors import InputError
 from tta4sr.ingest.dates import format_date
 from tta4sr.ingest.events import EventTable
+from tta4sr.ingest.files import quoted
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,8 @@ def describe_replay(
     assert split.cutoffs
     users, items, times = (events.table[name].to_numpy() for name in ("user", "item", "time"))
     periods = {name: find_requests(users, times, split.cutoffs, name) for name in PERIODS}
+    for found in periods.values():
+        _check_histories(found, users, events)
     if not (early := times < split.cutoffs["validation"]).any():
         raise InputError(f"{log} has no event before the validation period; move --validation-from")
     users, items = users[early], items[early]
@@ -93,3 +97,14 @@ def describe_replay(
         },
     }
     return {"cases": {name: len(found) for name, found in periods.items()}, "replay": replay}
+
+
+def _check_histories(requests: RequestList, users: np.ndarray, events: EventTable) -> None:
+    """Each request holds a copy of its history, so a shared id or a bot could fill the memory."""
+    held = np.bincount(requests.users, requests.firsts - users.searchsorted(requests.users))
+    if held.max() > limits.REPLAYED_HISTORY:
+        raise InputError(
+            f"the requests of user {quoted(events.user_ids[int(held.argmax())])} have "
+            f"{held.max():,.0f} events in their histories and the limit is "
+            f"{limits.REPLAYED_HISTORY:,}; remove that user, or shorten the log with --since"
+        )

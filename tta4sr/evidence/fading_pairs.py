@@ -26,7 +26,7 @@ class Pairs:
     def of(cls, events: Events, reach: int, decay: float, both_ways: bool) -> "Pairs":
         """Events at most `reach` steps apart. Found once per log.
 
-        A user's events at one time are a basket, whose order means nothing. So a pair weighs
+        A user's events at one time are a basket. Wherever its events stand in theirs, a pair weighs
         (1 + the baskets from one to the other)^-decay, over the fourth root of both baskets' sizes.
         """
         known = _found.setdefault(events, {})

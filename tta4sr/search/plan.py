@@ -40,12 +40,12 @@ class Record:
     reached: float = 0.0  # the share of the validation users that the ranks cover
     seconds: float = 0.0
     error: str | None = None
+    needs_seen: bool = False  # buy-again is only bestsellers without them
 
     def extend(self, outcome: Outcome, up_to: float) -> None:
         for name in outcome.keys() & {"ranks", "kept_ranks", "sizes"}:
-            self.columns[name] = np.append(self.columns.get(name, []), outcome[name]).astype(
-                np.int64
-            )
+            joined = np.append(self.columns.get(name, []), outcome[name])
+            self.columns[name] = joined.astype(np.int64)
         self.reached, self.seconds = up_to, self.seconds + outcome["seconds"]
 
     @property
@@ -55,6 +55,8 @@ class Record:
     @property
     def prefers_seen(self) -> bool:
         """Whether both rules were tried, and keeping seen items did better."""
+        if self.needs_seen:
+            return "kept_ranks" in self.columns
         return self._mean("kept_ranks", MAIN_METRIC) > self._mean("ranks", MAIN_METRIC)
 
     @property
@@ -88,6 +90,7 @@ class Search:
     ) -> None:
         """`baselines` are a replay's plain rivals, by role. `keep_seen` is the sweep's own rule."""
         self.baselines, self.keep_seen = baselines or {}, keep_seen
+        self.is_replay = baselines is not None
         self.refitted: dict[Policy, Policy] = {}  # under replay, to the whole validation period
         self.grouping = Grouping()  # of the held-back ranks
         self.space, self.seed, self.per_operator = space, seed, per_operator
@@ -112,17 +115,21 @@ class Search:
         yield from self._search_operators()
         yield from self._search_m()
         yield from self._fit_blends()
-        eligible = ["none", "views", "evidence", "blend without views", "blend"]
-        if "evidence" in self.roles:  # a space of views alone never ends in a policy without them
-            eligible[2:2] = self.baselines
-        self.winner = self.best(self.roles[role] for role in eligible if role in self.roles)
-        yield from self._confirm()
+        # A space of views alone never ends in a policy without them.
+        has_evidence = any(part.is_evidence for part in self.space.parts())
+        no_model = [*self.baselines, "evidence"] if has_evidence else []
+        self.winner = self._best_of(["none", "views", *no_model, "blend without views", "blend"])
+        yield from self._confirm(self._best_of(no_model) if self.is_replay else NONE)
 
-    def _confirm(self) -> Rounds:
+    def _best_of(self, roles: list[str]) -> Policy:
+        return self.best(self.roles[role] for role in roles if role in self.roles)
+
+    def _confirm(self, without_model: Policy) -> Rounds:
         """Rank the held-back users. A replay also tunes its blends again, on all of validation."""
         self.stage = "the held-back users"
-        finalists = list(dict.fromkeys([self.winner, NONE, self.roles.get("evidence", NONE)]))
-        fitted = [self.roles.get(role, NONE) for role in _FITTED] if self.baselines else []
+        evidence = self.roles.get("evidence", NONE)
+        finalists = dict.fromkeys([self.winner, NONE, evidence, without_model])
+        fitted = [self.roles.get(role, NONE) for role in _FITTED] if self.is_replay else []
         blends = [policy for policy in dict.fromkeys(fitted) if len(policy.parts) > 1]
         trials = [Trial(policy, 0, 1, True, self.keeps_seen(policy)) for policy in blends]
         trials += [Trial(p, SEARCH_SHARE, 1.0, False, self.keeps_seen(p)) for p in finalists]
@@ -137,12 +144,11 @@ class Search:
             self.held_back[trial.policy] = np.array(outcome["ranks"])
             if "sizes" in outcome:
                 self.grouping = Grouping(np.array(outcome["sizes"]), np.array(outcome["users"]))
-        if self.baselines and (evidence := self.roles.get("evidence")) and self.winner.views:
+        if NONE not in (self.winner, without_model):
             # A frozen model is at its best just after its cut-off, which is where the search looks.
-            # It stays only if its lead over the evidence alone lasts.
-            lead = self.grouping.gain(self.held_back[self.winner], self.held_back[evidence])
-            if lead.value <= 0:
-                self.winner = evidence
+            # It stays only if its lead over the best policy without it lasts.
+            lead = self.grouping.gain(self.held_back[self.winner], self.held_back[without_model])
+            self.winner = self.winner if lead.value > 0 else without_model
 
     def best(self, policies: Iterable[Policy]) -> Policy:
         """The first of the best complete policies, or `none` if none is complete."""
@@ -225,9 +231,11 @@ class Search:
             found["blend"] = found.get("blend without views", NONE)  # no view earned a weight
         found |= self.baselines
         for part in evidence:
-            if not (self.baselines and part.name in _NOT_ALONE):
+            if not (self.is_replay and part.name in _NOT_ALONE):
                 found.setdefault(f"{part.name} alone", Policy((part,)))
         yield from self._rank(found.values(), SEARCH_SHARE)
+        if "buy again" in found:
+            self.records[found["buy again"]].needs_seen = True
         self.roles |= {role: p for role, p in found.items() if not self.records[p].error}
 
     def _leaders(self) -> dict[str, Policy]:

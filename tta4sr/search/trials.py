@@ -41,6 +41,10 @@ class Trial:
     fit: bool = False
     keep_seen: bool | None = None  # once the search has settled the policy's parts and its rule
 
+    @property
+    def is_settled(self) -> bool:
+        return self.keep_seen is not None
+
 
 @dataclass(frozen=True)
 class SweepJob:

@@ -58,7 +58,7 @@ class TrialRunner(LoadedInputs):
 
     def _fitted(self, cases: Cases, trial: Trial, rules: list[bool]) -> Policy:
         """The weights that do best under the better of these seen-item rules."""
-        seed, may_drop = self.job.seed, trial.keep_seen is None
+        seed, may_drop = self.job.seed, not trial.is_settled
 
         def fit(keep_seen: bool) -> Policy:
             def steps(some: Cases) -> Iterator[tuple[Cases, Rules]]:

@@ -76,6 +76,11 @@ def run_evaluation(
                 "Warning: this dataset treats repeats, ties or ratings otherwise than the policy's "
                 "did, so `recommend` would make other histories than these."
             )
+        if stored and stored.policy.evidence and data.is_replay and not stored.replay:
+            notes.append(
+                "Warning: a replay lets evidence offer new items, but this policy is served over "
+                "the model's items only. Sweep on this dataset for one that is served as judged."
+            )
         judged = rules.applied_to(base, RankingRun(executor, data, card).candidates)
         inputs = Inputs(data.location, card.location, judged, None, batch_size, schedule=schedule)
         if labels:

@@ -56,7 +56,7 @@ def _coverage(model: Model, data: Dataset, numbers: np.ndarray, force: bool) -> 
         warn(
             f"{in_dataset - shared:,} of the dataset's items, such as "
             f"{data.item_ids[int(numbers.argmin())][:40]!r}, are unknown to the model; "
-            "they are skipped in histories and count as misses when they are targets"
+            "it skips them in histories, and cannot recommend them"
         )
     return {"shared": shared, "dataset_items": in_dataset, "model_items": in_model}
 

@@ -11,6 +11,7 @@ import numpy as np
 from tta4sr import storage
 from tta4sr.backbones.card import FORMAT, ModelCard
 from tta4sr.data import paper
+from tta4sr.data.dataset import Dataset
 from tta4sr.errors import InputError
 from tta4sr.ingest.dates import parse_date_flag
 from tta4sr.workflows.console import say
@@ -53,7 +54,7 @@ def import_model(
     elif description := recbole.description_of(source):
         model = recbole.convert(weights, description)
     else:
-        model = numbered.convert(weights, data.item_ids, heads or 2, window)
+        model = numbered.convert(weights, _ids_before(data, until), heads or 2, window)
     actual = {"heads": model.config.get("heads"), "window": model.backbone.window}
     for name, given in {"heads": heads, "window": window}.items():
         if given not in (None, actual[name]):
@@ -115,3 +116,12 @@ def _read_ids(location: str) -> list[str]:
         number = [*lines, ""].index("") + 1
         raise InputError(f"{location}, line {number} is empty; give one item id a line")
     return lines
+
+
+def _ids_before(data: Dataset, until: int | None) -> list[str]:
+    """A replay dataset also holds items that appeared after the model was trained."""
+    if not data.is_replay:
+        return data.item_ids
+    _, log, times = data.whole_log
+    moment = max(until or 0, data.manifest["cutoffs"]["validation"])
+    return [data.item_ids[item] for item in np.unique(log.values[times < moment])]

@@ -34,5 +34,7 @@ def _read_ids(location: str | None, candidates: Catalogue) -> tuple[str, ...] | 
     numbers = candidates.numbers(pa.array(ids, pa.string()))
     if strangers := [item for item, number in zip(ids, numbers, strict=True) if number == PAD]:
         example = f"such as {strangers[0]!r:.60}"
-        console.warn(f"the model does not know {len(strangers):,} ids in {location}, {example}")
+        console.warn(
+            f"{len(strangers):,} ids in {location} are not among the candidates, {example}"
+        )
     return ids

@@ -57,16 +57,12 @@ def run_sweep(
     schedule, run = Schedule.of(data, refresh_every), RankingRun(executor, data, card)
     notes = check_pairing(data, card, ["validation", "test"])
     rival = open_model(retrained) if retrained else None
-    notes += [
-        f"Retrained model: {note}"
-        for note in (check_pairing(data, rival, ["test"]) if rival else ())
-    ]
-    judged, sample = (
-        rules.applied_to(NamedRules(), run.candidates),
-        Sample.of(data, max_users, seed),
-    )
+    if rival:
+        notes += [f"Retrained model: {note}" for note in check_pairing(data, rival, ["test"])]
+    judged = rules.applied_to(NamedRules(), run.candidates)
+    sample = Sample.of(data, max_users, seed)
     inputs = Inputs(data.location, card.location, judged, None, batch_size, sample, None, schedule)
-    baselines, has_repeats = {}, False
+    baselines, has_repeats = None, False
     if schedule:
         searched = searched.for_replay(pace(data), validation_period(data))
         has_repeats = rules.keep_seen is not False and _has_repeats(data)
