@@ -60,14 +60,11 @@ def describe_counts(
     }
     if dataset.is_replay:
         left_out = dataset.manifest["replay"]["without_history"][split]
+        excluded, unknown = counts["excluded_targets"], counts["unknown_targets"]
         findings = {
             "{:,} requests have no history and were left out.": left_out,
-            "{:,} targets are excluded by the rules and count as misses.": counts[
-                "excluded_targets"
-            ],
-            "{:,} targets are unknown to the model, so only evidence can find them.": counts[
-                "unknown_targets"
-            ],
+            "{:,} targets are excluded by the rules and count as misses.": excluded,
+            "{:,} targets are unknown to the model, so only evidence can find them.": unknown,
             "{:,} requests have no item that the model knows.": counts["fallback_users"],
         }
     notes = [text.format(count) for text, count in findings.items() if count]

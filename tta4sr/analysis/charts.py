@@ -8,7 +8,7 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import ConciseDateFormatter
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from tta4sr.analysis.metrics import MAIN_METRIC, Gain
@@ -78,12 +78,13 @@ def _svg(axes: Axes) -> str:
 def _replay_charts(manifest: Row) -> Iterator[Axes]:
     """N@10 as the model ages, and against the time between refreshes."""
     if course := manifest.get("over_time"):
-        axes = _axes(4.4, 2.9, f"Test period, in steps of {course['step']}", "N@10")
+        axes = _axes(4.4, 2.9, "", f"Test N@10, in steps of {course['step']}")
         starts = np.array(course["starts"], "datetime64[ns]")
         colours = {"frozen": _GREY, "chosen": COLOURS["Blends"], "retrained": COLOURS["Retrained"]}
         for name, values in course[MAIN_METRIC].items():
             axes.plot(starts, values, "o-", color=colours[name], markersize=3, label=name)
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+        axes.xaxis.set_major_locator(ticks := AutoDateLocator(minticks=2, maxticks=6))
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(ticks))
         axes.set_ylim(bottom=0)
         axes.legend(frameon=False)
         yield axes

@@ -9,6 +9,8 @@ from tta4sr.analysis.metrics import MAIN_METRIC, Gain, Grouping
 from tta4sr.analysis.results import Key, Results
 from tta4sr.policy.text import NONE, Policy
 
+_BASELINES = {"bestsellers": "Recent bestsellers", "buy again": "Buy-again lists"}
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -30,10 +32,8 @@ class Verdict:
         grouping: Grouping | None = None,
     ) -> Self:
         grouping = grouping or Grouping()
-        gain, cases = (
-            grouping.gain(held_back[winner], held_back[NONE]),
-            grouping.values(held_back[NONE]),
-        )
+        gain = grouping.gain(held_back[winner], held_back[NONE])
+        cases = grouping.values(held_back[NONE])
         over_evidence = None
         if evidence and winner.evidence and winner.views:
             over_evidence = grouping.gain(held_back[winner], held_back[evidence])
@@ -70,14 +70,11 @@ class Verdict:
             sentences.append(
                 f"A popularity prior with no views, the control, changes test N@10 by {change}."
             )
-        for role, name in {
-            "bestsellers": "Recent bestsellers",
-            "buy again": "Buy-again lists",
-        }.items():
-            if role in roles:
-                sentences.append(
-                    f"{name}, with no model, reach {test.values(roles[role]).mean():.4f}."
-                )
+        sentences += [
+            f"{name}, with no model, reach {test.values(roles[role]).mean():.4f}."
+            for role, name in _BASELINES.items()
+            if role in roles
+        ]
         if self.helps and self.over_evidence:
             alone = test.values(roles["evidence"]).mean()
             adds = "adds" if self.over_evidence.low > 0 else "adds nothing measurable"

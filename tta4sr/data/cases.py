@@ -41,13 +41,9 @@ class Cases:
         return Sequences.from_lengths(np.arange(len(self.targets)), self._sizes)
 
     def take(self, rows: np.ndarray) -> Self:
-        sizes, times = (
-            None if column is None else column[rows] for column in (self.sizes, self.times)
-        )
-        targets = self.targets[self.target_rows(rows)]
-        return type(self)(
-            self.user_ids.take(rows), self.histories.take(rows), targets, sizes, times
-        )
+        sizes, times = (None if one is None else one[rows] for one in (self.sizes, self.times))
+        user_ids, histories = self.user_ids.take(rows), self.histories.take(rows)
+        return type(self)(user_ids, histories, self.targets[self.target_rows(rows)], sizes, times)
 
     def translate(self, numbers: np.ndarray) -> Self:
         """Item i becomes `numbers[i]`. If that is PAD, it leaves a history but stays a target."""

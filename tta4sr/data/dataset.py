@@ -162,10 +162,8 @@ class Dataset(storage.Folder):
         user_ids, items, _ = self.whole_log
         users, sizes = requests.users[rows], requests.sizes[rows]
         earlier = requests.firsts[rows] - items.offsets[users]
-        histories, targets = (
-            items.slices(users, 0, earlier),
-            items.slices(users, earlier, earlier + sizes),
-        )
+        histories = items.slices(users, 0, earlier)
+        targets = items.slices(users, earlier, earlier + sizes)
         return Cases(user_ids.take(users), histories, targets.values, sizes, requests.times[rows])
 
     def target_times(self, split: Split) -> np.ndarray | None:

@@ -21,10 +21,8 @@ class FadingSums:
 
     def at(self, moment: int) -> tuple[np.ndarray, float]:
         """Sums over the events before `moment`, and the factor that they are to be scaled by."""
-        stop, epoch = (
-            int(self.times.searchsorted(moment)),
-            moment // self.half_life // _EPOCH * _EPOCH,
-        )
+        halvings, into_next = divmod(moment, self.half_life)
+        stop, epoch = int(self.times.searchsorted(moment)), halvings // _EPOCH * _EPOCH
         if stop < self.added or epoch < self.epoch:  # a replay has started over
             self.sums[:], self.added = 0, 0
         if epoch > self.epoch:
@@ -34,9 +32,7 @@ class FadingSums:
         grown = np.ldexp(self.weights[new] * np.exp2(rest / self.half_life), whole - epoch)
         np.add.at(self.sums, self.slots[new], grown)
         self.added, self.epoch = stop, epoch
-        return self.sums, 2.0 ** (
-            epoch - moment // self.half_life - moment % self.half_life / self.half_life
-        )
+        return self.sums, 2.0 ** (epoch - halvings - into_next / self.half_life)
 
     def values_at(self, moment: int) -> np.ndarray:
         sums, scale = self.at(moment)

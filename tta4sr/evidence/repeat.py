@@ -16,6 +16,8 @@ from tta4sr.evidence.votes import add_shaped_sums, latest_items
 from tta4sr.scores import Scores, within
 from tta4sr.sequences import PAD
 
+_SHAPES = {"place": Tensor.sqrt_, "count": Tensor.log1p_, "seen": Tensor.sign_}
+
 
 class Repeat(Incremental):
     @staticmethod
@@ -27,10 +29,7 @@ class Repeat(Incremental):
             items, weights = latest_items(histories, settings["decay"])
         else:
             items, weights = histories.clamp(min=0), (histories != PAD).float()
-        shape = {"place": Tensor.sqrt_, "count": Tensor.log1p_, "seen": Tensor.sign_}[
-            settings["by"]
-        ]
-        scores.add_term(_Own(items, weights, shape, scores.items))
+        scores.add_term(_Own(items, weights, _SHAPES[settings["by"]], scores.items))
 
 
 @dataclass(frozen=True)

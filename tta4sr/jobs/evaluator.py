@@ -82,9 +82,8 @@ class Evaluator:
         for one in passes:
             seeds = len(self.asked.seeds) if one.policy.is_random else 1
             tallies.append(_Tally(np.empty((seeds, len(given.targets)), np.int32)))
-            groups[one.is_retrained, one.schedule, bool(one.policy.evidence)].append(
-                (one, tallies[-1])
-            )
+            needs = one.is_retrained, one.schedule, bool(one.policy.evidence)
+            groups[needs].append((one, tallies[-1]))
         for (is_retrained, schedule, _), group in groups.items():
             loaded = self.retrained if is_retrained and self.retrained else self.frozen
             cases, policies = loaded.translate(given), [one.policy for one, _ in group]

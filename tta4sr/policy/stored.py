@@ -154,8 +154,6 @@ class StoredPolicy:
             **asdict(self.histories),
             "keep_seen": self.rules.keep_seen,
             "candidates": {"allow": self.rules.allow, "deny": self.rules.deny},
-        }
-        fields |= {
             "evidence_until": self.evidence_until,
             "replay": self.replay and asdict(self.replay),
         }

@@ -27,10 +27,8 @@ def refresh_evidence(
     stored.check_model(card, force)
     if not stored.policy.evidence:
         with storage.publishing(out, FORMAT) as staging:
-            storage.copy(
-                policy_file(storage.resolve_input(policy)),
-                storage.join(staging.folder, FORMAT.manifest),
-            )
+            given = policy_file(storage.resolve_input(policy))
+            storage.copy(given, storage.join(staging.folder, FORMAT.manifest))
         console.say(f"{stored.policy} uses no evidence, so it is written unchanged.")
     else:
         from tta4sr.evidence.index import Index
