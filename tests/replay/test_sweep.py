@@ -71,6 +71,7 @@ def test_an_interrupted_replay_resumes_to_the_same_ranks(moving, tmp_path, monke
     assert market.ranks(tmp_path / "run").equals(market.ranks(tmp_path / "whole"))
 
 
+@pytest.mark.slow
 def test_ray_chooses_and_ranks_alike(ray_head, moving, swept, tmp_path):
     given = {"dataset": moving.dataset, "model": moving.model, "retrained": moving.retrained}
     metrics = tta4sr.sweep(**given, space="quick", seeds=1, out=tmp_path / "run")
