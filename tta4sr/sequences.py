@@ -67,6 +67,10 @@ class Sequences:
     def take(self, rows: np.ndarray) -> Self:
         return self.slices(rows, 0, self.lengths[rows])
 
+    def where(self, kept: np.ndarray) -> Self:
+        """Only the values for which `kept` is true."""
+        return replace(self, values=np.where(kept, self.values, PAD)).without_pads()
+
     def latest(self, count: int) -> Self:
         return self.slices(np.arange(len(self)), (self.lengths - count).clip(min=0), self.lengths)
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tta4sr import storage
 from tta4sr.analysis.metrics import MAIN_METRIC, METRICS, Gain, Grouping
+from tta4sr.data.requests import opens_request
 from tta4sr.errors import InputError
 from tta4sr.jobs.evaluation import EvaluationJob, Pass
 from tta4sr.jobs.shards import Shard
@@ -106,5 +107,5 @@ def _replayed(job: EvaluationJob, shards: list[Shard], sizes: list[int]) -> Grou
     )
     users = targets["user_id"].combine_chunks().dictionary_encode().indices.to_numpy()
     times = targets["time"].to_numpy()
-    firsts = np.flatnonzero(np.diff(users, prepend=-1) | np.diff(times, prepend=0))
+    firsts = np.flatnonzero(opens_request(users, times))
     return Grouping(np.diff(firsts, append=len(users)), users[firsts], times[firsts])

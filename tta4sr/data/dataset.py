@@ -1,7 +1,6 @@
 """Reads a dataset folder (items, training events, held-out cases) with only PyArrow and NumPy."""
 
 import hashlib
-from dataclasses import replace
 from functools import cached_property
 from typing import Literal
 
@@ -14,7 +13,7 @@ from tta4sr.data.k_core import in_core
 from tta4sr.data.requests import PERIODS, RequestList, Split, find_requests
 from tta4sr.errors import InputError
 from tta4sr.hashing import hash_ids
-from tta4sr.sequences import PAD, Sequences
+from tta4sr.sequences import Sequences
 
 FORMAT = storage.Format(
     "dataset", "dataset.json", 2, "`tta4sr prepare`", ("sequences", "items.parquet")
@@ -85,7 +84,7 @@ class Dataset(storage.Folder):
         if not self.is_replay:
             return events
         kept, _ = in_core(events.owners, events.values, self.manifest["options"]["min_count"])
-        core = replace(events, values=np.where(kept, events.values, PAD)).without_pads()
+        core = events.where(kept)
         return core.take(np.flatnonzero(core.lengths))  # so that later users cannot shift a draw
 
     def _training_part(self, column: str, through: Through = "training") -> Sequences:

@@ -23,12 +23,17 @@ class RequestList:
         return len(self.firsts)
 
 
+def opens_request(users: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """For each event, whether it has another user or time than the one before it."""
+    return (np.diff(users, prepend=-1) | np.diff(times, prepend=0)) != 0
+
+
 def find_requests(
     users: np.ndarray, times: np.ndarray, cutoffs: dict[str, int], period: Split
 ) -> RequestList:
     """`users` and `times` are those of every event, sorted by user and then by time."""
     opens_history = np.diff(users, prepend=-1) != 0
-    firsts = np.flatnonzero(opens_history | (np.diff(times, prepend=times[0]) != 0))
+    firsts = np.flatnonzero(opens_request(users, times))
     sizes = np.diff(firsts, append=len(users))
     inside = times[firsts] >= cutoffs[period]
     if period == "validation":

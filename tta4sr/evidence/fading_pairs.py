@@ -5,6 +5,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from tta4sr.data.requests import opens_request
 from tta4sr.evidence.base import Follower, Tables
 from tta4sr.evidence.events import Events
 from tta4sr.evidence.fading import FadingSums
@@ -46,9 +47,7 @@ class Pairs:
 
 
 def _closeness(events: Events, first: np.ndarray, second: np.ndarray, decay: float) -> np.ndarray:
-    baskets = np.cumsum(
-        (np.diff(events.users, prepend=-1) | np.diff(events.clock(), prepend=0)) != 0
-    )
+    baskets = opens_request(events.users, events.clock()).cumsum()
     shares = (np.bincount(baskets)[baskets] ** -0.25).astype(np.float32)
     gaps = (1 + baskets[second] - baskets[first]).astype(np.float32)
     return gaps ** np.float32(-decay) * shares[first] * shares[second]

@@ -1,6 +1,6 @@
 """The items that an engine can recommend, and the numbers that it knows them by."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -35,10 +35,7 @@ class Candidates(Catalogue):
 
     def for_model(self, histories: Sequences) -> Sequences:
         """The histories without the items that the model does not know."""
-        if not self.is_open:
-            return histories
-        known = np.where(histories.values < self.in_model, histories.values, PAD)
-        return replace(histories, values=known).without_pads()
+        return histories.where(histories.values < self.in_model) if self.is_open else histories
 
 
 def miss_rank(items: int) -> int:

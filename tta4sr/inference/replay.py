@@ -15,7 +15,6 @@ from tta4sr.evidence.index import build_tables
 from tta4sr.evidence.registry import Source
 from tta4sr.evidence.votes import LATEST
 from tta4sr.inference.engine import Engine
-from tta4sr.sequences import PAD
 
 
 class Replay:
@@ -45,8 +44,8 @@ class Replay:
             # An item that first appeared since the refresh would be unknown to a live server too.
             some = cases.take(rows)
             items = some.histories.values
-            items = np.where((items < in_model) | is_candidate[items], items, PAD)
-            some = replace(some, histories=replace(some.histories, values=items).without_pads())
+            is_known = (items < in_model) | is_candidate[items]
+            some = replace(some, histories=some.histories.where(is_known))
             voters = np.unique(some.histories.latest(LATEST).values)
             for source in sources:
                 if source.is_incremental:
