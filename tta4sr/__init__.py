@@ -19,6 +19,7 @@ _HOMES = {
     "Recommendation": "inference.serving",
     "Recommender": "inference.serving",
     "Views": "augment.batch",
+    "compare": "commands.judging",
     "evaluate": "commands.judging",
     "import_model": "commands.models",
     "keys": "commands.data",

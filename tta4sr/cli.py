@@ -22,6 +22,7 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     "train": models.train,
     "eval": judging.evaluate,
     "sweep": judging.sweep,
+    "compare": judging.compare,
     "keys": data.keys,
     "recommend": recommending.recommend,
     "refresh": recommending.refresh,

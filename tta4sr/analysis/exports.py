@@ -10,10 +10,25 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from tta4sr import storage
-from tta4sr.analysis.metrics import MAIN_METRIC, METRICS, Gain, gain_columns, label
+from tta4sr.analysis.metrics import (
+    MAIN_METRIC,
+    METRICS,
+    Gain,
+    every_metric,
+    gain_columns,
+    label,
+    table_metrics,
+)
+from tta4sr.errors import InputError
 
 TABLES = ("results.csv", "results.tex")
 _LATEX = {"α": r"$\alpha$", "β": r"$\beta$", "\\": r"\textbackslash{}", "~": r"\~{}", "^": r"\^{}"}
+
+
+def check_table_destination(out: str) -> None:
+    if not out.lower().endswith((".parquet", ".csv")):
+        raise InputError(f"--out {out} must end in .parquet or .csv")
+    storage.check_file_destination(out)
 
 
 def write_tables(location: str, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
@@ -43,17 +58,21 @@ def write_records(location: str, records: list[dict[str, Any]]) -> None:
     write_tables(location, table.schema, [table])
 
 
-def export_results(folder: str, rows: list[dict[str, Any]]) -> None:
-    """Write every policy that a sweep tested, chosen or not, as CSV and as LaTeX."""
-    header = ["Policy", *map(label, METRICS), f"{label(MAIN_METRIC)} gain", r"95\% interval"]
+def export_results(folder: str, manifest: dict[str, Any]) -> None:
+    """Write every row of a run as CSV and as LaTeX. Gains need a row for `none`."""
+    rows, shown = manifest["policies"], table_metrics(manifest["k"], "replay" in manifest)
+    header = ["Policy", *map(label, shown)]
+    header += [f"{label(MAIN_METRIC)} gain", r"95\% interval"] * ("gain" in rows[0])
     records, cells = [], [header]
     for row in rows:
-        gain = Gain(**row["gain"][MAIN_METRIC])
-        measured = {key: row[key] for key in ("policy", *METRICS, "seconds")}
-        records.append({"role": ", ".join(row["roles"])} | measured | gain_columns(gain))
-        metrics = [f"{row[metric]:.4f}" for metric in METRICS]
-        gains = f"${gain.value:+.4f}$", f"$[{gain.low:+.4f}, {gain.high:+.4f}]$"
-        cells.append([latex_text(row["policy"]), *metrics, *gains])
+        gain = Gain(**row["gain"][MAIN_METRIC]) if "gain" in row else None
+        record: dict[str, Any] = {"role": ", ".join(row["roles"])} if "roles" in row else {}
+        record |= {key: row[key] for key in ("policy", *METRICS, "seconds")} | gain_columns(gain)
+        # Later additions come last, for programs that read the columns by number.
+        records.append(record | {key: row[key] for key in every_metric(manifest["k"])})
+        cells.append([latex_text(row["policy"]), *(f"{row[metric]:.4f}" for metric in shown)])
+        if gain:
+            cells[-1] += [f"${gain.value:+.4f}$", f"$[{gain.low:+.4f}, {gain.high:+.4f}]$"]
     write_records(storage.join(folder, TABLES[0]), records)
     storage.write_bytes(storage.join(folder, TABLES[1]), latex_tabular(cells, "r").encode())
 

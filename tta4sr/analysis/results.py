@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tta4sr import storage
-from tta4sr.analysis.metrics import MAIN_METRIC, METRICS, Gain, Grouping
-from tta4sr.data.requests import opens_request
+from tta4sr.analysis.metrics import MAIN_METRIC, Gain, Grouping
 from tta4sr.errors import InputError
 from tta4sr.jobs.evaluation import EvaluationJob, Pass
 from tta4sr.jobs.shards import Shard
@@ -80,32 +79,27 @@ class Results:
     def gain(self, key: Key, over: Key, metric: str = MAIN_METRIC) -> Gain:
         return self.grouping.gain(self.ranks[key], self.ranks[over], metric)
 
-    def rows(self) -> list[dict[str, Any]]:
+    def rows(self, metrics: list[str]) -> list[dict[str, Any]]:
         rows = []
         for one in (one for one in self.passes if one.is_published):
             key = one.key
             row: dict[str, Any] = {"policy": str(key), "keep_seen": one.keep_seen}
             if one.name:
                 row["runs_policy"] = str(one.policy)
-            row |= {metric: float(self.values(key, metric).mean()) for metric in METRICS}
+            row |= {metric: float(self.values(key, metric).mean()) for metric in metrics}
             row["seconds"] = self.seconds[key]
             if key in self.similarities:
                 row["similarity"] = self.similarities[key]
             if NONE in self.ranks:
-                row["gain"] = {m: asdict(self.gain(key, NONE, m)) for m in METRICS}
+                row["gain"] = {m: asdict(self.gain(key, NONE, m)) for m in metrics}
             rows.append(row)
         return rows
 
 
 def _replayed(job: EvaluationJob, shards: list[Shard], sizes: list[int]) -> Grouping:
-    """A request's targets stand together in the files of ranks, with one user and time."""
+    """Each shard's file of ranks begins with one row for each of its `sizes` targets."""
     tables = (
         storage.read_table(s.file(job.ranks, ".parquet"), ["user_id", "time"]) for s in shards
     )
-    targets = pa.concat_tables(
-        table.take(np.arange(n)) for table, n in zip(tables, sizes, strict=True)
-    )
-    users = targets["user_id"].combine_chunks().dictionary_encode().indices.to_numpy()
-    times = targets["time"].to_numpy()
-    firsts = np.flatnonzero(opens_request(users, times))
-    return Grouping(np.diff(firsts, append=len(users)), users[firsts], times[firsts])
+    firsts = (table.take(np.arange(n)) for table, n in zip(tables, sizes, strict=True))
+    return Grouping.of_replayed(pa.concat_tables(firsts))

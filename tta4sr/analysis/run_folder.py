@@ -7,6 +7,7 @@ from typing import Any
 from tta4sr import storage
 from tta4sr.analysis.caveats import describe_counts
 from tta4sr.analysis.exports import TABLES
+from tta4sr.analysis.metrics import CUTOFFS, every_metric
 from tta4sr.analysis.results import Results
 from tta4sr.backbones.card import ModelCard
 from tta4sr.data.dataset import Dataset
@@ -18,14 +19,16 @@ from tta4sr.policy.rules import NamedRules
 from tta4sr.policy.stored import ReplayTerms
 from tta4sr.policy.text import Policy
 
-EVALUATION = storage.Format("evaluation", "metrics.json", 2, "`tta4sr eval`", ("ranks", "logs"))
+EVALUATION = storage.Format(
+    "evaluation", "metrics.json", 2, "`tta4sr eval`", ("ranks", "logs", *TABLES)
+)
 REPORT = "report.html"
 SWEEP = storage.Format(
     "sweep",
     "metrics.json",
     2,
     "`tta4sr sweep`",
-    (*EVALUATION.entries, REPORT, *TABLES, stored.FORMAT.manifest, stored.INDEX_FILE),
+    (*EVALUATION.entries, REPORT, stored.FORMAT.manifest, stored.INDEX_FILE),
 )
 _ROLE_NAMES = {"control": "control: popularity prior", "evidence": "all evidence, no model"}
 
@@ -48,11 +51,12 @@ def describe(
         },
         "split": asked.split,
         "seeds": list(asked.seeds),
+        "k": sorted(set(asked.cutoffs) or CUTOFFS),
         "keep_seen": keep_seen,
         "candidates": _candidates(asked.inputs.rules),
         "counts": results.counts,
         "notes": [*describe_counts(results.counts, dataset, asked.split, keep_seen), *notes],
-        "policies": results.rows(),
+        "policies": results.rows(every_metric(asked.cutoffs)),
         "nearest_seconds": results.nearest_seconds,
     }
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from tta4sr import limits
+from tta4sr.analysis.metrics import MAIN_METRIC
 from tta4sr.commands import data, flags, models
 from tta4sr.commands.decorator import check_flags, command
 from tta4sr.commands.flags import Location, Locations, OneOrMore, Positive, Texts
@@ -13,6 +14,7 @@ from tta4sr.data.requests import Split
 from tta4sr.execution import executor_for
 from tta4sr.jobs.evaluation import Precision
 from tta4sr.search.space import SHIPPED
+from tta4sr.workflows.compare import compare_runs
 from tta4sr.workflows.demo import run_demo
 from tta4sr.workflows.evaluate import run_evaluation
 from tta4sr.workflows.recording import record_folder
@@ -44,6 +46,12 @@ def evaluate(
     seeds: Annotated[int, Field(ge=1, le=limits.SEEDS), "How many seeds to run."] = 1,
     seed: Annotated[flags.Seed | None, "The first seed. Default: 0."] = None,
     on: Annotated[Split, "Which targets to rank."] = "test",
+    k: Annotated[
+        Sequence[Annotated[int, Field(ge=1, le=limits.TOP)]],
+        OneOrMore,
+        Field(max_length=limits.LIST_LENGTHS),
+        "A list length to report the metrics at. May repeat. Default: 5, 10 and 20.",
+    ] = (),
     refresh_every: RefreshEvery = None,
     keys: Annotated[
         Location | None, "A folder from `keys`, for positions=. Only its users are ranked."
@@ -87,6 +95,24 @@ def sweep(
 ) -> dict[str, Any]:
     """Find the best policy on validation, and say whether it helps this model."""
     return run_sweep(**locals())
+
+
+@command
+def compare(
+    runs: Annotated[Locations, "Two or more folders from `eval` or `sweep`, on the same requests."],
+    *,
+    tta: Annotated[
+        Texts,
+        "The row to compare, by its policy or its role in a sweep: once for all runs, or once "
+        "per run. Default: a sweep's chosen row, and the policies that the runs share.",
+    ] = (),
+    metric: Annotated[Texts, "Such as hit_at_10, recall_at_50 or mrr. May repeat."] = (
+        MAIN_METRIC,
+    ),
+    out: Annotated[Location | None, "Also write the table to this .csv or .parquet file."] = None,
+) -> list[dict[str, Any]]:
+    """Give each run's paired difference from the first, with its interval and p-value."""
+    return compare_runs(**locals())
 
 
 @command

@@ -21,6 +21,7 @@ from tta4sr.inference.encoding import Encoded
 from tta4sr.inference.loaded_index import LoadedIndex
 from tta4sr.inference.nearest import NearestItems
 from tta4sr.inference.ranking import rank_baskets, rank_targets, top_items
+from tta4sr.inference.request_lists import RequestLists
 from tta4sr.inference.view_scores import ViewScorer
 from tta4sr.policy.rules import Rules
 from tta4sr.policy.text import NONE, Part, Policy
@@ -125,6 +126,7 @@ class Engine:
         policy: Policy = NONE,
         seed: int = 0,
         rules: Rules = _ALL_UNSEEN,
+        lists: RequestLists | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """[users, min(k, items)] items and scores, with PAD where the candidates ran out.
 
@@ -134,12 +136,18 @@ class Engine:
         items = np.full((len(histories), k), PAD)
         values = np.full((len(histories), k), -np.inf, dtype=np.float32)
         for rows, requests in self.batches(histories, policy, seed):
-            found = top_items(self.scores(requests, policy, rules), k, self.budget)
+            scores = self.scores(requests, policy, rules)
+            if lists:
+                lists.add_to(scores, rows)
+            found = top_items(scores, k, self.budget)
             items[rows], values[rows] = (tensor.cpu().numpy() for tensor in found)
-        if (cold := self._is_cold(histories, policy)).any():
-            popular = self._popular(rules)[:k]
-            items[cold, : len(popular)] = popular
-            values[cold, : len(popular)] = self.candidates.counts[popular]
+        if len(cold := np.flatnonzero(self._is_cold(histories, policy))):
+            popular = self._popular(rules)
+            for rows in cold[:, None] if lists else [cold]:
+                own = popular[lists.permitted(rows, self.items)[0, popular]] if lists else popular
+                best = own[:k]
+                items[rows, : len(best)] = best
+                values[rows, : len(best)] = self.candidates.counts[best]
         return items, values
 
     @halving_on_overflow

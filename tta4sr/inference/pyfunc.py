@@ -12,8 +12,8 @@ class _Served:
     recommender: Recommender
 
     def predict(self, frame: Any, params: dict[str, Any] | None = None) -> list[dict[str, Any]]:
-        top = int((params or {}).get("top", 10))
-        return [asdict(found) for found in self.recommender.recommend(frame["history"], top)]
+        top, lists = int((params or {}).get("top", 10)), (frame.get("exclude"), frame.get("allow"))
+        return [asdict(one) for one in self.recommender.recommend(frame["history"], top, *lists)]
 
 
 def _load_pyfunc(bundle: str) -> _Served:

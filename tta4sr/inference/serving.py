@@ -1,10 +1,11 @@
 """Recommendations in users' own ids, in process."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 import pyarrow.compute as pc
 import torch
 
@@ -13,8 +14,11 @@ from tta4sr.backbones.card import ModelCard
 from tta4sr.errors import InputError
 from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.engine import Engine
+from tta4sr.inference.request_lists import RequestLists
 from tta4sr.policy.stored import StoredPolicy
 from tta4sr.sequences import PAD, Sequences
+
+PerRequest = Sequence[Iterable[str] | None]
 
 
 @dataclass(frozen=True)
@@ -66,13 +70,24 @@ class Recommender:
         stored.check_index()
         return recommender
 
-    def recommend(self, histories: Sequence[Sequence[str]], top: int = 10) -> list[Recommendation]:
-        """One recommendation per history. A history is a list of item ids, oldest first."""
+    def recommend(
+        self,
+        histories: Sequence[Sequence[str]],
+        top: int = 10,
+        exclude: PerRequest | None = None,
+        allow: PerRequest | None = None,
+    ) -> list[Recommendation]:
+        """One recommendation per history. A history is a list of item ids, oldest first.
+
+        `exclude` and `allow` hold, for each history, a list of ids or None. They only narrow what
+        the policy's own rules allow.
+        """
         if not 1 <= top <= limits.TOP:
             raise InputError(f"top must be from 1 to {limits.TOP:,}, not {top}")
         given = [self._events(history) for history in histories]
-        known = [[self._numbers[item] for item in ids if item in self._numbers] for ids in given]
-        arguments = top, self._stored.policy, self._stored.seed, self._rules
+        known = [self._known(ids) for ids in given]
+        lists = self._request_lists(len(given), exclude, allow)
+        arguments = top, self._stored.policy, self._stored.seed, self._rules, lists
         items, scores = self._engine.top(Sequences.from_lists(known), *arguments)
         results, in_model = [], self._engine.candidates.in_model
         for row, values, ids, kept in zip(items, scores.tolist(), given, known, strict=True):
@@ -80,6 +95,22 @@ class Recommender:
             unknown = len(ids) - sum(item < in_model for item in kept)
             results.append(Recommendation(best, values[: len(best)], not kept, unknown))
         return results
+
+    def _known(self, ids: Iterable[str]) -> list[int]:
+        return [self._numbers[item] for item in ids if item in self._numbers]
+
+    def _request_lists(
+        self, requests: int, exclude: PerRequest | None, allow: PerRequest | None
+    ) -> RequestLists | None:
+        if exclude is None and allow is None:
+            return None
+        given = _per_request("exclude", exclude, requests), _per_request("allow", allow, requests)
+        excluded, allowed = (
+            Sequences.from_lists(self._known(ids or ()) for ids in lists) for lists in given
+        )
+        return RequestLists(
+            excluded, allowed, np.array([ids is not None for ids in given[1]], bool)
+        )
 
     def _events(self, history: Sequence[str]) -> Sequence[str]:
         ids = _as_ids(history)
@@ -93,6 +124,19 @@ def load_engine(
 ) -> Engine:
     candidates = Candidates.of(card.catalogue, stored.items_with_events())
     return Engine.load(card.location, device, stored.index_file, users, candidates)
+
+
+def _per_request(
+    name: str, given: PerRequest | None, requests: int
+) -> list[tuple[str, ...] | None]:
+    entries = [None] * requests if given is None else given
+    is_nested = isinstance(entries, Sized) and not any(isinstance(ids, str) for ids in entries)
+    if not is_nested or len(entries) != requests:
+        raise InputError(
+            f"{name} needs one list of item ids, or None, for each of the {requests:,} histories; "
+            f"found {given!r:.40}"
+        )
+    return [None if ids is None else _as_ids(ids) for ids in entries]
 
 
 def _as_ids(ids: Iterable[str]) -> tuple[str, ...]:

@@ -83,6 +83,7 @@ class Evaluation:
     seeds: tuple[int, ...]
     similarity: bool = False
     precision: Precision = "fp32"
+    cutoffs: tuple[int, ...] = ()  # the Ks of the metrics, beside the usual ones
     detailed: tuple[Policy, ...] = ()  # also count which items these policies show
     other_rule: tuple[Policy, ...] = ()  # these take the opposite of the inputs' seen-item rule
     further: tuple[Pass, ...] = ()

@@ -131,8 +131,10 @@ class Tracker:
         from mlflow.types import ParamSpec as ModelParam
         from mlflow.types.schema import Array
 
+        ids = Array(DataType.string)
+        lists = [ColSpec(ids, name, required=False) for name in ("exclude", "allow")]
         signature = ModelSignature(
-            Schema([ColSpec(Array(DataType.string), "history")]),
+            Schema([ColSpec(ids, "history"), *lists]),
             params=ParamSchema([ModelParam("top", DataType.long, 10)]),
         )
         needed = "torch", "numpy", "pyarrow", "safetensors"

@@ -36,6 +36,7 @@ def run_evaluation(
     seeds: int,
     seed: int | None,
     on: Split,
+    k: Sequence[int],
     refresh_every: str | None,
     keys: str | None,
     rules: RuleChanges,
@@ -89,7 +90,8 @@ def run_evaluation(
                 f"Only the {labels.users:,} users with key interactions were ranked. "
                 f"The keys are {labels.manifest['label']}."
             )
-        evaluations.append(Evaluation(inputs, on, policies, every_seed, similarity, precision))
+        asked = Evaluation(inputs, on, policies, every_seed, similarity, precision, tuple(k))
+        evaluations.append(asked)
 
     manifests = []
     with ExitStack() as connections:

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from tta4sr import storage
+from tta4sr.analysis.exports import export_results
 from tta4sr.analysis.results import Results
 from tta4sr.analysis.run_folder import EVALUATION, describe
 from tta4sr.backbones.card import ModelCard
@@ -48,6 +49,7 @@ class RankingRun:
             asked = replace(asked, inputs=self.with_index(inputs, parts, staging.work))
             fields = describe(asked, self.data, self.card, self.rank(asked, staging), notes)
             fields |= {"precision": asked.precision} | ({"keys": labels.summary} if labels else {})
+            export_results(staging.folder, fields)
             storage.write_manifest(staging.folder, EVALUATION, fields)
         return storage.read_manifest(out, EVALUATION)
 

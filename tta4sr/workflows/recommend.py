@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from tta4sr import storage
-from tta4sr.analysis.exports import write_tables
+from tta4sr.analysis.exports import check_table_destination, write_tables
 from tta4sr.durations import duration_of, roughly
 from tta4sr.errors import InputError
 from tta4sr.execution.executor import Executor
@@ -39,9 +39,7 @@ def write_recommendations(
     batch_size: int | None,
 ) -> dict[str, int]:
     out = storage.resolve_output(out)
-    if not out.lower().endswith((".parquet", ".csv")):
-        raise InputError(f"--out {out} must end in .parquet or .csv")
-    storage.check_file_destination(out)
+    check_table_destination(out)
     if out in map(str, files.find_files(input)):
         raise InputError(f"--out {out} is the log itself; choose another file")
     card = open_model(model)

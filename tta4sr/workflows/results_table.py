@@ -5,7 +5,7 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
-from tta4sr.analysis.metrics import MAIN_METRIC, METRICS, Gain, label
+from tta4sr.analysis.metrics import MAIN_METRIC, Gain, label, table_metrics
 from tta4sr.analysis.run_folder import row_label
 from tta4sr.workflows import console
 
@@ -22,12 +22,13 @@ def show_results(manifest: dict[str, Any]) -> None:
     table = Table("policy", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     has_gains = "gain" in rows[0]
     has_similarity = any("similarity" in row for row in rows)
-    headers = [label(metric) for metric in METRICS]
+    metrics = table_metrics(manifest["k"], "replay" in manifest)
+    headers = [label(metric) for metric in metrics]
     headers += [f"{label(MAIN_METRIC)} gain", "95% interval"] * has_gains
     for header in [*headers, *["similarity"] * has_similarity, "seconds"]:
         table.add_column(header, justify="right", no_wrap=True)
     for row in rows:
-        cells = [f"{row[metric]:.4f}" for metric in METRICS]
+        cells = [f"{row[metric]:.4f}" for metric in metrics]
         if has_gains:
             gain = Gain(**row["gain"][MAIN_METRIC])
             cells += ["", ""] if row["policy"] == "none" else [str(gain), gain.interval]

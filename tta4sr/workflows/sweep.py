@@ -133,6 +133,6 @@ def _write(folder: str, manifest: dict[str, Any], stored: StoredPolicy) -> None:
     from tta4sr.analysis.report import render
 
     stored.write(folder)
-    export_results(folder, manifest["policies"])
+    export_results(folder, manifest)
     storage.write_bytes(storage.join(folder, REPORT), render(manifest).encode())
     storage.write_manifest(folder, SWEEP, manifest)
