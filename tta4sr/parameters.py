@@ -24,6 +24,7 @@ class Entry:
     """A line of a registry. It names its code by path, so that checking a policy needs no torch."""
 
     path: str  # module:name
+    words: str  # what it is, for a reader of the report. It may name parameters in braces
     parameters: dict[str, Parameter] = field(default_factory=dict)
     # Says why a combination of values is invalid, or gives None.
     objection: Callable[[Mapping[str, float]], str | None] = lambda _: None

@@ -1,16 +1,22 @@
-"""Splits a policy's gain by history length, target popularity and time; lists its top items."""
+"""Looks behind a policy's gain: who gains and when, and what its lists hold."""
 
+from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from tta4sr.analysis.metrics import MAIN_METRIC, Gain
 from tta4sr.analysis.results import Key, Results
 from tta4sr.backbones.card import Catalogue
 from tta4sr.data.dataset import Dataset
-from tta4sr.durations import DAY, HOUR, format_duration
+from tta4sr.data.schedule import dormancy
+from tta4sr.durations import DAY, HOUR, duration_of, format_duration
+from tta4sr.evidence.activity import Activity
 from tta4sr.policy.text import NONE, Policy
+from tta4sr.sequences import PAD
 
 _GROUPS = 5
 _MOST_SHOWN = 10
@@ -33,19 +39,68 @@ def breakdown(
         ]
 
     titles = dict(zip(dataset.item_ids, dataset.items["title"].to_pylist(), strict=True))
-    most_shown = []
-    for item, lists in results.shown[policy].most_common(_MOST_SHOWN):
-        lists_before = results.shown[NONE][item]
-        most_shown.append(
-            {"item_id": item, "title": titles.get(item), "lists": lists, "before": lists_before}
-        )
+    shown = {one: _counted(results.lists(one).flatten()) for one in results.detailed}
+    most_shown = [
+        {"item_id": item, "title": titles.get(item), "lists": lists, "before": shown[NONE][item]}
+        for item, lists in shown[policy].most_common(_MOST_SHOWN)
+    ]
     return {
         "policy": str(policy),
-        "history_length": by(results.features["history_length"]),
-        "target_popularity": by(results.features["target_popularity"]),
-        "coverage": {str(p): len(shown) / len(catalogue) for p, shown in results.shown.items()},
+        "history_length": by(results.details["history_length"].to_numpy()),
+        "target_popularity": by(results.details["target_popularity"].to_numpy()),
+        "coverage": {str(one): len(items) / len(catalogue) for one, items in shown.items()},
+        "dormant": _dormant(results, dataset) if dataset.manifest["period"] else None,
         "most_shown": most_shown,
+        "examples": _examples(results, policy, titles) if policy != NONE else [],
     }
+
+
+def _counted(ids: pa.Array) -> Counter[str]:
+    items, counts = ids.value_counts().flatten()
+    return Counter(dict(zip(items.to_pylist(), counts.to_pylist(), strict=True)))
+
+
+def _dormant(results: Results, dataset: Dataset) -> dict[str, Any]:
+    """The share of top-10 slots whose item had no recent event: before the request under replay,
+    and otherwise at the end of the log, which is when the policy would be shipped."""
+    _, log, times = dataset.whole_log
+    activity, span, shares = Activity(log.values, times), dormancy(dataset), {}
+    for policy in results.detailed:
+        lists, moments = results.lists(policy), dataset.manifest["period"]["last"] + 1
+        if results.grouping.times is not None:
+            moments = results.grouping.times.repeat(lists.value_lengths())
+        items = pc.index_in(lists.flatten(), dataset.items["item_id"]).fill_null(PAD).to_numpy()
+        is_dormant = activity.is_dormant(items.astype(np.int64), moments, duration_of(span))
+        shares[str(policy)] = float(is_dormant.sum() / max(len(items), 1))
+    return {"after": span, "slots": shares}
+
+
+def _examples(
+    results: Results, policy: Policy, titles: dict[str, str | None]
+) -> list[dict[str, Any]]:
+    """The first request that gains, the first that loses and the first that does neither, each with
+    the share of its kind, so that the examples cannot flatter. They name no user."""
+    after, before = (results.grouping.values(results.ranks[one][:1]) for one in (policy, NONE))
+    kinds = {"better": after > before, "worse": after < before, "the same": after == before}
+    columns = {"history": "history", "before": str(NONE), "after": str(policy)}
+    examples = []
+    for change, is_such in kinds.items():
+        if is_such.any():
+            (row,) = results.details.slice(int(is_such.argmax()), 1).to_pylist()
+            lists = {name: row[column] for name, column in columns.items()}
+            lists["targets"] = row["targets"][:_MOST_SHOWN]
+            examples.append(
+                {"change": change, "share": float(is_such.mean())}
+                | {"more_targets": len(row["targets"]) - len(lists["targets"])}
+                | {
+                    name: [
+                        {"item_id": id, "title": titles.get(id), "is_target": id in row["targets"]}
+                        for id in ids
+                    ]
+                    for name, ids in lists.items()
+                }
+            )
+    return examples
 
 
 def over_time(results: Results, lines: dict[str, Key]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from tta4sr.ingest.dates import format_date
 from tta4sr.sequences import PAD
 
 _MANY_REPEATS = 0.05
+_CANNOT_KNOW = "Cannot tell whether the model trained on these targets"
 
 
 def check_pairing(dataset: Dataset, card: ModelCard, splits: list[Split]) -> list[str]:
@@ -28,14 +29,13 @@ def check_pairing(dataset: Dataset, card: ModelCard, splits: list[Split]) -> lis
                 "measure memory; evaluate it --on test, or give it to `sweep` as --retrained"
             )
         return []
-    cannot_know = "Cannot tell whether the model trained on these targets"
     if (until := trained_on.get("until")) is None:
         if trained_on.get("dataset"):
-            return [f"{cannot_know}: it was trained on another dataset."]
-        return [f"{cannot_know}: it was imported without --trained-until."]
+            return [f"{_CANNOT_KNOW}: it was trained on another dataset."]
+        return [f"{_CANNOT_KNOW}: it was imported without --trained-until."]
     for split in splits:
         if (times := dataset.target_times(split)) is None:
-            return [f"{cannot_know}: the dataset has no times."]
+            return [f"{_CANNOT_KNOW}: the dataset has no times."]
         if seen := int((times < until).sum()):
             date = format_date(until)
             raise InputError(
@@ -47,8 +47,9 @@ def check_pairing(dataset: Dataset, card: ModelCard, splits: list[Split]) -> lis
 
 
 def describe_counts(
-    counts: dict[str, int], dataset: Dataset, split: Split, keep_seen: bool
+    counts: dict[str, int], dataset: Dataset, split: Split, has_tried_seen: bool
 ) -> list[str]:
+    """`has_tried_seen`: whether seen items were candidates, or did worse as such on validation."""
     findings = {
         "{:,} users have no target or no history in this split and were skipped.": (
             dataset.users - dataset.manifest["cases"][split]
@@ -76,7 +77,7 @@ def describe_counts(
             f"{counts['bf16_left_top_10']:,} left it."
         )
     share = counts["repeated_targets"] / counts.get("targets", counts["users"])
-    if not keep_seen and share >= _MANY_REPEATS:
+    if not has_tried_seen and share >= _MANY_REPEATS:
         notes.append(
             f"Warning: {share:.0%} of the targets repeat an item of their history, and the "
             "seen-item rule excludes them. If you recommend repeats, use --keep-seen."
@@ -96,3 +97,9 @@ def describe_coverage(counts: dict[str, int], dataset: Dataset) -> str:
         f"({counts['users'] / users:.0%}), in a dataset that keeps "
         f"{manifest['interactions'] / rows:.0%} of its {rows:,} events."
     )
+
+
+def as_warning(note: str) -> str | None:
+    """The note's text, if it puts the figures in doubt."""
+    is_grave = note.startswith(("Warning: ", _CANNOT_KNOW))
+    return note.removeprefix("Warning: ") if is_grave else None

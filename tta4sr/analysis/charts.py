@@ -27,6 +27,7 @@ COLOURS = {
     "Retrained": "#dc2626",
 }
 _GREY = "#6b7280"
+_WIDTH = 3.3  # inches. So narrow that the text stays legible on a phone
 _STYLE: Any = {
     "svg.fonttype": "none",
     "text.parse_math": False,
@@ -50,22 +51,23 @@ def family(row: Row) -> str:
 def draw(manifest: Row) -> dict[str, Any]:
     rows = [row for row in manifest["policies"] if row["policy"] != "none"]
     rows.sort(key=lambda row: list(COLOURS).index(family(row)))
-    groups = manifest["breakdown"]
+    groups, cases = manifest["breakdown"], "requests" if "replay" in manifest else "users"
     with mpl.rc_context(_STYLE):
         return {
-            "gains": _svg(_gain_chart(rows)),
             "cost": _svg(_cost_chart(rows, manifest["policies"][0]["seconds"])),
             "replay": [_svg(axes) for axes in _replay_charts(manifest)],
             "curves": [_svg(axes) for axes in _setting_charts(manifest["validation"]["trials"])],
             "groups": [
-                _svg(_group_chart(groups["history_length"], "History length")),
-                _svg(_group_chart(groups["target_popularity"], "The target's training events")),
+                _svg(_group_chart(groups["history_length"], "History length", cases)),
+                _svg(
+                    _group_chart(groups["target_popularity"], "The target's training events", cases)
+                ),
             ],
         }
 
 
-def _axes(width: float, height: float, x: str, y: str) -> Axes:
-    return Figure((width, height), layout="constrained").add_subplot(xlabel=x, ylabel=y)
+def _axes(x: str, y: str, height: float = 2.6) -> Axes:
+    return Figure((_WIDTH, height), layout="constrained").add_subplot(xlabel=x, ylabel=y)
 
 
 def _svg(axes: Axes) -> str:
@@ -78,18 +80,18 @@ def _svg(axes: Axes) -> str:
 def _replay_charts(manifest: Row) -> Iterator[Axes]:
     """N@10 as the model ages, and against the time between refreshes."""
     if course := manifest.get("over_time"):
-        axes = _axes(4.4, 2.9, "", f"Test N@10, in steps of {course['step']}")
+        axes = _axes("", f"Test N@10, in steps of {course['step']}")
         starts = np.array(course["starts"], "datetime64[ns]")
         colours = {"frozen": _GREY, "chosen": COLOURS["Blends"], "retrained": COLOURS["Retrained"]}
         for name, values in course[MAIN_METRIC].items():
             axes.plot(starts, values, "o-", color=colours[name], markersize=3, label=name)
-        axes.xaxis.set_major_locator(ticks := AutoDateLocator(minticks=2, maxticks=6))
+        axes.xaxis.set_major_locator(ticks := AutoDateLocator(minticks=2, maxticks=5))
         axes.xaxis.set_major_formatter(ConciseDateFormatter(ticks))
         axes.set_ylim(bottom=0)
         axes.legend(frameon=False)
         yield axes
     if points := manifest.get("by_refresh"):
-        axes = _axes(4.4, 2.9, "Time between refreshes", "Test N@10 of the chosen policy")
+        axes = _axes("Time between refreshes", "Test N@10 of the chosen policy")
         intervals, values = ([p[key] for p in points] for key in ("refresh_every", MAIN_METRIC))
         axes.plot(intervals, values, "o-", color=COLOURS["Blends"])
         frozen = manifest["policies"][0][MAIN_METRIC]
@@ -99,28 +101,16 @@ def _replay_charts(manifest: Row) -> Iterator[Axes]:
         yield axes
 
 
-def _gain_chart(rows: list[Row]) -> Axes:
-    axes = _axes(9, 0.9 + 0.26 * len(rows), "Gain in test N@10 over none", "")
-    for place, row in enumerate(rows):
-        gain, colour = Gain(**row["gain"][MAIN_METRIC]), COLOURS[family(row)]
-        axes.plot([gain.low, gain.high], [place, place], color=colour, linewidth=2)
-        axes.plot(gain.value, place, "o", color=colour)
-    axes.set_yticks(range(len(rows)), [row_label(row) for row in rows])
-    axes.axvline(0, color=_GREY, linewidth=1)
-    axes.invert_yaxis()
-    return axes
-
-
 def _cost_chart(rows: list[Row], base_seconds: float) -> Axes:
-    axes = _axes(9, 3.4, "Scoring time, as a multiple of none's", "Gain in test N@10")
-    contenders = [row for row in rows if not row_label(row).endswith(" alone")]
+    contenders = [row for row in rows if row["stored"] or "chosen" in row["roles"]]
+    axes = _axes("Scoring time, as a multiple of none's", "Gain in N@10", 2.4 + len(contenders) / 5)
     for row, marker in zip(contenders, cycle("osD^vP*X<>ph")):
         point = row["seconds"] / base_seconds, row["gain"][MAIN_METRIC]["value"]
-        axes.plot(*point, marker, color=COLOURS[family(row)], label=row_label(row))
+        axes.plot(*point, marker, color=COLOURS[family(row)], label=row_label(row)[:40])
     axes.axhline(0, color=_GREY, linewidth=1)
     axes.set_xlim(left=0)
     if contenders:
-        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8)
+        axes.figure.legend(loc="outside lower left", frameon=False, handletextpad=0)
     return axes
 
 
@@ -144,24 +134,25 @@ def _setting_charts(trials: list[Row]) -> Iterator[Axes]:
         varied = [key for key in settings[0] if len({values[key] for values in settings}) > 1]
         if len(points) < 3:
             continue
-        axes = _axes(4.4, 2.7, f"{name}: {', '.join(varied)}", "Validation N@10")
+        axes = _axes(f"{name}: {', '.join(varied)}", "Validation N@10")
         axes.plot([score for _, score in points], "o-", color="#2563eb")
         labels = ["\n".join(format_value(values[key]) for key in varied) for values in settings]
-        step = -(-len(points) // 10)
+        step = -(-len(points) // 6)
         axes.set_xticks(range(0, len(points), step), labels[::step])
         axes.axhline(complete[0][MAIN_METRIC], color=_GREY, linestyle="--", label="none")
         axes.legend(frameon=False)
         yield axes
 
 
-def _group_chart(groups: list[Row], title: str) -> Axes:
-    axes = _axes(4.4, 2.7, title, "Gain in test N@10")
+def _group_chart(groups: list[Row], title: str, cases: str) -> Axes:
+    axes = _axes("Gain in N@10", title)
     for place, group in enumerate(groups):
         gain = Gain(**group["gain"])
-        axes.errorbar(place, gain.value, gain.high - gain.value, fmt="o", color="#111827")
+        axes.errorbar(gain.value, place, xerr=gain.high - gain.value, fmt="o", color="#111827")
     spans = ["-".join(dict.fromkeys([f"{g['from']:,}", f"{g['to']:,}"])) for g in groups]
-    labels = [f"{span}\n{g['users']:,} users" for span, g in zip(spans, groups, strict=True)]
-    axes.set_xticks(range(len(groups)), labels, fontsize=7.5)
-    axes.axhline(0, color=_GREY, linewidth=1)
-    axes.margins(x=0.1)
+    labels = [f"{span}\n{g['users']:,} {cases}" for span, g in zip(spans, groups, strict=True)]
+    axes.set_yticks(range(len(groups)), labels)
+    axes.locator_params("x", nbins=3)
+    axes.axvline(0, color=_GREY, linewidth=1)
+    axes.margins(y=0.1)
     return axes

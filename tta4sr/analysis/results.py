@@ -10,7 +10,7 @@ import pyarrow as pa
 from tta4sr import storage
 from tta4sr.analysis.metrics import MAIN_METRIC, Gain, Grouping
 from tta4sr.errors import InputError
-from tta4sr.jobs.evaluation import EvaluationJob, Pass
+from tta4sr.jobs.evaluation import DETAILS, EvaluationJob, Pass
 from tta4sr.jobs.shards import Shard
 from tta4sr.policy.text import NONE, Policy
 
@@ -25,8 +25,9 @@ class Results:
     seconds: dict[Key, float]
     similarities: dict[Key, float]
     counts: dict[str, int]
-    features: dict[str, np.ndarray]  # each [requests]; only if the job has detailed policies
-    shown: dict[Key, Counter[str]]  # how many top-10 lists hold each item
+    details: pa.Table  # a row per request, with a column of top-10 lists per detailed policy
+    latencies: dict[Policy, float]  # a detailed policy's median seconds for one request
+    device: str
     nearest_seconds: float  # finding nearest items; not counted in any policy's seconds
 
     @classmethod
@@ -35,11 +36,8 @@ class Results:
         keys = [one.key for one in passes]
         tallies = [storage.read_json(shard.file(job.tallies, ".json")) for shard in shards]
         counts: Counter[str] = Counter()
-        shown: dict[Key, Counter[str]] = {policy: Counter() for policy in asked.detailed}
         for tally in tallies:
             counts.update(tally["counts"])
-            for key, lists in shown.items():
-                lists.update(tally["shown"][keys.index(key)])
         if not counts["requests"]:
             raise InputError(f"no user of the sample has a {asked.split} target; raise --max-users")
         sizes = [tally["counts"]["targets"] for tally in tallies]
@@ -60,7 +58,11 @@ class Results:
         )
         encoded = max(1, counts["requests"] - counts["fallback_users"])
         compared = [one.key for one in passes if asked.similarity and one.policy.views]
-        names = tallies[0]["features"]
+        details = (storage.read_table(shard.file(job.tallies, DETAILS)) for shard in shards)
+        timed = {
+            key: [one for tally in tallies for one in tally["latencies"][keys.index(key)]]
+            for key in asked.detailed
+        }
         return cls(
             passes,
             grouping,
@@ -68,8 +70,9 @@ class Results:
             seconds,
             {key: cosines[key] / encoded for key in compared},
             {"users": users, **counts},
-            {name: np.concatenate([t["features"][name] for t in tallies]) for name in names},
-            shown,
+            pa.concat_tables(details) if asked.detailed else pa.table({}),
+            {key: float(np.median(seconds)) for key, seconds in timed.items()},
+            tallies[0]["device"],
             sum(tally["nearest_seconds"] for tally in tallies),
         )
 
@@ -78,6 +81,14 @@ class Results:
 
     def gain(self, key: Key, over: Key, metric: str = MAIN_METRIC) -> Gain:
         return self.grouping.gain(self.ranks[key], self.ranks[over], metric)
+
+    @property
+    def detailed(self) -> list[Policy]:
+        return list(self.latencies)
+
+    def lists(self, policy: Policy) -> pa.LargeListArray:
+        """Each request's top 10 under a detailed policy, as item ids."""
+        return self.details[str(policy)].combine_chunks()
 
     def rows(self, metrics: list[str]) -> list[dict[str, Any]]:
         rows = []

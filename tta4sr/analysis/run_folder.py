@@ -1,5 +1,6 @@
 """The folder of an evaluation or a sweep, and the fields of its metrics.json."""
 
+import time
 from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
@@ -22,19 +23,24 @@ from tta4sr.policy.text import Policy
 EVALUATION = storage.Format(
     "evaluation", "metrics.json", 2, "`tta4sr eval`", ("ranks", "logs", *TABLES)
 )
-REPORT = "report.html"
+REPORT, FINALISTS = "report.html", "finalists"
 SWEEP = storage.Format(
     "sweep",
     "metrics.json",
     2,
     "`tta4sr sweep`",
-    (*EVALUATION.entries, REPORT, stored.FORMAT.manifest, stored.INDEX_FILE),
+    (*EVALUATION.entries, REPORT, FINALISTS, stored.FORMAT.manifest, stored.INDEX_FILE),
 )
 _ROLE_NAMES = {"control": "control: popularity prior", "evidence": "all evidence, no model"}
 
 
 def describe(
-    asked: Evaluation, dataset: Dataset, card: ModelCard, results: Results, notes: list[str]
+    asked: Evaluation,
+    dataset: Dataset,
+    card: ModelCard,
+    results: Results,
+    notes: list[str],
+    tried_both_rules: bool = False,
 ) -> dict[str, Any]:
     keep_seen = asked.inputs.rules.keep_seen
     # Earlier releases read any run but a replay's.
@@ -55,7 +61,10 @@ def describe(
         "keep_seen": keep_seen,
         "candidates": _candidates(asked.inputs.rules),
         "counts": results.counts,
-        "notes": [*describe_counts(results.counts, dataset, asked.split, keep_seen), *notes],
+        "notes": [
+            *describe_counts(results.counts, dataset, asked.split, keep_seen or tried_both_rules),
+            *notes,
+        ],
         "policies": results.rows(every_metric(asked.cutoffs)),
         "nearest_seconds": results.nearest_seconds,
     }
@@ -82,6 +91,13 @@ def row_label(row: dict[str, Any]) -> str:
     roles = row.get("roles", [])
     role = next((role for role in roles if role != "chosen"), "")
     name = row["policy"]
-    if role.endswith(" alone") or role == "bestsellers" or (role and "+" in name):
+    if role.endswith(" alone") or role in ("bestsellers", "control") or (role and "+" in name):
         name = _ROLE_NAMES.get(role, role)
+    elif roles == ["chosen"]:  # only buy-again is served otherwise than its own row has it
+        name = "buy again, without dormant items"
     return f"{name} (chosen)" if "chosen" in roles else name
+
+
+def timing(started: float) -> dict[str, float]:
+    """For a run that began at `started`, in seconds since 1970, and ends now."""
+    return {"started": started, "wall_seconds": time.time() - started}

@@ -1,129 +1,123 @@
-"""Decides whether a sweep's best policy helps, and words the verdict."""
+"""Words a sweep's decision for a reader who has not read the paper."""
 
-from dataclasses import dataclass
-from typing import Self
-
-import numpy as np
-
-from tta4sr.analysis.metrics import MAIN_METRIC, Gain, Grouping
-from tta4sr.analysis.results import Key, Results
+from tta4sr.analysis.choice import TOLERANCE, Choice
+from tta4sr.analysis.findings import BASELINE_NAMES, Findings, by_sign, with_interval
+from tta4sr.analysis.results import Results
 from tta4sr.policy.text import NONE, Policy
 
-_BASELINES = {"bestsellers": "Recent bestsellers", "buy again": "Buy-again lists"}
+
+def headline(found: Findings) -> str:
+    return " ".join([_decision(found), *_baselines_ahead(found)])
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """Decided on validation users that the search never saw, so picking the best of many settings
-    cannot pass for a gain."""
+def _decision(found: Findings) -> str:
+    if found.chosen == NONE:
+        return "Keep the model as it is: nothing that was tried on it helps enough to ship."
+    if (gain := found.gain("chosen")).low <= 0:
+        doubt = "finds it worse" if gain.high < 0 else "does not confirm it"
+        return f"Ship with care: the policy beat the model on validation, but the test {doubt}."
+    return f"Ship the policy: {_cause(found)}."
 
-    winner: Policy
-    gain: Gain
-    users: int
-    over_evidence: Gain | None  # what the model adds to the evidence alone
-    is_replay: bool = False  # then `users` counts the requests of the later half of validation
 
-    @classmethod
-    def judge(
-        cls,
-        winner: Policy,
-        held_back: dict[Policy, np.ndarray],
-        evidence: Policy | None = None,
-        grouping: Grouping | None = None,
-    ) -> Self:
-        grouping = grouping or Grouping()
-        gain = grouping.gain(held_back[winner], held_back[NONE])
-        cases = grouping.values(held_back[NONE])
-        over_evidence = None
-        if evidence and winner.evidence and winner.views:
-            over_evidence = grouping.gain(held_back[winner], held_back[evidence])
-        return cls(winner, gain, len(cases), over_evidence, is_replay=grouping.sizes is not None)
+def _cause(found: Findings) -> str:
+    """Only what has an interval above zero is named."""
+    chosen, role, model = found.chosen, found.choice.chosen.role, found.model_adds
+    if role in BASELINE_NAMES:
+        return f"plain {BASELINE_NAMES[role]} beat this model, and nothing beats them by enough"
+    if not chosen.views:
+        effects = "gains too little to be worth it", "gains nothing measurable", "makes it worse"
+        beats = "evidence from the log beats this model"
+        return f"{beats}, and adding the model {by_sign(model, *effects)}" if model else beats
+    views = found.views_add("chosen")
+    has_tta = bool(views and views.low > 0)
+    rival = "views" if chosen.augments and "views" in found.roles else "none"
+    has_evidence = bool(chosen.evidence) and found.gain("chosen", rival).low > 0
+    cause = {
+        (True, True): "TTA and evidence from the log both help this model",
+        (True, False): "TTA helps this model",
+        (False, True): "evidence from the log helps this model",
+        (False, False): "it beats this model, though no one part of it does so measurably",
+    }[has_tta, has_evidence]
+    is_harmful = chosen.evidence and model and model.high < 0
+    return cause + ", but on the test the model makes the evidence worse" * bool(is_harmful)
 
-    @property
-    def helps(self) -> bool:
-        return self.gain.low > 0
 
-    @property
-    def chosen(self) -> Policy:
-        return self.winner if self.helps else NONE
-
-    @property
-    def _held_back(self) -> str:
-        return "later validation requests" if self.is_replay else "held-back validation users"
-
-    def sentences(self, test: Results, roles: dict[str, Policy]) -> list[str]:
-        """The verdict first, then where the gain comes from."""
-
-        def on_test(policy: Policy, over: Policy = NONE) -> str:
-            gain = test.gain(policy, over, MAIN_METRIC)
-            return f"{gain}, 95% interval {gain.interval}"
-
-        sentences = [self._headline(test)]
-        if paper := roles.get("paper"):
-            sentences.append(f"The paper's best, {paper}, changes test N@10 by {on_test(paper)}.")
-        if (views := roles.get("views", paper)) and views != paper:
-            sentences.append(
-                f"The best views alone, {views}, change test N@10 by {on_test(views)}."
-            )
-        if "control" in roles:
-            change = on_test(roles["control"])
-            sentences.append(
-                f"A popularity prior with no views, the control, changes test N@10 by {change}."
-            )
-        sentences += [
-            f"{name}, with no model, reach {test.values(roles[role]).mean():.4f}."
-            for role, name in _BASELINES.items()
-            if role in roles
-        ]
-        if self.helps and self.over_evidence:
-            alone = test.values(roles["evidence"]).mean()
-            adds = "adds" if self.over_evidence.low > 0 else "adds nothing measurable"
-            sentences.append(
-                f"Evidence from the log, with no model, reaches {alone:.4f}. On the "
-                f"{self._held_back} the model {adds} to it ({self.over_evidence.interval})."
-            )
-            if (plain := roles.get("blend without views", self.chosen)) != self.chosen:
+def _baselines_ahead(found: Findings) -> list[str]:
+    sentences = []
+    for role, name in BASELINE_NAMES.items():
+        if role in found.roles and role != found.choice.chosen.role:
+            gain, rivals = found.gain(role), "the model"
+            if found.chosen != NONE and found.gain(role, "chosen").low > 0:
+                rivals += " and the policy"
+            if gain.value > 0:
                 sentences.append(
-                    f"Within the blend, views change it by {on_test(self.chosen, plain)}."
+                    f"Plain {name} {'beat' if gain.low > 0 else 'are level with'} {rivals} "
+                    f"(N@10 {gain.reached:.4f}, against the model's {gain.baseline:.4f})."
                 )
-        return sentences
+    return sentences
 
-    def on_retraining(self, test: Results, alone: Key, with_policy: Key, date: str) -> str:
-        """What a model retrained up to `date` would add, alone and under the chosen policy."""
-        reaches = f"Retrained on {date}, the model alone reaches {test.values(alone).mean():.4f}"
-        if self.chosen == NONE:
-            gain = test.gain(alone, NONE)
-            return f"{reaches}: retraining adds {gain}, 95% interval {gain.interval}."
-        reaches += f", against {test.values(self.chosen).mean():.4f} for the chosen policy."
-        if not self.chosen.views:
-            return f"{reaches} That policy has no model in it, so retraining adds nothing to it."
-        gain = test.gain(with_policy, self.chosen)
-        return f"{reaches} Under that policy, retraining adds {gain}, 95% interval {gain.interval}."
 
-    def _headline(self, test: Results) -> str:
-        gain = test.gain(self.chosen, NONE, MAIN_METRIC)
-        if not self.helps:
-            reason = (
-                "no policy beat it in the search"
-                if self.winner == NONE
-                else f"the gain of the best policy did not hold on {self.users:,} "
-                f"{self._held_back} ({self.gain.value:+.4f}, 95% interval {self.gain.interval})"
-            )
-            return f"Keep none: {reason}. Test N@10 stays {gain.baseline:.4f}."
-        if not self.chosen.evidence:
-            finding = "TTA helps this model"
-        elif not self.chosen.views:
-            finding = "Evidence from the log, with no model, beats this model"
-        elif any(part.name != "none" for part in self.chosen.views):
-            finding = "A blend of TTA and evidence from the log helps this model"
-        else:
-            finding = "Evidence from the log, with no views, helps this model"
-        if gain.low <= 0:
-            finding += " on validation, but the test does not confirm it"
-        seconds = test.seconds[self.chosen]
+def gain_in_words(found: Findings) -> str:
+    hits, gain = found.test.gain(found.chosen, NONE, "hit_at_10"), found.gain("chosen")
+    sizes = found.test.grouping.sizes
+    item = (
+        "At least one of the next items"
+        if sizes is not None and sizes.max() > 1
+        else "The next item"
+    )
+    cases = "users" if sizes is None else "requests"
+    share = f"{item} is in the top 10 for {hits.reached:.1%} of {cases}"
+    if found.chosen == NONE:
+        return f"{share}. N@10 stays {gain.baseline:.4f}."
+    return (
+        f"{share}, {'up' if hits.value >= 0 else 'down'} from {hits.baseline:.1%}. N@10 goes from "
+        f"{gain.baseline:.4f} to {gain.reached:.4f}: {with_interval(gain)}."
+    )
+
+
+def reason(choice: Choice) -> str:
+    """Why validation led to this choice."""
+    winner, gain = choice.winner, choice.gain(choice.winner)
+    cases = "later validation requests" if choice.is_replay else "held-back validation users"
+    held_back = f"{len(winner.held_back):,} {cases}"
+    if choice.is_confirmed and winner.policy != NONE:
         return (
-            f"{finding}: test N@10 goes from {gain.baseline:.4f} to "
-            f"{gain.baseline + gain.value:.4f}, a gain of {gain}, 95% interval {gain.interval}, at "
-            f"{seconds / test.seconds[NONE]:.1f} times the scoring time "
-            f"({1000 * seconds / test.counts['requests']:.2f} ms per request)."
+            f"It has the least to run of the policies within {TOLERANCE:.0%} of the best on "
+            f"validation, and it gained {with_interval(gain)}, on {held_back}."
         )
+    if choice.is_confirmed:
+        return f"On validation, the model alone is within {TOLERANCE:.0%} of the best policy."
+    if winner.policy == NONE:
+        return "No policy beat the model in the search."
+    return f"The search's best policy was not confirmed on {held_back}: {with_interval(gain)}."
+
+
+def policy_in_words(policy: Policy, role: str) -> str:
+    retired = [part.words for part in policy.parts if part.name == "retire"]
+    views = _listed([part.words for part in policy.views])
+    counted = _listed([part.words for part in policy.evidence if part.name != "retire"])
+    asks = f"It asks the model about {views}, and combines the answers"
+    if policy == NONE:
+        text = "Nothing changes: the model's own top 10 is served."
+    elif role == "buy again":
+        text = "It lists what the user has had most often, then bestsellers. It runs no model."
+    elif not policy.views:
+        text = f"It runs no model, and ranks items by counts from the log: {counted}."
+    elif not counted:
+        text = f"{asks}."
+    else:
+        start = asks if policy.augments else "It combines the model's scores"
+        text = f"{start} with counts from the log: {counted}."
+    return " ".join([text, *(f"It retires {items}." for items in retired)])
+
+
+def _listed(phrases: list[str]) -> str:
+    *others, last = dict.fromkeys(phrases or [""])
+    return f"{', '.join(others)}{',' * (len(others) > 1)} and {last}" if others else last
+
+
+def latency_in_words(test: Results, chosen: Policy) -> str:
+    own, plain = (f"{1000 * test.latencies[policy]:.2f} ms" for policy in (chosen, NONE))
+    against = "" if chosen == NONE else f", against {plain} for the model alone"
+    device = "a GPU" if test.device == "cuda" else "a CPU"
+    return f"{own} for one request{against} (the median during the test, on {device})."

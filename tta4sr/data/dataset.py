@@ -169,12 +169,20 @@ class Dataset(storage.Folder):
         """When each target of `cases(split)` happened, or None if the log had no times."""
         if self.is_replay:
             return self.requests[split].times.repeat(self.requests[split].sizes)
+        return self._times_near_targets(split, 0) if self.manifest["period"] else None
+
+    def tied_share(self, split: Split) -> float:
+        """Of the targets that have the same time as their history's last event."""
+        if self.manifest["cutoffs"] or not self.manifest["period"]:
+            return 0.0
+        own, before = (self._times_near_targets(split, step) for step in (0, -1))
+        return float(np.mean(own == before))
+
+    def _times_near_targets(self, split: Split, step: int) -> np.ndarray:
         table = self.read(["times", "validation_start", "test_start"])
-        if table["times"].null_count:
-            return None
         times = Sequences.from_arrow(table["times"])
         rows, positions = _targets(table, split, times.lengths)
-        return times.values[times.offsets[rows] + positions]
+        return times.values[times.offsets[rows] + positions + step]
 
 
 def _targets(

@@ -8,7 +8,7 @@ import numpy as np
 
 from tta4sr import limits
 from tta4sr.data.dataset import Dataset
-from tta4sr.durations import DAY, EXPECTED, HOUR, NEVER, format_duration, parse_duration
+from tta4sr.durations import DAY, EXPECTED, HOUR, NEVER, format_duration, parse_duration, roughly
 from tta4sr.errors import InputError
 
 _EVENTS_RECOUNTED = 2_000_000  # per validation period, by a kind that has to be built again
@@ -21,7 +21,18 @@ def pace(dataset: Dataset) -> int:
 
 
 def validation_period(dataset: Dataset) -> int:
-    return dataset.manifest["cutoffs"]["test"] - dataset.manifest["cutoffs"]["validation"]
+    """Its length. A log that is split by position gets a tenth of its own."""
+    if cutoffs := dataset.manifest["cutoffs"]:
+        return cutoffs["test"] - cutoffs["validation"]
+    return (dataset.manifest["period"]["last"] - dataset.manifest["period"]["first"]) // 10
+
+
+def dormancy(dataset: Dataset) -> str:
+    """How long an item goes without an event before it counts as dormant: 60 days, or a third of a
+    short log. The test period has no say in it."""
+    period, cutoffs = dataset.manifest["period"], dataset.manifest["cutoffs"]
+    end = cutoffs["test"] if cutoffs else period["last"]
+    return roughly(min(60 * DAY, (end - period["first"]) / 3))
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ def write_log(location: str, users: int = 3000, aisles: int = 24, seed: int = 0)
         follows = (mood < 0.15) & (step > 0)
         steps.append(np.where(follows, companions[steps[-1]], aisle * _ITEMS_PER_AISLE + shelf))
     user, place = np.nonzero(np.arange(lengths.max()) < lengths[:, None])
-    days = random.integers(300, size=users)[user] + 3 * place
+    days = random.integers(300, size=users)[user] - 3 * (lengths[user] - place)
     table = pa.table(
         {
             "user_id": np.char.add("synthetic-user-", user.astype(str)),

@@ -47,5 +47,5 @@ class Events:
     def clock(self) -> np.ndarray:
         """`times`, for evidence that cannot do without."""
         if self.times is None:
-            raise InputError("evidence with a half-life needs a log with times")
+            raise InputError("evidence with a clock needs a log with times")
         return self.times

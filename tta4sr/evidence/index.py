@@ -13,20 +13,11 @@ from tta4sr import plugins, storage
 from tta4sr.errors import InputError
 from tta4sr.evidence.base import Tables
 from tta4sr.evidence.events import Events
+from tta4sr.evidence.index_columns import CANDIDATES, column_name, source_and_table
 from tta4sr.evidence.registry import Source
 
 FORMAT_VERSION = 2
 _ROWS_AT_ONCE = 8192
-# A column is called SOURCE/TABLE. These were in version 1, which had no others, and keep its names.
-_FIRST_COLUMNS = {
-    "popularity/count": "count",
-    "trend/count": "late_count",
-    "cooccurrence/neighbours": "neighbours",
-    "cooccurrence/strengths": "neighbour_strengths",
-    "transitions/neighbours": "successors",
-    "transitions/strengths": "successor_strengths",
-    "spectral/factors": "factors",
-}
 
 
 @dataclass(frozen=True)
@@ -39,7 +30,7 @@ class Index:
         tables = {str(source): build_tables(events, source) for source in dict.fromkeys(sources)}
         if events.in_model is not None:  # its candidates are the items that have an event
             has_events = np.bincount(events.items, minlength=len(events.item_ids)) > 0
-            tables["candidates"] = {"has_events": has_events}
+            tables[CANDIDATES] = {"has_events": has_events}
         return cls(pa.array(events.item_ids, pa.string()), tables)
 
     def write(self, location: str) -> None:
@@ -49,7 +40,7 @@ class Index:
                 column = pa.array(array.ravel())
                 if array.ndim == 2:
                     column = pa.FixedSizeListArray.from_arrays(column, array.shape[1])
-                columns[_FIRST_COLUMNS.get(f"{source}/{name}", f"{source}/{name}")] = column
+                columns[column_name(source, name)] = column
         table = pa.table(
             columns,
             metadata={
@@ -61,7 +52,6 @@ class Index:
 
     @classmethod
     def read(cls, location: str) -> Self:
-        full_names = {short: full for full, short in _FIRST_COLUMNS.items()}
         with storage.open_parquet(location) as file:
             metadata = file.schema_arrow.metadata or {}
             tables: dict[str, Tables] = {s: {} for s in json.loads(metadata.get(b"sources", "[]"))}
@@ -69,7 +59,7 @@ class Index:
             header = {"format_version": version and int(version)}
             storage.check_version(header, location, FORMAT_VERSION)
             for column in file.schema_arrow.names[1:]:
-                source, _, name = full_names.get(column, column).partition("/")
+                source, name = source_and_table(column)
                 tables.setdefault(source, {})[name] = _read_column(file, column)
             return cls(file.read(["item_id"])["item_id"].combine_chunks(), tables)
 

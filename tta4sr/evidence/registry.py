@@ -5,31 +5,45 @@ from dataclasses import dataclass, replace
 from tta4sr.parameters import Entry, Parameter, Value, choice, decay, duration
 
 
-def _kind(path: str, **parameters: Parameter) -> Entry:
-    return Entry(f"tta4sr.evidence.{path}", parameters, is_evidence=True)
+def _kind(path: str, words: str, **parameters: Parameter) -> Entry:
+    return Entry(f"tta4sr.evidence.{path}", words, parameters, is_evidence=True)
 
 
-def _incremental(path: str, **parameters: Parameter) -> Entry:
-    for_build = ("half_life",) if "half_life" in parameters else ()
-    return replace(_kind(path, **parameters), is_incremental=True, for_build=for_build)
+def _incremental(path: str, words: str, **parameters: Parameter) -> Entry:
+    for_build = tuple(name for name in parameters if name in ("half_life", "after"))
+    return replace(_kind(path, words, **parameters), is_incremental=True, for_build=for_build)
 
+
+_TOGETHER = "which items go together with the user's"
+_NEXT = "what tends to come next"
 
 EVIDENCE = {
-    "popularity": _incremental("popularity:Popularity"),
-    "trend": _kind("trend:Trend"),
-    "cooccurrence": _kind("cooccurrence:Cooccurrence", decay=decay(0.5)),
-    "transitions": _kind("transitions:Transitions", decay=decay(2.0)),
-    "spectral": _kind("spectral:Spectral", decay=decay(0.5)),
-    "recent": _incremental("recent:Recent", half_life=duration("7d")),
+    "popularity": _incremental("popularity:Popularity", "what is popular"),
+    "trend": _kind("trend:Trend", "what is rising"),
+    "cooccurrence": _kind("cooccurrence:Cooccurrence", _TOGETHER, decay=decay(0.5)),
+    "transitions": _kind("transitions:Transitions", _NEXT, decay=decay(2.0)),
+    "spectral": _kind("spectral:Spectral", _TOGETHER, decay=decay(0.5)),
+    "recent": _incremental("recent:Recent", "what is popular lately", half_life=duration("7d")),
     "recent_cooccurrence": _incremental(
-        "recent_cooccurrence:RecentCooccurrence", half_life=duration("30d"), decay=decay(0.5)
+        "recent_cooccurrence:RecentCooccurrence",
+        _TOGETHER,
+        half_life=duration("30d"),
+        decay=decay(0.5),
     ),
     "recent_transitions": _incremental(
-        "recent_transitions:RecentTransitions", half_life=duration("30d"), decay=decay(2.0)
+        "recent_transitions:RecentTransitions", _NEXT, half_life=duration("30d"), decay=decay(2.0)
     ),
-    "novelty": _incremental("novelty:Novelty", half_life=duration("30d")),
-    "repeat": _incremental("repeat:Repeat", by=choice("place", "count", "seen"), decay=decay(0.5)),
-    "new_items": _incremental("new_items:NewItems"),
+    "novelty": _incremental("novelty:Novelty", "what is new", half_life=duration("30d")),
+    "repeat": _incremental(
+        "repeat:Repeat",
+        "what the user has had before",
+        by=choice("place", "count", "seen"),
+        decay=decay(0.5),
+    ),
+    "new_items": _incremental("new_items:NewItems", "what is new"),
+    "retire": _incremental(
+        "retire:Retire", "items with no event in the last {after}", after=duration("60d")
+    ),
 }
 
 

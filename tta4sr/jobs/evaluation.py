@@ -15,6 +15,7 @@ from tta4sr.policy.rules import NamedRules
 from tta4sr.policy.text import Policy
 
 Precision = Literal["fp32", "bf16"]
+DETAILS = "-details.parquet"  # beside a shard's tallies, if any policy is detailed
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class Evaluation:
     similarity: bool = False
     precision: Precision = "fp32"
     cutoffs: tuple[int, ...] = ()  # the Ks of the metrics, beside the usual ones
-    detailed: tuple[Policy, ...] = ()  # also count which items these policies show
+    detailed: tuple[Policy, ...] = ()  # also keep these policies' top-10 lists, and time them
     other_rule: tuple[Policy, ...] = ()  # these take the opposite of the inputs' seen-item rule
     further: tuple[Pass, ...] = ()
     retrained: Inputs | None = None  # the same with another model, for the passes that ask for it

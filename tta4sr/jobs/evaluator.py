@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import cycle
 from time import perf_counter
 
@@ -14,14 +15,16 @@ from tta4sr.data.cases import Cases
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import LabelledHistories
 from tta4sr.inference.engine import Engine
-from tta4sr.jobs.evaluation import EvaluationJob, Pass
+from tta4sr.jobs.evaluation import DETAILS, EvaluationJob, Pass
 from tta4sr.jobs.loaded_inputs import LoadedInputs
 from tta4sr.jobs.shards import Shard
 from tta4sr.policy.rules import Rules
 from tta4sr.policy.text import Policy
-from tta4sr.sequences import PAD
+from tta4sr.sequences import PAD, Sequences
 
 _CHECK_EVERY = 8  # under bf16, one user in this many is ranked in float32 too
+_TIMED = 20  # requests per shard that are also served one at a time
+_LATEST_SHOWN = 5  # items of a history, in the report's examples
 
 
 @dataclass
@@ -29,9 +32,10 @@ class _Tally:
     """What one pass has found in a shard."""
 
     ranks: np.ndarray  # [distinct seeds, targets]
+    lists: np.ndarray | None  # [cases, 10], for a detailed policy
     seconds: float = 0.0
     similarity: float = 0.0  # summed over the cases
-    shown: Counter[str] = field(default_factory=Counter)  # how many top-10 lists hold each item
+    latencies: list[float] = field(default_factory=list)  # seconds for single requests
 
 
 class Evaluator:
@@ -66,12 +70,15 @@ class Evaluator:
             if tables:
                 storage.write_table(shard.file(folder, ".parquet"), pa.concat_tables(tables))
         cases = self.frozen.translate(given)
+        if asked.detailed:
+            details = self._details(given, cases, tallies)
+            storage.write_table(shard.file(job.tallies, DETAILS), details)
         found = {
             "counts": {**self._counts(given, cases), **self.rounding},
             "seconds": [tally.seconds for tally in tallies],
             "similarities": [tally.similarity for tally in tallies],
-            "shown": [tally.shown for tally in tallies],
-            "features": self._features(cases) if asked.detailed else {},
+            "latencies": [tally.latencies for tally in tallies],
+            "device": self.frozen.engine.device.type,
             "nearest_seconds": self.frozen.engine.setup_seconds - setup_before,
         }
         storage.write_json(shard.file(job.tallies, ".json"), found)
@@ -81,7 +88,8 @@ class Evaluator:
         tallies, groups = [], defaultdict(list)
         for one in passes:
             seeds = len(self.asked.seeds) if one.policy.is_random else 1
-            tallies.append(_Tally(np.empty((seeds, len(given.targets)), np.int32)))
+            lists = np.full((len(given), 10), PAD) if one.key in self.asked.detailed else None
+            tallies.append(_Tally(np.empty((seeds, len(given.targets)), np.int32), lists))
             needs = one.is_retrained, one.schedule, bool(one.policy.evidence)
             groups[needs].append((one, tallies[-1]))
         for (is_retrained, schedule, _), group in groups.items():
@@ -94,6 +102,9 @@ class Evaluator:
                     tally.ranks[:, targets] = self._score(
                         loaded.engine, some, one, own_rules, tally
                     )
+                    if tally.lists is not None:
+                        lists = self._serve(some.histories, one.policy, own_rules, tally)
+                        tally.lists[rows, : lists.shape[1]] = lists
         return tallies
 
     def _score(
@@ -109,10 +120,19 @@ class Evaluator:
         if self.asked.similarity:
             cosines = engine.similarities(histories, policy, seeds[0])
             tally.similarity += float(np.nansum(cosines, dtype=np.float64))
-        if one.key in self.asked.detailed:
-            items, _ = engine.top(histories, 10, policy, seeds[0], rules)
-            tally.shown.update(engine.candidates.ids.take(items[items != PAD]).to_pylist())
         return ranks
+
+    def _serve(
+        self, histories: Sequences, policy: Policy, rules: Rules, tally: _Tally
+    ) -> np.ndarray:
+        """Return the top-10 lists, and time a few of them as single requests."""
+        top = partial(self.frozen.engine.top, k=10, policy=policy, seed=self.asked.seeds[0])
+        lists, _ = top(histories, rules=rules)
+        for row in range(min(len(histories), _TIMED - len(tally.latencies))):
+            history, started = histories.take(np.array([row])), perf_counter()
+            top(history, rules=rules)
+            tally.latencies.append(perf_counter() - started)
+        return lists
 
     def _check_rounding(
         self, cases: Cases, policy: Policy, rules: Rules, ranks: np.ndarray
@@ -148,14 +168,21 @@ class Evaluator:
         }
         return {name: int(count) for name, count in counts.items()}
 
-    def _features(self, cases: Cases) -> dict[str, list[int]]:
-        """What the report splits the cases by. A basket counts as its first target."""
+    def _details(self, given: Cases, cases: Cases, tallies: list[_Tally]) -> pa.Table:
+        """A row per case, for the report. A basket's popularity is that of its first target."""
+        candidates, ids = self.frozen.engine.candidates, self.frozen.dataset.items["item_id"]
         first = cases.targets[cases.baskets.offsets[:-1]]
-        popularity = self.frozen.engine.candidates.counts[first] * (first != PAD)
-        return {
-            "history_length": cases.histories.lengths.tolist(),
-            "target_popularity": popularity.tolist(),
+        columns = {
+            "history_length": cases.histories.lengths,
+            "target_popularity": candidates.counts[first] * (first != PAD),
+            "history": _in_ids(given.histories.latest(_LATEST_SHOWN), ids.combine_chunks()),
+            "targets": _in_ids(given.baskets, ids.combine_chunks()),
         }
+        for one, tally in zip(self.asked.passes, tallies, strict=True):
+            if tally.lists is not None:
+                lists = Sequences.from_lengths(tally.lists.ravel(), [10] * len(given))
+                columns[str(one.key)] = _in_ids(lists.without_pads(), candidates.ids)
+        return pa.table(columns)
 
 
 def _rows(cases: Cases, dataset: Dataset, policy: str, seed: int, ranks: np.ndarray) -> pa.Table:
@@ -172,3 +199,7 @@ def _rows(cases: Cases, dataset: Dataset, policy: str, seed: int, ranks: np.ndar
             "item_id": dataset.items["item_id"].take(cases.targets),
         }
     return pa.table(columns)
+
+
+def _in_ids(lists: Sequences, ids: pa.Array) -> pa.Array:
+    return pa.LargeListArray.from_arrays(lists.offsets, ids.take(lists.values))

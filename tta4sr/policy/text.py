@@ -87,6 +87,10 @@ class Part:
         return self.source is not None
 
     @property
+    def words(self) -> str:
+        return _entry(self.name).words.format(**dict(self.settings))
+
+    @property
     def is_users_own(self) -> bool:
         return self.name == self.path
 
@@ -134,6 +138,11 @@ class Policy:
     @property
     def views(self) -> list[Part]:
         return [part for part in self.parts if not part.is_evidence]
+
+    @property
+    def augments(self) -> bool:
+        """Whether it has any view but the history itself, which is what makes it TTA."""
+        return any(part.name != "none" for part in self.views)
 
     @property
     def evidence(self) -> list[Part]:
@@ -189,7 +198,7 @@ def _users_own(path: str) -> Entry:
     """policy.json may come from anywhere, so it can name only code that is meant as a part."""
     found = plugins.load(path)
     if getattr(found, "is_tta4sr_operator", False):
-        return Entry(path, from_defaults(found, 1, path))
+        return Entry(path, f"the views of {path}", from_defaults(found, 1, path))
     if not (isinstance(found, type) and getattr(found, "is_tta4sr_evidence", False)):
         raise InputError(
             f"{path} is not marked with @tta4sr.operator, nor a subclass of tta4sr.Evidence"
@@ -200,7 +209,8 @@ def _users_own(path: str) -> Entry:
         raise InputError(
             f"{path}: {min(shared)} is a parameter of both build and score; rename one"
         )
-    return Entry(path, building | scoring, is_evidence=True, for_build=tuple(building))
+    words, parameters = f"what {path} scores", building | scoring
+    return Entry(path, words, parameters, is_evidence=True, for_build=tuple(building))
 
 
 NONE = Policy.parse("none")

@@ -45,15 +45,40 @@ def fit_weights(
     rough = problem(_ROUGH_REQUESTS, None).likeliest()
     whole = problem(_MOST_REQUESTS, rough)
     weights = whole.best_by_root(whole.likeliest(rough))
-    kept = list(range(len(parts)))
     if may_drop:
         kept, weights = _without_weak_parts(parts, weights, *whole.uncertainty(weights))
         whole.keep(kept)
-        weights = whole.best_by_root(weights)
-    # Scaling changes no rank. At the likeliest scale, a score is a log probability plus a constant.
-    weights = weights * whole.likeliest_scale(weights)
+        parts, weights = [parts[number] for number in kept], whole.best_by_root(weights)
+    parts, weights = _without_negative_model(whole, parts, weights)
     rounded = (float(f"{weight:z.3g}") for weight in weights.clamp(-1e6, 1e6).tolist())
-    return Policy(tuple(replace(parts[n], weight=w) for n, w in zip(kept, rounded, strict=True)))
+    return Policy(tuple(replace(part, weight=w) for part, w in zip(parts, rounded, strict=True)))
+
+
+def _without_negative_model(
+    problem: Problem, parts: list[Part], weights: Tensor
+) -> tuple[list[Part], Tensor]:
+    """Nobody would ship a policy that ranks against the model. So drop `none` if its weight is
+    negative, or the lowest view if the views' sum is, and tune the rest again.
+
+    The last view comes back with the weight that it had, for the search to deal with. The weights
+    are returned at their final scale.
+    """
+    last: dict[Part, float] = {}
+    while views := {n: float(weights[n]) for n, part in enumerate(parts) if not part.is_evidence}:
+        against = [n for n in views if parts[n].name == "none" and views[n] < 0]
+        if not against and sum(views.values()) >= 0:
+            break
+        if len(parts) == 1:
+            return parts, weights
+        worst = min(against or views, key=views.__getitem__)
+        if len(views) == 1:
+            last = {parts[worst]: views[worst]}
+        others = [n for n in range(len(parts)) if n != worst]
+        problem.keep(others)
+        parts, weights = [parts[n] for n in others], problem.best_by_root(weights[others])
+    # Scaling changes no rank. At the likeliest scale, a score is a log probability plus a constant.
+    scale = problem.likeliest_scale(weights)
+    return [*last, *parts], torch.cat([weights.new_tensor([*last.values()]), weights]) * scale
 
 
 def _without_weak_parts(

@@ -5,16 +5,21 @@ the number of workers or on which trial ends first.
 """
 
 from collections.abc import Generator, Iterable
-from dataclasses import dataclass, field
+from dataclasses import replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
+from tta4sr import limits
 from tta4sr.accuracy import per_request
-from tta4sr.analysis.metrics import MAIN_METRIC, Grouping
+from tta4sr.analysis.choice import BY_COST, TOLERANCE, Choice, Finalist
+from tta4sr.analysis.metrics import MAIN_METRIC
 from tta4sr.augment.registry import PAPER_OPERATORS
 from tta4sr.errors import InputError
 from tta4sr.policy.text import NONE, Part, Policy
+from tta4sr.search.record import Record
+from tta4sr.search.setting import BASELINES, Setting
 from tta4sr.search.space import Space
 from tta4sr.search.trials import SEARCH_SHARE, Outcome, Trial
 
@@ -26,129 +31,118 @@ _SURVIVORS = 4  # one in this many goes on
 _EARLY_METRIC = "ndcg_at_100"  # on few users it is far less noisy than NDCG@10
 _SUGGESTIONS_PER_ROUND = 3
 _FITTED = "blend", "blend without views", "evidence", "control"  # the slowest first
-_NOT_ALONE = "recent", "novelty", "repeat", "new_items"  # under replay they get no row of their own
+_NOT_ALONE = "recent", "novelty", "repeat", "new_items", "retire"  # get no row of their own
 _PRIOR = Part.parse("popularity")  # the control is the model with this alone
 
 
-@dataclass
-class Record:
-    """What the search knows of one policy."""
-
-    stage: str  # operators, m, or blends
-    # Ranks under the sweep's seen-item rule, and with seen items kept if both rules are tried.
-    columns: dict[str, np.ndarray] = field(default_factory=dict)
-    reached: float = 0.0  # the share of the validation users that the ranks cover
-    seconds: float = 0.0
-    error: str | None = None
-    needs_seen: bool = False  # buy-again is only bestsellers without them
-
-    def extend(self, outcome: Outcome, up_to: float) -> None:
-        for name in outcome.keys() & {"ranks", "kept_ranks", "sizes"}:
-            joined = np.append(self.columns.get(name, []), outcome[name])
-            self.columns[name] = joined.astype(np.int64)
-        self.reached, self.seconds = up_to, self.seconds + outcome["seconds"]
-
-    @property
-    def status(self) -> str:
-        return "failed" if self.error else "complete" if self.reached == SEARCH_SHARE else "stopped"
-
-    @property
-    def prefers_seen(self) -> bool:
-        """Whether both rules were tried, and keeping seen items did better."""
-        if self.needs_seen:
-            return "kept_ranks" in self.columns
-        return self._mean("kept_ranks", MAIN_METRIC) > self._mean("ranks", MAIN_METRIC)
-
-    @property
-    def ranks(self) -> np.ndarray:
-        return self.columns.get("kept_ranks" if self.prefers_seen else "ranks", np.zeros(0))
-
-    @property
-    def requests(self) -> int:
-        return len(self.columns.get("sizes", self.ranks))
-
-    def score(self, metric: str = MAIN_METRIC) -> float:
-        return self._mean("kept_ranks" if self.prefers_seen else "ranks", metric)
-
-    def _mean(self, column: str, metric: str) -> float:
-        if not len(ranks := self.columns.get(column, np.zeros(0))):
-            return 0.0
-        return float(per_request(ranks, metric, self.columns.get("sizes")).mean())
+class Row(NamedTuple):
+    policy: Policy
+    keep_seen: bool
+    searched: Policy  # the same, as the search knew it
 
 
 class Search:
-    """Drive `rounds()` to its end; then `roles`, `winner` and `held_back` hold the result."""
+    """Drive `rounds()` to its end; then `choice`, `chosen` and `rows` hold the result."""
 
     def __init__(
-        self,
-        space: Space,
-        users: int,
-        seed: int,
-        per_operator: bool,
-        baselines: dict[str, Policy] | None = None,
-        keep_seen: bool = False,
+        self, space: Space, users: int, seed: int, per_operator: bool, setting: Setting
     ) -> None:
-        """`baselines` are a replay's plain rivals, by role. `keep_seen` is the sweep's own rule."""
-        self.baselines, self.keep_seen = baselines or {}, keep_seen
-        self.is_replay = baselines is not None
-        self.refitted: dict[Policy, Policy] = {}  # under replay, to the whole validation period
-        self.grouping = Grouping()  # of the held-back ranks
-        self.space, self.seed, self.per_operator = space, seed, per_operator
+        self.space, self.seed, self.per_operator, self.setting = space, seed, per_operator, setting
         self.rungs = [rung for rung in RUNGS if rung * users >= _FEWEST_USERS_TO_STOP]
         self.records: dict[Policy, Record] = {}
         self.tuned: dict[str, Policy] = {}  # each operator's best complete setting
-        self.roles: dict[str, Policy] = {"none": NONE}
-        self.winner = NONE
-        self.held_back: dict[Policy, np.ndarray] = {}
+        self.roles: dict[str, Policy] = {"none": NONE}  # as they were searched
         self.stage = "operators"
+        self.choice: Choice
+        self.turned: set[Policy] = set()  # blends in which the model's weight was negative
+        self._served: dict[Policy, Policy] = {}  # what a replay makes of a policy at the end
 
     @property
     def parts(self) -> list[Part]:
         """One part for each operator and kind of evidence that the search may use."""
-        return [*self.space.parts(), _PRIOR]
+        baselines = (part for policy in self.setting.baselines.values() for part in policy.parts)
+        return [*filter(self._can_matter, self.space.parts()), _PRIOR, *baselines]
+
+    @property
+    def rows(self) -> dict[str, Row]:
+        """What the test ranks, by role. The baselines stay plain, even if one is chosen."""
+        searched = {"chosen": self.choice.chosen.policy} | self.roles
+        searched |= self.tuned if self.per_operator else {}
+        return {
+            role: Row(p if role in BASELINES else self._served.get(p, p), self.keeps_seen(p), p)
+            for role, p in searched.items()
+        }
 
     def keeps_seen(self, policy: Policy) -> bool:
-        searched = next((old for old, new in self.refitted.items() if new == policy), policy)
-        return self.keep_seen or self.records[searched].prefers_seen
+        is_asked_for = self.setting.keep_seen or self._is_buy_again(policy)
+        return is_asked_for or self.records[policy].prefers_seen
 
     def rounds(self) -> Rounds:
         yield from self._search_operators()
         yield from self._search_m()
         yield from self._fit_blends()
-        # A space of views alone never ends in a policy without them.
-        has_evidence = any(part.is_evidence for part in self.space.parts())
-        no_model = [*self.baselines, "evidence"] if has_evidence else []
-        self.winner = self._best_of(["none", "views", *no_model, "blend without views", "blend"])
-        yield from self._confirm(self._best_of(no_model) if self.is_replay else NONE)
+        yield from self._choose()
+        yield from self._try_retiring()
 
-    def _best_of(self, roles: list[str]) -> Policy:
-        return self.best(self.roles[role] for role in roles if role in self.roles)
-
-    def _confirm(self, without_model: Policy) -> Rounds:
-        """Rank the held-back users. A replay also tunes its blends again, on all of validation."""
+    def _choose(self) -> Rounds:
+        """Rank the held-back half. A replay also tunes its blends again, on all of validation."""
         self.stage = "the held-back users"
-        evidence = self.roles.get("evidence", NONE)
-        finalists = dict.fromkeys([self.winner, NONE, evidence, without_model])
-        fitted = [self.roles.get(role, NONE) for role in _FITTED] if self.is_replay else []
+        finalists = {role: self.roles[role] for role in BY_COST if role in self.roles}
+        fitted = [self.roles.get(role, NONE) for role in _FITTED if self.setting.is_replay]
         blends = [policy for policy in dict.fromkeys(fitted) if len(policy.parts) > 1]
-        trials = [Trial(policy, 0, 1, True, self.keeps_seen(policy)) for policy in blends]
-        trials += [Trial(p, SEARCH_SHARE, 1.0, False, self.keeps_seen(p)) for p in finalists]
-        for trial, outcome in zip(trials, (yield trials), strict=True):
-            if "error" in outcome:
-                raise InputError(
-                    f"{trial.policy} failed on the held-back users: {outcome['error']}"
-                )
+        refits = [Trial(policy, 0, 1, True, self.keeps_seen(policy)) for policy in blends]
+        checks = [self._held_back(p, self.keeps_seen(p)) for p in dict.fromkeys(finalists.values())]
+        trials, values = [*refits, *checks], {}
+        for trial, outcome in zip(trials, _succeeded(trials, (yield trials)), strict=True):
             if trial.fit:
-                self.refitted[trial.policy] = Policy.parse(outcome["policy"])
-                continue
-            self.held_back[trial.policy] = np.array(outcome["ranks"])
-            if "sizes" in outcome:
-                self.grouping = Grouping(np.array(outcome["sizes"]), np.array(outcome["users"]))
-        if NONE not in (self.winner, without_model):
-            # A frozen model is at its best just after its cut-off, which is where the search looks.
-            # It stays only if its lead over the best policy without it lasts.
-            lead = self.grouping.gain(self.held_back[self.winner], self.held_back[without_model])
-            self.winner = self.winner if lead.value > 0 else without_model
+                self._served[trial.policy] = self._tuned(outcome)
+            else:
+                values[trial.policy] = _values(outcome)
+        self.choice = Choice(
+            {
+                role: Finalist(role, p, self.records[p].values, values[p], self._can_win(role))
+                for role, p in finalists.items()
+            },
+            np.array(outcome["users"]) if self.setting.is_replay else None,
+        )
+
+    def _can_win(self, role: str) -> bool:
+        """A space of views alone never ends in a policy from the log."""
+        if role == "buy again" and not self.setting.may_keep_seen:
+            return False
+        return role not in BASELINES or any(part.is_evidence for part in self.space.parts())
+
+    def _try_retiring(self) -> Rounds:
+        """Validation holds only active users, so it barely shows what retiring is for: the lists of
+        users who have been away, which would be full of items that are gone."""
+        chosen, retire = self.choice.chosen, self.setting.retire
+
+        def has_room(policy: Policy) -> bool:
+            names = [part.name for part in policy.parts]
+            return (
+                bool(policy.evidence) and "retire" not in names and len(names) < limits.POLICY_PARTS
+            )
+
+        if not retire or chosen.role == "bestsellers" or not has_room(chosen.policy):
+            return
+        policy = Policy((*chosen.policy.parts, retire))
+        trials = [self._held_back(policy, self.keeps_seen(chosen.policy))]
+        (outcome,) = _succeeded(trials, (yield trials))
+        if _values(outcome).mean() >= chosen.held_back.mean() * (1 - TOLERANCE):
+            for one in self.choice.finalists.values():
+                if has_room(served := self._served.get(one.policy, one.policy)):
+                    self._served[one.policy] = Policy((*served.parts, retire))
+
+    @staticmethod
+    def _held_back(policy: Policy, keep_seen: bool) -> Trial:
+        return Trial(policy, SEARCH_SHARE, 1.0, False, keep_seen)
+
+    def _is_buy_again(self, policy: Policy) -> bool:
+        """That row always keeps seen items. Without them it would be the bestsellers."""
+        return policy == self.setting.baselines.get("buy again")
+
+    def _can_matter(self, part: Part) -> bool:
+        return part.name != "repeat" or self.setting.may_keep_seen
 
     def best(self, policies: Iterable[Policy]) -> Policy:
         """The first of the best complete policies, or `none` if none is complete."""
@@ -211,7 +205,7 @@ class Search:
         self.stage = "blends"
         parts = self.space.blend_parts(self._leaders() | self.tuned)
         views = [part for part in parts if not part.is_evidence and part.name != "none"]
-        evidence = [part for part in parts if part.is_evidence]
+        evidence = [part for part in parts if part.is_evidence and self._can_matter(part)]
         wanted = {"control": [*NONE.parts, _PRIOR]}
         if evidence:
             no_model = [part for part in evidence if part.name != "new_items"] or evidence
@@ -226,17 +220,24 @@ class Search:
             if "error" in outcome:
                 self.records[trial.policy] = Record(self.stage, error=outcome["error"])
             else:
-                found[role] = Policy.parse(outcome["policy"])
-        if "blend" in found and all(part.name == "none" for part in found["blend"].views):
+                found[role] = self._tuned(outcome)
+        if "blend" in found and not found["blend"].augments:
             found["blend"] = found.get("blend without views", NONE)  # no view earned a weight
-        found |= self.baselines
+        found |= self.setting.baselines
         for part in evidence:
-            if not (self.is_replay and part.name in _NOT_ALONE):
+            if part.name not in _NOT_ALONE:
                 found.setdefault(f"{part.name} alone", Policy((part,)))
         yield from self._rank(found.values(), SEARCH_SHARE)
-        if "buy again" in found:
-            self.records[found["buy again"]].needs_seen = True
         self.roles |= {role: p for role, p in found.items() if not self.records[p].error}
+
+    def _tuned(self, outcome: Outcome) -> Policy:
+        """A negative weight for the model is made positive. The blend could then be shipped, and
+        its row shows what it costs to give the model that much say."""
+        policy = Policy.parse(outcome["policy"])
+        if sum(part.weight for part in policy.views) < 0:
+            views = (replace(part, weight=-part.weight) for part in policy.views)
+            self.turned.add(policy := Policy((*views, *policy.evidence)))
+        return policy
 
     def _leaders(self) -> dict[str, Policy]:
         """Each operator's best setting among those that got furthest, even if all were stopped."""
@@ -250,8 +251,23 @@ class Search:
         due = {p: r for p, r in records.items() if r.reached < up_to and not r.error}
         if not due:
             return
-        outcomes = yield [Trial(policy, record.reached, up_to) for policy, record in due.items()]
+        outcomes = yield [
+            Trial(policy, record.reached, up_to, keep_seen=self._is_buy_again(policy) or None)
+            for policy, record in due.items()
+        ]
         for record, outcome in zip(due.values(), outcomes, strict=True):
             record.error = outcome.get("error")
             if not record.error:
                 record.extend(outcome, up_to)
+
+
+def _succeeded(trials: list[Trial], outcomes: list[Outcome]) -> list[Outcome]:
+    for trial, outcome in zip(trials, outcomes, strict=True):
+        if "error" in outcome:
+            raise InputError(f"{trial.policy} failed on the held-back users: {outcome['error']}")
+    return outcomes
+
+
+def _values(outcome: Outcome) -> np.ndarray:
+    sizes = np.array(outcome["sizes"]) if "sizes" in outcome else None
+    return per_request(np.array(outcome["ranks"]), MAIN_METRIC, sizes)

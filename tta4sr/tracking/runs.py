@@ -1,7 +1,10 @@
 """Records a finished evaluation or sweep in MLflow, from its folder."""
 
 import tempfile
+import time
 from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,96 +12,138 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tta4sr import storage
-from tta4sr.analysis.exports import TABLES
-from tta4sr.analysis.metrics import MAIN_METRIC, Gain, gain_columns
-from tta4sr.analysis.run_folder import EVALUATION, REPORT, row_label
-from tta4sr.policy.text import Policy
-from tta4sr.tracking.tracker import Tracker
+from tta4sr.analysis.run_folder import EVALUATION, SWEEP, row_label
+from tta4sr.tracking import fields
+from tta4sr.tracking.tracker import Finished, Tracker
+
+Row = dict[str, Any]
+_TRIALS = " trials"  # the suffix of their experiment, where they cannot bury other runs
 
 
 def record_run(folder: str) -> Tracker:
     """One MLflow run per policy. A sweep's are nested in a run of its own."""
-    manifest = storage.read_manifest(folder, EVALUATION)
-    tracker, parent = Tracker(), None
-    tags = {"tta4sr.kind": manifest["kind"], "tta4sr.folder": folder}
-    if "chosen" in manifest:
-        parent = _record_search(tracker, manifest, tags)
-        files = [storage.join(folder, name) for name in (REPORT, "policy.json", *TABLES)]
-        tracker.finish(parent, files)
+    manifest, tracker = storage.read_manifest(folder, EVALUATION), Tracker()
     if tracker.error:
         return tracker
+    runs = _Runs(folder, manifest, manifest.get("started", time.time()))
+    parent = tracker.record(runs.of_sweep()) if "chosen" in manifest else None
     with tempfile.TemporaryDirectory() as scratch:
-        rows = manifest["policies"]
+        rows = sorted(manifest["policies"], key=_importance)
         ranks = {row["policy"]: f"{scratch}/{n}/ranks.parquet" for n, row in enumerate(rows)}
         _split_ranks(folder, ranks)
         storage.check_unchanged(folder, EVALUATION, manifest)
-        for row in rows:
-            name = f"{manifest['model']['name']} {row_label(row)}"
-            params = _shared_params(manifest)
-            params |= _policy_params(row.get("runs_policy", row["policy"]))
-            params |= {key: row[key] for key in ("policy", "keep_seen") if key in row}
-            run = tracker.start(name, params, tags, parent)
-            tracker.add_metrics(run, _metrics(row))
-            tracker.finish(run, [storage.join(folder, EVALUATION.manifest), ranks[row["policy"]]])
+        for place, row in enumerate(rows):
+            tracker.record(runs.of_row(row, place, ranks[row["policy"]]), parent)
+    if parent and not tracker.error:
+        trials = Tracker(_TRIALS)
+        for place, trial in enumerate(reversed(manifest["validation"]["trials"])):
+            trials.record(runs.of_trial(trial, place), parent)
+        tracker.error = trials.error
     return tracker
 
 
-def _record_search(tracker: Tracker, manifest: dict[str, Any], tags: dict[str, str]) -> str | None:
-    """The sweep's own run, with one nested run per trial. A trial's metrics are prefixed with
-    `validation_`, so that MLflow's compare view never mixes them with test metrics."""
-    shared, chosen = _shared_params(manifest), manifest["chosen"]
-    name = f"sweep {shared['model']} on {shared['dataset']}"
-    note = {"mlflow.note.content": "\n\n".join(manifest["verdict"])}
-    parent = tracker.start(name, shared | _policy_params(chosen), tags | note)
-    chosen_row = next(row for row in manifest["policies"] if row["policy"] == chosen)
-    tracker.add_metrics(parent, _metrics(chosen_row))
-    for trial in manifest["validation"]["trials"]:
-        params = shared | _policy_params(trial["policy"]) | {"split": "validation", "seeds": 1}
-        params["keep_seen"] = trial.get("keep_seen", manifest["keep_seen"])
-        state = {"tta4sr.kind": "trial", "tta4sr.status": trial["status"]}
-        if trial["error"]:
-            state["tta4sr.error"] = trial["error"][:1000]
-        run = tracker.start(f"trial {trial['policy']}", params, tags | state, parent)
-        if not trial["error"]:
-            measured = "ndcg_at_10", "hit_at_10", "users", "seconds"
-            tracker.add_metrics(run, {f"validation_{key}": trial[key] for key in measured})
-        tracker.finish(run, status="FAILED" if trial["error"] else "FINISHED")
-    return parent
+def _importance(row: Row) -> tuple[bool, ...]:
+    """MLflow lists the latest runs first, and charts only the first ten."""
+    roles = row.get("roles", [row["policy"]])
+    return "chosen" in roles, "none" in roles, not roles[0].endswith(" alone")
 
 
-def _shared_params(manifest: dict[str, Any]) -> dict[str, object]:
-    return {
-        "dataset": manifest["dataset"]["name"],
-        "dataset_fingerprint": manifest["dataset"]["fingerprint"],
-        "model": manifest["model"]["name"],
-        "model_fingerprint": manifest["model"]["fingerprint"],
-        "backbone": manifest["model"]["backbone"],
-        "split": manifest["split"],
-        "seeds": len(manifest["seeds"]),
-        "keep_seen": manifest["keep_seen"],
-        "candidates": manifest["candidates"],
-        "precision": manifest.get("precision", "fp32"),
-        "max_users": manifest.get("max_users") or "all",
-        "refresh_every": manifest.get("replay", {}).get("refresh_every", "no replay"),
-        "keys": manifest.get("keys", {}).get("label", "none"),
-    }
+@dataclass(frozen=True)
+class _Runs:
+    """MLflow cuts names short, so each begins with what sets it apart from its neighbours."""
 
+    folder: str
+    manifest: dict[str, Any]
+    started: float
 
-def _policy_params(text: str) -> dict[str, object]:
-    """Each setting is a param of its own, so that the compare view can plot metrics against it."""
-    parts = Policy.parse(text).parts
-    params: dict[str, object] = {"policy": text, "operator": "+".join(p.name for p in parts)}
-    for number, part in enumerate(parts):
-        earlier = sum(other.name == part.name for other in parts[:number])
-        prefix = f"{part.name}{earlier + 1 if earlier else ''}." if len(parts) > 1 else ""
-        params |= {prefix + key: value for key, value in part.settings}
-        params |= {f"{prefix}weight": part.weight} if prefix else {"average": part.average}
-    return params
+    @cached_property
+    def id(self) -> str:
+        return storage.digest(self.manifest)
 
+    def of_sweep(self) -> Finished:
+        manifest = self.manifest
+        chosen: str = manifest["chosen"]
+        row = next(row for row in manifest["policies"] if row["policy"] == chosen)
+        # Runs of the first release have no summary.
+        choice = manifest.get("summary", {}).get("choice") or row_label(row)
+        decision = "keep" if chosen == "none" else "ship"
+        metrics = fields.row_metrics(row)
+        if latency := manifest.get("request_seconds"):
+            metrics["request_ms"] = 1000 * latency["chosen"]
+        run = self._run(f"#{self.id[:4]} {storage.name(self.folder)}: {decision} {choice}", "", 0)
+        return replace(
+            run,
+            seconds=manifest.get("wall_seconds", sum(r["seconds"] for r in manifest["policies"])),
+            params={**run.params, **fields.policy_params(chosen)},
+            metrics=metrics,
+            tags={**run.tags, "tta4sr.decision": decision, "tta4sr.choice": choice}
+            | fields.caveat_tags(manifest),
+            files=self._sweep_files(),
+        )
 
-def _metrics(row: dict[str, Any]) -> dict[str, float]:
-    gain = Gain(**row["gain"][MAIN_METRIC]) if "gain" in row else None
-    return {k: v for k, v in (row | gain_columns(gain)).items() if isinstance(v, float)}
+    def of_row(self, row: Row, place: int, ranks: str) -> Finished:
+        manifest = self.manifest
+        name = f"{row_label(row)} | {manifest['model']['name']} #{self.id[:4]}"
+        run = self._run(name, f"row {row['policy']}", place)
+        params = {**run.params, **fields.policy_params(row.get("runs_policy", row["policy"]))}
+        params |= {key: row[key] for key in ("policy", "keep_seen") if key in row}
+        metrics, tags = fields.row_metrics(row), dict(run.tags)
+        if "chosen" in manifest:
+            tags["tta4sr.role"] = ", ".join(row["roles"])
+            for trial in manifest["validation"]["trials"]:
+                if trial["policy"] == row.get("searched_policy", row["policy"]):
+                    metrics |= fields.trial_metrics(trial)
+                    tags["tta4sr.status"] = trial["status"]
+        else:
+            tags |= fields.caveat_tags(manifest)
+        files = {storage.join(self.folder, EVALUATION.manifest): "", ranks: ""}
+        return replace(
+            run, seconds=row["seconds"], params=params, metrics=metrics, tags=tags, files=files
+        )
+
+    def of_trial(self, trial: Row, place: int) -> Finished:
+        run = self._run(
+            f"{trial['policy'][:200]} #{self.id[:4]}", f"trial {trial['policy']}", place
+        )
+        keep_seen = trial.get("keep_seen", self.manifest["keep_seen"])
+        tags = {"kind": "trial", "status": trial["status"], "stage": trial["stage"]}
+        tags |= {"error": trial["error"][:1000]} if trial["error"] else {}
+        return replace(
+            run,
+            seconds=trial["seconds"],
+            params={**run.params, **fields.trial_params(trial), "keep_seen": keep_seen},
+            metrics=fields.trial_metrics(trial),
+            tags={**run.tags, **{f"tta4sr.{name}": text for name, text in tags.items()}},
+            status="FAILED" if trial["error"] else "FINISHED",
+        )
+
+    def _run(self, name: str, key: str, place: int) -> Finished:
+        """What all of a folder's runs share. Starts are a millisecond apart, to fix their order."""
+        manifest = self.manifest
+        tags = {"kind": manifest["kind"], "folder": self.folder, "id": self.id[:4]}
+        return Finished(
+            storage.digest([self.id, key]),
+            name,
+            self.started + place / 1000,
+            0,
+            fields.shared_params(manifest),
+            {},
+            {f"tta4sr.{name}": text for name, text in tags.items()},
+            dataset=manifest["dataset"],
+        )
+
+    def _sweep_files(self) -> dict[str, str]:
+        """As the folder has them, so that a download is a policy that `recommend` takes."""
+        logged = {SWEEP.manifest, *SWEEP.entries} - {"ranks", "logs"}
+        inside = {
+            file: file.removeprefix(f"{self.folder}/")
+            for file in sorted(storage.all_files(self.folder, recursive=True))
+        }
+        return {
+            file: path.rpartition("/")[0]
+            for file, path in inside.items()
+            if path.partition("/")[0] in logged
+        }
 
 
 def _split_ranks(folder: str, files: dict[str, str]) -> None:

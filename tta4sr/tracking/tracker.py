@@ -7,9 +7,11 @@ outage costs seconds and no results. MLflow itself is imported only when a Track
 import logging
 import os
 import re
+import shlex
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import wraps
 from importlib.metadata import version
 from pathlib import Path
@@ -24,8 +26,26 @@ _DEFAULTS = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
 
+_RESULT = "tta4sr.result"  # a tag that is the same whenever the same result is recorded
+
 P = ParamSpec("P")
 R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A piece of work that is over, as one MLflow run."""
+
+    result: str  # identifies it, so that it is recorded only once
+    name: str
+    started: float  # in seconds since 1970
+    seconds: float
+    params: Mapping[str, object]
+    metrics: Mapping[str, float]
+    tags: Mapping[str, str]
+    files: Mapping[str, str] = field(default_factory=dict)  # each location -> its artifact folder
+    dataset: Mapping[str, str] | None = None  # its `name` and `fingerprint`
+    status: str = "FINISHED"
 
 
 def _unless_down(
@@ -40,7 +60,7 @@ def _unless_down(
                 return method(tracker, *args, **kwargs)
             except Exception as error:  # each store and artifact back end has errors of its own
                 cause = (str(error) or repr(error)).splitlines()[0]
-                tracker.error = re.sub(r"://\S*@", "://", cause)[:300]  # a URI may hold a password
+                tracker.error = _without_password(cause)[:300]
         return None
 
     return call
@@ -49,11 +69,12 @@ def _unless_down(
 class Tracker:
     """Uses MLFLOW_TRACKING_URI and MLFLOW_EXPERIMENT_NAME, or else mlflow.db and `tta4sr`."""
 
-    def __init__(self) -> None:
+    def __init__(self, suffix: str = "") -> None:
+        """`suffix` is added to the experiment's name."""
         self.server = os.environ.get("MLFLOW_TRACKING_URI")
         self.uri = self.server or f"sqlite:///{storage.home() / 'mlflow.db'}"
         self.is_local = self.uri.startswith("sqlite")
-        self.experiment = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "tta4sr"
+        self.experiment = (os.environ.get("MLFLOW_EXPERIMENT_NAME") or "tta4sr") + suffix
         self.error: str | None = None
         self._open()
 
@@ -95,15 +116,13 @@ class Tracker:
         self,
         name: str,
         params: Mapping[str, object],
-        tags: Mapping[str, str] | None = None,
-        parent: str | None = None,
+        tags: Mapping[str, str],
+        started: float | None = None,
     ) -> str:
         from mlflow.entities import Param
 
-        every_tag = {"tta4sr.version": __version__, **(tags or {})}
-        if parent:
-            every_tag["mlflow.parentRunId"] = parent
-        run = self.client.create_run(self.experiment_id, tags=every_tag, run_name=name[:250])
+        every_tag, at = {"tta4sr.version": __version__, **tags}, _milliseconds(started)
+        run = self.client.create_run(self.experiment_id, at, every_tag, name[:250])
         given = [Param(key, str(value)) for key, value in params.items()]
         self.client.log_batch(run.info.run_id, params=given)
         return run.info.run_id
@@ -116,11 +135,47 @@ class Tracker:
         self.client.log_batch(str(run), [Metric(k, v, now, step) for k, v in metrics.items()])
 
     @_unless_down
-    def finish(self, run: str | None, files: Iterable[str] = (), status: str = "FINISHED") -> None:
-        for file in files:
+    def finish(
+        self,
+        run: str | None,
+        status: str = "FINISHED",
+        result: str | None = None,
+        ended: float | None = None,
+    ) -> None:
+        """With `result`, `find` will give this run from now on."""
+        self.client.set_terminated(str(run), status, _milliseconds(ended))
+        if result:
+            self.client.set_tag(str(run), _RESULT, result)
+
+    @_unless_down
+    def find(self, result: str) -> str | None:
+        """The run that holds this result whole. One that an outage cut short is deleted."""
+        runs = self.client.search_runs([self.experiment_id], f"tags.`{_RESULT}` = '{result}'")
+        for run in runs:
+            if run.info.status != "RUNNING":
+                return run.info.run_id
+            self.client.delete_run(run.info.run_id)
+        return None
+
+    @_unless_down
+    def record(self, work: Finished, parent: str | None = None) -> str | None:
+        from mlflow.entities import Dataset, DatasetInput
+
+        if run := self.find(work.result):
+            return run
+        tags = {**work.tags, _RESULT: work.result}
+        tags |= {"mlflow.parentRunId": parent} if parent else {}
+        if not (run := self.start(work.name, work.params, tags, work.started)):
+            return None
+        if work.dataset:
+            data = Dataset(work.dataset["name"], work.dataset["fingerprint"], "tta4sr", "{}")
+            self.client.log_inputs(run, [DatasetInput(data, [])])
+        for file, folder in work.files.items():
             with storage.local_copy(file) as path:
-                self.client.log_artifact(str(run), path)
-        self.client.set_terminated(str(run), status)
+                self.client.log_artifact(run, path, folder or None)
+        self.add_metrics(run, work.metrics)
+        self.finish(run, work.status, ended=work.started + work.seconds)
+        return run
 
     @_unless_down
     def add_model(self, run: str | None, bundle: str, register_as: str | None) -> str:
@@ -154,6 +209,18 @@ class Tracker:
         """One line for the terminal: how to look at the runs, or why there are none."""
         if self.error:
             return f"MLflow was not updated: {self.error}"
+        page = f"/#/experiments/{self.experiment_id}/runs?workflowType=machine_learning"
         if self.is_local:
-            return f"MLflow: mlflow ui --backend-store-uri {self.uri}"
+            command = shlex.join(["mlflow", "ui", "--backend-store-uri", self.uri])
+            return f"MLflow: run `{command}`, and open http://127.0.0.1:5000{page}"
+        if self.uri.startswith("http"):
+            return f"MLflow: {_without_password(self.uri).rstrip('/')}{page}"
         return f"MLflow: experiment {self.experiment!r} at MLFLOW_TRACKING_URI"
+
+
+def _without_password(text: str) -> str:
+    return re.sub(r"://\S*@", "://", text)
+
+
+def _milliseconds(seconds: float | None) -> int | None:
+    return None if seconds is None else round(seconds * 1000)

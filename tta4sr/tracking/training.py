@@ -1,5 +1,6 @@
 """Records a training run in MLflow, while it runs or later from the model's folder."""
 
+import time
 from collections.abc import Mapping
 
 from tta4sr import storage
@@ -11,11 +12,17 @@ from tta4sr.training.recipe import Recipe
 
 
 class TrainingRun:
-    def __init__(self, out: str, recipe: Recipe, params: Mapping[str, object]) -> None:
+    def __init__(
+        self,
+        out: str,
+        recipe: Recipe,
+        params: Mapping[str, object],
+        tracker: Tracker | None = None,
+        started: float | None = None,
+    ) -> None:
         options = recipe.as_flags() | {**params, "out": out}
-        self.tracker = Tracker()
-        name = f"train {storage.name(out)}"
-        self.run = self.tracker.start(name, options, {"tta4sr.command": "train"})
+        self.tracker, name = tracker or Tracker(), f"train {storage.name(out)}"
+        self.run = self.tracker.start(name, options, {"tta4sr.command": "train"}, started)
         self.recorded = 0
 
     def add_epochs(self, curve: list[Point]) -> None:
@@ -32,7 +39,7 @@ class TrainingRun:
         if top := best(curve):
             metrics = {"best_epoch": top.epoch, "best_validation_ndcg_at_10": top.ndcg_at_10 or 0}
             self.tracker.add_metrics(self.run, metrics)
-        self.tracker.finish(self.run, status=status)
+        self.tracker.finish(self.run, status, _result(curve) if status == "FINISHED" else None)
         return self.tracker
 
 
@@ -41,5 +48,15 @@ def record_training(card: ModelCard) -> Tracker:
     if "recipe" not in trained:
         raise InputError(f"{card.location} was imported, so it has no training run to record")
     params = {"workers": trained["workers"], "dataset_fingerprint": trained["dataset"]}
-    run = TrainingRun(card.location, Recipe(**trained["recipe"]), params)
-    return run.finish(read_curve(card.location))
+    tracker, curve = Tracker(), read_curve(card.location)
+    if tracker.find(_result(curve)):
+        return tracker
+    started = time.time() - sum(point.seconds for point in curve)
+    return TrainingRun(card.location, Recipe(**trained["recipe"]), params, tracker, started).finish(
+        curve
+    )
+
+
+def _result(curve: list[Point]) -> str:
+    """Its timings tell a training from any other."""
+    return storage.digest([(point.loss, point.seconds) for point in curve])

@@ -1,22 +1,22 @@
-"""The end of a sweep: judges the winner, tests the finalists once, and stores the choice."""
+"""The end of a sweep: tests the finalists once, and gives the fields of metrics.json."""
 
 from dataclasses import asdict, replace
 from typing import Any
 
 from tta4sr import storage
+from tta4sr.analysis import verdict
 from tta4sr.analysis.breakdown import breakdown, over_time
-from tta4sr.analysis.caveats import describe_coverage
+from tta4sr.analysis.caveats import as_warning, describe_coverage
+from tta4sr.analysis.conditions import judged_under, warn_about
+from tta4sr.analysis.findings import Findings
 from tta4sr.analysis.metrics import MAIN_METRIC
 from tta4sr.analysis.results import Key
-from tta4sr.analysis.run_folder import describe, replay_terms
-from tta4sr.analysis.verdict import Verdict
+from tta4sr.analysis.run_folder import describe
 from tta4sr.backbones.card import ModelCard
 from tta4sr.data.schedule import Schedule
 from tta4sr.durations import duration_of, format_duration
 from tta4sr.ingest.dates import format_date
 from tta4sr.jobs.evaluation import Evaluation, Inputs, Pass
-from tta4sr.policy.rules import HistoryRules
-from tta4sr.policy.stored import StoredPolicy
 from tta4sr.policy.text import NONE, Policy
 from tta4sr.search.plan import Search
 from tta4sr.workflows.ranking_run import RankingRun
@@ -30,34 +30,28 @@ class FinalTest:
     def __init__(
         self, run: RankingRun, search: Search, inputs: Inputs, retrained: ModelCard | None
     ) -> None:
-        self.run, self.search, self.retrained = run, search, retrained
-        evidence = search.roles.get("evidence")
-        self.searched = Verdict.judge(search.winner, search.held_back, evidence, search.grouping)
-        winner = search.refitted.get(search.winner, search.winner)
-        self.verdict = replace(self.searched, winner=winner)
-        self.chosen = self.verdict.chosen
-        self.roles = {role: search.refitted.get(p, p) for role, p in search.roles.items()}
-        rules = replace(inputs.rules, keep_seen=search.keeps_seen(self.chosen))
-        self.inputs = replace(inputs, rules=rules)
+        self.run, self.search, self.retrained, self.rows = run, search, retrained, search.rows
+        self.chosen, keep_seen, _ = self.rows["chosen"]
+        self.inputs = replace(inputs, rules=replace(inputs.rules, keep_seen=keep_seen))
 
     def manifest(
         self, seeds: tuple[int, ...], similarity: bool, notes: list[str], staging: storage.Staging
     ) -> dict[str, Any]:
-        """Rank the test targets, and return the fields of metrics.json."""
-        search, data, inputs, winner = self.search, self.run.data, self.inputs, self.verdict.winner
-        roles = {"chosen": self.chosen} | self.roles | (search.tuned if search.per_operator else {})
-        policies = tuple(dict.fromkeys([NONE, *roles.values()]))
-        views = self.roles.get("views", NONE)
-        explained = views if winner == NONE else winner
+        search, data, inputs, rows = self.search, self.run.data, self.inputs, self.rows
+        roles = {role: row.policy for role, row in rows.items()}
+        # If nothing is shipped, the report still shows who would have gained from the best try.
+        tries = self.chosen, roles[search.choice.winner.role], roles.get("views", NONE)
+        explained = next((policy for policy in tries if policy != NONE), NONE)
         retrained, intervals = self._retrained_passes(), self._interval_passes()
+        keeps_seen = {row.policy: row.keep_seen for row in reversed(rows.values())}
         asked = Evaluation(
             inputs,
             "test",
-            policies,
+            tuple(dict.fromkeys([NONE, *roles.values()])),
             seeds,
             similarity,
-            detailed=tuple(dict.fromkeys([NONE, explained, views])),
-            other_rule=tuple(p for p in policies if search.keeps_seen(p) != inputs.rules.keep_seen),
+            detailed=tuple(dict.fromkeys([NONE, explained, roles.get("views", NONE)])),
+            other_rule=tuple(p for p, rule in keeps_seen.items() if rule != inputs.rules.keep_seen),
             further=(*retrained.values(), *(one for one in intervals.values() if one.name)),
             retrained=replace(inputs, model=self.retrained.location) if self.retrained else None,
         )
@@ -65,49 +59,68 @@ class FinalTest:
         check_unchanged([self.retrained] if self.retrained else [], staging.work)
 
         notes = [*notes, describe_coverage(results.counts, data), *_failures(search)]
-        manifest = describe(asked, data, self.run.card, results, notes)
-        holders = {role: str(p) for role, p in roles.items()}
+        tried_both = search.setting.tries_both_rules
+        manifest = describe(asked, data, self.run.card, results, notes, tried_both)
+        holders = {role: str(policy) for role, policy in roles.items()}
         holders |= {role: str(one.key) for role, one in retrained.items()}
         for row in manifest["policies"]:
             row["roles"] = [role for role, holder in holders.items() if holder == row["policy"]]
+            if row["roles"][0] in rows:
+                row["searched_policy"] = str(rows[row["roles"][0]].searched)
         manifest |= {
             "decision": "keep" if self.chosen == NONE else "ship",
             "chosen": str(self.chosen),
-            "verdict": self.verdict.sentences(results, self.roles),
-            "validation": _validation(search, self.searched),
+            "validation": _validation(search),
             "breakdown": breakdown(results, explained, self.run.candidates, data),
         }
-        lines: dict[str, Key] = {"frozen": NONE, "chosen": self.chosen}
-        if keys := [one.key for one in retrained.values()]:
-            lines["retrained"] = keys[0]
-            manifest["verdict"].insert(
-                1, self.verdict.on_retraining(results, keys[0], keys[-1], self._date)
-            )
+        keys = [one.key for one in retrained.values()]
+        manifest |= self._verdict(Findings(search.choice, results, roles), manifest, keys)
         if inputs.schedule:
-            manifest["over_time"] = over_time(results, lines)
+            lines: dict[str, Key] = {"frozen": NONE, "chosen": self.chosen}
+            manifest["over_time"] = over_time(
+                results, lines | ({"retrained": keys[0]} if keys else {})
+            )
             manifest["by_refresh"] = [
                 {"refresh_every": text, MAIN_METRIC: float(results.values(one.key).mean())}
                 for text, one in intervals.items()
             ]
         return manifest
 
-    def stored(self, work: str) -> StoredPolicy:
-        data, inputs, chosen = self.run.data, self.inputs, self.chosen
-        histories = HistoryRules.of(data.manifest["options"])
-        stored = StoredPolicy(
-            chosen, self.search.seed, inputs.rules, histories, self.run.card.fingerprint
-        )
-        if inputs.schedule:
-            stored = replace(stored, replay=replay_terms(inputs.schedule, data, [chosen]))
-        if not chosen.evidence:
-            return stored
-        if not inputs.schedule:
-            return replace(stored, index_file=inputs.index_file, evidence_until=data.training_end())
-        file = self.run.build_index(
-            chosen.sources, storage.join(work, storage.digest(str(chosen))), work
-        )
-        check_unchanged([data, self.run.card], work)
-        return replace(stored, index_file=file, evidence_until=data.manifest["cutoffs"]["test"])
+    def _verdict(
+        self, found: Findings, manifest: dict[str, Any], retrained: list[Key]
+    ) -> dict[str, Any]:
+        """`summary` has each statement by name, and `verdict` those about the result in order."""
+        data, inputs, test, role = self.run.data, self.inputs, found.test, found.choice.chosen.role
+        findings = [verdict.reason(found.choice), *found.sentences()]
+        if found.roles.get("blend without views") in self.search.turned:
+            findings.append(
+                "Tuning gave the model a negative weight beside the evidence, which is never "
+                "shipped. The blend without views has that weight with its sign turned."
+            )
+        if retrained:
+            findings.insert(1, found.on_retraining(retrained[0], retrained[-1], self._date))
+        warnings = [*filter(None, map(as_warning, manifest["notes"]))]
+        warnings += warn_about(data, manifest["chosen"], manifest["breakdown"])
+        summary: dict[str, Any] = {
+            "choice": role,
+            "headline": verdict.headline(found),
+            "gain": verdict.gain_in_words(found),
+            "warnings": warnings,
+            "policy": verdict.policy_in_words(self.chosen, role),
+            "tta": found.on_tta(),
+            "judged": judged_under(data, test.counts, inputs.rules, inputs.schedule),
+            "latency": verdict.latency_in_words(test, self.chosen),
+            "findings": findings,
+        }
+        tta = f"Does TTA help this model? {summary['tta']}"
+        return {
+            "summary": summary,
+            "verdict": [summary["headline"], summary["gain"], *warnings, tta, *findings],
+            "request_seconds": {
+                "chosen": test.latencies[self.chosen],
+                "none": test.latencies[NONE],
+            },
+        }
 
     @property
     def _date(self) -> str:
@@ -118,10 +131,10 @@ class FinalTest:
         """By role: the retrained model alone, under `none`'s rule, and under the chosen policy."""
         if not self.retrained:
             return {}
-        name, keeps_seen = f"retrained on {self._date}", self.search.keeps_seen
-        passes = {"retrained": Pass(NONE, keeps_seen(NONE), name, is_retrained=True)}
+        name = f"retrained on {self._date}"
+        passes = {"retrained": Pass(NONE, self.rows["none"].keep_seen, name, is_retrained=True)}
         if self.chosen != NONE:
-            name, rule = f"chosen policy, {name}", keeps_seen(self.chosen)
+            name, rule = f"chosen policy, {name}", self.inputs.rules.keep_seen
             passes["retrained with policy"] = Pass(
                 self.chosen, rule, name, is_retrained=bool(self.chosen.views)
             )
@@ -157,18 +170,25 @@ def _failures(search: Search) -> list[str]:
     ]
 
 
-def _validation(search: Search, verdict: Verdict) -> dict[str, Any]:
+def _validation(search: Search) -> dict[str, Any]:
+    choice = search.choice
     trials = [
         {"policy": str(policy), "stage": found.stage, "status": found.status}
-        | {"keep_seen": search.keep_seen or found.prefers_seen}
+        | {"keep_seen": search.keeps_seen(policy)}
         | {"users": found.requests, "error": found.error, "seconds": found.seconds}
         | {MAIN_METRIC: found.score(), "hit_at_10": found.score("hit_at_10")}
         for policy, found in search.records.items()
     ]
+    finalists = [
+        {"role": role, "policy": str(one.policy), "can_win": one.can_win}
+        | {MAIN_METRIC: choice.score(one), "held_back_gain": asdict(choice.gain(one))}
+        for role, one in choice.finalists.items()
+    ]
     return {
-        "winner": str(verdict.winner),
+        "winner": str(choice.winner.policy),
         "search_users": search.records[NONE].requests,
-        "held_back_users": verdict.users,
-        "held_back_gain": asdict(verdict.gain),
+        "held_back_users": len(choice.winner.held_back),
+        "held_back_gain": asdict(choice.gain(choice.winner)),
+        "finalists": finalists,
         "trials": trials,
     }

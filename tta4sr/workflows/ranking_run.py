@@ -1,5 +1,6 @@
 """The steps from policies to ranks and metrics, which `eval`, `sweep` and `reproduce` share."""
 
+import time
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from tta4sr import storage
 from tta4sr.analysis.exports import export_results
 from tta4sr.analysis.results import Results
-from tta4sr.analysis.run_folder import EVALUATION, describe
+from tta4sr.analysis.run_folder import EVALUATION, describe, timing
 from tta4sr.backbones.card import ModelCard
 from tta4sr.code_digest import code_digest
 from tta4sr.data.dataset import Dataset
@@ -38,6 +39,7 @@ class RankingRun:
 
         The executor stays connected until `connections` closes, so several runs share a cluster.
         """
+        started = time.time()
         inputs, parts = asked.inputs, [part for policy in asked.policies for part in policy.parts]
         labels = KeyLabels.open(inputs.key_labels) if inputs.key_labels else None
         options = [asked.split, asked.seeds, asked.similarity, asked.precision]
@@ -50,7 +52,7 @@ class RankingRun:
             fields = describe(asked, self.data, self.card, self.rank(asked, staging), notes)
             fields |= {"precision": asked.precision} | ({"keys": labels.summary} if labels else {})
             export_results(staging.folder, fields)
-            storage.write_manifest(staging.folder, EVALUATION, fields)
+            storage.write_manifest(staging.folder, EVALUATION, fields | timing(started))
         return storage.read_manifest(out, EVALUATION)
 
     def resume_key(self, inputs: Inputs, parts: list[Part], *options: object) -> str:

@@ -5,9 +5,34 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
+from tta4sr import storage
+from tta4sr.analysis.caveats import as_warning
 from tta4sr.analysis.metrics import MAIN_METRIC, Gain, label, table_metrics
-from tta4sr.analysis.run_folder import row_label
+from tta4sr.analysis.run_folder import REPORT, row_label
 from tta4sr.workflows import console
+
+_TITLES = {
+    "policy": "The policy:",
+    "tta": "Does TTA help this model?",
+    "judged": "How it was judged:",
+    "latency": "Latency:",
+}
+
+
+def show_verdict(manifest: dict[str, Any], out: str) -> None:
+    """The report's first screen, then the table, then where to look further."""
+    summary = manifest["summary"]
+    console.say(f"\n{summary['headline']}\n{summary['gain']}")
+    for warning in summary["warnings"]:
+        console.say(f"Warning: {warning}")
+    console.say("\n" + "\n".join(f"{title} {summary[key]}" for key, title in _TITLES.items()))
+    console.say("To serve it, with your current log as LOG:")
+    console.say("\n".join(f"  {command}" for command in summary["commands"]))
+    show_results(manifest | {"notes": [note for note in manifest["notes"] if not as_warning(note)]})
+    console.say("\n" + "\n".join(summary["findings"]))
+    console.say(f"\nChosen: {manifest['chosen']}\nPolicy: {storage.join(out, 'policy.json')}")
+    verb = "download and open" if storage.is_s3(out) else "open"
+    console.say(f"Report: {verb} {storage.join(out, REPORT)} in a browser")
 
 
 def show_results(manifest: dict[str, Any]) -> None:

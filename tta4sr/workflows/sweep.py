@@ -1,5 +1,6 @@
 """`sweep`: searches on validation, judges the winner, tests once, and publishes the verdict."""
 
+import time
 from typing import Any
 
 import numpy as np
@@ -7,18 +8,16 @@ import numpy as np
 from tta4sr import storage
 from tta4sr.analysis.caveats import check_pairing
 from tta4sr.analysis.exports import export_results
-from tta4sr.analysis.run_folder import REPORT, SWEEP
+from tta4sr.analysis.run_folder import REPORT, SWEEP, timing
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.schedule import Schedule, pace, validation_period
-from tta4sr.durations import format_duration
 from tta4sr.errors import InputError
 from tta4sr.execution.executor import Executor
 from tta4sr.jobs.evaluation import Inputs, Sample
 from tta4sr.policy.rules import NamedRules
-from tta4sr.policy.stored import StoredPolicy
-from tta4sr.policy.text import Policy
 from tta4sr.search.plan import Search
 from tta4sr.search.queue import TrialQueue
+from tta4sr.search.setting import Setting
 from tta4sr.search.space import Space
 from tta4sr.search.trials import SEARCH_SHARE, SweepJob, positions
 from tta4sr.tracking.runs import record_run
@@ -28,8 +27,9 @@ from tta4sr.workflows.final_test import FinalTest
 from tta4sr.workflows.models import open_model
 from tta4sr.workflows.ranking_run import RankingRun
 from tta4sr.workflows.recording import report_tracking
-from tta4sr.workflows.results_table import show_results
+from tta4sr.workflows.results_table import show_verdict
 from tta4sr.workflows.rule_files import RuleChanges
+from tta4sr.workflows.shipping import Shipping, how_to_ship
 
 _FEWEST_USERS = 10  # in each half of the validation users
 
@@ -50,6 +50,7 @@ def run_sweep(
     similarity: bool = False,
     batch_size: int | None = None,
 ) -> dict[str, Any]:
+    started, typed_out = time.time(), out
     out, rules = storage.resolve_output(out), rules or RuleChanges()
     storage.check_destination(out, SWEEP)
     searched = Space.read(space)
@@ -62,14 +63,10 @@ def run_sweep(
     judged = rules.applied_to(NamedRules(), run.candidates)
     sample = Sample.of(data, max_users, seed)
     inputs = Inputs(data.location, card.location, judged, None, batch_size, sample, None, schedule)
-    baselines, has_repeats = None, False
     if schedule:
         searched = searched.for_replay(pace(data), validation_period(data))
-        has_repeats = rules.keep_seen is not False and _has_repeats(data)
-        baselines = _baselines(data, has_repeats)
-    cases = _validation_cases(data, sample, seed)
-    search = Search(searched, cases, seed, per_operator, baselines, judged.keep_seen)
-    tries_both_rules = has_repeats and rules.keep_seen is None
+    cases, setting = _validation_cases(data, sample, seed), Setting.of(data, rules.keep_seen)
+    search = Search(searched, cases, seed, per_operator, setting)
     options = [searched.model_dump(), per_operator, seeds, seed, similarity, rules.keep_seen]
     key = run.resume_key(inputs, search.parts, options, rival and rival.fingerprint)
 
@@ -80,7 +77,7 @@ def run_sweep(
         if staging.resumed:
             console.say("Resuming: finished trials are not run again.")
         inputs = run.with_index(inputs, search.parts, staging.work)
-        job = SweepJob(inputs, seed, storage.join(staging.work, "trials"), tries_both_rules)
+        job = SweepJob(inputs, seed, storage.join(staging.work, "trials"), setting.tries_both_rules)
         with console.status() as show:
             queue = TrialQueue(
                 search.rounds(),
@@ -92,28 +89,15 @@ def run_sweep(
         # The choice is made. Only now are the test targets ranked.
         final = FinalTest(run, search, inputs, rival)
         manifest = final.manifest(tuple(range(seed, seed + seeds)), similarity, notes, staging)
-        _write(staging.folder, manifest | {"max_users": max_users}, final.stored(staging.work))
+        folders = Shipping(run, inputs, seed).store(final.rows, staging)
+        for row in manifest["policies"]:
+            row["stored"] = folders.get(row["policy"])
+        manifest["summary"] |= how_to_ship(final.chosen, model, typed_out, data.manifest["options"])
+        _write(staging.folder, manifest | {"max_users": max_users} | timing(started))
 
-    show_results(manifest)
-    console.say("\n" + "\n".join(manifest["verdict"]))
-    console.say(f"\nChosen: {manifest['chosen']}\nPolicy: {storage.join(out, 'policy.json')}")
-    verb = "download and open" if storage.is_s3(out) else "open"
-    console.say(f"Report: {verb} {storage.join(out, REPORT)} in a browser")
+    show_verdict(manifest, out)
     report_tracking(record_run(out), out)
     return storage.read_manifest(out, SWEEP)
-
-
-def _has_repeats(data: Dataset) -> bool:
-    """Among the targets that are searched on. Without any, excluding seen items cannot lose."""
-    return bool(data.cases("validation", 0, data.searched_requests()).repeats().any())
-
-
-def _baselines(data: Dataset, has_repeats: bool) -> dict[str, Policy]:
-    bestsellers = f"recent:half_life={format_duration(7 * pace(data))}"
-    texts = {"bestsellers": bestsellers}
-    if has_repeats:  # the weight is so large that bestsellers only order equal counts
-        texts["buy again"] = f"repeat:by=count,weight=1000+{bestsellers}"
-    return {role: Policy.parse(text) for role, text in texts.items()}
 
 
 def _validation_cases(data: Dataset, sample: Sample | None, seed: int) -> int:
@@ -129,10 +113,9 @@ def _validation_cases(data: Dataset, sample: Sample | None, seed: int) -> int:
     return len(found)
 
 
-def _write(folder: str, manifest: dict[str, Any], stored: StoredPolicy) -> None:
+def _write(folder: str, manifest: dict[str, Any]) -> None:
     from tta4sr.analysis.report import render
 
-    stored.write(folder)
     export_results(folder, manifest)
     storage.write_bytes(storage.join(folder, REPORT), render(manifest).encode())
     storage.write_manifest(folder, SWEEP, manifest)

@@ -35,6 +35,9 @@ blend:
   - transitions
   - spectral:decay=0.5
   - spectral:decay=2
+  - repeat:by=seen # these count only where seen items may be recommended
+  - repeat:by=count
+  - repeat
 
 # Under replay this takes the place of `blend`. `pace` is the log's default time between refreshes,
 # and `period` the length of its validation period.

@@ -5,7 +5,7 @@ operators:
   singles: {decay: [0.5, 1, 2]}
 curves: [tmask_r, tnoise]
 m: [1, 5, 10]
-blend: [singles, popularity, trend, cooccurrence, transitions, spectral]
+blend: [singles, popularity, trend, cooccurrence, transitions, spectral, repeat]
 replay_blend:
   - new_items
   - recent:half_life=1*pace

@@ -1,0 +1,80 @@
+"""The conditions that a sweep's figures hold under, and warnings where they may mislead."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tta4sr.data.dataset import Dataset
+from tta4sr.data.schedule import Schedule
+from tta4sr.durations import NEVER, format_duration
+from tta4sr.ingest.dates import format_date
+from tta4sr.policy.rules import NamedRules
+
+_MANY_DORMANT = 0.02  # of the top-10 slots
+_LEAST_COVERAGE = 0.8  # of the model's own
+_MANY_TIED, _MANY_DROPPED = 0.05, 0.01
+
+
+def judged_under(
+    data: Dataset, counts: dict[str, int], rules: NamedRules, schedule: Schedule | None
+) -> str:
+    period, cutoffs, users = data.manifest["period"], data.manifest["cutoffs"], counts["users"]
+    if not cutoffs:
+        dates = (
+            f", in a log from {_day(period['first'])} to {_day(period['last'])}" if period else ""
+        )
+        how = f"The last item of each of {users:,} users was held out{dates}."
+    else:
+        dates = f"from {_day(cutoffs['test'])} to {_day(period['last'])}"
+        how = f"The first event of each of {users:,} users {dates} was held out"
+        if schedule:
+            every = schedule.every
+            refreshed = f"refreshed every {format_duration(every)}" if every < NEVER else "frozen"
+            how = (
+                f"{counts['requests']:,} requests of {users:,} users were replayed {dates}, with "
+                f"the counts from the log {refreshed}"
+            )
+        how += f". The choice was made on those from {_day(cutoffs['validation'])} until then."
+    seen = "may be recommended again" if rules.keep_seen else "are never recommended"
+    lists = {"allow": rules.allow or (), "deny": rules.deny}
+    applied = [f" The {name} list has {len(ids):,} ids." for name, ids in lists.items() if ids]
+    return f"{how} Items in the user's history {seen}.{''.join(applied)}"
+
+
+def _day(time: int) -> str:
+    return format_date(time)[:10]
+
+
+def warn_about(data: Dataset, chosen: str, breakdown: dict[str, Any]) -> Iterator[str]:
+    manifest = data.manifest
+    if manifest["period"] and not manifest["cutoffs"]:
+        yield (
+            "This is the paper's leave-one-out protocol, which lets the model and the counts see "
+            "other users' later events. Before you ship, judge it by a replay: `tta4sr prepare LOG "
+            "--split replay --out DATASET`, then `train` or `import`, and `sweep` again."
+        )
+    if dormant := breakdown["dormant"]:
+        shares = dormant["slots"]
+        if shares[chosen] > _MANY_DORMANT or not manifest["cutoffs"]:
+            when = "the {} before the request" if data.is_replay else "the dataset's last {}"
+            plain = f" ({shares['none']:.1%} for the model alone)" * (chosen != "none")
+            yield (
+                f"{shares[chosen]:.1%} of the recommended slots hold an item with no event in "
+                f"{when.format(dormant['after'])}{plain}."
+            )
+    if (coverage := breakdown["coverage"])[chosen] < _LEAST_COVERAGE * coverage["none"]:
+        yield (
+            f"Catalogue coverage falls: {coverage[chosen]:.0%} of the items are in some top 10, "
+            f"down from {coverage['none']:.0%}."
+        )
+    if (tied := data.tied_share("test")) >= _MANY_TIED:
+        yield (
+            f"{tied:.0%} of the targets have the same time as the end of their history, so they "
+            "are the rest of a basket, and not a later choice. A replay holds out whole baskets."
+        )
+    if (
+        dropped := manifest["dropped"].get("repeat", 0) / manifest["input"]["rows"]
+    ) >= _MANY_DROPPED:
+        yield (
+            f"{dropped:.0%} of the log's rows repeat an item of their user and were dropped, so "
+            "buy-again lists could not be judged. `prepare --split replay` keeps them."
+        )

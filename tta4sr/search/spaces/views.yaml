@@ -1,0 +1,30 @@
+# The frozen model alone: the default space without evidence from the log.
+operators:
+  tmask_r:
+    sigma: &ratios [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9]
+  tnoise: # a list gives whole settings, where a mapping gives every combination
+    - {low: 0.001, high: 0.005}
+    - {low: 0.01, high: 0.05}
+    - {low: 0.1, high: 0.5}
+    - {low: 0.5, high: 1}
+    - {low: 1, high: 2}
+  tmask_b: {sigma: *ratios}
+  mask: {ratio: *ratios}
+  crop: {ratio: *ratios}
+  reorder: {ratio: *ratios}
+  substitute: {ratio: *ratios}
+  insert: {ratio: *ratios}
+  windows: {length: [2, 3, 4, 5, 6, 7, 8, 9, 10]}
+  cmr: {ratio: *ratios}
+  cmrsi: {ratio: *ratios}
+  singles: {decay: [0, 0.5, 1, 2, 4]}
+
+# These are never stopped early, so that the report can draw their curves.
+curves: [tmask_r, tnoise]
+
+# The best of the paper's settings is tried again with these numbers of views.
+m: [1, 3, 5, 10, 15, 20]
+
+# Parts whose weights are tuned together, beside the model's own scores. A bare operator name
+# stands for its best setting above.
+blend: [singles, tmask_r]
