@@ -24,10 +24,12 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests on the shared cluster stay in one process. The others run beside them."""
+    """Tests that share a cluster or a sweep stay in one process. The others run beside them."""
     for item in items:
         if "ray_head" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("ray"))
+        elif "swept" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("swept"))
 
 
 @pytest.fixture(scope="session")
@@ -197,3 +199,30 @@ def shop(tmp_path_factory):
     recipe = Recipe(sizes={"width": 16, "depth": 1}, epochs=2, batch_size=128)
     worker.run(TrainingJob(dataset, recipe, str(folder / "work"), model))
     return SimpleNamespace(log=log, dataset=dataset, model=model)
+
+
+@pytest.fixture(scope="session")
+def moving(tmp_path_factory):
+    """A moving log, its replay dataset, a frozen model and a retrained one."""
+    from tests.replay import market
+
+    folder, events = tmp_path_factory.mktemp("moving"), market.events()
+    dataset = market.prepared(events, folder / "data")
+    return SimpleNamespace(
+        events=events,
+        log=folder / "data.csv",
+        dataset=dataset,
+        model=market.trained(dataset, folder / "model"),
+        retrained=market.trained(dataset, folder / "retrained", through="validation"),
+    )
+
+
+@pytest.fixture(scope="session")
+def swept(moving, tmp_path_factory):
+    """A replay sweep of that log."""
+    from tta4sr import sweep
+
+    run = tmp_path_factory.mktemp("swept") / "run"
+    given = {"dataset": moving.dataset, "model": moving.model, "retrained": moving.retrained}
+    metrics = sweep(**given, space="quick", seeds=1, out=run, actors=0)
+    return SimpleNamespace(run=run, metrics=metrics)

@@ -39,7 +39,7 @@ def test_what_cannot_be_known_is_said(shop):
 def test_many_excluded_repeats_get_a_warning(shop):
     counts = dict.fromkeys(["unknown_targets", "unknown_events", "fallback_users"], 0)
     counts |= {"users": 100, "excluded_targets": 30, "repeated_targets": 30}
-    notes = describe_counts(counts, Dataset.open(shop.dataset), "test", keep_seen=False)
+    notes = describe_counts(counts, Dataset.open(shop.dataset), "test", has_tried_seen=False)
     assert "30 targets are excluded" in notes[0] and "30% of the targets repeat" in notes[1]
 
 

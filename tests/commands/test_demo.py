@@ -1,24 +1,18 @@
 """The bare job runs the demo. Its sweep then feeds `recommend`, `Recommender` and a server."""
 
 import json
-import re
-import subprocess
 import sys
-import time
-from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
-import psutil
 import pytest
 import requests
-from mlflow import MlflowClient
 
 from tests.commands.helpers import read_ranks, submit
-from tests.conftest import free_port
+from tests.conftest import free_port, serving
 from tta4sr import Recommender, log_model, recommend
-from tta4sr.analysis.report import render
 from tta4sr.data.dataset import Dataset
+from tta4sr.policy.text import Policy
 
 
 class Demo:
@@ -41,7 +35,8 @@ def demo(ray_head, head_folder):
 def test_it_prints_the_verdict_and_where_to_look(demo):
     assert demo.metrics["verdict"][0] in demo.printed and "synthetic" in demo.printed
     assert str(demo.run / "report.html") in demo.printed and "mlflow ui" in demo.printed
-    assert "helps this model" in demo.metrics["verdict"][0]
+    assert demo.printed.index("Ship the policy") < demo.printed.index("N@10 gain")
+    assert all(part.weight > 0 for part in Policy.parse(demo.metrics["chosen"]).views)
 
 
 def test_the_run_holds_none_the_choice_and_the_controls_with_five_seeds(demo):
@@ -50,27 +45,6 @@ def test_the_run_holds_none_the_choice_and_the_controls_with_five_seeds(demo):
     assert rows["chosen"] == demo.metrics["chosen"] == json.loads(demo.policy.read_text())["policy"]
     assert len(read_ranks(demo.run)) == len(demo.users) * len(demo.metrics["policies"]) * 5
     assert pl.read_csv(demo.run / "results.csv")["policy"].n_unique() == len(set(rows.values()))
-
-
-def test_each_trial_is_a_nested_mlflow_run(demo, tracking_uri):
-    client = MlflowClient(tracking_uri)
-    experiment = client.get_experiment_by_name("tta4sr").experiment_id
-    runs = client.search_runs([experiment], f"tags.`tta4sr.folder` = '{demo.run}'")
-    (parent,) = [run.info.run_id for run in runs if "mlflow.parentRunId" not in run.data.tags]
-    trials = [run for run in runs if run.data.tags["tta4sr.kind"] == "trial"]
-    assert {run.data.tags["mlflow.parentRunId"] for run in trials} == {parent}
-    assert len(trials) == len(demo.metrics["validation"]["trials"])
-    assert "report.html" in [artifact.path for artifact in client.list_artifacts(parent)]
-
-
-def test_the_report_stands_alone_and_keeps_users_text_as_text(demo):
-    hostile = json.loads(json.dumps(demo.metrics))
-    hostile["model"]["name"] = "<script>a</script>"
-    hostile["breakdown"]["most_shown"][0] |= {"item_id": "<img src=x>", "title": "<script>$\\b$"}
-    page = render(hostile)
-    assert "<script" not in page and "<img" not in page and "&lt;img src=x&gt;" in page
-    assert not re.search(r'(href|src)="[^#]', page)
-    assert page.index("helps this model") < page.index("<svg") and page.count("<svg") >= 6
 
 
 def test_recommend_and_the_recommender_agree_with_the_ranks(demo, tmp_path):
@@ -101,23 +75,24 @@ def test_recommend_and_the_recommender_agree_with_the_ranks(demo, tmp_path):
 def test_the_served_model_agrees_too(demo, tmp_path, monkeypatch):
     uri, port = log_model(model=demo.model, policy=demo.policy), free_port()
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
-    serve = ["mlflow", "models", "serve", "-m", uri, "--env-manager=local", f"--port={port}"]
-    server = psutil.Popen([*serve, "--host=127.0.0.1"], cwd=tmp_path, stdout=subprocess.DEVNULL)
     histories = [*demo.histories[:20], ["gone"]]
-    request = {"dataframe_records": [{"history": h} for h in histories], "params": {"top": 5}}
-    try:
-        for _ in range(240):
-            assert server.poll() is None
-            with suppress(requests.ConnectionError):
-                answer = requests.post(f"http://127.0.0.1:{port}/invocations", json=request)
-                break
-            time.sleep(0.5)
-    finally:
-        for process in [*server.children(recursive=True), server]:
-            process.kill()
-        server.wait()
-    expected = Recommender.load(demo.model, demo.policy).recommend(histories, top=5)
-    served = answer.json()["predictions"]
-    assert [(s["items"], s["fallback"]) for s in served] == [
-        (e.items, e.fallback) for e in expected
-    ]
+    recommender = Recommender.load(demo.model, demo.policy)
+    plain = recommender.recommend(histories, top=5)
+    lists = {
+        "exclude": [found.items[: number % 3] for number, found in enumerate(plain)],
+        "allow": [[], ["gone"], *[None, plain[0].items] * 9, plain[1].items],
+    }
+    columns = zip(histories, *lists.values(), strict=True)
+    narrowed = [dict(zip(["history", *lists], row, strict=True)) for row in columns]
+    serve = ["mlflow", "models", "serve", "-m", uri, "--env-manager=local", f"--port={port}"]
+    url = f"http://127.0.0.1:{port}"
+
+    def served(records):
+        request = {"dataframe_records": records, "params": {"top": 5}}
+        answer = requests.post(f"{url}/invocations", json=request).json()
+        return [(found["items"], found["fallback"]) for found in answer["predictions"]]
+
+    with serving([*serve, "--host=127.0.0.1"], f"{url}/ping", cwd=tmp_path):
+        assert served([{"history": h} for h in histories]) == [(e.items, e.fallback) for e in plain]
+        expected = recommender.recommend(histories, 5, **lists)
+        assert served(narrowed) == [(e.items, e.fallback) for e in expected]

@@ -136,3 +136,12 @@ def test_tuning_recovers_the_weights_that_drew_the_targets(items):
     for name, truth in {"none": 0.5, "transitions": 3}.items():
         assert np.mean([weights[name] for weights in fits]) == pytest.approx(truth, rel=0.12)
     assert sum("spectral" not in weights for weights in fits) >= 3  # one in six stays by chance
+
+
+@pytest.mark.parametrize(
+    "truth", ["none:weight=-0.5+singles:weight=1", "none:weight=0.1+singles:weight=-1"]
+)
+def test_tuning_drops_a_view_rather_than_rank_against_the_model(truth):
+    engine = Engine(MODEL, None, INDEX)
+    weights = tuned_on_drawn_targets(engine, f"{truth}+transitions", "none+singles+transitions", 0)
+    assert len(weights.keys() & {"none", "singles"}) == 1

@@ -8,8 +8,10 @@ import pytest
 
 from tests import toy
 from tests.evidence.test_kinds import INDEX, MODEL
+from tests.inference.test_against_plain import TINY
 from tta4sr import InputError, Recommender, limits, recommend, refresh
 from tta4sr.backbones.card import ModelCard
+from tta4sr.inference.budget import Budget
 from tta4sr.inference.engine import Engine
 from tta4sr.policy.rules import HistoryRules, NamedRules
 from tta4sr.policy.stored import StoredPolicy
@@ -138,3 +140,31 @@ def test_a_log_of_strangers_is_refused_before_it_replaces_anything(saved, tmp_pa
     (tmp_path / "log.csv").write_text("user,item,time\nu1,gone,1\n")
     with pytest.raises(InputError, match="the model knows no item of"):
         recommend(model=saved[0], input=tmp_path / "log.csv", out=tmp_path / "top.csv")
+
+
+@pytest.mark.parametrize("budget", [Budget(), TINY], ids=["one tile", "many tiles"])
+def test_a_requests_own_lists_only_take_items_out_of_its_full_list(saved, budget):
+    random, ids = np.random.default_rng(0), [*(f"i{n}" for n in range(toy.ITEMS)), "gone"]
+
+    def some(most):
+        return random.choice(ids, random.integers(most)).tolist()
+
+    histories = [some(6) for _ in range(60)]
+    exclude, allow = (
+        [some(30) if random.random() < 0.7 else None for _ in histories] for _ in "ab"
+    )
+    recommender = Recommender.load(*saved)
+    recommender._engine.budget = budget
+    whole = recommender.recommend(histories, toy.ITEMS)
+    found = recommender.recommend(histories, 8, exclude, allow)
+    for full, own, never, only in zip(whole, found, exclude, allow, strict=True):
+        left = set(ids if only is None else only) - set(never or [])
+        assert own.items == [item for item in full.items if item in left][:8]
+    assert any(own.fallback for own in found) and [] in allow
+    assert recommender.recommend([["i1"]], allow=[["i1", "i2", "i6"]])[0].items == ["i2"]
+
+
+@pytest.mark.parametrize("lists", [["i2"], "i", [["i2"], ["i3"]], [], 7])
+def test_lists_that_are_not_one_per_history_are_refused(saved, lists):
+    with pytest.raises(InputError, match="exclude needs one list of item ids, or None, for each"):
+        Recommender.load(*saved).recommend([["i1"]], exclude=lists)

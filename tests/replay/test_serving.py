@@ -1,6 +1,8 @@
 """What is replayed is what is served."""
 
 import json
+import shlex
+import shutil
 from datetime import UTC, datetime
 
 import pandas as pd
@@ -12,6 +14,7 @@ from tests.replay import market
 from tests.replay.market import DAY, END, TEST
 from tta4sr import Recommender
 from tta4sr.backbones.card import ModelCard
+from tta4sr.cli import main
 from tta4sr.data.dataset import Dataset
 from tta4sr.evidence import fading_pairs
 from tta4sr.evidence.registry import EVIDENCE
@@ -103,3 +106,36 @@ def test_refresh_leaves_a_policy_without_evidence_as_it_is(moving, swept, tmp_pa
     out = refreshed(moving, policy, tmp_path / "fresh")
     assert (out / "policy.json").read_bytes() == policy.read_bytes()
     assert "written unchanged" in " ".join("".join(capsys.readouterr()).split())
+
+
+def test_each_finalist_is_stored_as_it_was_judged(moving, swept):
+    rows = {row["stored"]: row for row in swept.metrics["policies"] if row["stored"]}
+    assert {f"finalists/{name}" for name in ("none", "evidence", "buy-again")} <= rows.keys()
+    for folder, row in rows.items():
+        stored = json.loads((swept.run / folder / "policy.json").read_text())
+        assert (stored["policy"], stored["keep_seen"]) == (row["policy"], row["keep_seen"])
+        assert Recommender.load(moving.model, swept.run / folder).recommend([["i1"]])[0].items
+
+
+def test_retired_items_come_after_all_others_even_for_a_user_who_loved_them(
+    moving, swept, tmp_path
+):
+    text = "repeat:by=count,weight=1000+recent+retire:after=5d"
+    policy = refreshed(
+        moving, edited(swept, tmp_path, policy=text, keep_seen=True), tmp_path / "new"
+    )
+    lately = pl.col("timestamp").is_between(MOMENT - 5 * DAY, MOMENT, closed="left")
+    active = set(moving.events.filter(lately)["item_id"])
+    gone = sorted(set(moving.events.filter(pl.col("timestamp") < MOMENT)["item_id"]) - active)
+    (found,) = Recommender.load(moving.model, policy).recommend([gone * 3], market.ITEMS)
+    assert gone and set(found.items[: len(active)]) == active
+
+
+def test_the_printed_commands_ship_the_policy(moving, swept, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(moving.log, "LOG")
+    for command in swept.metrics["summary"]["commands"]:
+        with pytest.raises(SystemExit) as stop:
+            main([*shlex.split(command)[1:], *["--actors", "0"] * ("recommend" in command)])
+        assert not stop.value.code
+    assert len(pl.read_parquet("top.parquet")) == 10 * moving.events["user_id"].n_unique()

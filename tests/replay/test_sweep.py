@@ -23,7 +23,7 @@ def test_the_chosen_policy_beats_the_model_and_the_plain_baselines(swept):
     assert rows["retrained"]["keep_seen"] == rows["none"]["keep_seen"]
     assert rows["buy again"]["keep_seen"] and swept.metrics["keep_seen"] == chosen["keep_seen"]
     has_model = bool(Policy.parse(chosen["policy"]).views)
-    assert ("has no model in it" in swept.metrics["verdict"][1]) != has_model
+    assert ("has no model in it" in " ".join(swept.metrics["verdict"])) != has_model
 
 
 def test_eval_repeats_each_row_and_each_point_of_the_refresh_chart(moving, swept, tmp_path):

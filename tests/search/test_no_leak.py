@@ -17,6 +17,7 @@ from tta4sr.evidence.index import Index
 from tta4sr.jobs.evaluation import Inputs
 from tta4sr.policy.rules import NamedRules
 from tta4sr.search.plan import Search
+from tta4sr.search.setting import Setting
 from tta4sr.search.space import Space
 from tta4sr.search.trials import SweepJob
 from tta4sr.search.worker import TrialRunner
@@ -45,20 +46,21 @@ def searched(dataset, model, work):
         assert runner(trial) is None
         return storage.read_json(job.file(trial))
 
-    return drive(Search(Space.of(SPACE, "space"), len(runner.validation), 0, False), run)
+    return drive(Search(Space.of(SPACE, "space"), len(runner.validation), 0, False, Setting()), run)
 
 
 def test_test_targets_change_no_validation_figure_and_no_choice(shop, tmp_path):
     other = replaced(shop.dataset, tmp_path / "other", "test_start")
     first = searched(shop.dataset, shop.model, tmp_path / "a")
     second = searched(other, shop.model, tmp_path / "b")
-    assert first.winner == second.winner and first.winner.evidence
+    ours, theirs = first.choice.winner, second.choice.winner
+    assert ours.policy == theirs.policy and ours.policy.evidence
     assert list(first.records) == list(second.records)
     for policy, found in first.records.items():
         assert np.array_equal(found.ranks, second.records[policy].ranks)
-    assert np.array_equal(first.held_back[first.winner], second.held_back[first.winner])
+    assert np.array_equal(ours.held_back, theirs.held_back)
     users = Dataset.open(shop.dataset).manifest["cases"]["validation"]
-    assert len(first.held_back[first.winner]) + len(first.records[first.winner].ranks) == users
+    assert len(ours.held_back) + len(ours.searched) == users
 
 
 @pytest.mark.parametrize("split", ["last", "time"])

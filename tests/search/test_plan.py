@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,13 +10,15 @@ import pytest
 from tta4sr import InputError
 from tta4sr.accuracy import per_request
 from tta4sr.analysis.metrics import Gain
-from tta4sr.analysis.verdict import Verdict
 from tta4sr.config import read_yaml
-from tta4sr.policy.text import NONE, Policy
+from tta4sr.policy.text import NONE, Part, Policy
 from tta4sr.search.plan import Search
+from tta4sr.search.setting import Setting
 from tta4sr.search.space import SHIPPED, Space
 
 PAPER = Space.of(read_yaml(SHIPPED["paper"]), "paper")
+BASELINES = {"bestsellers": Policy.parse("recent"), "buy again": Policy.parse("repeat+recent")}
+PLAIN, REPLAY = Setting(), Setting(True, True, False, BASELINES, Part.parse("retire"))
 
 
 def drive(search, run):
@@ -27,7 +30,9 @@ def drive(search, run):
     return search
 
 
-def simulated(space, users, seed, lift=lambda part: 0, per_operator=False, spread=0.5):
+def simulated(
+    space, users, seed, lift=lambda part: 0, per_operator=False, spread=0.5, setting=PLAIN
+):
     """A policy scatters each user's log rank, and `lift` lowers it. `none` scatters it alike."""
     random = np.random.default_rng(seed)
     difficulty = random.normal(5, 2, users)
@@ -40,9 +45,10 @@ def simulated(space, users, seed, lift=lambda part: 0, per_operator=False, sprea
             logs = own + random.normal(0, spread, len(own)) - lift(trial.policy.parts[0])
         except RuntimeError as error:
             return {"error": str(error)}
-        return {"ranks": np.ceil(np.exp(logs)), "seconds": random.random()}
+        ranks = np.ceil(np.exp(logs))
+        return {"ranks": ranks, "users": np.arange(len(own)) // 3, "seconds": random.random()}
 
-    return drive(Search(space, users, seed, per_operator), run)
+    return drive(Search(space, users, seed, per_operator, setting), run)
 
 
 def peak_at(name, key, value):
@@ -51,15 +57,17 @@ def peak_at(name, key, value):
     )
 
 
+@pytest.mark.parametrize("setting", [PLAIN, REPLAY], ids=["leave-one-out", "replay"])
 @pytest.mark.parametrize("users", [300, 3000])
-def test_where_nothing_helps_the_verdict_rarely_claims_a_gain(users):
-    space = Space.of({"operators": {k: PAPER.operators[k] for k in ("tmask_r", "mask")}}, "null")
-    searches = [simulated(space, users, seed) for seed in range(400)]
-    verdicts = [Verdict.judge(search.winner, search.held_back) for search in searches]
-    tempted = [verdict for verdict in verdicts if verdict.winner != NONE]
+def test_where_nothing_helps_the_verdict_rarely_says_ship(users, setting):
+    """Every finalist is as good as `none`, which gives luck the most tries."""
+    operators = {name: PAPER.operators[name] for name in ("tmask_r", "mask")}
+    space = Space.of({"operators": operators, "blend": ["mask", "trend", "spectral"]}, "null")
+    choices = [simulated(space, users, seed, setting=setting).choice for seed in range(400)]
+    tempted = [choice.gain(choice.winner) for choice in choices if choice.winner.policy != NONE]
     assert len(tempted) > 350  # the search nearly always finds a lucky winner
-    assert np.mean([verdict.helps for verdict in verdicts]) <= 0.05
-    assert 0.93 <= np.mean([v.gain.low <= 0 <= v.gain.high for v in tempted]) <= 0.98
+    assert np.mean([choice.chosen.policy != NONE for choice in choices]) <= 0.05
+    assert 0.93 <= np.mean([gain.low <= 0 <= gain.high for gain in tempted]) <= 0.98
 
 
 def test_intervals_cover_a_true_gain_at_their_rate():
@@ -74,7 +82,7 @@ def test_intervals_cover_a_true_gain_at_their_rate():
 
 def test_hopeless_settings_stop_early_and_the_best_wins():
     search = simulated(PAPER, 24_000, 0, peak_at("crop", "ratio", 0.7))
-    assert Verdict.judge(search.winner, search.held_back).chosen == Policy.parse("crop:ratio=0.7")
+    assert search.choice.chosen.policy == Policy.parse("crop:ratio=0.7")
     assert Counter(found.status for found in search.records.values())["stopped"] > 70
     assert len(search.records[Policy.parse("crop:ratio=0.1")].ranks) == 2000
     assert search.records[Policy.parse("tmask_r:sigma=0.9")].status == "complete"  # on a curve
@@ -91,27 +99,58 @@ def test_a_blend_takes_an_operators_best_setting_even_if_all_stopped_early():
     assert search.roles["blend"] == Policy.parse("none+mask:ratio=0.8")
 
 
-@pytest.mark.parametrize(("later_lift", "role"), [(1.5, "blend without views"), (0.5, "evidence")])
-def test_under_replay_the_model_stays_only_if_its_lead_lasts(later_lift, role):
+def replayed(lift, blend=("cooccurrence",), tuned=lambda policy: policy, operators=None):
+    """`lift` gets a policy's part names, and whether the requests are the later ones."""
     difficulty = np.random.default_rng(0).normal(4, 2, 500)
 
     def run(trial):
         if trial.fit:
-            return {"policy": str(trial.policy), "seconds": 0}
-        names = {part.name for part in trial.policy.parts}
-        lift = float("cooccurrence" in names)
-        if names == {"none", "cooccurrence"}:
-            lift = later_lift if trial.low else 2
-        return {"ranks": np.ceil(np.exp(difficulty - lift)), "seconds": 0}
+            return {"policy": str(tuned(trial.policy)), "seconds": 0}
+        gain = lift({part.name for part in trial.policy.parts}, trial.low > 0)
+        return {"ranks": np.ceil(np.exp(difficulty - gain)), "users": range(500), "seconds": 0}
 
-    space, baselines = Space(blend=["cooccurrence"]), {"bestsellers": Policy.parse("recent")}
-    search = drive(Search(space, 1000, 0, False, baselines), run)
-    assert search.winner == search.roles[role]
+    space = Space.of({"blend": list(blend), "operators": operators or {}}, "space")
+    return drive(Search(space, 1000, 0, False, REPLAY), run)
+
+
+@pytest.mark.parametrize(("later_lift", "role"), [(1.5, "blend without views"), (0.5, "evidence")])
+def test_under_replay_the_model_stays_only_if_its_lead_lasts(later_lift, role):
+    def lift(names, is_later):
+        if {"none", "cooccurrence"} <= names:
+            return later_lift if is_later else 2
+        return float("cooccurrence" in names)
+
+    assert replayed(lift).choice.chosen.role == role
+
+
+@pytest.mark.parametrize(("cost", "is_retired"), [(0, True), (0.3, False)])
+def test_dormant_items_are_retired_unless_that_costs(cost, is_retired):
+    rows = replayed(lambda names, _: ("cooccurrence" in names) - cost * ("retire" in names)).rows
+    for role in "chosen", "evidence", "blend without views":
+        assert (rows[role].policy.parts[-1].name == "retire") == is_retired
+    assert rows["buy again"].policy == BASELINES["buy again"]
+
+
+@pytest.mark.parametrize(("blend", "role"), [(["spectral"], "bestsellers"), (["crop"], "views")])
+def test_only_a_space_with_evidence_can_end_in_a_baseline(blend, role):
+    def lift(names, _):
+        return 2 * ("recent" in names) + ("crop" in names)
+
+    search = replayed(lift, blend, operators={"crop": {}})
+    assert search.choice.chosen.role == role and "bestsellers" in search.rows
+
+
+def test_no_row_gives_the_model_a_negative_weight():
+    def tuned(policy):
+        return Policy((*(replace(part, weight=-2.0) for part in policy.views), *policy.evidence))
+
+    search = replayed(lambda names, _: len(names), tuned=tuned)
+    assert str(search.rows["chosen"].policy).startswith("none:weight=2+") and search.turned
 
 
 def test_a_harmful_policy_leaves_none():
     search = simulated(PAPER, 3000, 0, lambda part: -1.0 * (part.name != "none"))
-    assert Verdict.judge(search.winner, search.held_back).chosen == NONE
+    assert search.choice.chosen.policy == NONE
 
 
 def test_per_operator_gives_each_the_same_budget():
@@ -127,7 +166,9 @@ def test_optuna_finds_the_peak_and_repeats_itself():
     space = Space.of({"method": "optuna", "trials": 24, "operators": {"tmask_r": ranges}}, "ranges")
     lift = peak_at("tmask_r", "sigma", 0.37)
     first, second = (simulated(space, 24_000, 1, lift, spread=0.05) for _ in range(2))
-    assert dict(first.winner.parts[0].settings)["sigma"] == pytest.approx(0.37, abs=0.04)
+    assert dict(first.choice.winner.policy.parts[0].settings)["sigma"] == pytest.approx(
+        0.37, abs=0.04
+    )
     assert list(first.records) == list(second.records)
 
 
@@ -141,7 +182,7 @@ def test_a_failed_trial_is_kept_and_cannot_win():
     assert [found.error for found in search.records.values() if found.error] == [
         "out of memory"
     ] * 9
-    assert search.winner.parts[0].name == "crop"
+    assert search.choice.winner.policy.parts[0].name == "crop"
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """report.html: one file with no script and no outside link, made from metrics.json alone."""
 
+import re
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -15,7 +16,7 @@ def render(manifest: dict[str, Any]) -> str:
     loader = PackageLoader("tta4sr.analysis", "page")
     pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     pages.filters |= {"count": "{:,}".format, "share": "{:.1%}".format, "metric": "{:.4f}".format}
-    pages.filters["with_code"] = _with_code
+    pages.filters |= {"with_code": _with_code, "breakable": _breakable}
     base, *rows = manifest["policies"]
     families = {
         name: [row for row in rows if charts.family(row) == name] for name in charts.COLOURS
@@ -43,3 +44,8 @@ def _with_code(text: str) -> Markup:
     return Markup().join(
         Markup("<code>%s</code>") % piece if n % 2 else piece for n, piece in pieces
     )
+
+
+def _breakable(text: str) -> Markup:
+    """Lets a policy's text wrap after its punctuation, and not in the middle of a number."""
+    return Markup("<wbr>").join(re.split(r"(?<=[:,+])", text))

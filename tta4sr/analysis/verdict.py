@@ -25,7 +25,7 @@ def _cause(found: Findings) -> str:
     if role in BASELINE_NAMES:
         return f"plain {BASELINE_NAMES[role]} beat this model, and nothing beats them by enough"
     if not chosen.views:
-        effects = "gains too little to be worth it", "gains nothing measurable", "makes it worse"
+        effects = "gains little", "gains nothing measurable", "makes it worse"
         beats = "evidence from the log beats this model"
         return f"{beats}, and adding the model {by_sign(model, *effects)}" if model else beats
     views = found.views_add("chosen")
@@ -59,19 +59,17 @@ def _baselines_ahead(found: Findings) -> list[str]:
 
 def gain_in_words(found: Findings) -> str:
     hits, gain = found.test.gain(found.chosen, NONE, "hit_at_10"), found.gain("chosen")
-    sizes = found.test.grouping.sizes
-    item = (
-        "At least one of the next items"
-        if sizes is not None and sizes.max() > 1
-        else "The next item"
-    )
+    sizes, item = found.test.grouping.sizes, "The next item"
+    if sizes is not None and sizes.max() > 1:
+        item = "At least one of the next items"
     cases = "users" if sizes is None else "requests"
     share = f"{item} is in the top 10 for {hits.reached:.1%} of {cases}"
     if found.chosen == NONE:
-        return f"{share}. N@10 stays {gain.baseline:.4f}."
+        return f"{share}. The ranking score, N@10, stays {gain.baseline:.4f}."
     return (
-        f"{share}, {'up' if hits.value >= 0 else 'down'} from {hits.baseline:.1%}. N@10 goes from "
-        f"{gain.baseline:.4f} to {gain.reached:.4f}: {with_interval(gain)}."
+        f"{share}, {'up' if hits.value >= 0 else 'down'} from {hits.baseline:.1%}. "
+        f"The ranking score, N@10, goes from {gain.baseline:.4f} to {gain.reached:.4f}: "
+        f"{with_interval(gain)}."
     )
 
 
@@ -82,8 +80,8 @@ def reason(choice: Choice) -> str:
     held_back = f"{len(winner.held_back):,} {cases}"
     if choice.is_confirmed and winner.policy != NONE:
         return (
-            f"It has the least to run of the policies within {TOLERANCE:.0%} of the best on "
-            f"validation, and it gained {with_interval(gain)}, on {held_back}."
+            f"The chosen policy has the least to run of those within {TOLERANCE:.0%} of the best "
+            f"on validation, and it gained {with_interval(gain)}, on {held_back}."
         )
     if choice.is_confirmed:
         return f"On validation, the model alone is within {TOLERANCE:.0%} of the best policy."

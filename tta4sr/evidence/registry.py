@@ -20,6 +20,7 @@ _NEXT = "what tends to come next"
 EVIDENCE = {
     "popularity": _incremental("popularity:Popularity", "what is popular"),
     "trend": _kind("trend:Trend", "what is rising"),
+    "neighbour_trend": _kind("neighbour_trend:NeighbourTrend", "what is rising"),
     "cooccurrence": _kind("cooccurrence:Cooccurrence", _TOGETHER, decay=decay(0.5)),
     "transitions": _kind("transitions:Transitions", _NEXT, decay=decay(2.0)),
     "spectral": _kind("spectral:Spectral", _TOGETHER, decay=decay(0.5)),

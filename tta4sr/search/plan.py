@@ -31,7 +31,8 @@ _SURVIVORS = 4  # one in this many goes on
 _EARLY_METRIC = "ndcg_at_100"  # on few users it is far less noisy than NDCG@10
 _SUGGESTIONS_PER_ROUND = 3
 _FITTED = "blend", "blend without views", "evidence", "control"  # the slowest first
-_NOT_ALONE = "recent", "novelty", "repeat", "new_items", "retire"  # get no row of their own
+# These kinds only correct others, or are a baseline already, so they get no row of their own.
+_NOT_ALONE = "recent", "novelty", "repeat", "new_items", "retire", "neighbour_trend"
 _PRIOR = Part.parse("popularity")  # the control is the model with this alone
 
 

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from tta4sr import storage
 from tta4sr.analysis.run_folder import EVALUATION, SWEEP, row_label
+from tta4sr.policy.text import Part, Policy
 from tta4sr.tracking import fields
 from tta4sr.tracking.tracker import Finished, Tracker
 
@@ -46,6 +47,22 @@ def _importance(row: Row) -> tuple[bool, ...]:
     """MLflow lists the latest runs first, and charts only the first ten."""
     roles = row.get("roles", [row["policy"]])
     return "chosen" in roles, "none" in roles, not roles[0].endswith(" alone")
+
+
+def _label(row: Row) -> str:
+    label = row_label(row).removesuffix(" (chosen)")
+    label = _short(label) if label == row["policy"] and "runs_policy" not in row else label
+    return f"chosen: {label}" if "chosen" in row.get("roles", []) else label
+
+
+def _short(text: str) -> str:
+    """One operator's first setting, and any others that are not the default, before its name."""
+    part, *others = Policy.parse(text).parts
+    if others or not part.settings:
+        return text
+    usual = str(Part.of(part.name, {})).partition(":")[2].split(",")
+    first, *rest = str(part).partition(":")[2].split(",")
+    return f"{','.join([first, *(pair for pair in rest if pair not in usual)])} {part.name}"
 
 
 @dataclass(frozen=True)
@@ -83,9 +100,9 @@ class _Runs:
 
     def of_row(self, row: Row, place: int, ranks: str) -> Finished:
         manifest = self.manifest
-        name = f"{row_label(row)} | {manifest['model']['name']} #{self.id[:4]}"
+        name = f"{_label(row)} | {manifest['model']['name']} #{self.id[:4]}"
         run = self._run(name, f"row {row['policy']}", place)
-        params = {**run.params, **fields.policy_params(row.get("runs_policy", row["policy"]))}
+        params = {**run.params, **fields.policy_params(row.get("runs_policy") or row["policy"])}
         params |= {key: row[key] for key in ("policy", "keep_seen") if key in row}
         metrics, tags = fields.row_metrics(row), dict(run.tags)
         if "chosen" in manifest:
@@ -103,7 +120,7 @@ class _Runs:
 
     def of_trial(self, trial: Row, place: int) -> Finished:
         run = self._run(
-            f"{trial['policy'][:200]} #{self.id[:4]}", f"trial {trial['policy']}", place
+            f"{_short(trial['policy'])[:200]} #{self.id[:4]}", f"trial {trial['policy']}", place
         )
         keep_seen = trial.get("keep_seen", self.manifest["keep_seen"])
         tags = {"kind": "trial", "status": trial["status"], "stage": trial["stage"]}

@@ -31,9 +31,10 @@ blend:
   - singles
   - popularity
   - trend
+  - neighbour_trend
   - cooccurrence
   - transitions
-  - spectral:decay=0.5
+  - spectral:decay=0
   - spectral:decay=2
   - repeat:by=seen # these count only where seen items may be recommended
   - repeat:by=count

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+from tta4sr.analysis.choice import BY_COST, Choice, Finalist
+from tta4sr.policy.text import Policy
+
+TEXTS = "none", "recent", "repeat", "trend", "crop", "none+trend", "crop+trend"
+POLICIES = dict(zip(BY_COST, map(Policy.parse, TEXTS), strict=True))
+
+
+def chosen(scores, noise=0.01):
+    """`scores` has each role's mean N@10, or a pair of them for the two halves."""
+    wobble, finalists = np.tile([noise, -noise], 200), {}
+    for role, score in ({"none": 0.5} | scores).items():
+        halves = (mean + wobble * (role != "none") for mean in np.broadcast_to(score, 2))
+        finalists[role] = Finalist(role, POLICIES[role], *halves)
+    return Choice(finalists).chosen.role
+
+
+@pytest.mark.parametrize(
+    ("scores", "role"),
+    [
+        ({"evidence": 0.795, "blend without views": 0.799, "blend": 0.8}, "evidence"),
+        ({"evidence": 0.79, "blend without views": 0.793, "blend": 0.8}, "blend without views"),
+        ({"evidence": 0.79, "blend without views": 0.79, "blend": 0.8}, "blend"),
+        ({"bestsellers": 0.795, "evidence": 0.8}, "bestsellers"),
+        ({"views": 0.504}, "none"),  # a sure gain, but not of 1%
+        ({"evidence": (0.8, 0.7), "blend": (0.8, 0.8)}, "blend"),
+    ],
+)
+def test_the_least_to_run_wins_within_one_percent(scores, role):
+    assert chosen(scores) == role
+
+
+def test_a_lead_needs_no_interval_of_its_own_to_be_served():
+    assert chosen({"evidence": 0.7, "blend": 0.71}, noise=0.3) == "blend"
+
+
+def test_the_held_back_half_cannot_pick_a_winner_by_itself():
+    assert chosen({"views": (0.6, 0.5), "evidence": (0.55, 0.7)}) == "none"

@@ -1,0 +1,107 @@
+"""What a person finds in MLflow after a sweep."""
+
+import shutil
+import sys
+import uuid
+from pathlib import Path
+
+import mlflow
+import polars as pl
+import pytest
+
+import tta4sr
+from tests.cluster.support import objects
+from tests.conftest import free_port, serving
+from tta4sr.commands.judging import record
+from tta4sr.tracking.runs import record_run
+
+
+def logged(experiment, where=""):
+    client = mlflow.MlflowClient()
+    return client.search_runs([client.get_experiment_by_name(experiment).experiment_id], where)
+
+
+@pytest.fixture
+def experiment(monkeypatch):
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", name := uuid.uuid4().hex)
+    return name
+
+
+def test_a_sweep_is_one_row_with_its_verdict_and_the_choice_comes_first(swept):
+    metrics, where = swept.metrics, f"tags.`tta4sr.folder` = '{swept.run}'"
+    runs = logged("tta4sr", where)
+    (parent,) = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
+    children = [run for run in runs if run is not parent]
+    assert len(children) == len(metrics["policies"])
+    assert [run.data.params["policy"] for run in children[:2]] == [metrics["chosen"], "none"]
+    assert len({run.info.run_name[:19] for run in runs}) == len(runs)  # as much as the table shows
+
+    tags, figures, none = parent.data.tags, parent.data.metrics, metrics["policies"][0]
+    assert (tags["tta4sr.decision"], tags["tta4sr.choice"]) == (
+        "ship",
+        metrics["summary"]["choice"],
+    )
+    assert all(
+        text in tags["mlflow.note.content"] for text in metrics["verdict"] + metrics["notes"]
+    )
+    assert figures["baseline_ndcg_at_10"] == none["ndcg_at_10"]
+    ratio = figures["ndcg_at_10"] / none["ndcg_at_10"]
+    assert figures["ndcg_at_10_gain_percent"] == pytest.approx(100 * ratio - 100)
+    assert parent.inputs.dataset_inputs[0].dataset.digest == metrics["dataset"]["fingerprint"]
+    for run, seconds in (parent, metrics["wall_seconds"]), (children[1], none["seconds"]):
+        assert run.info.end_time - run.info.start_time == pytest.approx(1000 * seconds, abs=2)
+
+    trials = logged("tta4sr trials", where)
+    assert {run.data.tags["mlflow.parentRunId"] for run in trials} == {parent.info.run_id}
+    assert len(trials) == len(metrics["validation"]["trials"])
+    curve = [run.data.params["sigma"] for run in trials if "sigma" in run.data.params]
+    assert sorted(curve) == ["0.1", "0.3", "0.5", "0.7", "0.9"]
+
+
+def test_logging_again_adds_only_what_an_outage_left_out(moving, swept, experiment, monkeypatch):
+    upload, calls = mlflow.MlflowClient.log_artifact, []
+
+    def fails_once(client, run, path, *others):
+        calls.append(Path(path).name)
+        if calls.count("ranks.parquet") == 3 and calls[-1] == "ranks.parquet":
+            raise ConnectionError("down")
+        upload(client, run, path, *others)
+
+    monkeypatch.setattr(mlflow.MlflowClient, "log_artifact", fails_once)
+    assert record_run(str(swept.run)).error == "down"
+    for folder in swept.run, moving.model, swept.run, moving.model:
+        record(folder)
+    assert [run.info.status for run in logged(experiment)] == ["FINISHED"] * (
+        len(swept.metrics["policies"]) + 2
+    )
+    assert len(logged(f"{experiment} trials")) == len(swept.metrics["validation"]["trials"])
+
+
+def test_a_training_that_was_logged_live_is_not_logged_again(moving):
+    record(moving.model)
+    assert len(logged("tta4sr", f"params.out = '{moving.model}'")) == 1
+
+
+@pytest.mark.slow
+def test_a_download_from_a_server_with_s3_is_all_that_recommend_needs(
+    moving, swept, s3, bucket, experiment, tmp_path, monkeypatch, capsys
+):
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    command = [sys.executable, "-m", "mlflow", "server", "--host=127.0.0.1", f"--port={port}"]
+    command += ["--workers=1", "--backend-store-uri=sqlite:///server.db"]
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", url)
+    with serving([*command, f"--artifacts-destination={bucket}"], f"{url}/health", cwd=tmp_path):
+        record(shutil.copytree(swept.run, tmp_path / "run"))
+        shutil.rmtree(tmp_path / "run")
+        (parent,) = logged(experiment, "tags.`tta4sr.decision` = 'ship'")
+        download = Path(mlflow.MlflowClient().download_artifacts(parent.info.run_id, "", tmp_path))
+    assert f"{url}/#/experiments/{parent.info.experiment_id}/runs" in capsys.readouterr().out
+    assert [name for name in objects(s3, bucket) if name.endswith("artifacts/evidence.parquet")]
+
+    def lists(policy):
+        out = tmp_path / "top.parquet"
+        tta4sr.recommend(model=moving.model, policy=policy, input=moving.log, out=out, actors=0)
+        return pl.read_parquet(out)
+
+    for inside in "", "finalists/buy-again":
+        assert lists(download / inside).equals(lists(swept.run / inside))

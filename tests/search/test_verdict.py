@@ -1,0 +1,55 @@
+"""Whole sweeps over planted cases: the headline names what helps, and nothing else."""
+
+import pytest
+
+from tests.search import planted
+from tta4sr.policy.text import Policy
+from tta4sr.tracking.tracker import Tracker
+
+EVIDENCE_ALONE = "Ship the policy: evidence from the log beats this model, and adding the model "
+CASES = {
+    "only views help": ({"older": 0.6}, "Ship the policy: TTA helps this model.", "Yes."),
+    "only evidence helps": (
+        {"public": 0.4, "secret": 0.4},
+        "Ship the policy: evidence from the log helps this model.",
+        "No",
+    ),
+    "both help": (
+        {"public": 0.4, "older": 0.5},
+        "Ship the policy: TTA and evidence from the log both help this model.",
+        "Yes.",
+    ),
+    "the model knows nothing": (
+        {"public": 0.4, "sign": 0},
+        EVIDENCE_ALONE + "gains nothing measurable.",
+        "No",
+    ),
+    "the model harms": (
+        {"public": 0.4, "secret": 0.2, "sign": -1},
+        EVIDENCE_ALONE + "makes it worse.",
+        "No",
+    ),
+    "nothing helps": (
+        {"secret": 0.5},
+        "Keep the model as it is: nothing that was tried on it helps enough to ship.",
+        "No",
+    ),
+}
+
+
+@pytest.fixture(autouse=True)
+def no_tracking(monkeypatch):
+    """Recording a sweep takes longer than these sweeps do."""
+    monkeypatch.setattr("tta4sr.workflows.sweep.record_run", lambda _: Tracker())
+
+
+@pytest.mark.parametrize("split", ["last", pytest.param("replay", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("case", CASES)
+def test_the_headline_says_what_helps(tmp_path, case, split):
+    plant, headline, answer = CASES[case]
+    metrics = planted.swept(tmp_path, split=split, **plant)
+    assert metrics["verdict"][0].startswith(headline)
+    assert metrics["decision"] == headline[:4].lower()
+    assert metrics["summary"]["tta"].startswith(answer)
+    for row in metrics["policies"]:
+        assert all(part.weight > 0 for part in Policy.parse(row["policy"]).views)
