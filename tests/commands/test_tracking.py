@@ -34,7 +34,7 @@ def test_a_sweep_is_one_row_with_its_verdict_and_the_choice_comes_first(swept):
     children = [run for run in runs if run is not parent]
     assert len(children) == len(metrics["policies"])
     assert [run.data.params["policy"] for run in children[:2]] == [metrics["chosen"], "none"]
-    assert len({run.info.run_name[:19] for run in runs}) == len(runs)  # as much as the table shows
+    assert len({run.info.run_name[:14] for run in runs}) == len(runs)  # as much as the table shows
 
     tags, figures, none = parent.data.tags, parent.data.metrics, metrics["policies"][0]
     assert (tags["tta4sr.decision"], tags["tta4sr.choice"]) == (
@@ -44,7 +44,7 @@ def test_a_sweep_is_one_row_with_its_verdict_and_the_choice_comes_first(swept):
     assert all(
         text in tags["mlflow.note.content"] for text in metrics["verdict"] + metrics["notes"]
     )
-    assert figures["baseline_ndcg_at_10"] == none["ndcg_at_10"]
+    assert figures["ndcg_at_10_baseline"] == none["ndcg_at_10"]
     ratio = figures["ndcg_at_10"] / none["ndcg_at_10"]
     assert figures["ndcg_at_10_gain_percent"] == pytest.approx(100 * ratio - 100)
     assert parent.inputs.dataset_inputs[0].dataset.digest == metrics["dataset"]["fingerprint"]

@@ -57,7 +57,10 @@ def expected(name, history):
 
     late = [0.5**age for events in LOG for age in range(len(events))[::-1]]
     taste = recent(FACTORS, 0.5)
+    counts = [np.bincount(np.concatenate(LOG), weights, toy.ITEMS) for weights in (late, None)]
+    kept, whole = (AROUND / DEGREES @ count for count in counts)
     return {
+        "neighbour_trend": np.log(np.where(whole, kept / whole.clip(min=1e-9), np.mean(late))),
         "popularity": np.log1p(np.bincount(np.concatenate(LOG), minlength=toy.ITEMS)),
         "trend": np.log1p(np.bincount(np.concatenate(LOG), late, toy.ITEMS)),
         "cooccurrence": recent(damped(AROUND), 0.5) ** 0.5,
@@ -66,7 +69,9 @@ def expected(name, history):
     }[name]
 
 
-@pytest.mark.parametrize("name", ["popularity", "trend", "cooccurrence", "transitions", "spectral"])
+@pytest.mark.parametrize(
+    "name", ["popularity", "trend", "neighbour_trend", "cooccurrence", "transitions", "spectral"]
+)
 @settings(max_examples=8)
 @given(lists=toy.histories(most=4), budget=budgets)
 def test_a_blend_is_the_weighted_sum_of_its_parts(name, lists, budget):

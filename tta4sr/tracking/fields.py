@@ -44,7 +44,7 @@ def row_metrics(row: dict[str, Any]) -> dict[str, float]:
     if "gain" in row:
         gain = Gain(**row["gain"][MAIN_METRIC])
         metrics |= gain_columns(gain)
-        metrics |= {f"baseline_{m}": row["gain"][m]["baseline"] for m in (MAIN_METRIC, "hit_at_10")}
+        metrics |= {f"{m}_baseline": row["gain"][m]["baseline"] for m in (MAIN_METRIC, "hit_at_10")}
         if gain.baseline:
             metrics[f"{MAIN_METRIC}_gain_percent"] = 100 * gain.value / gain.baseline
     return {name: value for name, value in metrics.items() if isinstance(value, float)}
