@@ -29,7 +29,7 @@ def record_run(folder: str) -> Tracker:
     runs = _Runs(folder, manifest, manifest.get("started", time.time()))
     parent = tracker.record(runs.of_sweep()) if "chosen" in manifest else None
     with tempfile.TemporaryDirectory() as scratch:
-        rows = sorted(reversed(manifest["policies"]), key=_importance)
+        rows = sorted(manifest["policies"][::-1], key=_importance)
         ranks = {row["policy"]: f"{scratch}/{n}/ranks.parquet" for n, row in enumerate(rows)}
         _split_ranks(folder, ranks)
         storage.check_unchanged(folder, EVALUATION, manifest)
