@@ -15,6 +15,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from functools import partial
 from time import perf_counter
 
@@ -38,6 +39,7 @@ def measure(arguments, core, barrier, results):
     torch.set_num_threads(1)
     stored = StoredPolicy.read(arguments.policy) if arguments.policy else None
     inputs = Inputs(arguments.dataset, arguments.model, NamedRules(), stored and stored.index_file)
+    inputs = replace(inputs, answers_file=stored and stored.answers_file)
     device = torch.device(arguments.device)
     bench = LoadedInputs(inputs, device)
     cases = bench.translate(bench.dataset.cases("test"))

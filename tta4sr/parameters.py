@@ -29,8 +29,9 @@ class Entry:
     # Says why a combination of values is invalid, or gives None.
     objection: Callable[[Mapping[str, float]], str | None] = lambda _: None
     is_evidence: bool = False
+    is_answer: bool = False  # scores from tables of the model's answers to one-item histories
     is_incremental: bool = False  # evidence that a replay adds to, instead of building it again
-    for_build: tuple[str, ...] = ()  # the parameters of evidence that its stored tables depend on
+    for_build: tuple[str, ...] = ()  # the parameters that its stored tables depend on
 
 
 def ratio(default: float) -> Parameter:

@@ -28,6 +28,12 @@ def product_table(table: Tensor) -> Tensor:
     return table.T.contiguous() if table.numel() <= 2**24 else table.T
 
 
+def with_mean_rows(rows: Tensor, size: int) -> Tensor:
+    """Pad `rows` to `size` with their mean row."""
+    rows, missing = rows.detach(), size - len(rows)
+    return torch.cat([rows, rows.mean(0).expand(missing, *rows.shape[1:])]) if missing else rows
+
+
 @dataclass
 class Scores:
     """The sum of some [users, width] x [width, items] products, a bias per item, and the terms."""

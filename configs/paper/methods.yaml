@@ -1,7 +1,7 @@
 # The rows that the tables name. Of several `settings`, the best on validation N@10 is tested.
 #   like     start from the policy that was chosen for another method
 #   trained  use a model that was trained with this augmentation, never released weights
-#   sweep    use the policy that `tta4sr sweep` chooses
+#   sweep    use the policy that `tta4sr sweep` chooses, or without `with_log` its views alone
 Base: {}
 Mask:
   operator: mask
@@ -57,4 +57,5 @@ Trained with CMR: {trained: cmr}
 Trained with CMRSI: {trained: cmrsi}
 CL4SRec: {trained: cl4srec}
 CL4SRec + TMask-R: {trained: cl4srec, operator: tmask_r, settings: *sigmas}
+Our best views, no log: {sweep: true, with_log: false}
 Our best policy: {sweep: true}

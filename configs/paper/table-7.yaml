@@ -2,7 +2,7 @@
 title: Test-time against training-time augmentation
 backbones: [gru4rec, sasrec]
 columns: [hit_at_5, ndcg_at_5, hit_at_10, ndcg_at_10, hit_at_20, ndcg_at_20, training_minutes, inference_minutes]
-rows: [Base, Trained without augmentation, Trained with Windows, Trained with CMR, Trained with CMRSI, CL4SRec, TNoise, TMask-R, Our best policy, CL4SRec + TMask-R]
+rows: [Base, Trained without augmentation, Trained with Windows, Trained with CMR, Trained with CMRSI, CL4SRec, TNoise, TMask-R, "Our best views, no log", Our best policy, CL4SRec + TMask-R]
 paper:
   beauty:
     gru4rec:

@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 
 from tta4sr.analysis.choice import BY_COST, Choice, Finalist
+from tta4sr.analysis.policy_words import policy_in_words
 from tta4sr.policy.text import Policy
 
-TEXTS = "none", "recent", "repeat", "trend", "crop", "none+trend", "crop+trend"
+TEXTS = ["none", "recent", "repeat", "trend", "cosine", "crop", "none+crop"]
+TEXTS += ["none+trend", "crop+trend"]
 POLICIES = dict(zip(BY_COST, map(Policy.parse, TEXTS), strict=True))
 
 
@@ -38,3 +40,8 @@ def test_a_lead_needs_no_interval_of_its_own_to_be_served():
 
 def test_the_held_back_half_cannot_pick_a_winner_by_itself():
     assert chosen({"views": (0.6, 0.5), "evidence": (0.55, 0.7)}) == "none"
+
+
+def test_the_words_follow_the_weights_signs():
+    words = policy_in_words(Policy.parse("none+popularity:weight=-1+trend+retire"), "blend")
+    assert "favours what is rising. It marks down what is popular. It retires" in words

@@ -53,6 +53,7 @@ def test_a_baseline_that_beats_the_model_is_in_the_headline_but_not_chosen(tmp_p
     rows = {role: row for row in metrics["policies"] for role in row["roles"]}
     assert rows["buy again"]["keep_seen"] and not metrics["keep_seen"] and "bestsellers" in rows
     assert "Plain buy-again lists beat the model" in metrics["verdict"][0]
+    assert "stored in finalists/buy-again" in metrics["verdict"][0]
     assert "repeat" not in metrics["chosen"] and "--keep-seen" in " ".join(metrics["verdict"])
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from tests import toy
 from tta4sr import InputError, Views, operator
+from tta4sr.answers.registry import ANSWERS
 from tta4sr.augment.registry import OPERATORS
 from tta4sr.evidence.registry import EVIDENCE
 from tta4sr.policy.text import Policy
@@ -35,11 +36,13 @@ def test_text_round_trips(text):
     assert str(Policy.parse(text)) == text
 
 
-@pytest.mark.parametrize("name", OPERATORS | EVIDENCE)
+@pytest.mark.parametrize("name", OPERATORS | ANSWERS | EVIDENCE)
 def test_defaults_are_spelled_out_and_round_trip(name):
     policy = Policy.parse(name)
     assert Policy.parse(str(policy)) == policy
-    assert all(f"{key}=" in str(policy) for key in (OPERATORS | EVIDENCE)[name].parameters)
+    assert all(
+        f"{key}=" in str(policy) for key in (OPERATORS | ANSWERS | EVIDENCE)[name].parameters
+    )
 
 
 def test_spelling_does_not_matter():

@@ -75,3 +75,9 @@ def test_mistakes(moving, runs, tmp_path):
     ]:
         with pytest.raises(InputError, match=cause):
             tta4sr.compare(given, **options)
+
+
+def test_the_rows_that_differ_are_compared_too(moving, runs, tmp_path):
+    evaluated(moving, tmp_path / "other", tta=["none", "singles"])
+    _, found = tta4sr.compare([runs[0], tmp_path / "other"])
+    assert found["baseline_policy"].startswith("crop") and found["policy"].startswith("singles")

@@ -56,6 +56,8 @@ def test_a_sweep_is_one_row_with_its_verdict_and_the_choice_comes_first(swept):
     assert len(trials) == len(metrics["validation"]["trials"])
     curve = [run.data.params["sigma"] for run in trials if "sigma" in run.data.params]
     assert sorted(curve) == ["0.1", "0.3", "0.5", "0.7", "0.9"]
+    over_m = [run.data.params["m"] for run in trials if run.data.tags.get("tta4sr.curve") == "m"]
+    assert sorted(map(int, over_m)) in ([1, 5, 10], [1, 5, 7, 10])  # 7 is tnoise's own
 
 
 def test_logging_again_adds_only_what_an_outage_left_out(moving, swept, experiment, monkeypatch):
@@ -75,6 +77,13 @@ def test_logging_again_adds_only_what_an_outage_left_out(moving, swept, experime
         len(swept.metrics["policies"]) + 2
     )
     assert len(logged(f"{experiment} trials")) == len(swept.metrics["validation"]["trials"])
+
+
+def test_a_deleted_experiment_of_trials_costs_only_the_trials(swept, experiment, capsys):
+    mlflow.delete_experiment(mlflow.create_experiment(f"{experiment} trials"))
+    record(swept.run)
+    printed = capsys.readouterr()
+    assert "/runs" in printed.out and "trials are missing" in printed.err and logged(experiment)
 
 
 def test_a_training_that_was_logged_live_is_not_logged_again(moving):

@@ -13,6 +13,7 @@ from tests import toy
 from tests.inference import stand_in_gpu
 from tests.toy import index_dataset
 from tta4sr import InputError, evaluate
+from tta4sr.answers.registry import ANSWERS
 from tta4sr.augment.registry import OPERATORS
 from tta4sr.backbones import BACKBONES
 from tta4sr.backbones.card import Catalogue
@@ -76,7 +77,11 @@ def test_every_backbone_gives_the_cpus_results(name, device):
 
 @devices
 def test_every_operator_gives_the_cpus_results(device):
-    assert_same_as_cpu(model_of("sasrec"), device, [*OPERATORS, "mask:m=2,average=probabilities"])
+    assert_same_as_cpu(
+        model_of("sasrec"),
+        device,
+        [*OPERATORS, *ANSWERS, "cosine:whiten=1", "mask:m=2,average=probabilities"],
+    )
 
 
 @devices

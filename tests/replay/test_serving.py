@@ -20,7 +20,7 @@ from tta4sr.evidence import fading_pairs
 from tta4sr.evidence.registry import EVIDENCE
 
 MOMENT = TEST + 6 * DAY
-EVERYTHING = "+".join(["tmask_r", "singles", *EVIDENCE])
+EVERYTHING = "+".join(["tmask_r", "singles", "backward", "cosine", *EVIDENCE])
 
 
 def edited(swept, folder, **fields):

@@ -96,7 +96,7 @@ def test_a_blend_takes_an_operators_best_setting_even_if_all_stopped_early():
     space = Space.of({"operators": operators, "blend": ["mask"]}, "space")
     search = simulated(space, 24_000, 0, lift)
     assert "mask" not in search.tuned
-    assert search.roles["blend"] == Policy.parse("none+mask:ratio=0.8")
+    assert search.roles["views"] == Policy.parse("none+mask:ratio=0.8")
 
 
 def replayed(lift, blend=("cooccurrence",), tuned=lambda policy: policy, operators=None):
@@ -131,7 +131,7 @@ def test_dormant_items_are_retired_unless_that_costs(cost, is_retired):
     assert rows["buy again"].policy == BASELINES["buy again"]
 
 
-@pytest.mark.parametrize(("blend", "role"), [(["spectral"], "bestsellers"), (["crop"], "views")])
+@pytest.mark.parametrize(("blend", "role"), [(["spectral"], "bestsellers"), (["crop"], "operator")])
 def test_only_a_space_with_evidence_can_end_in_a_baseline(blend, role):
     def lift(names, _):
         return 2 * ("recent" in names) + ("crop" in names)

@@ -9,6 +9,11 @@ from tta4sr.tracking.tracker import Tracker
 EVIDENCE_ALONE = "Ship the policy: evidence from the log beats this model, and adding the model "
 CASES = {
     "only views help": ({"older": 0.6}, "Ship the policy: TTA helps this model.", "Yes."),
+    "views help beside the model's own scores": (
+        {"older": 0.5, "secret": 0.15, "users": 3000},
+        "Ship the policy: TTA helps this model.",
+        "Yes.",
+    ),
     "only evidence helps": (
         {"public": 0.4, "secret": 0.4},
         "Ship the policy: evidence from the log helps this model.",
@@ -51,5 +56,7 @@ def test_the_headline_says_what_helps(tmp_path, case, split):
     assert metrics["verdict"][0].startswith(headline)
     assert metrics["decision"] == headline[:4].lower()
     assert metrics["summary"]["tta"].startswith(answer)
+    assert "views make it worse" not in metrics["summary"]["tta"]
+    assert case != "the model harms" or "sign turned" in " ".join(metrics["verdict"])
     for row in metrics["policies"]:
         assert all(part.weight > 0 for part in Policy.parse(row["policy"]).views)

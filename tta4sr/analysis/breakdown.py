@@ -5,7 +5,6 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from tta4sr.analysis.metrics import MAIN_METRIC, Gain
@@ -29,7 +28,8 @@ def breakdown(
     values, baseline = results.values(policy), results.values(NONE)
     users = np.arange(len(values)) if results.grouping.users is None else results.grouping.users
 
-    def by(feature: np.ndarray) -> list[dict[str, Any]]:
+    def by(column: str) -> list[dict[str, Any]]:
+        feature = np.concatenate([piece.to_numpy() for _, piece in results.details(column)])
         edges = np.quantile(feature, np.arange(1, _GROUPS) / _GROUPS, method="lower")
         groups = np.unique(edges).searchsorted(feature)
         return [
@@ -39,15 +39,15 @@ def breakdown(
         ]
 
     titles = dict(zip(dataset.item_ids, dataset.items["title"].to_pylist(), strict=True))
-    shown = {one: _counted(results.lists(one).flatten()) for one in results.detailed}
+    shown = {one: _shown(results, one) for one in results.detailed}
     most_shown = [
         {"item_id": item, "title": titles.get(item), "lists": lists, "before": shown[NONE][item]}
         for item, lists in shown[policy].most_common(_MOST_SHOWN)
     ]
     return {
         "policy": str(policy),
-        "history_length": by(results.details["history_length"].to_numpy()),
-        "target_popularity": by(results.details["target_popularity"].to_numpy()),
+        "history_length": by("history_length"),
+        "target_popularity": by("target_popularity"),
         "coverage": {str(one): len(items) / len(catalogue) for one, items in shown.items()},
         "dormant": _dormant(results, dataset) if dataset.manifest["period"] else None,
         "most_shown": most_shown,
@@ -55,23 +55,37 @@ def breakdown(
     }
 
 
-def _counted(ids: pa.Array) -> Counter[str]:
-    items, counts = ids.value_counts().flatten()
-    return Counter(dict(zip(items.to_pylist(), counts.to_pylist(), strict=True)))
+def _shown(results: Results, policy: Policy) -> Counter[str]:
+    """How many lists hold each item."""
+    shown: Counter[str] = Counter()
+    for _, lists in results.details(str(policy)):
+        items, counts = lists.flatten().value_counts().flatten()
+        shown.update(dict(zip(items.to_pylist(), counts.to_pylist(), strict=True)))
+    return shown
 
 
 def _dormant(results: Results, dataset: Dataset) -> dict[str, Any]:
     """The share of top-10 slots whose item had no recent event: before the request under replay,
     and otherwise at the end of the log, which is when the policy would be shipped."""
     _, log, times = dataset.whole_log
-    activity, span, shares = Activity(log.values, times), dormancy(dataset), {}
+    items, requested, span, shares = log.values, results.grouping.times, dormancy(dataset), {}
+    if requested is None:  # then only each item's last event matters
+        items, lasts = np.arange(len(dataset.items)), np.full(len(dataset.items), times.min())
+        np.maximum.at(lasts, log.values, times)
+        times = lasts
+    activity, end = Activity(items, times), dataset.manifest["period"]["last"] + 1
     for policy in results.detailed:
-        lists, moments = results.lists(policy), dataset.manifest["period"]["last"] + 1
-        if results.grouping.times is not None:
-            moments = results.grouping.times.repeat(lists.value_lengths())
-        items = pc.index_in(lists.flatten(), dataset.items["item_id"]).fill_null(PAD).to_numpy()
-        is_dormant = activity.is_dormant(items.astype(np.int64), moments, duration_of(span))
-        shares[str(policy)] = float(is_dormant.sum() / max(len(items), 1))
+        dormant = slots = 0
+        for rows, lists in results.details(str(policy)):
+            moments = end if requested is None else requested[rows].repeat(lists.value_lengths())
+            listed = (
+                pc.index_in(lists.flatten(), dataset.items["item_id"]).fill_null(PAD).to_numpy()
+            )
+            dormant += activity.is_dormant(
+                listed.astype(np.int64), moments, duration_of(span)
+            ).sum()
+            slots += len(listed)
+        shares[str(policy)] = float(dormant / max(slots, 1))
     return {"after": span, "slots": shares}
 
 
@@ -86,15 +100,16 @@ def _examples(
     examples = []
     for change, is_such in kinds.items():
         if is_such.any():
-            (row,) = results.details.slice(int(is_such.argmax()), 1).to_pylist()
-            lists = {name: row[column] for name, column in columns.items()}
-            lists["targets"] = row["targets"][:_MOST_SHOWN]
+            row = int(is_such.argmax())
+            lists = {name: results.detail(column, row) for name, column in columns.items()}
+            targets = results.detail("targets", row)
+            lists["targets"] = targets[:_MOST_SHOWN]
             examples.append(
                 {"change": change, "share": float(is_such.mean())}
-                | {"more_targets": len(row["targets"]) - len(lists["targets"])}
+                | {"more_targets": len(targets) - len(lists["targets"])}
                 | {
                     name: [
-                        {"item_id": id, "title": titles.get(id), "is_target": id in row["targets"]}
+                        {"item_id": id, "title": titles.get(id), "is_target": id in targets}
                         for id in ids
                     ]
                     for name, ids in lists.items()

@@ -21,7 +21,7 @@ Row = dict[str, Any]
 COLOURS = {
     "The paper's operators": "#2563eb",
     "Other views": "#0891b2",
-    "Control": "#9333ea",
+    "Controls": "#9333ea",
     "Evidence alone, no model": "#d97706",
     "Blends": "#059669",
     "Retrained": "#dc2626",
@@ -41,11 +41,12 @@ def family(row: Row) -> str:
     if "runs_policy" in row:
         return "Retrained"
     policy = Policy.parse(row["policy"])
-    if "control" in row["roles"]:
-        return "Control"
+    if {"control", "priors"} & {*row["roles"]}:
+        return "Controls"
     if not policy.evidence:
-        return "The paper's operators" if policy.parts[0].name in PAPER_OPERATORS else "Other views"
-    return "Blends" if policy.views else "Evidence alone, no model"
+        is_papers = all(part.name in PAPER_OPERATORS for part in policy.parts)
+        return "The paper's operators" if is_papers else "Other views"
+    return "Blends" if policy.uses_model else "Evidence alone, no model"
 
 
 def draw(manifest: Row) -> dict[str, Any]:

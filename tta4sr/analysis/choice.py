@@ -6,10 +6,20 @@ from functools import cached_property
 import numpy as np
 
 from tta4sr.analysis.metrics import CONFIDENCE, Difference, Gain
-from tta4sr.policy.text import NONE, Policy
+from tta4sr.policy.text import Policy
 
 # The roles of the finalists, from the least to run to the most.
-BY_COST = "none", "bestsellers", "buy again", "evidence", "views", "blend without views", "blend"
+BY_COST = (
+    "none",
+    "bestsellers",
+    "buy again",
+    "evidence",
+    "priors",
+    "operator",
+    "views",
+    "blend without views",
+    "blend",
+)
 TOLERANCE = 0.01  # of the best N@10, which a policy may give up for being simpler
 
 
@@ -34,10 +44,9 @@ class Choice:
         """The simplest that is about as good as the best. If nothing is confirmed, the search's
         leader, which is then not shipped."""
         if not self.is_confirmed:
-            return self._leaders[0]
-        passed = [one for one in self._rivals if one.policy == NONE or self.gain(one).low > 0]
-        best = max(map(self.score, passed))
-        return next(one for one in passed if self.score(one) >= best * (1 - TOLERANCE))
+            return self.leaders[0]
+        best = max(map(self.score, self._rivals))
+        return next(one for one in self._rivals if self.score(one) >= best * (1 - TOLERANCE))
 
     @property
     def chosen(self) -> Finalist:
@@ -49,7 +58,7 @@ class Choice:
 
         Two leaders share the risk of a false gain, so it stays at 1 in 40.
         """
-        baseline, leaders = self.finalists["none"].held_back, self._leaders
+        baseline, leaders = self.finalists["none"].held_back, self.leaders
         found = (Difference.of(one.held_back, baseline, self.users) for one in leaders)
         return any(d.mean > 0 and d.p_value * len(leaders) < 1 - CONFIDENCE for d in found)
 
@@ -58,6 +67,11 @@ class Choice:
         only the later half."""
         halves = [one.held_back] if self.is_replay else [one.searched, one.held_back]
         return float(np.concatenate(halves).mean())
+
+    def best_of(self, *roles: str) -> str:
+        """The role with the best score. `none` is among them."""
+        present = [self.finalists[role] for role in ("none", *roles) if role in self.finalists]
+        return max(present, key=self.score).role
 
     def gain(self, one: Finalist) -> Gain:
         """Over `none`, on the held-back half."""
@@ -72,8 +86,8 @@ class Choice:
         return [one for one in self.finalists.values() if one.can_win]
 
     @cached_property
-    def _leaders(self) -> list[Finalist]:
+    def leaders(self) -> list[Finalist]:
         """The best in the search. Under replay also the best with no model, which does not age."""
         first, *others = sorted(self._rivals, key=lambda one: -one.searched.mean())
-        ageless = [one for one in others if not one.policy.views]
-        return [first, *ageless[:1]] if self.is_replay and first.policy.views else [first]
+        ageless = [one for one in others if not one.policy.uses_model]
+        return [first, *ageless[:1]] if self.is_replay and first.policy.uses_model else [first]

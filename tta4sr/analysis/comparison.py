@@ -87,7 +87,10 @@ class Pair:
         pairs = [(policy, policy) for policy in shared]
         if "chosen" in base.manifest and "chosen" in run.manifest:
             pairs = [("none", "none")]
-        if "chosen" in base.manifest | run.manifest or not shared:
+        own = [[policy for policy in one.rows if policy not in shared] for one in (base, run)]
+        if "chosen" not in base.manifest | run.manifest and len(own[0]) == len(own[1]) == 1:
+            pairs.append((own[0][0], own[1][0]))
+        elif "chosen" in base.manifest | run.manifest or not shared:
             pairs.insert(0, (base.main_row["policy"], run.main_row["policy"]))
         return [cls(base, base.rows[a], run, run.rows[b]) for a, b in dict.fromkeys(pairs)]
 

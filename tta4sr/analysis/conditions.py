@@ -45,22 +45,16 @@ def _day(time: int) -> str:
 
 
 def warn_about(data: Dataset, chosen: str, breakdown: dict[str, Any]) -> Iterator[str]:
-    manifest = data.manifest
+    manifest, dormant = data.manifest, breakdown["dormant"]
     if manifest["period"] and not manifest["cutoffs"]:
         yield (
             "This is the paper's leave-one-out protocol, which lets the model and the counts see "
-            "other users' later events. Before you ship, judge it by a replay: `tta4sr prepare LOG "
-            "--split replay --out DATASET`, then `train` or `import`, and `sweep` again."
+            f"other users' later events. {_on_dormant(dormant, chosen, False)} Before you ship, "
+            "judge it by a replay: `tta4sr prepare LOG --split replay --out DATASET`, then `train` "
+            "or `import`, and `sweep` again."
         )
-    if dormant := breakdown["dormant"]:
-        shares = dormant["slots"]
-        if shares[chosen] > _MANY_DORMANT or not manifest["cutoffs"]:
-            when = "the {} before the request" if data.is_replay else "the dataset's last {}"
-            plain = f" ({shares['none']:.1%} for the model alone)" * (chosen != "none")
-            yield (
-                f"{shares[chosen]:.1%} of the recommended slots hold an item with no event in "
-                f"{when.format(dormant['after'])}{plain}."
-            )
+    elif dormant and dormant["slots"][chosen] > _MANY_DORMANT:
+        yield _on_dormant(dormant, chosen, data.is_replay)
     if (coverage := breakdown["coverage"])[chosen] < _LEAST_COVERAGE * coverage["none"]:
         yield (
             f"Catalogue coverage falls: {coverage[chosen]:.0%} of the items are in some top 10, "
@@ -78,3 +72,11 @@ def warn_about(data: Dataset, chosen: str, breakdown: dict[str, Any]) -> Iterato
             f"{dropped:.0%} of the log's rows repeat an item of their user and were dropped, so "
             "buy-again lists could not be judged. `prepare --split replay` keeps them."
         )
+
+
+def _on_dormant(dormant: dict[str, Any], chosen: str, is_replay: bool) -> str:
+    span, shares = dormant["after"], dormant["slots"]
+    when = f"the {span} before the request" if is_replay else f"the dataset's last {span}"
+    plain = "" if chosen == "none" else f" ({shares['none']:.1%} for the model alone)"
+    held = f"hold an item with no event in {when}{plain}"
+    return f"{shares[chosen]:.1%} of the recommended slots {held}."

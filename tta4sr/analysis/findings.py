@@ -32,59 +32,92 @@ class Findings:
         return self.test.gain(self.roles[role], self.roles[over])
 
     def views_add(self, role: str) -> Gain | None:
-        """Against the same kind of policy without views: `none`, or the best that has evidence."""
-        if not self.roles.get(role, NONE).augments:
+        """Against the same kind of policy without views."""
+        policy = self.roles.get(role, NONE)
+        if not policy.augments:
             return None
-        finalists = self.choice.finalists
-        plain = [finalists[r] for r in ("evidence", "blend without views") if r in finalists]
-        if not (plain and self.roles[role].evidence):
-            return self.gain(role)
-        return self.gain(role, max(plain, key=self.choice.score).role)
+        plain = "priors" if len(policy.parts) > 1 else "none"
+        plain = "blend without views" if policy.evidence else plain
+        return self.gain(role, plain if plain in self.roles else "none")
+
+    def credits_views(self, role: str) -> bool:
+        """They must also beat the best simpler policy, since a blend without them can be poor."""
+        added = self.views_add(role)
+        simpler = self.choice.best_of("evidence") if self.roles[role].evidence else "none"
+        return bool(added and added.low > 0 and self.gain(role, simpler).low > 0)
+
+    @property
+    def credits_evidence(self) -> bool:
+        """Against the best that the model can do without the log, with views if the choice has."""
+        rivals = ("priors", "operator", "views") if self.chosen.augments else ("priors",)
+        return (
+            bool(self.chosen.evidence) and self.gain("chosen", self.choice.best_of(*rivals)).low > 0
+        )
 
     @property
     def model_adds(self) -> Gain | None:
         """To the evidence alone."""
-        has_both = self.chosen.views and self.chosen.evidence
+        has_both = self.chosen.uses_model and self.chosen.evidence
         role = "chosen" if has_both else "blend without views"
         return self.gain(role, "evidence") if {role, "evidence"} <= self.roles.keys() else None
 
     def on_tta(self) -> str:
         """The answer to "does TTA help this model?", whatever is shipped."""
-        finalists = self.choice.finalists.values()
-        if not (tried := [one for one in finalists if one.policy.augments]):
-            return "It was not tried: no view in this space gave a result."
-        answer = "It was tried only beside evidence from the log."
-        if alone := [one for one in tried if not one.policy.evidence]:
-            is_chosen = self.choice.chosen.role in (one.role for one in alone)
-            best = self.choice.chosen if is_chosen else max(alone, key=self.choice.score)
-            gain = self.gain(best.role)
-            if self.choice.gain(best).low > 0:
-                answer = by_sign(gain, "Yes.", "On validation, but not on the test.", "No.")
-            else:
-                answer = by_sign(gain, "Perhaps: on the test only.", "Not measurably.", "No.")
-            answer += (
-                f" Alone, the best views take N@10 from {gain.baseline:.4f} to {gain.reached:.4f}"
-                f"{by_sign(gain, '', '', ', which is worse')} (95% interval {gain.interval})."
+        finalists = self.choice.finalists
+        alone = [finalists[role] for role in ("operator", "views") if role in finalists]
+        if not alone:
+            is_tried = "blend" in self.roles
+            return (
+                "No view earned a weight." if is_tried else "It was not tried: no view was ranked."
             )
-            if (
-                gain.low > 0
-                and "control" in self.roles
-                and self.gain(best.role, "control").low <= 0
-            ):
-                answer += " A tuned preference for popular items does about as well."
-        if "evidence" in self.roles and "blend" in self.roles:
-            added = self.views_add("blend") or Gain(0, 0, 0, 0)  # no view earned a weight
-            effect = f"add {added.value:.4f}", "add nothing measurable", "make it worse"
-            answer += f" Beside evidence from the log, views {by_sign(added, *effect)}."
-        return answer
+        chosen = self.choice.chosen
+        best = chosen if chosen.role in ("operator", "views") else max(alone, key=self.choice.score)
+        gain, helping = self.gain(best.role), [one for one in alone if self.credits_views(one.role)]
+        has_evidence = {"evidence", "blend"} <= self.roles.keys()
+        helps_beside = has_evidence and self.credits_views("blend")
+        if any(self.choice.gain(one).low > 0 for one in helping):
+            answer = "Yes."
+        elif helping:
+            answer = "Perhaps: on the test, but not on validation."
+        elif helps_beside:
+            answer = "Only beside evidence from the log."
+        else:
+            answer = "No, it does harm." if gain.high < 0 else "Not measurably."
+        sentences = [
+            answer,
+            f"With no log, the best views take N@10 from {gain.baseline:.4f} to {gain.reached:.4f} "
+            f"(95% interval {gain.interval}).",
+        ]
+        if gain.low > 0:
+            sentences += self._against_controls(best.role)
+        if has_evidence:
+            added, effect = self.views_add("blend"), "add nothing measurable"
+            if added and (helps_beside or added.high < 0):
+                effect = f"add {added.value:.4f}" if helps_beside else "make it worse"
+            sentences.append(f"Beside evidence from the log, views {effect}.")
+        return " ".join(sentences)
+
+    def _against_controls(self, role: str) -> list[str]:
+        """How much of that gain needs no views."""
+        if "priors" in self.roles and len(self.roles[role].parts) > 1:
+            rest = self.gain(role, "priors")
+            return [
+                f"The model's priors and cosines, which augment nothing, reach "
+                f"{rest.baseline:.4f}, so the views' part is {rest.value:+.4f} ({rest.interval})."
+            ]
+        if "control" in self.roles and self.gain(role, "control").low <= 0:
+            return ["A tuned preference for popular items does about as well."]
+        return []
 
     def sentences(self) -> list[str]:
         """Each rival's test figure."""
         roles, sentences = self.roles, []
-        paper, views = roles.get("paper"), roles.get("views")
+        paper, best = roles.get("paper"), roles.get("operator")
         rivals = {
             "paper": f"The paper's best operator, {paper},",
-            "views": views != paper and f"The best of all operators, {views},",
+            "operator": f"The best of all operators, {best}," if best != paper else None,
+            "views": "A blend of views" if roles.get("views") != best else None,
+            "priors": "Adding only the model's own priors and cosines",
             "control": "A popularity prior with no views, the control,",
         }
         for role, name in rivals.items():
@@ -99,7 +132,7 @@ class Findings:
         if added := self.model_adds:
             effect = by_sign(added, "improves it", "adds nothing measurable", "makes it worse")
             sentences.append(f"Added to the evidence, the model {effect}: {with_interval(added)}.")
-        if added := self.views_add("blend"):
+        if "evidence" in roles and (added := self.views_add("blend")):
             sentences.append(f"Within the blend, views change N@10 by {with_interval(added)}.")
         return sentences
 
@@ -110,6 +143,6 @@ class Findings:
         if self.chosen == NONE:
             return f"{reaches}: retraining changes N@10 by {with_interval(gain)}."
         reaches += f", against {gain.baseline:.4f} for the chosen policy."
-        if not self.chosen.views:
+        if not self.chosen.uses_model:
             return f"{reaches} That policy has no model in it, so retraining adds nothing to it."
         return f"{reaches} Under that policy, retraining changes N@10 by {with_interval(gain)}."

@@ -1,6 +1,7 @@
 """Gathers the shards of an evaluation into each policy's ranks, metrics and times."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -25,7 +26,7 @@ class Results:
     seconds: dict[Key, float]
     similarities: dict[Key, float]
     counts: dict[str, int]
-    details: pa.Table  # a row per request, with a column of top-10 lists per detailed policy
+    detail_files: list[str]  # a row per request, with a column of top-10 lists per detailed policy
     latencies: dict[Policy, float]  # a detailed policy's median seconds for one request
     device: str
     nearest_seconds: float  # finding nearest items; not counted in any policy's seconds
@@ -58,7 +59,6 @@ class Results:
         )
         encoded = max(1, counts["requests"] - counts["fallback_users"])
         compared = [one.key for one in passes if asked.similarity and one.policy.views]
-        details = (storage.read_table(shard.file(job.tallies, DETAILS)) for shard in shards)
         timed = {
             key: [one for tally in tallies for one in tally["latencies"][keys.index(key)]]
             for key in asked.detailed
@@ -70,7 +70,7 @@ class Results:
             seconds,
             {key: cosines[key] / encoded for key in compared},
             {"users": users, **counts},
-            pa.concat_tables(details) if asked.detailed else pa.table({}),
+            [shard.file(job.tallies, DETAILS) for shard in shards],
             {key: float(np.median(seconds)) for key, seconds in timed.items()},
             tallies[0]["device"],
             sum(tally["nearest_seconds"] for tally in tallies),
@@ -86,9 +86,16 @@ class Results:
     def detailed(self) -> list[Policy]:
         return list(self.latencies)
 
-    def lists(self, policy: Policy) -> pa.LargeListArray:
-        """Each request's top 10 under a detailed policy, as item ids."""
-        return self.details[str(policy)].combine_chunks()
+    def details(self, column: str) -> Iterator[tuple[slice, pa.Array]]:
+        """A column a shard at a time, since lists are large, with the rows that each piece has."""
+        start = 0
+        for file in self.detail_files:
+            piece = storage.read_table(file, [column])[column].combine_chunks()
+            yield slice(start, start := start + len(piece)), piece
+
+    def detail(self, column: str, row: int) -> Any:
+        rows, piece = next(found for found in self.details(column) if row < found[0].stop)
+        return piece[row - rows.start].as_py()
 
     def rows(self, metrics: list[str]) -> list[dict[str, Any]]:
         rows = []

@@ -29,9 +29,14 @@ SWEEP = storage.Format(
     "metrics.json",
     2,
     "`tta4sr sweep`",
-    (*EVALUATION.entries, REPORT, FINALISTS, stored.FORMAT.manifest, stored.INDEX_FILE),
+    (*EVALUATION.entries, REPORT, FINALISTS, stored.FORMAT.manifest, *stored.FORMAT.entries),
 )
-_ROLE_NAMES = {"control": "control: popularity prior", "evidence": "all evidence, no model"}
+_ROLE_NAMES = {
+    "control": "control: popularity prior",
+    "priors": "priors and cosines, a control",
+    "views": "views alone",
+    "evidence": "all evidence, no model",
+}
 
 
 def describe(
@@ -93,11 +98,15 @@ def row_label(row: dict[str, Any]) -> str:
     name = row["policy"]
     if role.endswith(" alone") or role in ("bestsellers", "control") or (role and "+" in name):
         name = _ROLE_NAMES.get(role, role)
-    elif roles == ["chosen"]:  # only buy-again is served otherwise than its own row has it
-        name = "buy again, without dormant items"
+    elif not role and roles:  # a baseline that is served with `retire`, unlike in its own row
+        name = "baseline without dormant items"
     return f"{name} (chosen)" if "chosen" in roles else name
 
 
 def timing(started: float) -> dict[str, float]:
     """For a run that began at `started`, in seconds since 1970, and ends now."""
     return {"started": started, "wall_seconds": time.time() - started}
+
+
+def finalist_folder(role: str) -> str:
+    return storage.join(FINALISTS, role.replace(" ", "-"))

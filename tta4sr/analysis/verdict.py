@@ -3,6 +3,7 @@
 from tta4sr.analysis.choice import TOLERANCE, Choice
 from tta4sr.analysis.findings import BASELINE_NAMES, Findings, by_sign, with_interval
 from tta4sr.analysis.results import Results
+from tta4sr.analysis.run_folder import finalist_folder
 from tta4sr.policy.text import NONE, Policy
 
 
@@ -23,37 +24,44 @@ def _cause(found: Findings) -> str:
     """Only what has an interval above zero is named."""
     chosen, role, model = found.chosen, found.choice.chosen.role, found.model_adds
     if role in BASELINE_NAMES:
-        return f"plain {BASELINE_NAMES[role]} beat this model, and nothing beats them by enough"
-    if not chosen.views:
-        effects = "gains little", "gains nothing measurable", "makes it worse"
+        return f"plain {BASELINE_NAMES[role]} beat this model"
+    if not chosen.uses_model:
         beats = "evidence from the log beats this model"
-        return f"{beats}, and adding the model {by_sign(model, *effects)}" if model else beats
-    views = found.views_add("chosen")
-    has_tta = bool(views and views.low > 0)
-    rival = "views" if chosen.augments and "views" in found.roles else "none"
-    has_evidence = bool(chosen.evidence) and found.gain("chosen", rival).low > 0
+        if not model:
+            return beats
+        effects = f"gains {model} on the test", "gains nothing measurable", "makes it worse"
+        return f"{beats}, and adding the model {by_sign(model, *effects)}"
     cause = {
         (True, True): "TTA and evidence from the log both help this model",
         (True, False): "TTA helps this model",
         (False, True): "evidence from the log helps this model",
         (False, False): "it beats this model, though no one part of it does so measurably",
-    }[has_tta, has_evidence]
-    is_harmful = chosen.evidence and model and model.high < 0
-    return cause + ", but on the test the model makes the evidence worse" * bool(is_harmful)
+    }[found.credits_views("chosen"), found.credits_evidence]
+    if not (chosen.evidence or found.credits_views("chosen")) and chosen.answer_sources:
+        return "its own priors and cosines help this model"
+    if chosen.evidence and model and model.high < 0:
+        return f"{cause}, but on the test the model makes the evidence worse"
+    return cause
 
 
 def _baselines_ahead(found: Findings) -> list[str]:
-    sentences = []
+    sentences, choice = [], found.choice
     for role, name in BASELINE_NAMES.items():
-        if role in found.roles and role != found.choice.chosen.role:
-            gain, rivals = found.gain(role), "the model"
-            if found.chosen != NONE and found.gain(role, "chosen").low > 0:
-                rivals += " and the policy"
-            if gain.value > 0:
-                sentences.append(
-                    f"Plain {name} {'beat' if gain.low > 0 else 'are level with'} {rivals} "
-                    f"(N@10 {gain.reached:.4f}, against the model's {gain.baseline:.4f})."
-                )
+        if role not in found.roles or role == choice.chosen.role:
+            continue
+        gain, beats_choice = found.gain(role), found.gain(role, "chosen").low > 0
+        if gain.value <= 0:
+            continue
+        rivals = (
+            "the model and the policy" if beats_choice and found.chosen != NONE else "the model"
+        )
+        sentences.append(
+            f"Plain {name} {'beat' if gain.low > 0 else 'are level with'} {rivals} "
+            f"(N@10 {gain.reached:.4f}, against the model's {gain.baseline:.4f})."
+        )
+        if beats_choice and not choice.finalists[role].can_win:
+            folder = finalist_folder(role)
+            sentences.append(f"This sweep could not choose them; they are stored in {folder}.")
     return sentences
 
 
@@ -87,31 +95,10 @@ def reason(choice: Choice) -> str:
         return f"On validation, the model alone is within {TOLERANCE:.0%} of the best policy."
     if winner.policy == NONE:
         return "No policy beat the model in the search."
-    return f"The search's best policy was not confirmed on {held_back}: {with_interval(gain)}."
-
-
-def policy_in_words(policy: Policy, role: str) -> str:
-    retired = [part.words for part in policy.parts if part.name == "retire"]
-    views = _listed([part.words for part in policy.views])
-    counted = _listed([part.words for part in policy.evidence if part.name != "retire"])
-    asks = f"It asks the model about {views}, and combines the answers"
-    if policy == NONE:
-        text = "Nothing changes: the model's own top 10 is served."
-    elif role == "buy again":
-        text = "It lists what the user has had most often, then bestsellers. It runs no model."
-    elif not policy.views:
-        text = f"It runs no model, and ranks items by counts from the log: {counted}."
-    elif not counted:
-        text = f"{asks}."
-    else:
-        start = asks if policy.augments else "It combines the model's scores"
-        text = f"{start} with counts from the log: {counted}."
-    return " ".join([text, *(f"It retires {items}." for items in retired)])
-
-
-def _listed(phrases: list[str]) -> str:
-    *others, last = dict.fromkeys(phrases or [""])
-    return f"{', '.join(others)}{',' * (len(others) > 1)} and {last}" if others else last
+    failed = f"The search's best policy was not confirmed on {held_back}: {with_interval(gain)}."
+    if len(choice.leaders) > 1:
+        failed += " Two policies shared that check, so each needed a 97.5% interval above zero."
+    return failed
 
 
 def latency_in_words(test: Results, chosen: Policy) -> str:

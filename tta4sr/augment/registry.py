@@ -53,6 +53,10 @@ OPERATORS = {
         "each of the latest {length} items alone",
         {"length": count(20), "decay": decay(1.0)},
     ),
+    "prefix": Entry("tta4sr.augment.order:prefix", "the history without its latest item"),
+    "reversed": Entry(
+        "tta4sr.augment.order:reverse", "the history backwards", {"length": count(20)}
+    ),
 }
 
 # These also take the parameters in POSITIONS, to prefer or spare a history's key interactions.
@@ -62,4 +66,4 @@ POSITIONS = {
     "proportion": number(0.5, 0, 1),
 }
 
-PAPER_OPERATORS = frozenset(OPERATORS) - {"none", "singles"}
+PAPER_OPERATORS = frozenset(OPERATORS) - {"none", "singles", "prefix", "reversed"}

@@ -14,7 +14,7 @@ def _incremental(path: str, words: str, **parameters: Parameter) -> Entry:
     return replace(_kind(path, words, **parameters), is_incremental=True, for_build=for_build)
 
 
-_TOGETHER = "which items go together with the user's"
+_TOGETHER = "what goes with the user's items"
 _NEXT = "what tends to come next"
 
 EVIDENCE = {
@@ -50,7 +50,7 @@ EVIDENCE = {
 
 @dataclass(frozen=True)
 class Source:
-    """A kind of evidence with the settings of its `build`. Parts that differ only in how they
+    """A part that has tables, with the settings of its `build`. Parts that differ only in how they
     score have the same source, and share its tables."""
 
     name: str

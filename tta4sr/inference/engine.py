@@ -10,7 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tta4sr.answers.table_file import TableFile
 from tta4sr.augment.batch import Batch
+from tta4sr.backbones.card import ModelCard
 from tta4sr.backbones.model import Model
 from tta4sr.data.key_labels import LabelledHistories
 from tta4sr.evidence.index import Index
@@ -18,6 +20,7 @@ from tta4sr.hashing import hash_ids
 from tta4sr.inference.budget import Budget, halving_on_overflow
 from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.encoding import Encoded
+from tta4sr.inference.loaded_answers import LoadedAnswers
 from tta4sr.inference.loaded_index import LoadedIndex
 from tta4sr.inference.nearest import NearestItems
 from tta4sr.inference.ranking import rank_baskets, rank_targets, top_items
@@ -39,6 +42,12 @@ class Requests:
     for_model: Batch  # the same without the items that the model does not know
     is_blank: Tensor | None = None  # [users], true where that leaves nothing
 
+    @property
+    def known(self) -> Tensor:
+        """Like `histories`, with only the items that the model knows."""
+        items = self.for_model.items[:, 0]
+        return items if self.is_blank is None else items.masked_fill(self.is_blank[:, None], PAD)
+
 
 class Engine:
     """Histories and targets are numbers of `candidates`, by default the model's own items.
@@ -59,6 +68,7 @@ class Engine:
         self.views = ViewScorer(model.backbone, self.candidates)
         self.device = self.views.table.device
         self.index = LoadedIndex(index, self.candidates, self.device)
+        self.answers = LoadedAnswers(model.backbone, self.candidates, self.device)
         self.budget = budget or Budget.for_device(self.device)
         self._item_hashes = self.to_device(hash_ids(model.catalogue.ids.to_pylist()))
         self._nearest: NearestItems | None = None
@@ -73,13 +83,16 @@ class Engine:
         index: str | None = None,
         users: int | None = None,
         candidates: Candidates | None = None,
+        answers: str | None = None,
     ) -> Self:
-        """From a MODEL folder and an evidence file. `users` is the most in one batch."""
+        """From a MODEL folder, and files of evidence and answers. `users` is a batch's most."""
         budget = Budget.for_device(device)
         budget = replace(budget, users=users or budget.users)
-        return cls(
-            Model.load(model, device), budget, Index.read(index) if index else None, candidates
-        )
+        evidence = Index.read(index) if index else None
+        engine = cls(Model.load(model, device), budget, evidence, candidates)
+        if answers:
+            engine.answers.file = TableFile(answers, ModelCard.open(model).fingerprint)
+        return engine
 
     def to_device(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
@@ -199,6 +212,8 @@ class Engine:
         scores = Scores(len(requests.histories), self.items, self.device)
         if part.is_evidence:
             self.index.add_to(scores, requests.histories, part)
+        elif part.is_answer:
+            self.answers.add_to(scores, requests.known, part)
         else:
             self.views.add_to(scores, self._encode(requests, part), part, self.budget)
         return scores
@@ -225,7 +240,7 @@ class Engine:
     @property
     def setup_seconds(self) -> float:
         """Time so far on work that is done once, whatever the number of passes."""
-        return self._nearest.seconds if self._nearest else 0.0
+        return self.answers.seconds + (self._nearest.seconds if self._nearest else 0.0)
 
     def in_bfloat16(self) -> Self:
         """Only the encoder is rounded. Scores stay in float32, or they would be full of ties."""

@@ -44,6 +44,8 @@ class Recommender:
         self._numbers = {item: number for number, item in enumerate(self._ids)}
         for source in stored.policy.sources:  # now, so that a missing one fails at start-up
             engine.index.kind(source)
+        for source in stored.policy.answer_sources:
+            engine.answers.kind(source)
 
     @classmethod
     def load(
@@ -123,7 +125,9 @@ def load_engine(
     card: ModelCard, stored: StoredPolicy, device: torch.device, users: int | None = None
 ) -> Engine:
     candidates = Candidates.of(card.catalogue, stored.items_with_events())
-    return Engine.load(card.location, device, stored.index_file, users, candidates)
+    return Engine.load(
+        card.location, device, stored.index_file, users, candidates, stored.answers_file
+    )
 
 
 def _per_request(

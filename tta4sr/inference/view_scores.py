@@ -13,7 +13,7 @@ from tta4sr.inference.budget import Budget
 from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.encoding import Encoded, encode
 from tta4sr.policy.text import Part
-from tta4sr.scores import Scores, product_table
+from tta4sr.scores import Scores, product_table, with_mean_rows
 
 
 class ViewScorer:
@@ -23,8 +23,8 @@ class ViewScorer:
         self.backbone, self.in_model = backbone.eval(), candidates.in_model
         with torch.no_grad():
             table, bias = self.backbone.item_table(), self.backbone.item_bias()
-        self.table = product_table(_extended(table, len(candidates)))
-        self.bias = None if bias is None else _extended(bias, len(candidates))
+        self.table = product_table(with_mean_rows(table, len(candidates)))
+        self.bias = None if bias is None else with_mean_rows(bias, len(candidates))
         # Bounds on the weights let one look at the hidden states rule out NaN in every score.
         self._largest_weight = _largest(self.table if self.table.is_contiguous() else self.table.T)
         self._largest_bias = 0.0 if self.bias is None else _largest(self.bias)
@@ -85,12 +85,6 @@ class MeanProbability:
             scratch = like.new_empty(len(like), min(self.tile_items, self.in_model - start))
             sums.append(view.fill(scratch, rows, start).logsumexp(1))
         return torch.stack(sums).logsumexp(0)
-
-
-def _extended(rows: Tensor, size: int) -> Tensor:
-    """Pad `rows` to `size` with their mean row."""
-    rows, missing = rows.detach(), size - len(rows)
-    return torch.cat([rows, rows.mean(0).expand(missing, *rows.shape[1:])]) if missing else rows
 
 
 def _largest(values: Tensor) -> float:

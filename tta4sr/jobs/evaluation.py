@@ -51,6 +51,7 @@ class Inputs:
     sample: Sample | None = None
     key_labels: str | None = None  # a folder from `keys`; only its users are scored
     schedule: Schedule | None = None  # under replay, whose workers keep the evidence themselves
+    answers_file: str | None = None  # the tables of the model's one-item answers
 
     def share(self, users: int) -> float:
         """About how many of the dataset's `users` are scored, as a fraction."""

@@ -1,7 +1,8 @@
-"""Builds an evidence index from a dataset."""
+"""Builds the tables that policies score from: evidence from a dataset, and answers from a model."""
 
 from dataclasses import dataclass, replace
 
+from tta4sr.answers.table_file import TableFile
 from tta4sr.backbones.card import ModelCard
 from tta4sr.data.dataset import Dataset
 from tta4sr.evidence.registry import Source
@@ -33,3 +34,22 @@ class IndexJob:
             _, events = number_log(catalogue, *rows, is_open=False)
             events = replace(events, until=data.training_end())
         Index.build(events, self.sources).write(self.out)
+
+
+@dataclass(frozen=True)
+class AnswersJob:
+    model: str
+    sources: tuple[Source, ...]
+    out: str
+
+    def __call__(self) -> None:
+        import torch
+
+        from tta4sr.inference.engine import Engine
+
+        answers = Engine.load(self.model, torch.device("cpu")).answers
+        tables = {
+            source: {name: table.numpy() for name, table in answers.build(source).items()}
+            for source in self.sources
+        }
+        TableFile(self.out, ModelCard.open(self.model).fingerprint).write(tables)

@@ -29,8 +29,8 @@ class LoadedInputs:
             _, log, times = self.dataset.whole_log
             candidates, events = number_log(catalogue, ids, log, times, is_open=True)
             self._replay = Replay(events)
-        index, users = inputs.index_file, inputs.batch_size
-        self.engine = Engine.load(inputs.model, device, index, users, candidates)
+        index, users, answers = inputs.index_file, inputs.batch_size, inputs.answers_file
+        self.engine = Engine.load(inputs.model, device, index, users, candidates, answers)
         self.labels = KeyLabels.open(inputs.key_labels) if inputs.key_labels else None
         self.numbers = self.engine.candidates.numbers(self.dataset.items["item_id"])
         self.rules = inputs.rules.resolve(self.engine.candidates)

@@ -7,6 +7,7 @@ from typing import Any, Self, get_args
 import pyarrow as pa
 
 from tta4sr import storage
+from tta4sr.answers.table_file import ANSWERS_FILE
 from tta4sr.backbones.card import ModelCard
 from tta4sr.durations import parse_duration
 from tta4sr.errors import InputError
@@ -16,7 +17,7 @@ from tta4sr.policy.text import Policy
 
 INDEX_FILE = "evidence.parquet"
 HAS_EVENTS = "candidates/has_events"  # a column of it, under replay
-FORMAT = storage.Format("policy", "policy.json", 2, "`tta4sr sweep`", (INDEX_FILE,))
+FORMAT = storage.Format("policy", "policy.json", 2, "`tta4sr sweep`", (INDEX_FILE, ANSWERS_FILE))
 
 
 def _is_ids(value: Any) -> bool:
@@ -79,6 +80,7 @@ class StoredPolicy:
     evidence_sha256: str | None = field(default=None, compare=False)  # as policy.json has it
     evidence_until: int | None = field(default=None, compare=False)  # the index's moment
     replay: ReplayTerms | None = None  # if it was judged by a replay
+    answers_file: str | None = field(default=None, compare=False)  # if its tables are on file
 
     @classmethod
     def read(cls, location: str) -> Self:
@@ -92,6 +94,7 @@ class StoredPolicy:
                 raise InputError(f"{location} is not a whole policy.json: check {key!r}")
         allow = None if fields["allow"] is None else tuple(fields["allow"])
         policy = Policy.parse(fields["policy"])
+        answers = storage.join(storage.parent(location), ANSWERS_FILE)
         return cls(
             policy,
             fields["seed"],
@@ -102,6 +105,7 @@ class StoredPolicy:
             fields["evidence_sha256"],
             fields["evidence_until"],
             fields["replay"] and ReplayTerms(**fields["replay"]),
+            answers if policy.answer_sources and storage.exists(answers) else None,
         )
 
     @classmethod
@@ -160,8 +164,9 @@ class StoredPolicy:
         if not self.replay:
             fields["format_version"] = 1  # earlier releases can ignore the other fields
         storage.write_manifest(folder, FORMAT, fields)
-        if self.index_file and self.index_file != (target := storage.join(folder, INDEX_FILE)):
-            storage.copy(self.index_file, target)
+        for file, name in (self.index_file, INDEX_FILE), (self.answers_file, ANSWERS_FILE):
+            if file and file != (target := storage.join(folder, name)):
+                storage.copy(file, target)
 
 
 def policy_file(location: str) -> str:

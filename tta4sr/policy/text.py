@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from tta4sr import limits, plugins
+from tta4sr.answers.registry import ANSWERS, AUGMENTING
 from tta4sr.augment.registry import OPERATORS, POSITIONED, POSITIONS
 from tta4sr.errors import InputError, unknown
 from tta4sr.evidence.registry import EVIDENCE, Source
@@ -22,14 +23,14 @@ _AVERAGE = choice("logits", "probabilities")
 
 @dataclass(frozen=True)
 class Part:
-    """An operator or a kind of evidence, with its settings and its weight in the policy."""
+    """An operator, one-item answers or a kind of evidence, with its settings and its weight."""
 
     name: str  # a registry name, or the import path of a user's own
     path: str
     settings: tuple[tuple[str, Value], ...] = ()
     weight: float = 1.0
     average: str = "logits"
-    source: Source | None = None  # of evidence: which tables it scores from
+    source: Source | None = None  # which tables it scores from; an operator has none
 
     @classmethod
     def of(cls, name: str, given: Mapping[str, object]) -> Self:
@@ -44,16 +45,15 @@ class Part:
         for_build = tuple((key, values[key]) for key in entry.for_build)
         source = Source(name, entry.path, for_build, entry.is_incremental)
         settings = tuple(values.items())
-        return cls(
-            name, entry.path, settings, weight, average, source if entry.is_evidence else None
-        )
+        has_tables = entry.is_evidence or entry.is_answer
+        return cls(name, entry.path, settings, weight, average, source if has_tables else None)
 
     @staticmethod
     def convert(name: str, key: str, given: object) -> Value:
         """`given` as the value of one parameter of the part `name`."""
         entry = _entry(name)
         known = entry.parameters | {"weight": _WEIGHT}
-        if not entry.is_evidence:
+        if not (entry.is_evidence or entry.is_answer):
             known["average"] = _AVERAGE
         if name in POSITIONED:
             known |= POSITIONS
@@ -83,8 +83,25 @@ class Part:
         return cls.of(name.strip(), given)
 
     @property
+    def is_operator(self) -> bool:
+        return self.source is None
+
+    @property
+    def is_answer(self) -> bool:
+        return self.name in ANSWERS
+
+    @property
     def is_evidence(self) -> bool:
-        return self.source is not None
+        return not (self.is_operator or self.is_answer)
+
+    @property
+    def asks_model(self) -> bool:
+        """Whether it scores by what the model predicts for the history, or for views of it."""
+        return self.is_operator or self.name in AUGMENTING
+
+    @property
+    def augments(self) -> bool:
+        return self.asks_model and self.name != "none"
 
     @property
     def words(self) -> str:
@@ -97,7 +114,7 @@ class Part:
     @property
     def is_random(self) -> bool:
         """Whether the seed can matter. Built-in operators that draw views have an `m`."""
-        return not self.is_evidence and (self.is_users_own or "m" in dict(self.settings))
+        return self.is_operator and (self.is_users_own or "m" in dict(self.settings))
 
     @property
     def needs_labels(self) -> bool:
@@ -137,12 +154,16 @@ class Policy:
 
     @property
     def views(self) -> list[Part]:
-        return [part for part in self.parts if not part.is_evidence]
+        return [part for part in self.parts if part.is_operator]
+
+    @property
+    def uses_model(self) -> bool:
+        return not all(part.is_evidence for part in self.parts)
 
     @property
     def augments(self) -> bool:
         """Whether it has any view but the history itself, which is what makes it TTA."""
-        return any(part.name != "none" for part in self.views)
+        return any(part.augments for part in self.parts)
 
     @property
     def evidence(self) -> list[Part]:
@@ -150,7 +171,12 @@ class Policy:
 
     @property
     def sources(self) -> list[Source]:
-        return [part.source for part in self.parts if part.source]
+        """Those of its evidence."""
+        return [part.source for part in self.evidence if part.source]
+
+    @property
+    def answer_sources(self) -> list[Source]:
+        return [*dict.fromkeys(p.source for p in self.parts if p.source and p.is_answer)]
 
     @property
     def is_random(self) -> bool:
@@ -188,7 +214,7 @@ def _positions(positions: Value, proportion: Value | None) -> dict[str, Value]:
 def _entry(name: str) -> Entry:
     if "." in name:
         return _users_own(name)
-    entries = OPERATORS | EVIDENCE
+    entries = OPERATORS | ANSWERS | EVIDENCE
     if name not in entries:
         raise unknown("operator", name, entries)
     return entries[name]

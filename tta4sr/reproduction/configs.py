@@ -39,6 +39,7 @@ class Method(_Strict):
     settings: list[str] = [""]
     trained: AugmentName | None = None  # the augmentation to train its model with
     sweep: bool = False
+    with_log: bool = True  # or else the sweep's row of views alone
 
     def candidates(self, start: Policy | None) -> list[Policy]:
         prefix = f"{self.operator}:" if start is None else f"{start},"

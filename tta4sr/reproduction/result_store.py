@@ -104,7 +104,9 @@ class ResultStore:
             out = self._location(f"sweeps/{self.code}", card.manifest["backbone"], inputs)
             options = {"model": card.location, "space": self.recipes.space, "seeds": self.seeds}
             step = Command("sweep", out, options, "sweep for the best policy")
-            return Policy.parse(storage.read_manifest(_output_of(step, SWEEP), SWEEP)["chosen"])
+            swept = storage.read_manifest(_output_of(step, SWEEP), SWEEP)
+            views = (row["policy"] for row in swept["policies"] if "views" in row["roles"])
+            return Policy.parse(swept["chosen"] if method.with_log else next(views, "none"))
         start = self._chosen(card, self.methods[method.like]) if method.like else None
         candidates = method.candidates(start)
         if len(candidates) == 1:

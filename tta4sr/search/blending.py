@@ -64,7 +64,7 @@ def _without_negative_model(
     are returned at their final scale.
     """
     last: dict[Part, float] = {}
-    while views := {n: float(weights[n]) for n, part in enumerate(parts) if not part.is_evidence}:
+    while views := {n: float(weights[n]) for n, part in enumerate(parts) if part.asks_model}:
         against = [n for n in views if parts[n].name == "none" and views[n] < 0]
         if not against and sum(views.values()) >= 0:
             break

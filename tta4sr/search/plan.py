@@ -5,7 +5,6 @@ the number of workers or on which trial ends first.
 """
 
 from collections.abc import Generator, Iterable
-from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -18,6 +17,7 @@ from tta4sr.analysis.metrics import MAIN_METRIC
 from tta4sr.augment.registry import PAPER_OPERATORS
 from tta4sr.errors import InputError
 from tta4sr.policy.text import NONE, Part, Policy
+from tta4sr.search.blend_plan import POPULARITY, BlendPlan, Blends, with_model_in_favour
 from tta4sr.search.record import Record
 from tta4sr.search.setting import BASELINES, Setting
 from tta4sr.search.space import Space
@@ -30,10 +30,7 @@ _FEWEST_USERS_TO_STOP = 1000
 _SURVIVORS = 4  # one in this many goes on
 _EARLY_METRIC = "ndcg_at_100"  # on few users it is far less noisy than NDCG@10
 _SUGGESTIONS_PER_ROUND = 3
-_FITTED = "blend", "blend without views", "evidence", "control"  # the slowest first
-# These kinds only correct others, or are a baseline already, so they get no row of their own.
-_NOT_ALONE = "recent", "novelty", "repeat", "new_items", "retire", "neighbour_trend"
-_PRIOR = Part.parse("popularity")  # the control is the model with this alone
+_FITTED = "blend", "blend without views", "views", "evidence", "priors", "control"  # slowest first
 
 
 class Row(NamedTuple):
@@ -43,7 +40,7 @@ class Row(NamedTuple):
 
 
 class Search:
-    """Drive `rounds()` to its end; then `choice`, `chosen` and `rows` hold the result."""
+    """Drive `rounds()` to its end; then `choice` and `rows` hold the result."""
 
     def __init__(
         self, space: Space, users: int, seed: int, per_operator: bool, setting: Setting
@@ -60,9 +57,9 @@ class Search:
 
     @property
     def parts(self) -> list[Part]:
-        """One part for each operator and kind of evidence that the search may use."""
+        """One part for each operator and each table that the search may use."""
         baselines = (part for policy in self.setting.baselines.values() for part in policy.parts)
-        return [*filter(self._can_matter, self.space.parts()), _PRIOR, *baselines]
+        return [*filter(self._can_matter, self.space.parts()), POPULARITY, *baselines]
 
     @property
     def rows(self) -> dict[str, Row]:
@@ -90,21 +87,22 @@ class Search:
         self.stage = "the held-back users"
         finalists = {role: self.roles[role] for role in BY_COST if role in self.roles}
         fitted = [self.roles.get(role, NONE) for role in _FITTED if self.setting.is_replay]
-        blends = [policy for policy in dict.fromkeys(fitted) if len(policy.parts) > 1]
+        blends = [p for p in dict.fromkeys(fitted) if len(p.parts) > 1 and p not in self.turned]
         refits = [Trial(policy, 0, 1, True, self.keeps_seen(policy)) for policy in blends]
-        checks = [self._held_back(p, self.keeps_seen(p)) for p in dict.fromkeys(finalists.values())]
-        trials, values = [*refits, *checks], {}
-        for trial, outcome in zip(trials, _succeeded(trials, (yield trials)), strict=True):
-            if trial.fit:
-                self._served[trial.policy] = self._tuned(outcome)
-            else:
-                values[trial.policy] = _values(outcome)
+        checks = {p: self._held_back(p, self.keeps_seen(p)) for p in finalists.values()}
+        trials = [*refits, *checks.values()]
+        outcomes = dict(zip(trials, _succeeded(trials, (yield trials)), strict=True))
+        for trial in refits:
+            refitted = Policy.parse(outcomes[trial]["policy"])
+            if with_model_in_favour(refitted) == refitted:  # or else the confirmed weights stay
+                self._served[trial.policy] = refitted
+        held_back = {policy: _values(outcomes[trial]) for policy, trial in checks.items()}
         self.choice = Choice(
             {
-                role: Finalist(role, p, self.records[p].values, values[p], self._can_win(role))
+                role: Finalist(role, p, self.records[p].values, held_back[p], self._can_win(role))
                 for role, p in finalists.items()
             },
-            np.array(outcome["users"]) if self.setting.is_replay else None,
+            np.array(outcomes[checks[NONE]]["users"]) if self.setting.is_replay else None,
         )
 
     def _can_win(self, role: str) -> bool:
@@ -176,7 +174,7 @@ class Search:
             if (best := self.best(p for p in self.records if p.parts[0].name == name)) != NONE:
                 self.tuned[name] = best
         if self.tuned:
-            self.roles["views"] = self.best(self.tuned.values())
+            self.roles["views"] = self.roles["operator"] = self.best(self.tuned.values())
         if papers := [policy for name, policy in self.tuned.items() if name in PAPER_OPERATORS]:
             self.roles["paper"] = self.best(papers)
 
@@ -197,7 +195,7 @@ class Search:
     def _search_m(self) -> Rounds:
         """For the curve only: more views always help a little, and always cost more."""
         self.stage = "m"
-        part = self.roles.get("paper", self.roles.get("views", NONE)).parts[0]
+        part = self.roles.get("paper", self.roles.get("operator", NONE)).parts[0]
         if "m" in dict(part.settings):
             policies = [Policy((part.with_settings(m=m),)) for m in self.space.m]
             yield from self._rank(policies, SEARCH_SHARE)
@@ -205,40 +203,29 @@ class Search:
     def _fit_blends(self) -> Rounds:
         self.stage = "blends"
         parts = self.space.blend_parts(self._leaders() | self.tuned)
-        views = [part for part in parts if not part.is_evidence and part.name != "none"]
-        evidence = [part for part in parts if part.is_evidence and self._can_matter(part)]
-        wanted = {"control": [*NONE.parts, _PRIOR]}
-        if evidence:
-            no_model = [part for part in evidence if part.name != "new_items"] or evidence
-            wanted |= {"evidence": no_model, "blend without views": [*NONE.parts, *evidence]}
-        if views:
-            wanted["blend"] = [*NONE.parts, *views, *evidence]
-        trials = [Trial(Policy(tuple(ps)), 0, SEARCH_SHARE, fit=True) for ps in wanted.values()]
-        # The slowest come first, so that the workers end together.
-        outcomes = (yield trials[::-1])[::-1]
-        found = {}
-        for role, trial, outcome in zip(wanted, trials, outcomes, strict=True):
-            if "error" in outcome:
-                self.records[trial.policy] = Record(self.stage, error=outcome["error"])
-            else:
-                found[role] = self._tuned(outcome)
-        if "blend" in found and not found["blend"].augments:
-            found["blend"] = found.get("blend without views", NONE)  # no view earned a weight
-        found |= self.setting.baselines
-        for part in evidence:
-            if part.name not in _NOT_ALONE:
-                found.setdefault(f"{part.name} alone", Policy((part,)))
+        plan, found = BlendPlan([*filter(self._can_matter, parts)]), Blends()
+        yield from self._fit(plan.first_round(), found)
+        yield from self._fit(plan.second_round(found), found)
+        if "views" in found:
+            # If no view earned a weight, the row is that of the same blend without them.
+            if not found.get("blend", NONE).augments:
+                found["blend"] = found.get("blend without views", found["views"])
+            if not found["views"].augments:
+                del found["views"]
+        found |= self.setting.baselines | plan.alone()
         yield from self._rank(found.values(), SEARCH_SHARE)
         self.roles |= {role: p for role, p in found.items() if not self.records[p].error}
 
-    def _tuned(self, outcome: Outcome) -> Policy:
-        """A negative weight for the model is made positive. The blend could then be shipped, and
-        its row shows what it costs to give the model that much say."""
-        policy = Policy.parse(outcome["policy"])
-        if sum(part.weight for part in policy.views) < 0:
-            views = (replace(part, weight=-part.weight) for part in policy.views)
-            self.turned.add(policy := Policy((*views, *policy.evidence)))
-        return policy
+    def _fit(self, blends: Blends, found: Blends) -> Rounds:
+        """Add each blend to `found` with tuned weights."""
+        trials = [Trial(policy, 0, SEARCH_SHARE, fit=True) for policy in blends.values()]
+        for role, outcome in zip(blends, (yield trials) if trials else (), strict=True):
+            if "error" in outcome:
+                self.records[blends[role]] = Record(self.stage, error=outcome["error"])
+                continue
+            found[role] = with_model_in_favour(tuned := Policy.parse(outcome["policy"]))
+            if found[role] != tuned:
+                self.turned.add(found[role])
 
     def _leaders(self) -> dict[str, Policy]:
         """Each operator's best setting among those that got furthest, even if all were stopped."""

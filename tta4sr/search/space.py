@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from tta4sr import limits
+from tta4sr.answers.registry import is_affordable
 from tta4sr.augment.registry import POSITIONED, POSITIONS
 from tta4sr.config import read_yaml
 from tta4sr.durations import DAY, roughly
@@ -42,6 +43,7 @@ class Space(_Strict):
     m: list[int] = Field([], max_length=limits.POLICY_PARTS)
     blend: list[str] = Field([], max_length=limits.POLICY_PARTS - 1)
     replay_blend: list[str] | None = Field(None, max_length=limits.POLICY_PARTS - 1)
+    model_blend: list[str] = Field([], max_length=limits.POLICY_PARTS - 1)  # joins either of those
 
     @classmethod
     def read(cls, given: str) -> Self:
@@ -63,13 +65,13 @@ class Space(_Strict):
         return space
 
     def _check(self) -> None:
-        if not (self.operators or self.blend or self.replay_blend):
+        if not (self.operators or self.blend or self.replay_blend or self.model_blend):
             raise InputError("give `operators`, `blend` or both")
         if sum(map(self._size, self.operators)) > limits.SETTINGS:
             raise InputError(f"it holds more than the limit of {limits.SETTINGS:,} settings")
         for name in self.operators:
-            if Part.of(name, {}).is_evidence:
-                raise InputError(f"{name} is evidence, so it belongs under `blend`")
+            if not Part.of(name, {}).is_operator:
+                raise InputError(f"{name} is no operator, so it belongs under `blend`")
             if not self.is_sampled(name):
                 for policy in self.grid(name):
                     policy.check_needs_no_labels()
@@ -81,7 +83,18 @@ class Space(_Strict):
         for m in self.m:
             Part.of("tmask_r", {"m": m})
         for space in self, self.for_replay(DAY, DAY):
-            Policy(tuple(space.blend_parts({}))).check_needs_no_labels()
+            Policy(parts := tuple(space.blend_parts({}))).check_needs_no_labels()
+            if len(parts) >= limits.POLICY_PARTS:
+                raise InputError(f"a blend has over the limit of {limits.POLICY_PARTS - 1} parts")
+
+    def for_catalogue(self, items: int) -> Self:
+        """Without the parts whose tables a model of so many items cannot afford."""
+
+        def affordable(texts: list[str]) -> list[str]:
+            return [text for text in texts if is_affordable(Part.parse(text).name, items)]
+
+        lists = {"blend": affordable(self.blend), "model_blend": affordable(self.model_blend)}
+        return self.model_copy(update=lists)
 
     def for_replay(self, pace: int, period: int) -> Self:
         """With `replay_blend` as its blend, and durations in place of N*pace and N*period."""
@@ -126,12 +139,13 @@ class Space(_Strict):
         return [policies[(2 * n + 1) * len(policies) // (2 * size)] for n in range(size)]
 
     def parts(self) -> list[Part]:
-        """One part for each operator and kind of evidence that the space names."""
+        """One part for each operator, and each part of a blend, that the space names."""
         return [*(Part.of(name, {}) for name in self.operators), *self.blend_parts({})]
 
     def blend_parts(self, tuned: dict[str, Policy]) -> list[Part]:
         """A bare operator name stands for its best setting in this sweep."""
-        return [tuned[text].parts[0] if text in tuned else Part.parse(text) for text in self.blend]
+        texts = [*self.model_blend, *self.blend]
+        return [tuned[text].parts[0] if text in tuned else Part.parse(text) for text in texts]
 
 
 def _ranges(dimensions: Dimensions) -> dict[str, Range]:

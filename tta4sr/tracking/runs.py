@@ -1,5 +1,6 @@
 """Records a finished evaluation or sweep in MLflow, from its folder."""
 
+import re
 import tempfile
 import time
 from contextlib import ExitStack
@@ -29,17 +30,18 @@ def record_run(folder: str) -> Tracker:
     runs = _Runs(folder, manifest, manifest.get("started", time.time()))
     parent = tracker.record(runs.of_sweep()) if "chosen" in manifest else None
     with tempfile.TemporaryDirectory() as scratch:
-        rows = sorted(manifest["policies"][::-1], key=_importance)
+        rows = sorted(manifest["policies"], key=_importance, reverse=True)
         ranks = {row["policy"]: f"{scratch}/{n}/ranks.parquet" for n, row in enumerate(rows)}
         _split_ranks(folder, ranks)
         storage.check_unchanged(folder, EVALUATION, manifest)
-        for place, row in enumerate(rows):
+        for place, row in enumerate(reversed(rows)):
             tracker.record(runs.of_row(row, place, ranks[row["policy"]]), parent)
     if parent and not tracker.error:
         trials = Tracker(_TRIALS)
         for place, trial in enumerate(reversed(manifest["validation"]["trials"])):
             trials.record(runs.of_trial(trial, place), parent)
-        tracker.error = trials.error
+        if trials.error:
+            tracker.remark = f"The trials are missing from {trials.experiment!r}: {trials.error}"
     return tracker
 
 
@@ -55,14 +57,17 @@ def _label(row: Row) -> str:
     return f"chosen: {label}" if "chosen" in row.get("roles", []) else label
 
 
+def _but_for_m(text: str) -> str:
+    return re.sub(r"(?<=[:,])m=\d+", "", text)
+
+
 def _short(text: str) -> str:
-    """One operator's first setting, and any others that are not the default, before its name."""
+    """One operator's settings that are not the default, or else all of them, before its name."""
     part, *others = Policy.parse(text).parts
     if others or not part.settings:
         return text
-    usual = str(Part.of(part.name, {})).partition(":")[2].split(",")
-    first, *rest = str(part).partition(":")[2].split(",")
-    return f"{','.join([first, *(pair for pair in rest if pair not in usual)])} {part.name}"
+    usual, own = (str(one).partition(":")[2].split(",") for one in (Part.of(part.name, {}), part))
+    return f"{','.join([pair for pair in own if pair not in usual] or own)} {part.name}"
 
 
 @dataclass(frozen=True)
@@ -82,7 +87,7 @@ class _Runs:
         chosen: str = manifest["chosen"]
         row = next(row for row in manifest["policies"] if row["policy"] == chosen)
         # Runs of the first release have no summary.
-        choice = manifest.get("summary", {}).get("choice") or row_label(row)
+        choice = manifest.get("summary", {}).get("choice") or row["roles"][-1]
         decision = "keep" if chosen == "none" else "ship"
         metrics = fields.row_metrics(row)
         if latency := manifest.get("request_seconds"):
@@ -124,6 +129,7 @@ class _Runs:
         )
         keep_seen = trial.get("keep_seen", self.manifest["keep_seen"])
         tags = {"kind": "trial", "status": trial["status"], "stage": trial["stage"]}
+        tags |= {"curve": "m"} if _but_for_m(trial["policy"]) in self._over_m else {}
         tags |= {"error": trial["error"][:1000]} if trial["error"] else {}
         return replace(
             run,
@@ -133,6 +139,11 @@ class _Runs:
             tags={**run.tags, **{f"tta4sr.{name}": text for name, text in tags.items()}},
             status="FAILED" if trial["error"] else "FINISHED",
         )
+
+    @cached_property
+    def _over_m(self) -> set[str]:
+        trials = self.manifest["validation"]["trials"]
+        return {_but_for_m(trial["policy"]) for trial in trials if trial["stage"] == "m"}
 
     def _run(self, name: str, key: str, place: int) -> Finished:
         """What all of a folder's runs share. Starts are a millisecond apart, to fix their order."""

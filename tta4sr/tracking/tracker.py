@@ -76,6 +76,7 @@ class Tracker:
         self.is_local = self.uri.startswith("sqlite")
         self.experiment = (os.environ.get("MLFLOW_EXPERIMENT_NAME") or "tta4sr") + suffix
         self.error: str | None = None
+        self.remark: str | None = None  # on something lesser that could not be recorded
         self._open()
 
     @_unless_down

@@ -52,9 +52,8 @@ def record_training(card: ModelCard) -> Tracker:
     if tracker.find(_result(curve)):
         return tracker
     started = time.time() - sum(point.seconds for point in curve)
-    return TrainingRun(card.location, Recipe(**trained["recipe"]), params, tracker, started).finish(
-        curve
-    )
+    run = TrainingRun(card.location, Recipe(**trained["recipe"]), params, tracker, started)
+    return run.finish(curve)
 
 
 def _result(curve: list[Point]) -> str:

@@ -48,6 +48,9 @@ def compare_runs(
         if rules := pair.differing_rules:
             sides = _side(pair.run, pair.row), _side(pair.base, pair.base_row)
             console.warn(f"{' and '.join(sides)} differ in their {' and '.join(rules)} too")
+    compared = sum(pair.run is others[-1] for pair in pairs)
+    if not tta and max(len(run.rows) for run in opened) > compared:
+        console.say("The runs have other rows too; name them with --tta.")
     records = [record for _, record in found]
     if out:
         write_records(out, records)

@@ -8,6 +8,7 @@ from typing import Any
 from tta4sr import limits, storage
 from tta4sr.analysis.caveats import check_pairing
 from tta4sr.analysis.run_folder import EVALUATION
+from tta4sr.answers.registry import check_catalogue_size
 from tta4sr.data.key_labels import KeyLabels
 from tta4sr.data.requests import Split
 from tta4sr.data.schedule import Schedule
@@ -70,6 +71,8 @@ def run_evaluation(
     every_seed = tuple(range(first_seed, first_seed + seeds))
     evaluations = []
     for card, notes in zip(cards, caveats, strict=True):
+        for source in (source for given in policies for source in given.answer_sources):
+            check_catalogue_size(source, card.manifest["items"])
         if stored:
             stored.check_model(card, force)
         if stored and stored.histories != HistoryRules.of(data.manifest["options"]):

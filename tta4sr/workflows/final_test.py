@@ -10,6 +10,7 @@ from tta4sr.analysis.caveats import as_warning, describe_coverage
 from tta4sr.analysis.conditions import judged_under, warn_about
 from tta4sr.analysis.findings import Findings
 from tta4sr.analysis.metrics import MAIN_METRIC
+from tta4sr.analysis.policy_words import policy_in_words
 from tta4sr.analysis.results import Key
 from tta4sr.analysis.run_folder import describe
 from tta4sr.backbones.card import ModelCard
@@ -92,10 +93,12 @@ class FinalTest:
         """`summary` has each statement by name, and `verdict` those about the result in order."""
         data, inputs, test, role = self.run.data, self.inputs, found.test, found.choice.chosen.role
         findings = [verdict.reason(found.choice), *found.sentences()]
-        if found.roles.get("blend without views") in self.search.turned:
+        if turned := [
+            name for name, row in self.rows.items() if row.searched in self.search.turned
+        ]:
             findings.append(
-                "Tuning gave the model a negative weight beside the evidence, which is never "
-                "shipped. The blend without views has that weight with its sign turned."
+                "Tuning gave the model a negative weight, which is never shipped. These rows have "
+                f"that weight with its sign turned: {', '.join(turned)}."
             )
         if retrained:
             findings.insert(1, found.on_retraining(retrained[0], retrained[-1], self._date))
@@ -106,7 +109,7 @@ class FinalTest:
             "headline": verdict.headline(found),
             "gain": verdict.gain_in_words(found),
             "warnings": warnings,
-            "policy": verdict.policy_in_words(self.chosen, role),
+            "policy": policy_in_words(self.chosen, role),
             "tta": found.on_tta(),
             "judged": judged_under(data, test.counts, inputs.rules, inputs.schedule),
             "latency": verdict.latency_in_words(test, self.chosen),
@@ -136,7 +139,7 @@ class FinalTest:
         if self.chosen != NONE:
             name, rule = f"chosen policy, {name}", self.inputs.rules.keep_seen
             passes["retrained with policy"] = Pass(
-                self.chosen, rule, name, is_retrained=bool(self.chosen.views)
+                self.chosen, rule, name, is_retrained=self.chosen.uses_model
             )
         return passes
 

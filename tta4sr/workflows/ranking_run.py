@@ -9,6 +9,7 @@ from tta4sr import storage
 from tta4sr.analysis.exports import export_results
 from tta4sr.analysis.results import Results
 from tta4sr.analysis.run_folder import EVALUATION, describe, timing
+from tta4sr.answers.table_file import ANSWERS_FILE
 from tta4sr.backbones.card import ModelCard
 from tta4sr.code_digest import code_digest
 from tta4sr.data.dataset import Dataset
@@ -17,10 +18,11 @@ from tta4sr.evidence.registry import Source
 from tta4sr.execution.executor import Executor
 from tta4sr.inference.candidates import Candidates
 from tta4sr.jobs.evaluation import Evaluation, EvaluationJob, Inputs
-from tta4sr.jobs.indexing import IndexJob
+from tta4sr.jobs.indexing import AnswersJob, IndexJob
 from tta4sr.jobs.shards import Shard, plan_shards
 from tta4sr.policy.stored import INDEX_FILE
-from tta4sr.policy.text import Part
+from tta4sr.policy.text import Part, Policy
+from tta4sr.workflows import console
 from tta4sr.workflows.resuming import check_unchanged, run_unfinished
 
 
@@ -48,7 +50,7 @@ class RankingRun:
         )
         with storage.publishing(out, EVALUATION, key) as staging:
             connections.enter_context(self.executor.connected(storage.join(staging.folder, "logs")))
-            asked = replace(asked, inputs=self.with_index(inputs, parts, staging.work))
+            asked = replace(asked, inputs=self.with_tables(inputs, parts, staging.work))
             fields = describe(asked, self.data, self.card, self.rank(asked, staging), notes)
             fields |= {"precision": asked.precision} | ({"keys": labels.summary} if labels else {})
             export_results(staging.folder, fields)
@@ -61,15 +63,19 @@ class RankingRun:
         scope = [part and asdict(part) for part in (inputs.rules, inputs.sample, inputs.schedule)]
         return storage.digest([code, self.data.fingerprint, self.card.fingerprint, scope, options])
 
-    def with_index(self, inputs: Inputs, parts: list[Part], work: str) -> Inputs:
-        """Build the evidence that `parts` need from the dataset's training rows.
-
-        A stored policy's own index is never used here, because it might hold the targets.
+    def with_tables(self, inputs: Inputs, parts: list[Part], work: str) -> Inputs:
+        """Build what `parts` score from: answers from the model, and evidence from the dataset's
+        training rows. A stored policy's own index is never used, because it might hold the targets.
         """
-        sources = [part.source for part in parts if part.source]
-        if inputs.schedule or not sources:
+        everything = Policy(tuple(parts))
+        if sources := everything.answer_sources:
+            if not storage.exists(file := storage.join(work, ANSWERS_FILE)):
+                console.say("Asking the model about each item alone.")
+                self.executor.run_task(AnswersJob(self.card.location, tuple(sources), file), work)
+            inputs = replace(inputs, answers_file=file)
+        if inputs.schedule or not everything.sources:
             return inputs
-        return replace(inputs, index_file=self.build_index(sources, work, work))
+        return replace(inputs, index_file=self.build_index(everything.sources, work, work))
 
     def build_index(self, sources: list[Source], folder: str, work: str) -> str:
         if not storage.exists(file := storage.join(folder, INDEX_FILE)):

@@ -23,7 +23,13 @@ def report(tracker: Tracker, advice: str) -> None:
     if tracker.error:
         console.warn(f"{tracker.summary()}. {advice}")
     else:
-        console.say(tracker.summary())
+        _say_where(tracker)
+
+
+def _say_where(tracker: Tracker) -> None:
+    console.say(tracker.summary())
+    if tracker.remark:
+        console.warn(tracker.remark)
 
 
 def record_folder(run: str) -> None:
@@ -32,7 +38,7 @@ def record_folder(run: str) -> None:
     tracker = record_training(ModelCard.open(folder)) if is_model else record_run(folder)
     if tracker.error:
         raise InputError(tracker.summary())
-    console.say(tracker.summary())
+    _say_where(tracker)
 
 
 def record_model(model: str, policy: str | None, register_as: str | None, force: bool) -> str:

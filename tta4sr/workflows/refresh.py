@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from tta4sr import storage
+from tta4sr.answers.table_file import ANSWERS_FILE
 from tta4sr.backbones.card import ModelCard
 from tta4sr.evidence.events import Events
 from tta4sr.inference.candidates import number_log
@@ -29,6 +30,8 @@ def refresh_evidence(
         with storage.publishing(out, FORMAT) as staging:
             given = policy_file(storage.resolve_input(policy))
             storage.copy(given, storage.join(staging.folder, FORMAT.manifest))
+            if stored.answers_file:
+                storage.copy(stored.answers_file, storage.join(staging.folder, ANSWERS_FILE))
         console.say(f"{stored.policy} uses no evidence, so it is written unchanged.")
     else:
         from tta4sr.evidence.index import Index

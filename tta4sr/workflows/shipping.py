@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tta4sr import storage
-from tta4sr.analysis.run_folder import FINALISTS, replay_terms
+from tta4sr.analysis.choice import BY_COST
+from tta4sr.analysis.run_folder import finalist_folder, replay_terms
+from tta4sr.answers.table_file import ANSWERS_FILE, TableFile
 from tta4sr.evidence.index_columns import copy_sources
 from tta4sr.jobs.evaluation import Inputs
 from tta4sr.policy.rules import HistoryRules
@@ -26,10 +28,9 @@ class Shipping:
         """The chosen policy goes at the top of the folder, and each finalist in a folder of its
         own. Returns those folders by policy text."""
         finalists: dict[Policy, tuple[str, Row]] = {}
-        for role, row in rows.items():
+        for role, row in sorted(rows.items(), key=lambda pair: pair[0] not in BY_COST):
             if role != "chosen" and not role.endswith(" alone"):
-                folder = storage.join(FINALISTS, role.replace(" ", "-"))
-                finalists.setdefault(row.policy, (folder, row))
+                finalists.setdefault(row.policy, (finalist_folder(role), row))
         index = self._index([rows["chosen"].policy, *finalists], staging.work)
         self._write(rows["chosen"], staging.folder, index, is_whole=not self.inputs.schedule)
         for folder, row in finalists.values():
@@ -62,6 +63,10 @@ class Shipping:
                 copy_sources(index, policy.sources, file)
             until = data.training_end("validation" if schedule else "training")
             stored = replace(stored, index_file=file, evidence_until=until)
+        if policy.answer_sources and self.inputs.answers_file:
+            whole = TableFile(self.inputs.answers_file, stored.model_fingerprint)
+            own = replace(whole, location=storage.join(folder, ANSWERS_FILE))
+            own.write(whole.read(policy.answer_sources))
         stored.write(folder)
 
 
@@ -74,7 +79,8 @@ def how_to_ship(policy: Policy, model: str, out: str, options: dict[str, Any]) -
             words += ["--min-rating", f"{options['min_rating']:g}"]
         return shlex.join([*words, "--out", target])
 
-    files = [FORMAT.manifest, *[INDEX_FILE] * bool(policy.evidence)]
+    needed = {INDEX_FILE: policy.sources, ANSWERS_FILE: policy.answer_sources}
+    files = [FORMAT.manifest, *(name for name, sources in needed.items() if sources)]
     commands = [command("recommend", out, "top.parquet")]
     if policy.evidence:
         fresh = "policies/today"

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tta4sr import storage
+from tta4sr import limits, storage
 from tta4sr.analysis.caveats import check_pairing
 from tta4sr.analysis.exports import export_results
 from tta4sr.analysis.run_folder import REPORT, SWEEP, timing
@@ -65,6 +65,9 @@ def run_sweep(
     inputs = Inputs(data.location, card.location, judged, None, batch_size, sample, None, schedule)
     if schedule:
         searched = searched.for_replay(pace(data), validation_period(data))
+    if (affordable := searched.for_catalogue(card.manifest["items"])) != searched:
+        notes.append(f"The mixtures were left out: their limit is {limits.PAIRED_ITEMS:,} items.")
+        searched = affordable
     cases, setting = _validation_cases(data, sample, seed), Setting.of(data, rules.keep_seen)
     search = Search(searched, cases, seed, per_operator, setting)
     options = [searched.model_dump(), per_operator, seeds, seed, similarity, rules.keep_seen]
@@ -76,7 +79,7 @@ def run_sweep(
     ):
         if staging.resumed:
             console.say("Resuming: finished trials are not run again.")
-        inputs = run.with_index(inputs, search.parts, staging.work)
+        inputs = run.with_tables(inputs, search.parts, staging.work)
         job = SweepJob(inputs, seed, storage.join(staging.work, "trials"), setting.tries_both_rules)
         with console.status() as show:
             queue = TrialQueue(

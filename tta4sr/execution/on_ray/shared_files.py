@@ -24,6 +24,7 @@ _INPUTS = {
     "model": card.FORMAT,
     "key_labels": key_labels.FORMAT,
     "index_file": None,  # a single file
+    "answers_file": None,
 }
 _SECONDS_FOR_AN_ANSWER = 120
 

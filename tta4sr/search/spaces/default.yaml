@@ -1,4 +1,4 @@
-# The paper's operators on the paper's grids, one-item views, and blends with evidence.
+# The paper's operators on the paper's grids, blends of views, and blends with evidence.
 operators:
   tmask_r:
     sigma: &ratios [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9]
@@ -18,6 +18,8 @@ operators:
   cmr: {ratio: *ratios}
   cmrsi: {ratio: *ratios}
   singles: {decay: [0, 0.5, 1, 2, 4]}
+  prefix:
+  reversed:
 
 # These are never stopped early, so that the report can draw their curves.
 curves: [tmask_r, tnoise]
@@ -25,10 +27,33 @@ curves: [tmask_r, tnoise]
 # The best of the paper's settings is tried again with these numbers of views.
 m: [1, 3, 5, 10, 15, 20]
 
-# Parts whose weights are tuned together, beside the model's own scores. A bare operator name
-# stands for its best setting above.
-blend:
+# Parts that need only the model. Their weights are tuned together, beside the model's own scores.
+# A bare operator name stands for its best setting above.
+model_blend:
+  - tmask_r
   - singles
+  - prefix
+  - reversed
+  - forward:decay=0.5
+  - forward:decay=2
+  - backward:decay=0.5
+  - backward:decay=2
+  - similar
+  - cosine:of=embedding,decay=0.5
+  - cosine:of=embedding,decay=2
+  - cosine:of=embedding,decay=0.5,whiten=0.5
+  - cosine:of=embedding,decay=2,whiten=0.5
+  - cosine:of=state,decay=0.5
+  - cosine:of=state,decay=2
+  - cosine:of=state,decay=0.5,whiten=0.5
+  - prior:of=probability
+  - prior:of=logit
+  - prior:of=norm
+  - prior:of=normaliser
+  - prior:of=itself
+
+# Evidence from the log. It is tuned alone, and with those of the parts above that earned a weight.
+blend:
   - popularity
   - trend
   - neighbour_trend
@@ -43,7 +68,6 @@ blend:
 # Under replay this takes the place of `blend`. `pace` is the log's default time between refreshes,
 # and `period` the length of its validation period.
 replay_blend:
-  - singles
   - new_items
   - recent:half_life=0.5*pace
   - recent:half_life=2*pace

@@ -18,6 +18,8 @@ operators:
   cmr: {ratio: *ratios}
   cmrsi: {ratio: *ratios}
   singles: {decay: [0, 0.5, 1, 2, 4]}
+  prefix:
+  reversed:
 
 # These are never stopped early, so that the report can draw their curves.
 curves: [tmask_r, tnoise]
@@ -25,6 +27,27 @@ curves: [tmask_r, tnoise]
 # The best of the paper's settings is tried again with these numbers of views.
 m: [1, 3, 5, 10, 15, 20]
 
-# Parts whose weights are tuned together, beside the model's own scores. A bare operator name
-# stands for its best setting above.
-blend: [singles, tmask_r]
+# Parts that need only the model. Their weights are tuned together, beside the model's own scores.
+# A bare operator name stands for its best setting above.
+model_blend:
+  - tmask_r
+  - singles
+  - prefix
+  - reversed
+  - forward:decay=0.5
+  - forward:decay=2
+  - backward:decay=0.5
+  - backward:decay=2
+  - similar
+  - cosine:of=embedding,decay=0.5
+  - cosine:of=embedding,decay=2
+  - cosine:of=embedding,decay=0.5,whiten=0.5
+  - cosine:of=embedding,decay=2,whiten=0.5
+  - cosine:of=state,decay=0.5
+  - cosine:of=state,decay=2
+  - cosine:of=state,decay=0.5,whiten=0.5
+  - prior:of=probability
+  - prior:of=logit
+  - prior:of=norm
+  - prior:of=normaliser
+  - prior:of=itself

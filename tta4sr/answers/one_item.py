@@ -1,0 +1,64 @@
+"""What a model answers to each history of one item.
+
+P[i, j] is its softmax probability of item j after the history [i]. That matrix is never held whole:
+its logs are a product of two thin matrices, which is worked out a few rows at a time.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from tta4sr import limits
+
+_TILE = 2**22  # scores
+
+
+@dataclass(frozen=True)
+class OneItemAnswers:
+    states: Tensor  # [items, hidden]: each one-item history, encoded
+    table: Tensor  # [items, hidden]
+    bias: Tensor  # [items]
+
+    @cached_property
+    def normalisers(self) -> Tensor:
+        """For each i, what its logits exceed log P[i, .] by."""
+        return _log_sums(self.states, self.table, self.bias)
+
+    @cached_property
+    def log_means(self) -> Tensor:
+        """For each j, the log of the mean of P[., j]."""
+        sums = _log_sums(self.table, self.states, -self.normalisers)
+        return sums + self.bias - math.log(len(self.table))
+
+
+def tiles(left: Tensor, right: Tensor, shifts: Tensor) -> Iterator[Tensor]:
+    """The rows of left x right^T + shifts, a few at a time."""
+    for rows in left.split(max(1, _TILE // len(right))):
+        yield torch.addmm(shifts, rows, right.T)
+
+
+def directions(vectors: Tensor) -> Tensor:
+    """Centred on their mean, and then of length 1."""
+    return F.normalize(vectors - vectors.mean(0))
+
+
+def whitening(centred: Tensor, power: float) -> Tensor:
+    """The vectors' covariance to the power of -`power`, scaled so that its mean variance is 1."""
+    covariance = (centred.T @ centred).cpu().double()
+    variances, axes = torch.linalg.eigh(covariance / covariance.diagonal().mean().clamp(min=1e-30))
+    # Some directions are unused, such as the one that a final LayerNorm removes.
+    return (axes * (variances.clamp(min=0) + 1e-3) ** -power @ axes.T).float().to(centred.device)
+
+
+def _log_sums(left: Tensor, right: Tensor, shifts: Tensor) -> Tensor:
+    """Each row's log-sum-exp. In a large catalogue, a seeded sample of columns stands for all."""
+    if (items := len(right)) > limits.SUMMED_ITEMS:
+        order = torch.randperm(items, generator=torch.Generator().manual_seed(0))
+        sample = order[: limits.SUMMED_ITEMS].to(right.device)
+        right, shifts = right[sample], shifts[sample] + math.log(items / len(sample))
+    return torch.cat([tile.logsumexp(1) for tile in tiles(left, right, shifts)])

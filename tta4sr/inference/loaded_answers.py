@@ -1,0 +1,65 @@
+"""The tables of a model's one-item answers on a device: read from a file, or else computed."""
+
+from contextlib import nullcontext
+from functools import cached_property
+from time import perf_counter
+
+import torch
+from torch import Tensor
+
+from tta4sr import plugins
+from tta4sr.answers.base import Answer
+from tta4sr.answers.one_item import OneItemAnswers
+from tta4sr.answers.registry import check_catalogue_size
+from tta4sr.answers.table_file import TableFile
+from tta4sr.augment.batch import Views
+from tta4sr.backbones.base import Backbone
+from tta4sr.errors import InputError
+from tta4sr.evidence.registry import Source
+from tta4sr.inference.budget import Budget
+from tta4sr.inference.candidates import Candidates
+from tta4sr.inference.encoding import encode
+from tta4sr.inference.tf32 import without_tf32
+from tta4sr.policy.text import Part
+from tta4sr.scores import Scores
+
+
+class LoadedAnswers:
+    def __init__(self, backbone: Backbone, candidates: Candidates, device: torch.device) -> None:
+        self.backbone, self.candidates, self.device = backbone, candidates, device
+        self.file: TableFile | None = None
+        self.seconds = 0.0  # spent on the tables, which no one pass should be charged for
+        self._kinds: dict[Source, Answer] = {}
+
+    def add_to(self, scores: Scores, histories: Tensor, part: Part) -> None:
+        assert part.source
+        self.kind(part.source).add_to(scores, histories, **dict(part.settings))
+
+    @torch.inference_mode()
+    def kind(self, source: Source) -> Answer:
+        if source not in self._kinds:
+            started = perf_counter()
+            arrays = self.file.read([source]).get(source, {}) if self.file else {}
+            tables = {name: torch.from_numpy(one).to(self.device) for name, one in arrays.items()}
+            if any(len(table) != self.candidates.in_model for table in tables.values()):
+                tables = {}
+            make = plugins.load(source.path)
+            self._kinds[source] = make(tables or self.build(source), len(self.candidates))
+            self.seconds += perf_counter() - started
+        return self._kinds[source]
+
+    @torch.inference_mode()
+    def build(self, source: Source) -> dict[str, Tensor]:
+        check_catalogue_size(source, self.candidates.in_model)
+        with nullcontext() if self.device.type == "cpu" else without_tf32():
+            return plugins.load(source.path).build(self._answers, **dict(source.settings))
+
+    @cached_property
+    def _answers(self) -> OneItemAnswers:
+        items = torch.arange(self.candidates.in_model, device=self.device)
+        states = encode(self.backbone, Views(items[:, None, None]), Budget.tokens)[0][:, 0]
+        if not states.isfinite().all():
+            raise InputError("the model gives NaN or infinite scores for some one-item histories")
+        bias = self.backbone.item_bias()
+        bias = torch.zeros_like(states[:, 0]) if bias is None else bias.detach()
+        return OneItemAnswers(states, self.backbone.item_table().detach(), bias)

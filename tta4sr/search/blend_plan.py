@@ -1,0 +1,65 @@
+"""Which blends a search tunes. Each leaves something out, so that the test can credit the rest."""
+
+from dataclasses import dataclass, replace
+
+from tta4sr.policy.text import NONE, Part, Policy
+
+POPULARITY = Part.parse("popularity")
+# These kinds only correct others, or are a baseline already, so they get no row of their own.
+_NOT_ALONE = "recent", "novelty", "repeat", "new_items", "retire", "neighbour_trend"
+
+Blends = dict[str, Policy]  # by role
+
+
+@dataclass(frozen=True)
+class BlendPlan:
+    """In each round the slowest blend comes first, so that the workers end together."""
+
+    parts: list[Part]
+
+    def first_round(self) -> Blends:
+        """The model's parts and the log's, apart."""
+        own = [part for part in self.parts if not part.is_evidence and part.name != "none"]
+        plain, blends = [part for part in own if not part.augments], {}
+        if own != plain:
+            blends["views"] = _beside_model(own)
+        if evidence := self._evidence:
+            no_model = [part for part in evidence if part.name != "new_items"] or evidence
+            blends["evidence"] = Policy(tuple(no_model))
+        if plain:
+            blends["priors"] = _beside_model(plain)
+        return blends | {"control": _beside_model([POPULARITY])}
+
+    def second_round(self, tuned: Blends) -> Blends:
+        """The evidence, with those of the model's parts that earned a weight in the first."""
+        if not self._evidence:
+            return {}
+        earned = (part for role in ("views", "priors") for part in tuned.get(role, NONE).parts)
+        own = [replace(part, weight=1.0) for part in earned if part.name != "none"]
+        plain, blends = [part for part in own if not part.augments], {}
+        if own != plain:
+            blends["blend"] = _beside_model([*own, *self._evidence])
+        return blends | {"blend without views": _beside_model([*plain, *self._evidence])}
+
+    def alone(self) -> Blends:
+        kinds = [part for part in self._evidence if part.name not in _NOT_ALONE]
+        found: Blends = {}
+        for part in kinds:
+            found.setdefault(f"{part.name} alone", Policy((part,)))
+        return found
+
+    @property
+    def _evidence(self) -> list[Part]:
+        return [part for part in self.parts if part.is_evidence]
+
+
+def _beside_model(parts: list[Part]) -> Policy:
+    return Policy((*NONE.parts, *dict.fromkeys(parts)))
+
+
+def with_model_in_favour(policy: Policy) -> Policy:
+    """Turns a negative weight for the model. The blend could then be shipped, and its row shows
+    what it costs to give the model that much say."""
+    if sum(part.weight for part in policy.parts if part.asks_model) >= 0:
+        return policy
+    return Policy(tuple(replace(p, weight=-p.weight) if p.asks_model else p for p in policy.parts))
