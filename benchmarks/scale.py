@@ -1,6 +1,6 @@
 """`eval` on a generated set of Yelp's size and on a tenth of its users, and on a million items.
 
-    python -m benchmarks.scale FOLDER [--only yelp|million]
+    python -m benchmarks.scale FOLDER [--only yelp|views|million]
 
 The models have untrained weights, which cost what trained ones do. The policies run together, as
 one command through Ray, while this watches the memory of its processes.
@@ -22,14 +22,17 @@ import pyarrow.parquet as pq
 import tta4sr
 from tta4sr.backbones.card import Catalogue
 from tta4sr.backbones.model import Model, build
+from tta4sr.search.space import Space
 
 USERS, ITEMS, EVENTS = 213_170, 94_304, 3_277_392
 POLICIES = {
     "TMask-R": "tmask_r:sigma=0.5,m=10",
     "Substitute": "substitute:ratio=0.3,m=10",
-    # The parts that the sweep chooses for the paper's SASRec on Beauty.
     "Blend": "singles+popularity+trend+cooccurrence+transitions+spectral+spectral:decay=2",
+    # Every part that `sweep --space views` tunes, before any is dropped.
+    "Views": "+".join(["none", *Space.read("views").model_blend]),
 }
+USUAL = "TMask-R", "Substitute", "Blend"
 
 
 def write_dataset(folder, users, items):
@@ -53,7 +56,7 @@ def write_model(folder, items):
     Model("sasrec", backbone.config, backbone, catalogue).save(str(folder), {})
 
 
-def evaluate(dataset, model, *flags, names=tuple(POLICIES)):
+def evaluate(dataset, model, *flags, names=USUAL):
     """Print each policy's time, and the peak memory of the driver and of the largest actor."""
     out = dataset.with_name(f"run-{dataset.name}")
     given = [f"--dataset={dataset}", f"--model={model}", f"--out={out}", *flags]
@@ -75,7 +78,7 @@ def evaluate(dataset, model, *flags, names=tuple(POLICIES)):
     each = np.array([row["seconds"] for row in run["policies"]]) / users
     for name, seconds in zip(names, each, strict=True):
         print(f"  {name}: {seconds * users:.1f} core-s, {seconds * 1e3:.2f} ms a user")
-    print(f"  Substitute's search, once per actor: {run['nearest_seconds']:.1f} core-s", flush=True)
+    print(f"  Searches and tables, once per actor: {run['nearest_seconds']:.1f} core-s", flush=True)
     return each
 
 
@@ -92,7 +95,7 @@ def peak_megabytes(process):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=lambda given: Path(given).resolve())
-    parser.add_argument("--only", choices=["yelp", "million"])
+    parser.add_argument("--only", choices=["yelp", "views", "million"])
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
 
@@ -102,12 +105,14 @@ def main():
         write_model(model, items)
         return dataset, model
 
-    if arguments.only != "million":
+    if arguments.only in (None, "yelp"):
         tenth = evaluate(*made("tenth", USERS // 10, ITEMS))
         whole = evaluate(*made("yelp", USERS, ITEMS))
-        for name, ratio in zip(POLICIES, whole / tenth, strict=True):
+        for name, ratio in zip(USUAL, whole / tenth, strict=True):
             print(f"{name}: a user takes {ratio:.2f} times as long as in the tenth")
-    if arguments.only != "yelp":
+    if arguments.only in (None, "views"):  # an actor's memory follows the items, not the users
+        evaluate(*made("tenth", USERS // 10, ITEMS), names=("TMask-R", "Views"))
+    if arguments.only in (None, "million"):
         inputs = made("million", 200, 1_000_000)
         for names in ("TMask-R", "Substitute"), ("Blend",):  # only the blend holds an index
             evaluate(*inputs, "--actors=1", names=names)

@@ -144,7 +144,7 @@ def test_no_row_gives_the_model_a_negative_weight():
     def tuned(policy):
         return Policy((*(replace(part, weight=-2.0) for part in policy.views), *policy.evidence))
 
-    search = replayed(lambda names, _: len(names), tuned=tuned)
+    search = replayed(lambda names, _: {"none", "cooccurrence"} <= names, tuned=tuned)
     assert str(search.rows["chosen"].policy).startswith("none:weight=2+") and search.turned
 
 
