@@ -125,7 +125,8 @@ def test_a_large_catalogues_sums_are_estimated_from_a_seeded_sample(monkeypatch)
         return all_scores(Engine(toy.model(items=3000)), [[0]], "prior:of=normaliser")
 
     exact = normalisers()
-    monkeypatch.setattr(limits, "SUMMED_ITEMS", 1000)
+    monkeypatch.setattr(limits, "PAIRED_ITEMS", 2000)
+    monkeypatch.setattr(one_item, "_SAMPLED", 1000)
     assert normalisers().equal(normalisers())
     assert 0 < (normalisers() - exact).abs().mean() < 0.05
 

@@ -48,10 +48,10 @@ def test_a_refreshed_or_logged_policy_serves_its_ranks_from_the_file(
     import mlflow
 
     monkeypatch.setattr(LoadedAnswers, "build", Mock(side_effect=AssertionError))
-    given = {"model": shop.model, "policy": views.run / "finalists/views"}
+    given = {"model": shop.model, "policy": views.run}
     tta4sr.refresh(**given, input=shop.log, out=tmp_path / "fresh")
     lists = Recommender.load(shop.model, tmp_path / "fresh").recommend(views.histories, 200)
-    ranks = read_ranks(views.run).filter(policy=views.rows["views"]["policy"])
+    ranks = read_ranks(views.run).filter(policy=views.rows["chosen"]["policy"])
     ranks = dict(ranks.select("user_id", "rank").iter_rows())
     pairs = zip(views.targets.items(), lists, strict=True)
     assert sum(found.items.index(item) + 1 != ranks[user] for (user, item), found in pairs) <= 2
@@ -64,15 +64,17 @@ def test_without_the_file_or_for_other_weights_the_tables_are_computed(shop, vie
         found = Recommender.load(model, policy, force=True).recommend(views.histories[:9])
         return [one.items for one in found]
 
-    stored, text = views.run / "finalists/views", views.rows["views"]["policy"]
+    stored, text = views.run, views.rows["chosen"]["policy"]
     assert items(shop.model, text) == items(shop.model, stored)
     other = tmp_path / "other"
     tta4sr.train(dataset=shop.dataset, out=other, width=16, depth=1, epochs=1, workers=0)
     assert items(other, text) == items(other, stored) != items(shop.model, stored)
 
     torn = shutil.copytree(stored, tmp_path / "torn") / "answers.safetensors"
-    torn.write_bytes(torn.read_bytes()[:-9])
-    with pytest.raises(InputError, match="delete it"):
-        items(shop.model, torn.parent)
+    whole = torn.read_bytes()
+    for damaged in whole[:-9], whole[:-9] + b"\xff" * 9:
+        torn.write_bytes(damaged)
+        with pytest.raises(InputError, match="is damaged; delete it"):
+            items(shop.model, torn.parent)
     torn.unlink()
     assert items(shop.model, torn.parent) == items(shop.model, stored)

@@ -36,7 +36,7 @@ def test_it_prints_the_verdict_and_where_to_look(demo):
     assert demo.metrics["verdict"][0] in demo.printed and "synthetic" in demo.printed
     assert str(demo.run / "report.html") in demo.printed and "mlflow ui" in demo.printed
     assert demo.printed.index("Ship the policy") < demo.printed.index("N@10 gain")
-    assert all(part.weight > 0 for part in Policy.parse(demo.metrics["chosen"]).views)
+    assert all(part.weight > 0 for part in Policy.parse(demo.metrics["chosen"]).operators)
 
 
 def test_the_run_holds_none_the_choice_and_the_controls_with_five_seeds(demo):

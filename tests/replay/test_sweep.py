@@ -22,7 +22,7 @@ def test_the_chosen_policy_beats_the_model_and_the_plain_baselines(swept):
     assert rows["retrained"]["policy"] == "retrained on 2024-01-06"
     assert rows["retrained"]["keep_seen"] == rows["none"]["keep_seen"]
     assert rows["buy again"]["keep_seen"] and swept.metrics["keep_seen"] == chosen["keep_seen"]
-    has_model = bool(Policy.parse(chosen["policy"]).views)
+    has_model = Policy.parse(chosen["policy"]).uses_model
     assert ("has no model in it" in " ".join(swept.metrics["verdict"])) != has_model
 
 

@@ -38,7 +38,9 @@ class LastItem(tta4sr.Backbone):
         return self.table
 
 
-def swept(folder, seed=0, users=1500, public=0.0, secret=0.0, older=0.0, sign=1, split="last"):
+def swept(
+    folder, seed=0, users=1500, public=0.0, secret=0.0, older=0.0, sign=1, split="last", space=SPACE
+):
     """`public` and `secret` are the chances that an event is that successor of the latest item, and
     `older` that it is the secret one of any earlier item. The model scores the secret successor
     with `sign`."""
@@ -62,6 +64,6 @@ def swept(folder, seed=0, users=1500, public=0.0, secret=0.0, older=0.0, sign=1,
     backbone.answers[range(ITEMS), secrets] += 5 * sign
     model = Model(f"{__name__}:LastItem", {}, backbone, Catalogue(ids, np.ones(ITEMS, np.int64)))
     model.save(str(folder / "model"), {"until": 19_000 * DAY * 10**9})
-    (folder / "space.yaml").write_text(json.dumps(SPACE))
+    (folder / "space.yaml").write_text(json.dumps(space))
     given = {"dataset": folder / "data", "model": folder / "model", "space": folder / "space.yaml"}
     return tta4sr.sweep(**given, out=folder / "run", keep_seen=True, seeds=1, seed=seed, actors=0)

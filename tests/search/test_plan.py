@@ -142,7 +142,9 @@ def test_only_a_space_with_evidence_can_end_in_a_baseline(blend, role):
 
 def test_no_row_gives_the_model_a_negative_weight():
     def tuned(policy):
-        return Policy((*(replace(part, weight=-2.0) for part in policy.views), *policy.evidence))
+        return Policy(
+            (*(replace(part, weight=-2.0) for part in policy.operators), *policy.evidence)
+        )
 
     search = replayed(lambda names, _: {"none", "cooccurrence"} <= names, tuned=tuned)
     assert str(search.rows["chosen"].policy).startswith("none:weight=2+") and search.turned

@@ -4,6 +4,7 @@ import pytest
 
 from tests.search import planted
 from tta4sr.policy.text import Policy
+from tta4sr.search.space import Space
 from tta4sr.tracking.tracker import Tracker
 
 EVIDENCE_ALONE = "Ship the policy: evidence from the log beats this model, and adding the model "
@@ -59,4 +60,12 @@ def test_the_headline_says_what_helps(tmp_path, case, split):
     assert "views make it worse" not in metrics["summary"]["tta"]
     assert case != "the model harms" or "sign turned" in " ".join(metrics["verdict"])
     for row in metrics["policies"]:
-        assert all(part.weight > 0 for part in Policy.parse(row["policy"]).views)
+        assert all(part.weight > 0 for part in Policy.parse(row["policy"]).operators)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["only views help", "only evidence helps", "nothing helps"])
+def test_the_models_further_parts_take_no_credit_that_is_not_theirs(tmp_path, case):
+    plant, headline, _ = CASES[case]
+    space = planted.SPACE | {"model_blend": Space.read("default").model_blend}
+    assert planted.swept(tmp_path, space=space, **plant)["verdict"][0].startswith(headline)

@@ -33,18 +33,23 @@ class Findings:
 
     def views_add(self, role: str) -> Gain | None:
         """Against the same kind of policy without views."""
-        policy = self.roles.get(role, NONE)
-        if not policy.augments:
+        if not self.roles.get(role, NONE).augments:
             return None
-        plain = "priors" if len(policy.parts) > 1 else "none"
-        plain = "blend without views" if policy.evidence else plain
-        return self.gain(role, plain if plain in self.roles else "none")
+        policy = self.roles[role]
+        if policy.evidence and "blend without views" in self.roles:
+            return self.gain(role, "blend without views")
+        return self.gain(role, self.choice.best_of("priors"))
 
     def credits_views(self, role: str) -> bool:
         """They must also beat the best simpler policy, since a blend without them can be poor."""
         added = self.views_add(role)
         simpler = self.choice.best_of("evidence") if self.roles[role].evidence else "none"
         return bool(added and added.low > 0 and self.gain(role, simpler).low > 0)
+
+    @property
+    def credits_priors(self) -> bool:
+        has_any = any(part.is_answer and not part.augments for part in self.chosen.parts)
+        return has_any and "priors" in self.roles and self.gain("priors").low > 0
 
     @property
     def credits_evidence(self) -> bool:
@@ -63,51 +68,59 @@ class Findings:
 
     def on_tta(self) -> str:
         """The answer to "does TTA help this model?", whatever is shipped."""
-        finalists = self.choice.finalists
-        alone = [finalists[role] for role in ("operator", "views") if role in finalists]
+        alone = [role for role in ("operator", "views") if role in self.roles]
+        role, beside = self.choice.chosen.role, self._beside_evidence()
         if not alone:
-            is_tried = "blend" in self.roles
-            return (
-                "No view earned a weight." if is_tried else "It was not tried: no view was ranked."
+            answer = (
+                "Only beside evidence from the log." if self._helps_beside else "Not measurably."
             )
-        chosen = self.choice.chosen
-        best = chosen if chosen.role in ("operator", "views") else max(alone, key=self.choice.score)
-        gain, helping = self.gain(best.role), [one for one in alone if self.credits_views(one.role)]
-        has_evidence = {"evidence", "blend"} <= self.roles.keys()
-        helps_beside = has_evidence and self.credits_views("blend")
-        if any(self.choice.gain(one).low > 0 for one in helping):
-            answer = "Yes."
-        elif helping:
-            answer = "Perhaps: on the test, but not on validation."
-        elif helps_beside:
+            return f"{answer} {beside}" if beside else "No view was tried, or none earned a weight."
+        if role not in alone:
+            role = max(alone, key=lambda one: self.choice.score(self.choice.finalists[one]))
+        gain = self.gain(role)
+        if self.credits_views(role):
+            is_confirmed = self.choice.gain(self.choice.finalists[role]).low > 0
+            answer = "Yes." if is_confirmed else "Perhaps: on the test, but not on validation."
+        elif self._helps_beside:
             answer = "Only beside evidence from the log."
+        elif gain.low > 0:
+            answer = "Not measurably more than the model's own priors and cosines do."
         else:
             answer = "No, it does harm." if gain.high < 0 else "Not measurably."
-        sentences = [
-            answer,
+        figures = (
             f"With no log, the best views take N@10 from {gain.baseline:.4f} to {gain.reached:.4f} "
-            f"(95% interval {gain.interval}).",
-        ]
-        if gain.low > 0:
-            sentences += self._against_controls(best.role)
-        if has_evidence:
-            added, effect = self.views_add("blend"), "add nothing measurable"
-            if added and (helps_beside or added.high < 0):
-                effect = f"add {added.value:.4f}" if helps_beside else "make it worse"
-            sentences.append(f"Beside evidence from the log, views {effect}.")
-        return " ".join(sentences)
+            f"(95% interval {gain.interval})."
+        )
+        controls = self._against_controls(role) if gain.low > 0 else None
+        return " ".join(filter(None, [answer, figures, controls, beside]))
 
-    def _against_controls(self, role: str) -> list[str]:
+    @property
+    def _helps_beside(self) -> bool:
+        return {"evidence", "blend"} <= self.roles.keys() and self.credits_views("blend")
+
+    def _beside_evidence(self) -> str | None:
+        if not {"evidence", "blend"} <= self.roles.keys():
+            return None
+        added, effect = self.views_add("blend"), "add nothing measurable"
+        if not added:
+            effect = "earn no weight"
+        elif self._helps_beside:
+            effect = f"add {added.value:.4f}"
+        elif added.high < 0:
+            effect = "make it worse"
+        return f"Beside evidence from the log, views {effect}."
+
+    def _against_controls(self, role: str) -> str | None:
         """How much of that gain needs no views."""
-        if "priors" in self.roles and len(self.roles[role].parts) > 1:
+        if self.choice.best_of("priors") == "priors":
             rest = self.gain(role, "priors")
-            return [
+            return (
                 f"The model's priors and cosines, which augment nothing, reach "
                 f"{rest.baseline:.4f}, so the views' part is {rest.value:+.4f} ({rest.interval})."
-            ]
+            )
         if "control" in self.roles and self.gain(role, "control").low <= 0:
-            return ["A tuned preference for popular items does about as well."]
-        return []
+            return "A tuned preference for popular items does about as well."
+        return None
 
     def sentences(self) -> list[str]:
         """Each rival's test figure."""

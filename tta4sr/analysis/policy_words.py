@@ -8,7 +8,9 @@ def policy_in_words(policy: Policy, role: str) -> str:
         return "Nothing changes: the model's own top 10 is served."
     retired = [f"It retires {part.words}." for part in policy.parts if part.name == "retire"]
     if role == "buy again":
-        own = "It lists what the user has had most often, then bestsellers. It runs no model."
+        own = (
+            "It lists what the user has had most often, then bestsellers. It never calls the model."
+        )
         return " ".join([own, *retired])
 
     counted = [part for part in policy.evidence if part.name != "retire"]
@@ -18,9 +20,9 @@ def policy_in_words(policy: Policy, role: str) -> str:
     counts = _listed([part for part in counted if part.words in liked])
     against = _listed([part for part in counted if part.words not in liked])
     if policy.augments:
-        start = f"It asks the model about {asked}, and combines the answers."
+        start = f"It combines the model's answers about {asked}."
     else:
-        start = "It starts from the model's scores." if asked else "It runs no model."
+        start = "It starts from the model's scores." if asked else "It never calls the model."
     sentences = [
         start,
         derived and f"From the model's weights it adds {derived}.",

@@ -58,7 +58,7 @@ class Results:
             for name in ("seconds", "similarities")
         )
         encoded = max(1, counts["requests"] - counts["fallback_users"])
-        compared = [one.key for one in passes if asked.similarity and one.policy.views]
+        compared = [one.key for one in passes if asked.similarity and one.policy.operators]
         timed = {
             key: [one for tally in tallies for one in tally["latencies"][keys.index(key)]]
             for key in asked.detailed

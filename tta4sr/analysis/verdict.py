@@ -31,14 +31,15 @@ def _cause(found: Findings) -> str:
             return beats
         effects = f"gains {model} on the test", "gains nothing measurable", "makes it worse"
         return f"{beats}, and adding the model {by_sign(model, *effects)}"
-    cause = {
-        (True, True): "TTA and evidence from the log both help this model",
-        (True, False): "TTA helps this model",
-        (False, True): "evidence from the log helps this model",
-        (False, False): "it beats this model, though no one part of it does so measurably",
-    }[found.credits_views("chosen"), found.credits_evidence]
-    if not (chosen.evidence or found.credits_views("chosen")) and chosen.answer_sources:
-        return "its own priors and cosines help this model"
+    if found.credits_views("chosen"):
+        both = "TTA and evidence from the log both help this model"
+        cause = both if found.credits_evidence else "TTA helps this model"
+    elif found.credits_evidence:
+        cause = "evidence from the log helps this model"
+    elif found.credits_priors:
+        cause = "its own priors and cosines help this model"
+    else:
+        cause = "it beats this model, though no one part of it does so measurably"
     if chosen.evidence and model and model.high < 0:
         return f"{cause}, but on the test the model makes the evidence worse"
     return cause

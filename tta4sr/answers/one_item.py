@@ -16,6 +16,7 @@ from torch.nn import functional as F
 from tta4sr import limits
 
 _TILE = 2**22  # scores
+_SAMPLED = 20_000  # items
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,8 @@ def whitening(centred: Tensor, power: float) -> Tensor:
 
 def _log_sums(left: Tensor, right: Tensor, shifts: Tensor) -> Tensor:
     """Each row's log-sum-exp. In a large catalogue, a seeded sample of columns stands for all."""
-    if (items := len(right)) > limits.SUMMED_ITEMS:
+    if (items := len(right)) > limits.PAIRED_ITEMS:
         order = torch.randperm(items, generator=torch.Generator().manual_seed(0))
-        sample = order[: limits.SUMMED_ITEMS].to(right.device)
+        sample = order[:_SAMPLED].to(right.device)
         right, shifts = right[sample], shifts[sample] + math.log(items / len(sample))
     return torch.cat([tile.logsumexp(1) for tile in tiles(left, right, shifts)])

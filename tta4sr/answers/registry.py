@@ -15,9 +15,7 @@ _ALIKE = "what the model holds to be like the user's items"
 
 ANSWERS = {
     "forward": _kind("mixtures:Forward", "each of the latest 20 items alone", decay=decay(2.0)),
-    "backward": _kind(
-        "mixtures:Backward", "how well each candidate predicts the user's items", decay=decay(0.5)
-    ),
+    "backward": _kind("mixtures:Backward", "each candidate alone", decay=decay(0.5)),
     "similar": _kind("mixtures:Similar", _ALIKE, decay=decay(0.5)),
     "cosine": _kind(
         "cosine:Cosine",

@@ -3,7 +3,8 @@
 It is a cache. Whatever it lacks, or holds for other weights, is computed again from the model.
 """
 
-from collections.abc import Iterable
+import zlib
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,12 +13,11 @@ from safetensors.numpy import save_file
 
 from tta4sr import storage
 from tta4sr.errors import InputError
-from tta4sr.evidence.registry import Source
 
 ANSWERS_FILE = "answers.safetensors"
 _VERSION = "1"  # raise it when a table's definition changes
 
-Stored = dict[Source, dict[str, np.ndarray]]
+Stored = dict[str, dict[str, np.ndarray]]  # the text of a source -> its tables by name
 
 
 @dataclass(frozen=True)
@@ -25,27 +25,38 @@ class TableFile:
     location: str
     model_fingerprint: str
 
-    def read(self, sources: Iterable[Source]) -> Stored:
-        found: Stored = {}
-        wanted = {str(source): source for source in sources}
-        if not (wanted and storage.exists(self.location)):
-            return found
+    def read(self) -> Stored:
         try:
             with storage.local_copy(self.location) as path, safe_open(path, "numpy") as file:
-                for key in file.keys() if file.metadata() == self._metadata else ():
-                    source, _, name = key.partition("/")
-                    if source in wanted:
-                        found.setdefault(wanted[source], {})[name] = file.get_tensor(key)
+                metadata = file.metadata() or {}
+                if not self._identity.items() <= metadata.items():
+                    return {}
+                arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
         except SafetensorError as error:
-            remedy = "delete it, and its tables are computed again"
-            raise InputError(f"cannot read {self.location}: {error}; {remedy}") from error
-        return found
+            raise self._damaged from error
+        if metadata.get("checksum") != _checksum(arrays):
+            raise self._damaged
+        found: Stored = defaultdict(dict)
+        for key, array in arrays.items():
+            source, _, name = key.partition("/")
+            found[source][name] = array
+        return dict(found)
 
     def write(self, tables: Stored) -> None:
         arrays = {f"{s}/{name}": array for s, own in tables.items() for name, array in own.items()}
         with storage.writing(self.location) as path:
-            save_file(arrays, path, self._metadata)
+            save_file(arrays, path, self._identity | {"checksum": _checksum(arrays)})
 
     @property
-    def _metadata(self) -> dict[str, str]:
+    def _identity(self) -> dict[str, str]:
         return {"format_version": _VERSION, "model_fingerprint": self.model_fingerprint}
+
+    @property
+    def _damaged(self) -> InputError:
+        return InputError(
+            f"{self.location} is damaged; delete it, and its tables are computed anew"
+        )
+
+
+def _checksum(arrays: dict[str, np.ndarray]) -> str:
+    return storage.digest({key: [one.shape, zlib.crc32(one.data)] for key, one in arrays.items()})

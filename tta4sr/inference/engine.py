@@ -168,9 +168,11 @@ class Engine:
     def similarities(self, histories: Sequences, policy: Policy, seed: int = 0) -> np.ndarray:
         """Each user's cosine between the mean of the views and the original; NaN without views."""
         cosines = np.full(len(histories), np.nan, dtype=np.float32)
-        views = Policy(tuple(policy.views))
-        for rows, requests in self.batches(histories, views, seed) if policy.views else ():
-            mean = sum(self._encode(requests, part).mean() * part.weight for part in policy.views)
+        views = Policy(tuple(policy.operators))
+        for rows, requests in self.batches(histories, views, seed) if policy.operators else ():
+            mean = sum(
+                self._encode(requests, part).mean() * part.weight for part in policy.operators
+            )
             original = self._encode(requests, NONE.parts[0]).mean()
             cosines[rows] = torch.cosine_similarity(torch.as_tensor(mean), original).cpu().numpy()
         return cosines

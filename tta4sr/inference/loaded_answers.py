@@ -11,7 +11,7 @@ from tta4sr import plugins
 from tta4sr.answers.base import Answer
 from tta4sr.answers.one_item import OneItemAnswers
 from tta4sr.answers.registry import check_catalogue_size
-from tta4sr.answers.table_file import TableFile
+from tta4sr.answers.table_file import Stored, TableFile
 from tta4sr.augment.batch import Views
 from tta4sr.backbones.base import Backbone
 from tta4sr.errors import InputError
@@ -39,10 +39,8 @@ class LoadedAnswers:
     def kind(self, source: Source) -> Answer:
         if source not in self._kinds:
             started = perf_counter()
-            arrays = self.file.read([source]).get(source, {}) if self.file else {}
+            arrays = self._stored.pop(str(source), {})
             tables = {name: torch.from_numpy(one).to(self.device) for name, one in arrays.items()}
-            if any(len(table) != self.candidates.in_model for table in tables.values()):
-                tables = {}
             make = plugins.load(source.path)
             self._kinds[source] = make(tables or self.build(source), len(self.candidates))
             self.seconds += perf_counter() - started
@@ -53,6 +51,10 @@ class LoadedAnswers:
         check_catalogue_size(source, self.candidates.in_model)
         with nullcontext() if self.device.type == "cpu" else without_tf32():
             return plugins.load(source.path).build(self._answers, **dict(source.settings))
+
+    @cached_property
+    def _stored(self) -> Stored:
+        return self.file.read() if self.file else {}
 
     @cached_property
     def _answers(self) -> OneItemAnswers:

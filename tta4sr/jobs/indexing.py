@@ -49,7 +49,7 @@ class AnswersJob:
 
         answers = Engine.load(self.model, torch.device("cpu")).answers
         tables = {
-            source: {name: table.numpy() for name, table in answers.build(source).items()}
+            str(source): {name: table.numpy() for name, table in answers.build(source).items()}
             for source in self.sources
         }
         TableFile(self.out, ModelCard.open(self.model).fingerprint).write(tables)

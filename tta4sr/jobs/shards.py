@@ -55,7 +55,9 @@ def plan_shards(
 
     `share` of the users are in the sample.
     """
-    tokens = sum(part.copies for policy in passes for part in policy.views) * min(mean_length, 50)
+    tokens = sum(part.copies for policy in passes for part in policy.operators) * min(
+        mean_length, 50
+    )
     seconds_per_user = tokens * _PER_TOKEN + len(passes) * items * _PER_SCORE
     size = min(max(int(_PER_SHARD / seconds_per_user), _FEWEST_USERS), _MOST_USERS)
     count = math.ceil(users * share / (size * _CORES_PER_GPU if on_gpus else size))

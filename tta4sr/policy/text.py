@@ -153,7 +153,7 @@ class Policy:
             raise InputError(f"policy {text[:200]!r}: {error}") from error
 
     @property
-    def views(self) -> list[Part]:
+    def operators(self) -> list[Part]:
         return [part for part in self.parts if part.is_operator]
 
     @property

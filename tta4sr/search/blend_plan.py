@@ -21,7 +21,7 @@ class BlendPlan:
         """The model's parts and the log's, apart."""
         own = [part for part in self.parts if not part.is_evidence and part.name != "none"]
         plain, blends = [part for part in own if not part.augments], {}
-        if own != plain:
+        if self._views:
             blends["views"] = _beside_model(own)
         if evidence := self._evidence:
             no_model = [part for part in evidence if part.name != "new_items"] or evidence
@@ -31,22 +31,30 @@ class BlendPlan:
         return blends | {"control": _beside_model([POPULARITY])}
 
     def second_round(self, tuned: Blends) -> Blends:
-        """The evidence, with those of the model's parts that earned a weight in the first."""
+        """The evidence, with those of the model's parts that earned a weight in the first.
+
+        If no view did, one is tried all the same, since it may still help beside the evidence.
+        """
         if not self._evidence:
             return {}
         earned = (part for role in ("views", "priors") for part in tuned.get(role, NONE).parts)
         own = [replace(part, weight=1.0) for part in earned if part.name != "none"]
         plain, blends = [part for part in own if not part.augments], {}
-        if own != plain:
-            blends["blend"] = _beside_model([*own, *self._evidence])
+        views = [part for part in own if part.augments] or self._views[:1]
+        if views:
+            blends["blend"] = _beside_model([*views, *plain, *self._evidence])
         return blends | {"blend without views": _beside_model([*plain, *self._evidence])}
 
     def alone(self) -> Blends:
-        kinds = [part for part in self._evidence if part.name not in _NOT_ALONE]
         found: Blends = {}
-        for part in kinds:
-            found.setdefault(f"{part.name} alone", Policy((part,)))
+        for part in self._evidence:
+            if part.name not in _NOT_ALONE:
+                found.setdefault(f"{part.name} alone", Policy((part,)))
         return found
+
+    @property
+    def _views(self) -> list[Part]:
+        return [part for part in self.parts if part.augments]
 
     @property
     def _evidence(self) -> list[Part]:

@@ -86,7 +86,7 @@ def _without_weak_parts(
 ) -> tuple[list[int], Tensor]:
     """Drop the least certain weight, move the others to make up for it, and repeat.
 
-    The last view and the last evidence stay, so that a blend remains the kind that it was.
+    One part of the model and one of the log stay, so that a blend remains the kind that it was.
     """
     kept, pull = list(range(len(parts))), curvature @ weights
     while True:

@@ -28,14 +28,23 @@ class Shipping:
         """The chosen policy goes at the top of the folder, and each finalist in a folder of its
         own. Returns those folders by policy text."""
         finalists: dict[Policy, tuple[str, Row]] = {}
-        for role, row in sorted(rows.items(), key=lambda pair: pair[0] not in BY_COST):
-            if role != "chosen" and not role.endswith(" alone"):
-                finalists.setdefault(row.policy, (finalist_folder(role), row))
+        for role in (*BY_COST, *rows):
+            if role in rows and role != "chosen" and not role.endswith(" alone"):
+                finalists.setdefault(rows[role].policy, (finalist_folder(role), rows[role]))
         index = self._index([rows["chosen"].policy, *finalists], staging.work)
         self._write(rows["chosen"], staging.folder, index, is_whole=not self.inputs.schedule)
+        self._write_answers(rows["chosen"].policy, staging.folder)
         for folder, row in finalists.values():
             self._write(row, storage.join(staging.folder, folder), index)
         return {str(policy): folder for policy, (folder, _) in finalists.items()}
+
+    def _write_answers(self, policy: Policy, folder: str) -> None:
+        """Only for the chosen policy. They are large, and the others' can be computed again."""
+        if (names := [*map(str, policy.answer_sources)]) and self.inputs.answers_file:
+            whole = TableFile(self.inputs.answers_file, self.run.card.fingerprint)
+            tables = whole.read()
+            own = replace(whole, location=storage.join(folder, ANSWERS_FILE))
+            own.write({name: tables[name] for name in names})
 
     def _index(self, policies: list[Policy], work: str) -> str:
         """A replay's workers kept their own evidence, so its index is built only now."""
@@ -63,10 +72,6 @@ class Shipping:
                 copy_sources(index, policy.sources, file)
             until = data.training_end("validation" if schedule else "training")
             stored = replace(stored, index_file=file, evidence_until=until)
-        if policy.answer_sources and self.inputs.answers_file:
-            whole = TableFile(self.inputs.answers_file, stored.model_fingerprint)
-            own = replace(whole, location=storage.join(folder, ANSWERS_FILE))
-            own.write(whole.read(policy.answer_sources))
         stored.write(folder)
 
 

@@ -65,7 +65,8 @@ def run_sweep(
     inputs = Inputs(data.location, card.location, judged, None, batch_size, sample, None, schedule)
     if schedule:
         searched = searched.for_replay(pace(data), validation_period(data))
-    if (affordable := searched.for_catalogue(card.manifest["items"])) != searched:
+    items = max(one.manifest["items"] for one in (card, rival) if one)
+    if (affordable := searched.for_catalogue(items)) != searched:
         notes.append(f"The mixtures were left out: their limit is {limits.PAIRED_ITEMS:,} items.")
         searched = affordable
     cases, setting = _validation_cases(data, sample, seed), Setting.of(data, rules.keep_seen)
