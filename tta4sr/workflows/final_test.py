@@ -43,6 +43,7 @@ class FinalTest:
         # If nothing is shipped, the report still shows who would have gained from the best try.
         tries = self.chosen, roles[search.choice.winner.role], roles.get("views", NONE)
         explained = next((policy for policy in tries if policy != NONE), NONE)
+        detailed = NONE, explained, roles.get("operator", NONE), roles.get("views", NONE)
         retrained, intervals = self._retrained_passes(), self._interval_passes()
         keeps_seen = {row.policy: row.keep_seen for row in reversed(rows.values())}
         asked = Evaluation(
@@ -51,7 +52,7 @@ class FinalTest:
             tuple(dict.fromkeys([NONE, *roles.values()])),
             seeds,
             similarity,
-            detailed=tuple(dict.fromkeys([NONE, explained, roles.get("views", NONE)])),
+            detailed=tuple(dict.fromkeys(detailed)),
             other_rule=tuple(p for p, rule in keeps_seen.items() if rule != inputs.rules.keep_seen),
             further=(*retrained.values(), *(one for one in intervals.values() if one.name)),
             retrained=replace(inputs, model=self.retrained.location) if self.retrained else None,
