@@ -13,7 +13,7 @@ from tta4sr.storage import s3 as s3_store
 from tta4sr.storage.files import all_files
 from tta4sr.storage.folders import _locked
 
-KIND = storage.Format("thing", "thing.json", 1, "a test", ("data",))
+KIND = storage.Format("thing", "thing.json", 1, "a test", ("data/*",))
 
 
 @pytest.fixture(params=["local", "s3"])
@@ -78,21 +78,22 @@ def dying_at(fatal_call, monkeypatch, owner, *names):
         monkeypatch.setattr(owner, name, dying)
 
 
-@pytest.mark.parametrize("fatal_rename", [2, 3])
-def test_a_death_in_the_swap_loses_nothing(tmp_path, monkeypatch, fatal_rename):
+def test_a_death_at_any_step_of_the_swap_is_undone_and_never_published(tmp_path, monkeypatch):
     out = tmp_path / "out"
-    publish(out, "first")
+    publish(out, "a0 b0")
     (out / "notes.txt").write_text("mine")
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        dying_at(fatal_rename, patch, Path, "rename")
-        publish(out, "second")
-    assert storage.read_manifest(str(out), KIND)["content"] == "second"
-    with pytest.raises(RuntimeError):
-        publish(out, "third", fail=True)
-    assert data(out) == "second" and (out / "notes.txt").read_text() == "mine"
+    for step in count(1):
+        with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+            dying_at(step, patch, Path, "rename")
+            publish(out, "a1 b1")
+            break
+        assert storage.read_manifest(str(out), KIND)["content"] == data(out) == "a0 b0"
+    assert step > 6 and data(out) == "a1 b1" and (out / "notes.txt").read_text() == "mine"
 
 
-def test_a_death_at_any_step_on_s3_shows_no_mix_and_loses_nothing(bucket, monkeypatch):
+def test_a_death_at_any_step_on_s3_publishes_no_mix_and_loses_nothing(
+    bucket, monkeypatch
+):
     out, published, windows = f"{bucket}/out", "a0 b0", 0
     publish(out, published)
     for step in count(1):
@@ -101,7 +102,6 @@ def test_a_death_at_any_step_on_s3_shows_no_mix_and_loses_nothing(bucket, monkey
             dying_at(step, patch, s3_store, "remove", "_copy")
             publish(out, content, key=content)
             has_died = False
-        assert len({name[1:] for name in data(out).split()}) <= 1
         if storage.exists(f"{out}/thing.json"):
             assert storage.read_json(f"{out}/thing.json")["content"] == data(out)
         else:

@@ -2,9 +2,12 @@
 
 import hashlib
 import inspect
+import uuid
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from tta4sr import plugins
 
@@ -13,9 +16,14 @@ def code_digest(names: Iterable[str] = ()) -> str:
     """Covers this package, and the module behind each name that is a user's import path."""
     digest = _package_digest().copy()
     for name in sorted({name for name in names if "." in name or ":" in name}):
-        file = inspect.getsourcefile(inspect.unwrap(plugins.load(name)))
-        digest.update(Path(file).read_bytes() if file else name.encode())
+        digest.update(_source(inspect.unwrap(plugins.load(name))))
     return digest.hexdigest()[:16]
+
+
+def _source(code: Any) -> bytes:
+    with suppress(OSError, TypeError):
+        return Path(inspect.getfile(code)).read_bytes()
+    return uuid.uuid4().bytes  # a notebook's cell has no file to compare, so nothing is reused
 
 
 @cache

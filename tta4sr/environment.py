@@ -3,7 +3,7 @@
 import gc
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from tta4sr.errors import InputError
 
@@ -27,6 +27,11 @@ def overridden(values: dict[str, str]) -> Iterator[None]:
         for key in values:
             os.environ.pop(key, None)
         os.environ.update(before)
+
+
+def defaulting(values: dict[str, str]) -> AbstractContextManager[None]:
+    """`overridden`, for only those variables that are not set."""
+    return overridden({key: value for key, value in values.items() if key not in os.environ})
 
 
 def collect_garbage_rarely() -> None:

@@ -12,10 +12,12 @@ def load(path: str) -> Any:
     """`package.module:name` or `package.module.name`."""
     try:
         return pkgutil.resolve_name(path)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(
-            f"cannot import {path}: {error}; install its package or add its folder to PYTHONPATH"
-        ) from error
+    except Exception as error:  # importing runs a user's module, which may raise anything
+        remedy = "install its package or add its folder to PYTHONPATH"
+        if path.startswith("__main__"):
+            remedy = "workers cannot see a cell or a script, so put it in a module, or use actors=0"
+        cause = " ".join(f"cannot import {path}: {error}".split())
+        raise InputError(f"{cause}; {remedy}") from error
 
 
 @contextmanager

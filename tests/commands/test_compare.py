@@ -71,7 +71,7 @@ def test_mistakes(moving, runs, tmp_path):
         ([runs[0], tmp_path / "torn"], {}, "lacks some of its ranks"),
         (runs, {"tta": "mask"}, "has no row 'mask'"),
         (runs, {"metric": "hit_at_0"}, "is not mrr or"),
-        (runs, {"out": runs[0] / "results.csv"}, "is a file of one of the runs"),
+        (runs, {"out": runs[0] / "results.csv"}, "is inside the input"),
     ]:
         with pytest.raises(InputError, match=cause):
             tta4sr.compare(given, **options)

@@ -1,5 +1,7 @@
 """Checks that a model can be judged on a dataset, and words the notes beside its metrics."""
 
+from typing import Any
+
 from tta4sr.backbones.card import ModelCard
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.requests import Split
@@ -7,7 +9,8 @@ from tta4sr.errors import InputError
 from tta4sr.ingest.dates import format_date
 from tta4sr.sequences import PAD
 
-_MANY_REPEATS = 0.05
+_MANY_REPEATS = _MANY_TIED = 0.05
+_NEARLY_ALL = 0.98
 _CANNOT_KNOW = "Cannot tell whether the model trained on these targets"
 
 
@@ -82,7 +85,26 @@ def describe_counts(
             f"Warning: {share:.0%} of the targets repeat an item of their history, and the "
             "seen-item rule excludes them. If you recommend repeats, use --keep-seen."
         )
+    if unordered := lack_of_order(dataset.manifest):
+        notes.append(f"Warning: {unordered}.")
+    elif (tied := dataset.tied_share(split)) >= _MANY_TIED:
+        notes.append(
+            f"Warning: {tied:.0%} of the targets have the same time as the end of their history, "
+            "so they are the rest of a basket, and not a later choice. A replay holds out whole "
+            "baskets."
+        )
     return notes
+
+
+def lack_of_order(manifest: dict[str, Any]) -> str | None:
+    """Words for a dataset whose times leave its order to chance."""
+    share = manifest["tie_share"] or 0
+    if share < _NEARLY_ALL or manifest["options"]["ties"] != "shuffle":
+        return None
+    return (
+        f"{share:.0%} of neighbouring events have the same time, so the log has no order to "
+        "predict; check --time, or use --ties file if the rows are in order"
+    )
 
 
 def describe_coverage(counts: dict[str, int], dataset: Dataset) -> str:

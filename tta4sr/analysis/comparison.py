@@ -49,7 +49,7 @@ class Run:
 
     def ranks(self, row: Row) -> tuple[pa.Table, np.ndarray]:
         """What names each target, in a fixed order, and their [seeds, targets] ranks."""
-        files = storage.list_files(storage.join(self.folder, "ranks"), ".parquet")
+        files = storage.list_parts(storage.join(self.folder, "ranks"))
         shards = (storage.read_table(file) for file in files)
         own = [shard.filter(pc.equal(shard["policy"], row["policy"])) for shard in shards]
         storage.check_unchanged(self.folder, EVALUATION, self.manifest)

@@ -11,7 +11,7 @@ from tta4sr.policy.rules import NamedRules
 
 _MANY_DORMANT = 0.02  # of the top-10 slots
 _LEAST_COVERAGE = 0.8  # of the model's own
-_MANY_TIED, _MANY_DROPPED = 0.05, 0.01
+_MANY_DROPPED = 0.01
 
 
 def judged_under(
@@ -59,11 +59,6 @@ def warn_about(data: Dataset, chosen: str, breakdown: dict[str, Any]) -> Iterato
         yield (
             f"Catalogue coverage falls: {coverage[chosen]:.0%} of the items are in some top 10, "
             f"down from {coverage['none']:.0%}."
-        )
-    if (tied := data.tied_share("test")) >= _MANY_TIED:
-        yield (
-            f"{tied:.0%} of the targets have the same time as the end of their history, so they "
-            "are the rest of a basket, and not a later choice. A replay holds out whole baskets."
         )
     if (
         dropped := manifest["dropped"].get("repeat", 0) / manifest["input"]["rows"]

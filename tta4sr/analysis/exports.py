@@ -25,10 +25,10 @@ TABLES = ("results.csv", "results.tex")
 _LATEX = {"α": r"$\alpha$", "β": r"$\beta$", "\\": r"\textbackslash{}", "~": r"\~{}", "^": r"\^{}"}
 
 
-def check_table_destination(out: str) -> None:
+def check_table_destination(out: str, inputs: Iterable[str | None]) -> None:
     if not out.lower().endswith((".parquet", ".csv")):
         raise InputError(f"--out {out} must end in .parquet or .csv")
-    storage.check_file_destination(out)
+    storage.check_file_destination(out, inputs)
 
 
 def write_tables(location: str, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:

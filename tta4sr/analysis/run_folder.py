@@ -21,15 +21,25 @@ from tta4sr.policy.stored import ReplayTerms
 from tta4sr.policy.text import Policy
 
 EVALUATION = storage.Format(
-    "evaluation", "metrics.json", 2, "`tta4sr eval`", ("ranks", "logs", *TABLES)
+    "evaluation",
+    "metrics.json",
+    2,
+    "`tta4sr eval`",
+    (f"ranks/{storage.PARTS}", storage.LOG, *TABLES),
 )
 REPORT, FINALISTS = "report.html", "finalists"
+_POLICY_FILES = stored.FORMAT.manifest, *stored.FORMAT.entries
 SWEEP = storage.Format(
     "sweep",
     "metrics.json",
     2,
     "`tta4sr sweep`",
-    (*EVALUATION.entries, REPORT, FINALISTS, stored.FORMAT.manifest, *stored.FORMAT.entries),
+    (
+        *EVALUATION.entries,
+        REPORT,
+        *_POLICY_FILES,
+        *(f"{FINALISTS}/*/{name}" for name in _POLICY_FILES),
+    ),
 )
 _ROLE_NAMES = {
     "control": "control: popularity prior",

@@ -2,19 +2,27 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tta4sr import storage
+from tta4sr.errors import InputError
+from tta4sr.ids import WHOLE_FLOAT
 from tta4sr.sequences import PAD
 
 WEIGHTS = "weights.safetensors"
 ITEMS = "items.parquet"
 CURVE = "curve.json"  # the learning curve, which only `tta4sr train` writes
+_RESTORE = "restore the folder, or import the model again"
 FORMAT = storage.Format(
-    "model", "model.json", 1, "`tta4sr import` or `tta4sr train`", (WEIGHTS, ITEMS, CURVE, "logs")
+    "model",
+    "model.json",
+    1,
+    "`tta4sr import` or `tta4sr train`",
+    (WEIGHTS, ITEMS, CURVE, storage.LOG),
 )
 
 
@@ -29,9 +37,35 @@ class Catalogue:
         return len(self.ids)
 
     def numbers(self, item_ids: pa.Array | pa.ChunkedArray) -> np.ndarray:
-        """The model's number for each id, or PAD for one that it does not know."""
-        found = pc.index_in(item_ids.cast(pa.string()), self.ids)
-        return found.fill_null(PAD).to_numpy().astype(np.int64)
+        """The model's number for each id, or PAD for one that it does not know.
+
+        An id that it lacks in that spelling may still match as a number: 7 and 7.0 are one item.
+        """
+        item_ids = item_ids.cast(pa.string())
+        numbers = _positions(item_ids, self.ids)
+        if len(missing := np.flatnonzero(numbers == PAD)):
+            numbers[missing] = _positions(_plain(item_ids.take(missing)), self.plain_ids)
+        return numbers
+
+    @cached_property
+    def plain_ids(self) -> pa.Array:
+        return _plain(self.ids)
+
+    @property
+    def has_float_ids(self) -> bool:
+        return not self.plain_ids.equals(self.ids)
+
+
+def _positions(ids: pa.Array, among: pa.Array) -> np.ndarray:
+    return pc.index_in(ids, among).fill_null(PAD).to_numpy().astype(np.int64)
+
+
+def _plain(ids: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(ids, WHOLE_FLOAT, r"\1")
+
+
+def fingerprint(backbone: str, config: dict[str, Any], ids: pa.Array, weights_sha256: str) -> str:
+    return storage.digest([backbone, config, ids.to_pylist(), weights_sha256])
 
 
 class ModelCard(storage.Folder):
@@ -39,5 +73,18 @@ class ModelCard(storage.Folder):
 
     @cached_property
     def catalogue(self) -> Catalogue:
-        table = storage.read_table(storage.join(self.location, ITEMS))
+        table = storage.read_table(location := storage.join(self.location, ITEMS))
+        if not {"item_id", "count"} <= set(table.column_names):
+            raise InputError(f"{location} is not a model's list of items; {_RESTORE}")
         return Catalogue(table["item_id"].combine_chunks(), table["count"].to_numpy())
+
+    def verify(self, weights: str) -> None:
+        """Raise unless the item ids and this copy of the weights are those of the manifest."""
+        described = self.manifest["backbone"], self.manifest["config"], self.catalogue.ids
+        found = fingerprint(*described, storage.sha256(weights))
+        self.check_unchanged()
+        if found != self.fingerprint:
+            raise InputError(
+                f"{storage.join(self.location, WEIGHTS)} and {ITEMS} do not match the fingerprint "
+                f"in {FORMAT.manifest}, so one of the three was changed; {_RESTORE}"
+            )

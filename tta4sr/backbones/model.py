@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from tta4sr import plugins, storage
 from tta4sr.backbones import BACKBONES
 from tta4sr.backbones.base import Backbone
-from tta4sr.backbones.card import FORMAT, ITEMS, WEIGHTS, Catalogue, ModelCard
+from tta4sr.backbones.card import FORMAT, ITEMS, WEIGHTS, Catalogue, ModelCard, fingerprint
 from tta4sr.errors import InputError
 
 
@@ -22,7 +22,8 @@ def build(backbone: str, config: dict[str, Any]) -> Backbone:
     # A model folder may come from anywhere, so it must not make us call arbitrary code.
     if not (isinstance(kind, type) and issubclass(kind, Backbone)):
         raise InputError(f"{backbone} is not a subclass of tta4sr.Backbone")
-    return kind(**config)
+    with torch.random.fork_rng(devices=[]):  # so that the caller's own draws stay as they were
+        return kind(**config)
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,13 @@ class Model:
     def load(cls, location: str, device: torch.device | str = "cpu") -> Self:
         card = ModelCard.open(location)
         name, config = card.manifest["backbone"], card.manifest["config"]
-        backbone = build(name, config)
         weights = storage.join(location, WEIGHTS)
         try:
             with storage.local_copy(weights) as path:
-                backbone.load_state_dict(safetensors.torch.load_file(path))
+                card.verify(path)
+                tensors = safetensors.torch.load_file(path)
+            backbone = build(name, config)
+            backbone.load_state_dict(tensors)
         except (OSError, SafetensorError, RuntimeError) as error:
             raise InputError(f"cannot load {weights}: {' '.join(str(error).split())}") from error
         catalogue = card.catalogue
@@ -58,13 +61,13 @@ class Model:
         storage.write_bytes(storage.join(folder, WEIGHTS), weights)
         items = pa.table({"item_id": self.catalogue.ids, "count": self.catalogue.counts})
         storage.write_table(storage.join(folder, ITEMS), items)
-        identity = [self.name, self.config, self.catalogue.ids.to_pylist()]
+        identity = self.name, self.config, self.catalogue.ids, hashlib.sha256(weights).hexdigest()
         fields = {
             "backbone": self.name,
             "config": self.config,
             "items": len(self.catalogue),
             "window": self.backbone.window,
-            "fingerprint": storage.digest([*identity, hashlib.sha256(weights).hexdigest()]),
+            "fingerprint": fingerprint(*identity),
             "trained_on": trained_on,
         }
         storage.write_manifest(folder, FORMAT, fields)

@@ -8,6 +8,7 @@ from pydantic import Field
 from tta4sr.commands import flags
 from tta4sr.commands.decorator import command
 from tta4sr.commands.flags import Location, Text
+from tta4sr.commands.in_memory import OR_FRAME
 from tta4sr.data.options import DatasetOptions, SplitRule
 from tta4sr.data.requests import Split
 from tta4sr.ingest.dates import parse_date_flag
@@ -19,7 +20,9 @@ from tta4sr.workflows.key_interactions import label_key_interactions
 
 @command
 def prepare(
-    log: Annotated[Location, "A file, a folder or a quoted glob; or beauty, sports, home or yelp."],
+    log: Annotated[
+        Location, OR_FRAME, "A file, a folder or a quoted glob; or beauty, sports, home or yelp."
+    ],
     *,
     out: Annotated[Location, "The dataset folder to write."],
     reading: flags.Reading,
@@ -38,7 +41,7 @@ def prepare(
     ] = "last",
     validation_from: Annotated[Text, "The date that starts validation; by default at 80%."] = None,
     test_from: Annotated[Text, "The date that starts the test; by default at 90%."] = None,
-    titles: Annotated[Location | None, "A file of item ids and titles."] = None,
+    titles: Annotated[Location | None, OR_FRAME, "A file of item ids and titles."] = None,
     seed: flags.Seed = 0,
 ) -> dict[str, Any]:
     """Turn a log into a dataset: ordered, filtered to its k-core, and split."""

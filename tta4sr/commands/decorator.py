@@ -1,14 +1,20 @@
 """The decorator that makes a function a command, by checking and converting its arguments."""
 
+import os
 import reprlib
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import wraps
 from inspect import Parameter, Signature, signature
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar, get_args
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
+from tta4sr import host
+from tta4sr.commands.in_memory import OrInMemory
 from tta4sr.errors import InputError, unknown
 
 R = TypeVar("R")
@@ -46,10 +52,12 @@ def command(function: Callable[..., R]) -> Callable[..., R]:
             given = public.bind_partial(*args, **kwargs).arguments
         except TypeError as error:
             raise InputError(f"{function.__name__}: {error}") from None
-        values = {name: _checked(parameter, given) for name, parameter in parameters.items()}
-        for name, make in groups.items():
-            values[name] = make(**{key: values.pop(key) for key in signature(make).parameters})
-        return function(**values)
+        with host.preserved(), ExitStack() as files:
+            given = {name: _saved(parameters[name], given[name], files) for name in given}
+            values = {name: _checked(parameter, given) for name, parameter in parameters.items()}
+            for name, make in groups.items():
+                values[name] = make(**{key: values.pop(key) for key in signature(make).parameters})
+            return function(**values)
 
     call.__signature__ = public  # type: ignore[attr-defined]
     return call
@@ -59,6 +67,16 @@ def check_flags(of: Callable[..., object], given: dict[str, Any]) -> None:
     """Check some of a command's flags without running it."""
     for name in given:
         _checked(signature(of).parameters[name], given)
+
+
+def _saved(parameter: Parameter, value: Any, files: ExitStack) -> Any:
+    """A file's path in place of a frame or a list, where the parameter takes one."""
+    for mark in get_args(parameter.annotation):
+        if isinstance(mark, OrInMemory) and not isinstance(value, str | os.PathLike | None):
+            path = Path(files.enter_context(TemporaryDirectory()), mark.file)
+            mark.save(value, path)
+            return path
+    return value
 
 
 def _checked(parameter: Parameter, given: dict[str, Any]) -> Any:

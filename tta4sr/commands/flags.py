@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from tta4sr.commands.decorator import FlagGroup
+from tta4sr.commands.in_memory import OR_IDS
 from tta4sr.execution import executor_for
 from tta4sr.execution.executor import Executor
 from tta4sr.ingest.dates import parse_date_flag
@@ -57,14 +58,15 @@ def _rules(
     keep_seen: Annotated[
         bool | None, "Let items of the history be candidates. Default: no."
     ] = None,
-    allow: Annotated[Location | None, "A file of item ids, one a line: only these."] = None,
-    deny: Annotated[Location | None, "A file of item ids, one a line: never these."] = None,
+    allow: Annotated[Location | None, OR_IDS, "A file of item ids, one a line: only these."] = None,
+    deny: Annotated[Location | None, OR_IDS, "A file of item ids, one a line: never these."] = None,
 ) -> RuleChanges:
     return RuleChanges(keep_seen, allow, deny)
 
 
 def _reading(
     *,
+    encoding: Annotated[str, "Of text files, such as cp1252 or utf-16."] = "utf-8",
     format: Annotated[LogFormat, "Needed only where the file cannot say."] = "auto",
     user: Annotated[Text, "The user column's name, or its number from 1."] = None,
     item: Annotated[Text, "The item column's name or number."] = None,
@@ -78,8 +80,14 @@ def _reading(
     min_rating: Annotated[float | None, "Drop events that are rated lower."] = None,
     since: Annotated[Text, "Drop events before this date, such as 2024-01-31."] = None,
     until: Annotated[Text, "Drop events from this date on."] = None,
+    drop_user: Annotated[
+        Sequence[Annotated[str, BeforeValidator(_as_text)]],
+        OneOrMore,
+        "Drop this user's rows, such as those of `guest`. May repeat.",
+    ] = (),
 ) -> LogOptions:
     flags = dict(locals())
+    flags["drop_user"] = tuple(drop_user)
     flags |= {name: parse_date_flag(flags[name], f"--{name}") for name in ("since", "until")}
     return LogOptions(**flags)
 

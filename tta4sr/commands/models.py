@@ -9,6 +9,7 @@ from tta4sr.backbones import BACKBONES
 from tta4sr.commands import flags
 from tta4sr.commands.decorator import command
 from tta4sr.commands.flags import Location, NotNegative, Positive, Text, Texts
+from tta4sr.commands.in_memory import OR_IDS
 from tta4sr.data.dataset import Through
 from tta4sr.execution import executor_for
 from tta4sr.training.recipe import AugmentName, HistoryName, LossName, Recipe
@@ -36,7 +37,9 @@ def import_model(
     argument: Annotated[
         Texts, "NAME=VALUE for its constructor; VALUE is JSON or text. Repeatable."
     ] = (),
-    item_ids: Annotated[Location | None, "Its item ids, one a line, in its table's order."] = None,
+    item_ids: Annotated[
+        Location | None, OR_IDS, "Its item ids, one a line, in its table's order."
+    ] = None,
     verify: Annotated[
         Location | None, "Top-k lists from the original system, as JSON Lines."
     ] = None,

@@ -8,12 +8,13 @@ from tta4sr import limits
 from tta4sr.commands import flags
 from tta4sr.commands.decorator import command
 from tta4sr.commands.flags import Location
+from tta4sr.commands.in_memory import OR_FRAME
 from tta4sr.ingest.options import Ties
 from tta4sr.workflows.recommend import write_recommendations
 from tta4sr.workflows.recording import record_model
 from tta4sr.workflows.refresh import refresh_evidence
 
-LogArgument = Annotated[Location, "A log, in any format that `prepare` reads."]
+LogArgument = Annotated[Location, OR_FRAME, "A log, in any format that `prepare` reads."]
 PolicyArgument = Annotated[Location | None, "A sweep's policy.json, or policy text. Default: none."]
 
 

@@ -14,8 +14,9 @@ from tta4sr.data.k_core import check_not_empty, in_core
 from tta4sr.data.options import DatasetOptions
 from tta4sr.data.split import SplitPoints, describe_replay, split_events
 from tta4sr.errors import InputError
-from tta4sr.ingest import files
-from tta4sr.ingest.events import EventTable, read_events
+from tta4sr.ingest.events import EventTable, claim_polars, read_events
+from tta4sr.ingest.finding import find_files
+from tta4sr.ingest.id_checks import plainly_spelled
 from tta4sr.ingest.options import LogOptions
 from tta4sr.ingest.ordering import in_order, tie_statistics
 from tta4sr.ingest.readers import open_file
@@ -25,7 +26,8 @@ def build_dataset(
     log: str, out: str, reading: LogOptions, options: DatasetOptions, name: str
 ) -> dict[str, Any]:
     """Write the dataset and return its manifest. A failure leaves `out` as it was."""
-    titles = _read_titles(options.titles, reading.item)
+    claim_polars()
+    titles = _read_titles(options.titles, reading)
     if is_replay := options.split == "replay":
         reading = replace(reading, keep_repeats=True, merge_duplicates=True)
     events = read_events(log, reading)
@@ -93,16 +95,18 @@ def _close_gaps(codes: np.ndarray, ids: pl.Series) -> tuple[np.ndarray, pl.Serie
     return (np.cumsum(present, dtype=np.int32) - 1)[codes], ids.filter(present)
 
 
-def _read_titles(location: str | None, item_column: str | None) -> pl.DataFrame:
+def _read_titles(location: str | None, reading: LogOptions) -> pl.DataFrame:
     batches = [pl.DataFrame(schema={"item": pl.String, "title": pl.String})]
-    for path in files.find_files(location) if location else ():
+    for path in find_files(location) if location else ():
         try:
-            opened = open_file(path, "auto", {"item": None, "title": None})
+            opened = open_file(path, "auto", {"item": None, "title": None}, reading.encoding)
         except InputError:  # try the name that the log's item column has
-            opened = open_file(path, "auto", {"item": item_column, "title": None})
+            wanted = {"item": reading.item, "title": None}
+            opened = open_file(path, "auto", wanted, reading.encoding)
         batches += [batch.select("item", "title") for batch in opened.batches]
     titles = pl.concat(batches).filter(pl.col("title") != "")
-    return titles.unique("item", keep="first").rename({"item": "item_id"})
+    titles = titles.select("title", item_id=plainly_spelled(titles["item"]))
+    return titles.unique("item_id", keep="first")
 
 
 def _sequences_table(events: EventTable, split: SplitPoints) -> pa.Table:

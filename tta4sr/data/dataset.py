@@ -16,7 +16,11 @@ from tta4sr.hashing import hash_ids
 from tta4sr.sequences import Sequences
 
 FORMAT = storage.Format(
-    "dataset", "dataset.json", 2, "`tta4sr prepare`", ("sequences", "items.parquet")
+    "dataset",
+    "dataset.json",
+    2,
+    "`tta4sr prepare`",
+    (f"sequences/{storage.PARTS}", "items.parquet"),
 )
 SEQUENCES_SCHEMA = pa.schema(
     [
@@ -61,7 +65,7 @@ class Dataset(storage.Folder):
         """Users start..stop, touching only the row groups that hold them."""
         stop = self.users if stop is None else stop
         pieces, first = [], 0
-        for location in storage.list_files(storage.join(self.location, "sequences"), ".parquet"):
+        for location in storage.list_parts(storage.join(self.location, "sequences")):
             with storage.open_parquet(location) as file:
                 for group in range(file.num_row_groups):
                     rows = file.metadata.row_group(group).num_rows

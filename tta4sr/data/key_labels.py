@@ -15,7 +15,9 @@ from tta4sr.errors import InputError
 from tta4sr.sequences import PAD, Sequences
 
 LABELS, ANSWERS = "labels", "answers.parquet"
-FORMAT = storage.Format("keys", "keys.json", 1, "`tta4sr keys`", (LABELS, ANSWERS, "logs"))
+FORMAT = storage.Format(
+    "keys", "keys.json", 1, "`tta4sr keys`", (f"{LABELS}/{storage.PARTS}", ANSWERS, storage.LOG)
+)
 # Positions count from 0 at the oldest event of the dataset's history.
 LABELS_SCHEMA = pa.schema([("user_id", pa.string()), ("positions", pa.list_(pa.int32()))])
 

@@ -98,10 +98,10 @@ def _download(name: str, file: str) -> str:
 def prepared_once(name: str, build: Callable[[str], object]) -> str:
     """`prepared(name)`, built if it is missing. Jobs that start together wait for the first."""
     folder = Path(prepared(name))
-    if not folder.exists():
+    if not any(folder.glob("*.json")):  # the manifest arrives last
         folder.parent.mkdir(parents=True, exist_ok=True)
         with folder.with_name(f".{name}.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if not folder.exists():
+            if not any(folder.glob("*.json")):
                 build(str(folder))
     return str(folder)

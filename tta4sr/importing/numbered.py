@@ -1,7 +1,7 @@
 """Imports checkpoints that number their items: those of Dang et al., ICSRec and FMLP-Rec.
 
 Row 0 of their table is padding, which goes on the left, and row i is the item that their sequence
-file calls i. All but FMLP-Rec end with a row for the mask token.
+file calls i. A last row that no item of the dataset needs is the mask token's, except in FMLP-Rec.
 """
 
 import re
@@ -10,7 +10,7 @@ from typing import Any
 from tta4sr.backbones.model import Model
 from tta4sr.errors import InputError
 from tta4sr.importing.tensor_names import assemble, rename, size
-from tta4sr.importing.weights import Weights
+from tta4sr.importing.weights import Weights, unwrapped
 
 _IDENTIFYING_TENSORS = {
     "sasrec": "blocks.0.query.weight",
@@ -21,7 +21,9 @@ _IDENTIFYING_TENSORS = {
 
 def convert(weights: Weights, item_ids: list[str], heads: int, window: int | None) -> Model:
     """The model with one row for each of `item_ids`, in their order."""
-    if any(name.startswith(("trm_encoder.", "residual_blocks.", "v_t.")) for name in weights):
+    if any(
+        name.startswith(("trm_encoder.", "residual_blocks.", "v_t.")) for name in unwrapped(weights)
+    ):
         raise InputError(
             "these are RecBole weights without their .json, which holds the item ids; "
             "run pipelines/export_recbole.py and keep its two files together"
@@ -33,10 +35,10 @@ def convert(weights: Weights, item_ids: list[str], heads: int, window: int | Non
             "the checkpoint is not a SASRec, GRU4Rec or FMLP-Rec in a known layout; "
             "for a model of your own, give --backbone and --item-ids"
         )
-    largest = size(weights, "table", 0) - (1 if name == "fmlp" else 2)
-    table = weights["table"]
-    weights["table"] = table[_rows(item_ids, largest)]
-    if name != "fmlp":
+    last = size(weights, "table", 0) - 1
+    table, rows = weights["table"], _rows(item_ids, last)
+    weights["table"] = table[rows]
+    if name != "fmlp" and max(rows) < last:
         weights["mask"] = table[-1]
     if name != "sasrec":  # SASRec's attention never looks at padding
         weights["pad"] = table[0]
@@ -59,7 +61,7 @@ def _rows(item_ids: list[str], largest: int) -> list[int]:
     rows = [int(item_id) for item_id in item_ids]
     if max(rows) > largest:
         raise InputError(
-            f"the checkpoint has rows for items 1 to {largest:,}, "
+            f"the checkpoint has rows for items 1 to {largest:,} at most, "
             f"and the dataset's ids go up to {max(rows):,}; {remedy}"
         )
     return rows

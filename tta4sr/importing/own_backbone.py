@@ -9,7 +9,7 @@ from tta4sr import limits, plugins
 from tta4sr.backbones.base import Backbone
 from tta4sr.backbones.model import Model, build
 from tta4sr.errors import InputError
-from tta4sr.importing.weights import Weights, as_model, fill
+from tta4sr.importing.weights import Weights, as_model, fill, unwrapped
 
 
 def convert(weights: Weights, path: str, config: dict[str, Any], item_ids: list[str]) -> Model:
@@ -17,7 +17,7 @@ def convert(weights: Weights, path: str, config: dict[str, Any], item_ids: list[
         raise InputError(f"other processes cannot import {path}; move the class into a module")
     with plugins.blaming(f"{path} failed to build from the arguments {config}:"):
         backbone = build(path, config)
-    fill(backbone, weights)
+    fill(backbone, unwrapped(weights, backbone.state_dict()))
     with plugins.blaming(f"{path} failed on a trial batch:"), torch.inference_mode():
         _try_out(backbone, len(item_ids))
     return as_model(path, config, backbone, item_ids)

@@ -11,11 +11,11 @@ import torch
 from tta4sr.backbones.base import BuiltIn, seeded_mask
 from tta4sr.backbones.model import Model, build
 from tta4sr.errors import InputError
-from tta4sr.importing.weights import Weights, as_model, fill
+from tta4sr.importing.weights import Weights, as_model, fill, unwrapped
 
 # Applied in order, each to the result of the last.
 _RENAMES = [
-    (r"^module\.", ""),  # from DataParallel
+    (r"_orig_mod\.", ""),  # from torch.compile of a single layer
     (r"^item_embeddings?\.weight", "table"),
     (r"^position_embeddings?\.weight", "positions"),
     (r"^(item_encoder\.layer|trm_encoder\.layer|residual_blocks)", "blocks"),
@@ -44,7 +44,7 @@ _RENAMES = [
 
 def rename(weights: Weights) -> Weights:
     renamed = {}
-    for name, tensor in weights.items():
+    for name, tensor in unwrapped(weights).items():
         for pattern, replacement in _RENAMES:
             name = re.sub(pattern, replacement, name)
         renamed[name] = tensor

@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,17 @@ from tta4sr.errors import InputError
 
 Weights = dict[str, Tensor]
 
+_WEIGHTS_KEYS = "state_dict", "model_state_dict", "model"  # where training loops put the weights
+_WRAPPERS = "module", "model", "_orig_mod"  # of DataParallel, Lightning and torch.compile
+
+
+def unwrapped(weights: Weights, wanted: Iterable[str] = ()) -> Weights:
+    """Without the prefixes that wrappers add, unless the model `wanted` these very names."""
+    prefixes = {name.partition(".")[0] for name in weights}
+    if len(prefixes) > 1 or not prefixes & set(_WRAPPERS) or weights.keys() == set(wanted):
+        return weights
+    return unwrapped({name.partition(".")[2]: tensor for name, tensor in weights.items()}, wanted)
+
 
 def as_model(name: str, config: dict[str, Any], backbone: Backbone, item_ids: list[str]) -> Model:
     """Row i of the backbone's table is `item_ids[i]`. The items' counts start at zero."""
@@ -32,7 +44,7 @@ def as_model(name: str, config: dict[str, Any], backbone: Backbone, item_ids: li
 
 
 def read_weights(location: str) -> Weights:
-    """A .safetensors file, or a state dict from `torch.save`, alone or under "state_dict"."""
+    """A .safetensors file, or a state dict from `torch.save`, alone or in a checkpoint."""
     content = storage.read_bytes(location)
     loaded: Any
     try:
@@ -52,8 +64,10 @@ def read_weights(location: str) -> Weights:
             f"{location} is damaged or holds more than tensors, and code in a checkpoint is never "
             "run; save the weights alone with torch.save(model.state_dict(), FILE)"
         ) from error
-    if isinstance(loaded, dict):
-        loaded = loaded.get("state_dict", loaded)
+    while isinstance(loaded, dict) and (
+        key := next((key for key in _WEIGHTS_KEYS if isinstance(loaded.get(key), dict)), None)
+    ):
+        loaded = loaded.pop(key)
     if not isinstance(loaded, dict) or not all(
         isinstance(name, str) and isinstance(value, Tensor) for name, value in loaded.items()
     ):

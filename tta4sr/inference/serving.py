@@ -3,15 +3,17 @@
 import os
 from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Self
 
 import numpy as np
 import pyarrow.compute as pc
 import torch
 
-from tta4sr import limits, storage
+from tta4sr import host, limits, storage
 from tta4sr.backbones.card import ModelCard
 from tta4sr.errors import InputError
+from tta4sr.ids import as_ids, is_sequence, plain
 from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.engine import Engine
 from tta4sr.inference.request_lists import RequestLists
@@ -42,12 +44,16 @@ class Recommender:
             self._rules = self._rules.within(has_events)
         self._ids: list[str] = engine.candidates.ids.to_pylist()
         self._numbers = {item: number for number, item in enumerate(self._ids)}
+        if engine.candidates.has_float_ids:
+            for number, item in enumerate(engine.candidates.plain_ids.to_pylist()):
+                self._numbers.setdefault(item, number)
         for source in stored.policy.sources:  # now, so that a missing one fails at start-up
             engine.index.kind(source)
         for source in stored.policy.answer_sources:
             engine.answers.kind(source)
 
     @classmethod
+    @host.safe_after_fork()
     def load(
         cls,
         model: str | os.PathLike[str],
@@ -63,15 +69,17 @@ class Recommender:
         """`policy` is a sweep's policy.json or policy text. Rules left at None are the policy's."""
         card = ModelCard.open(storage.resolve_input(os.fspath(model)))
         stored = StoredPolicy.find(os.fspath(policy) if policy else None, card, force)
-        allowed, denied = (None if ids is None else _as_ids(ids) for ids in (allow, deny))
+        allowed, denied = (None if ids is None else as_ids(ids) for ids in (allow, deny))
         stored = replace(stored, rules=stored.rules.overridden(keep_seen, allowed, denied))
         if keep_repeats is not None:
             stored = replace(stored, histories=replace(stored.histories, keep_repeats=keep_repeats))
         recommender = cls(load_engine(card, stored, torch.device(device)), stored)
+        stored.rules.warn_of_strangers(recommender._engine.candidates)
         card.check_unchanged()
         stored.check_index()
         return recommender
 
+    @host.safe_after_fork()
     def recommend(
         self,
         histories: Sequence[Sequence[str]],
@@ -84,12 +92,14 @@ class Recommender:
         `exclude` and `allow` hold, for each history, a list of ids or None. They only narrow what
         the policy's own rules allow.
         """
-        if not 1 <= top <= limits.TOP:
-            raise InputError(f"top must be from 1 to {limits.TOP:,}, not {top}")
+        if not (isinstance(top, Integral) and 1 <= top <= limits.TOP):
+            raise InputError(f"top must be from 1 to {limits.TOP:,}, not {top!r:.40}")
+        if not is_sequence(histories):
+            raise InputError(f"expected a list of histories, found a {type(histories).__name__}")
         given = [self._events(history) for history in histories]
-        known = [self._known(ids) for ids in given]
+        known = [[event for event in events if isinstance(event, int)] for events in given]
         lists = self._request_lists(len(given), exclude, allow)
-        arguments = top, self._stored.policy, self._stored.seed, self._rules, lists
+        arguments = int(top), self._stored.policy, self._stored.seed, self._rules, lists
         items, scores = self._engine.top(Sequences.from_lists(known), *arguments)
         results, in_model = [], self._engine.candidates.in_model
         for row, values, ids, kept in zip(items, scores.tolist(), given, known, strict=True):
@@ -98,8 +108,13 @@ class Recommender:
             results.append(Recommendation(best, values[: len(best)], not kept, unknown))
         return results
 
+    def _numbered(self, ids: Iterable[str]) -> list[int | str]:
+        """Each id's candidate number, or the id itself if it has none."""
+        known = self._numbers
+        return [known[item] if item in known else known.get(plain(item), item) for item in ids]
+
     def _known(self, ids: Iterable[str]) -> list[int]:
-        return [self._numbers[item] for item in ids if item in self._numbers]
+        return [item for item in self._numbered(ids) if isinstance(item, int)]
 
     def _request_lists(
         self, requests: int, exclude: PerRequest | None, allow: PerRequest | None
@@ -114,11 +129,12 @@ class Recommender:
             excluded, allowed, np.array([ids is not None for ids in given[1]], bool)
         )
 
-    def _events(self, history: Sequence[str]) -> Sequence[str]:
-        ids = _as_ids(history)
+    def _events(self, history: Sequence[str]) -> list[int | str]:
+        ids = as_ids(history, in_order=True)
         if len(ids) > limits.HISTORY_LENGTH:
             raise InputError(f"a history is longer than the limit of {limits.HISTORY_LENGTH:,}")
-        return ids if self._stored.histories.keep_repeats else list(dict.fromkeys(ids))
+        events = self._numbered(ids)
+        return events if self._stored.histories.keep_repeats else list(dict.fromkeys(events))
 
 
 def load_engine(
@@ -134,16 +150,11 @@ def _per_request(
     name: str, given: PerRequest | None, requests: int
 ) -> list[tuple[str, ...] | None]:
     entries = [None] * requests if given is None else given
-    is_nested = isinstance(entries, Sized) and not any(isinstance(ids, str) for ids in entries)
+    is_nested = is_sequence(entries) and isinstance(entries, Sized)
+    is_nested = is_nested and all(ids is None or is_sequence(ids) for ids in entries)
     if not is_nested or len(entries) != requests:
         raise InputError(
             f"{name} needs one list of item ids, or None, for each of the {requests:,} histories; "
             f"found {given!r:.40}"
         )
-    return [None if ids is None else _as_ids(ids) for ids in entries]
-
-
-def _as_ids(ids: Iterable[str]) -> tuple[str, ...]:
-    if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
-        raise InputError(f"expected a list of item ids, found {ids!r:.40}")
-    return tuple(map(str, ids))
+    return [None if ids is None else as_ids(ids) for ids in entries]

@@ -1,16 +1,14 @@
 """Splits delimited text into fields, keeping each row's line number for messages."""
 
-import csv
 from collections.abc import Iterator
-from itertools import count, islice
 from typing import TextIO
 
 import polars as pl
 
 from tta4sr.ingest import files
+from tta4sr.ingest.quoting import UNIT_SEPARATOR, QuotedBlock
 from tta4sr.ingest.text_layout import SPACES, TextLayout
 
-_UNIT_SEPARATOR = "\x1f"  # joins fields that may hold the file's own separator
 _FIELDS = pl.col("fields")
 
 
@@ -19,15 +17,15 @@ def numbered_lines(block: str, first_row: int) -> pl.DataFrame:
     return lines.explode("line").with_row_index("row", first_row)
 
 
-def read_delimited(path: str, layout: TextLayout) -> Iterator[pl.DataFrame]:
+def read_delimited(path: str, encoding: str, layout: TextLayout) -> Iterator[pl.DataFrame]:
     is_header = [pl.col(role) == layout.names[at] for role, at in layout.positions.items()]
-    with files.open_text(path) as file:
-        row = 1 + len(list(islice(file, layout.skip)))
+    with files.open_text(path, encoding) as file:
+        row = 1 + len([files.read_line(file) for _ in range(layout.skip)])
         for block in files.blocks(file):
             if (table := _parse_with_polars(block, layout)) is not None:
                 table, used = table.with_row_index("row", row), len(table)
             else:
-                rows, used = _split(block, file, layout.separator, row)
+                rows, used = _split(block, file, layout, row, path)
                 table = _select_roles(rows, path, layout) if layout.positions else _flatten(rows)
             row += used
             # Files that were joined end to end repeat their header.
@@ -75,13 +73,16 @@ def _select_roles(rows: pl.DataFrame, path: str, layout: TextLayout) -> pl.DataF
     return rows.select("row", **values)
 
 
-def _split(block: str, file: TextIO, separator: str, first_row: int) -> tuple[pl.DataFrame, int]:
+def _split(
+    block: str, file: TextIO, layout: TextLayout, first_row: int, path: str
+) -> tuple[pl.DataFrame, int]:
     """The (row, fields) of a block's non-empty rows, and the number of lines that were read."""
-    if separator == SPACES:
+    if (separator := layout.separator) == SPACES:
         block = block.replace("\t", SPACES)
     if '"' in block and len(separator) == 1:
-        lines, used = _unquote(block, file, separator)
-        lines, split_at = lines.with_columns(pl.col("row") + first_row), _UNIT_SEPARATOR
+        records, used = QuotedBlock(block, file, layout, path, first_row).records()
+        lines = pl.DataFrame(records, {"row": pl.UInt32, "line": pl.String}, orient="row")
+        split_at = UNIT_SEPARATOR
     else:
         lines, split_at = numbered_lines(block, first_row), separator
         used = len(lines)
@@ -90,37 +91,3 @@ def _split(block: str, file: TextIO, separator: str, first_row: int) -> tuple[pl
         fields = fields.list.filter(pl.element() != "")
     filled = lines.filter(pl.col("line").str.contains(rf"[^\s{split_at[0]}]"))
     return filled.select("row", fields=fields), used
-
-
-def _unquote(block: str, file: TextIO, separator: str) -> tuple[pl.DataFrame, int]:
-    """Parse quoted CSV, and count the lines read. The last record may continue in `file`."""
-    lines = [line + "\n" for line in block[:-1].split("\n")]
-
-    def lines_from(start: int) -> Iterator[str]:
-        for index in count(start):
-            if index == len(lines):
-                if not (line := file.readline()):
-                    return
-                lines.append(line)
-            yield lines[index]
-
-    csv.field_size_limit(2**31 - 1)
-    rows, records, done = [], [], 0
-    while done < len(lines):
-        start = done
-        reader = csv.reader(
-            lines_from(start), delimiter=separator, skipinitialspace=True, strict=True
-        )
-        try:
-            while done < len(lines):
-                records.append(_UNIT_SEPARATOR.join(next(reader)))
-                rows.append(done)
-                done = start + reader.line_num
-        except csv.Error:  # a stray quote, as in `"Best" soap`, must not swallow the next rows
-            alone = csv.reader(
-                [lines[done].rstrip("\n")], delimiter=separator, skipinitialspace=True
-            )
-            records.append(_UNIT_SEPARATOR.join(next(alone)))
-            rows.append(done)
-            done += 1
-    return pl.DataFrame({"row": pl.Series(rows, dtype=pl.UInt32), "line": records}), done

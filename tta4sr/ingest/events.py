@@ -1,6 +1,7 @@
 """Reads a log's files into one table of events with integer ids, and counts the dropped rows."""
 
 import logging
+import os
 from collections import Counter
 from dataclasses import dataclass, replace
 from typing import cast
@@ -9,13 +10,17 @@ import numpy as np
 import polars as pl
 
 from tta4sr.errors import InputError
-from tta4sr.ingest import files
+from tta4sr.ids import WHOLE_FLOAT, plain
+from tta4sr.ingest import files, id_checks
 from tta4sr.ingest.columns import Wanted
+from tta4sr.ingest.dates import UNITS
+from tta4sr.ingest.finding import find_files
 from tta4sr.ingest.options import LogOptions
 from tta4sr.ingest.readers import OpenFile, open_file
-from tta4sr.ingest.times import parse_times
+from tta4sr.ingest.times import on_their_days, parse_times
 
 _ITEM_COLUMNS = {"amazon2023": "parent_asin"}  # its `asin` is one colour or size of the item
+_polars_user: dict[str, int] = {}
 
 
 @dataclass(frozen=True)
@@ -27,14 +32,53 @@ class EventTable:
     item_ids: pl.Series
     options: LogOptions  # with the format and the column names that were detected
     dropped: dict[str, int]  # cause -> number of rows
+    low_rated: pl.DataFrame | None = None  # the `user` and `item` of what --min-rating dropped
 
     @property
     def has_times(self) -> bool:
         return "time" in self.table.columns
 
 
-def read_events(location: str, options: LogOptions) -> EventTable:
-    """The rows that pass the filters, in file order."""
+def read_events(location: str, options: LogOptions, as_spelled: bool = False) -> EventTable:
+    """The rows that pass the filters, in file order. `as_spelled` keeps ids such as `7.0`."""
+    claim_polars()
+    # Ids are coded as categories. Polars frees those that no column uses, so keep an empty column.
+    codes = {
+        role: pl.Series(dtype=pl.Categorical(pl.Categories.random())) for role in ("user", "item")
+    }
+    dropped: Counter[str] = Counter()
+    table, detected = _read_files(location, options, codes, dropped)
+    users, user_ids = _renumber(table["user"], codes["user"], as_spelled)
+    items, item_ids = _renumber(table["item"], codes["item"], as_spelled)
+    table = table.with_columns(user=users, item=items)
+    is_dropped = _dropped_users(user_ids, options.drop_user, location)
+    if is_dropped.any():
+        table = _filter(table, pl.lit(~is_dropped.gather(users)), "dropped_user", dropped)
+    id_checks.check_ids(user_ids.filter(~is_dropped), "user", location)
+    id_checks.check_ids(item_ids, "item", location)
+    table, low_rated = _apply_filters(table, options, dropped)
+    causes = {cause: rows for cause, rows in dropped.items() if rows}
+    if table.is_empty():
+        raise InputError(_why_empty(location, causes))
+    for cause, rows in causes.items():
+        if cause.startswith("no_"):
+            _warn(f"{location}: dropped {rows:,} rows with {cause.replace('_', ' ')}")
+    id_checks.warn_of_placeholders(table["user"].to_numpy(), user_ids, location)
+    return EventTable(table, user_ids, item_ids, detected, causes, low_rated)
+
+
+def claim_polars() -> None:
+    """Polars' threads do not survive a fork, and a child that waits for them waits for ever."""
+    if _polars_user.setdefault("process", os.getpid()) != os.getpid():
+        raise InputError(
+            "this process was forked after its parent had read a log, so it cannot read one; "
+            "start it with multiprocessing's `spawn` method"
+        )
+
+
+def _read_files(
+    location: str, options: LogOptions, codes: dict[str, pl.Series], dropped: Counter[str]
+) -> tuple[pl.DataFrame, LogOptions]:
     wanted: Wanted = {
         "user": options.user,
         "item": options.item or _ITEM_COLUMNS.get(options.format),
@@ -43,37 +87,32 @@ def read_events(location: str, options: LogOptions) -> EventTable:
         wanted["time"] = options.time
     if options.min_rating is not None:
         wanted["rating"] = options.rating
-    # Ids are coded as categories. Polars frees those that no column uses, so keep an empty column.
-    ids = {
-        role: pl.Series(dtype=pl.Categorical(pl.Categories.random())) for role in ("user", "item")
-    }
-    dropped: Counter[str] = Counter()
     tables: list[pl.DataFrame] = []
-    for path in files.find_files(location):
-        opened = open_file(path, options.format, wanted)
-        batches = [_clean(batch, path, ids, options, dropped) for batch in opened.batches]
+    for path in find_files(location):
+        opened = open_file(path, options.format, wanted, options.encoding)
+        batches = [_clean(batch, path, codes, options, dropped) for batch in opened.batches]
         if not batches:
             continue
-        table = _with_times(pl.concat(batches, how="vertical_relaxed"), path, options, dropped)
+        table = _with_times(pl.concat(batches, how="vertical_relaxed"), path, options)
         if not tables:
             detected = _detected_options(options, opened)
         elif table.columns != tables[0].columns:
             raise InputError(f"only some files of {location} have times, see {path}; use --format")
         tables.append(table)
-    causes = {cause: rows for cause, rows in dropped.items() if rows}
     if not any(map(len, tables)):
-        raise InputError(_why_empty(location, causes))
-    for cause, rows in causes.items():
-        if cause.startswith("no_"):
-            logging.getLogger(__name__).warning(
-                f"warning: {location}: dropped {rows:,} rows with {cause.replace('_', ' ')}"
-            )
-    table = pl.concat(tables)
-    users, user_ids = _renumber(table["user"], ids["user"])
-    items, item_ids = _renumber(table["item"], ids["item"])
-    return EventTable(
-        table.with_columns(user=users, item=items), user_ids, item_ids, detected, causes
-    )
+        raise InputError(_why_empty(location, +dropped))
+    return pl.concat(tables), detected
+
+
+def _dropped_users(user_ids: pl.Series, named: tuple[str, ...], location: str) -> pl.Series:
+    known = user_ids.str.replace(WHOLE_FLOAT, "${1}")
+    for stranger in [user for user in named if plain(user) not in known]:
+        _warn(f"--drop-user {files.quoted(stranger)} is no user of {location}")
+    return known.is_in(list(map(plain, named)))
+
+
+def _warn(text: str) -> None:
+    logging.getLogger(__name__).warning(f"warning: {text}")
 
 
 def _filter(table: pl.DataFrame, test: pl.Expr, cause: str, dropped: Counter[str]) -> pl.DataFrame:
@@ -85,53 +124,62 @@ def _filter(table: pl.DataFrame, test: pl.Expr, cause: str, dropped: Counter[str
 def _clean(
     batch: pl.DataFrame,
     path: str,
-    ids: dict[str, pl.Series],
+    codes: dict[str, pl.Series],
     options: LogOptions,
     dropped: Counter[str],
 ) -> pl.DataFrame:
-    """Drop incomplete and low-rated rows, and turn text into numbers now to save memory."""
-    given = {name: pl.col(name) for name in ("user", "item", "time", "rating") if name in batch}
+    """Drop incomplete rows, and turn text into numbers now to save memory."""
+    roles = [role for role in ("user", "item", "time", "rating") if role in batch]
+    given = {role: pl.col(role) for role in roles}
     for role, value in given.items():
         if batch[role].dtype == pl.String:
             value = pl.when(value.str.strip_chars_start() != "").then(value)
-        given[role] = value.cast(ids[role].dtype).to_physical() if role in ids else value
-    batch = batch.with_columns(**given)
-    for role in given:
-        if batch[role].has_nulls():
+        given[role] = value.cast(codes[role].dtype).to_physical() if role in codes else value
+    batch = batch.select("row", pl.col("^day$"), **given)
+    for role in roles:
+        if role != "rating" and batch[role].has_nulls():
             batch = _filter(batch, pl.col(role).is_not_null(), f"no_{role}", dropped)
     if options.min_rating is not None:
         if "rating" not in batch.columns:
             raise InputError(f"{path} has no ratings; leave out --min-rating")
         stars = pl.col("rating").str.strip_chars().str.replace(",", ".").cast(float, strict=False)
-        for row, text in batch.remove(stars.is_finite()).select("row", "rating").head(1).rows():
+        unread = batch.drop_nulls("rating").remove(stars.is_finite())
+        for row, text in unread.select("row", "rating").head(1).rows():
             problem = f"the rating {files.quoted(text)} is not a number; correct or empty it"
             raise files.fault(path, row, problem)
-        batch = _filter(batch, stars >= options.min_rating, "below_min_rating", dropped)
-    if "time" in batch.columns and batch["time"].dtype == pl.String:
-        time = pl.col("time")
-        if "day" in batch.columns:
-            joined = pl.concat_str("day", time, separator=" ", ignore_nulls=True)
-            time = pl.when(time.str.contains(r"^\d\d?:")).then(joined).otherwise(time)
-        batch = batch.with_columns(time=time)
+        batch = batch.with_columns(rating=stars >= options.min_rating)
+    if "time" in batch and batch["time"].dtype == pl.String and "day" not in batch:
         whole = batch["time"].cast(pl.Int64, strict=False)
         if not whole.has_nulls() and "%" not in (options.date_format or ""):
             batch = batch.with_columns(whole)
-    return batch.drop("rating", "day", strict=False)
+    return batch
 
 
-def _with_times(
-    table: pl.DataFrame, path: str, options: LogOptions, dropped: Counter[str]
-) -> pl.DataFrame:
+def _with_times(table: pl.DataFrame, path: str, options: LogOptions) -> pl.DataFrame:
     if "time" in table.columns:
-        times = parse_times(table["time"], table["row"], path, options.date_format)
-        table = table.with_columns(time=times)
+        given = table["time"]
+        if "day" in table.columns and options.date_format not in UNITS:
+            given = on_their_days(given, table["day"])
+        table = table.with_columns(time=parse_times(given, table["row"], path, options.date_format))
     elif options.since is not None or options.until is not None:
         raise InputError(f"{path} has no times; leave out --since and --until")
+    return table.drop("row", "day", strict=False)
+
+
+def _apply_filters(
+    table: pl.DataFrame, options: LogOptions, dropped: Counter[str]
+) -> tuple[pl.DataFrame, pl.DataFrame | None]:
+    """The rows that pass, and those that only their rating stops."""
+    in_dates, low_rated = pl.lit(True), None
     if options.since is not None:
-        table = _filter(table, pl.col("time") >= options.since, "outside_dates", dropped)
+        in_dates &= pl.col("time") >= options.since
     if options.until is not None:
-        table = _filter(table, pl.col("time") < options.until, "outside_dates", dropped)
-    return table.drop("row")
+        in_dates &= pl.col("time") < options.until
+    if options.min_rating is not None:
+        low_rated = table.remove(pl.col("rating")).filter(in_dates).select("user", "item")
+        table = _filter(table, pl.col("rating").is_not_null(), "no_rating", dropped)
+        table = _filter(table, pl.col("rating"), "below_min_rating", dropped).drop("rating")
+    return _filter(table, in_dates, "outside_dates", dropped), low_rated
 
 
 def _detected_options(options: LogOptions, opened: OpenFile) -> LogOptions:
@@ -154,11 +202,15 @@ def _why_empty(location: str, dropped: dict[str, int]) -> str:
     return f"every row of {location} was dropped ({causes}); check the columns and the filters"
 
 
-def _renumber(codes: pl.Series, empty_column: pl.Series) -> tuple[np.ndarray, pl.Series]:
+def _renumber(
+    codes: pl.Series, empty_column: pl.Series, as_spelled: bool
+) -> tuple[np.ndarray, pl.Series]:
     """Number ids by length and then text, so that 9 precedes 10 and row order does not matter."""
-    categories = cast(pl.Categorical, empty_column.dtype).categories
-    ids = categories.to_series().to_frame("id").with_row_index("code")
-    known = ids.drop_nulls().sort(pl.col("id").str.len_bytes(), "id")
+    spellings = cast(pl.Categorical, empty_column.dtype).categories.to_series()
+    ids = spellings if as_spelled else id_checks.plainly_spelled(spellings)
+    known = ids.to_frame("id").with_row_index("code").drop_nulls()
+    known = known.sort(pl.col("id").str.len_bytes(), "id")
+    is_new = (known["id"] != known["id"].shift()).fill_null(True)
     numbers = np.zeros(len(ids), np.int32)
-    numbers[known["code"].to_numpy()] = np.arange(len(known))
-    return numbers[codes.to_numpy()], known["id"]
+    numbers[known["code"].to_numpy()] = is_new.cum_sum().to_numpy() - 1
+    return numbers[codes.to_numpy()], known["id"].filter(is_new)

@@ -1,6 +1,7 @@
 """The options for reading a log. Times are nanoseconds since 1970 UTC."""
 
 from dataclasses import dataclass
+from io import BytesIO, TextIOWrapper
 from typing import Literal
 
 from tta4sr.errors import InputError
@@ -41,6 +42,8 @@ class LogOptions:
     keep_repeats: bool = False
     seed: int = 0
     merge_duplicates: bool = False  # rows with the same user, item and time count once
+    encoding: str = "utf-8"
+    drop_user: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.date_format not in (None, *DATE_FORMATS) and "%" not in str(self.date_format):
@@ -48,5 +51,11 @@ class LogOptions:
                 f"unknown --date-format {self.date_format!r}; choose from "
                 f"{', '.join(DATE_FORMATS)}, or give a pattern such as '%d.%m.%Y %H:%M'"
             )
+        try:
+            TextIOWrapper(BytesIO(), self.encoding)
+        except (LookupError, ValueError):
+            raise InputError(
+                f"unknown --encoding {self.encoding[:40]!r}; give one such as cp1252 or utf-16"
+            ) from None
         if self.since is not None and self.until is not None and self.since >= self.until:
             raise InputError("--since must be earlier than --until")

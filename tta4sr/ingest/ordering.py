@@ -67,7 +67,7 @@ def _check_lengths(users: np.ndarray, user_ids: pl.Series) -> None:
     if lengths.max() > limits.HISTORY_LENGTH:
         raise InputError(
             f"user {quoted(user_ids[int(lengths.argmax())])} has {lengths.max():,} events and the "
-            f"limit is {limits.HISTORY_LENGTH:,}; remove that user, or shorten the log with --since"
+            f"limit is {limits.HISTORY_LENGTH:,}; use --drop-user, or shorten the log with --since"
         )
 
 

@@ -1,6 +1,7 @@
 """Detects a delimited text file's separator, header and columns from its first lines."""
 
 import csv
+import logging
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -23,7 +24,8 @@ _HEADERLESS_COLUMNS = {
     "movielens": _RATING_COLUMNS,
     "pairs": ("user", "item"),
 }
-_TIME_LIKE = re.compile(r"1\d{9}(\d{3})*(\.\d+)?$|9\d{8}$|\d+[-/.]\d+[-/.]\d+")
+TIME_LIKE = re.compile(r"\d{8,}(\.\d+)?$|\d+[-/.]\d+[-/.]\d+|\d+:\d\d")
+_RATING_LIKE = re.compile(r"(\d|10)(\.\d+)?$")
 
 
 @dataclass(frozen=True)
@@ -73,43 +75,61 @@ def _with_header(
         for at, ((index, line), names) in enumerate(zip(filled, rows, strict=False)):
             if separator == SPACES and re.search(r"::|[,;|]|\t.* \S|\S .*\t", line.strip()):
                 continue  # these spaces are inside values
-            roles = sum(bool(columns.named(names, role, wanted[role])) for role in wanted)
+            roles = _roles_named(names, wanted, at == 0)
             starts_table = widths[at] != len(names) == widths[at + 2] > 1
             if roles > 1 or (roles and starts_table):
                 merit = (roles, separator != SPACES, starts_table, -index)
-                candidates.append((merit, index, separator, names))
+                candidates.append((merit, index, separator, names, rows[:at]))
     if not candidates:
         return None
-    _, index, separator, names = max(candidates, key=lambda candidate: candidate[0])
+    _, index, separator, names, above = max(candidates, key=lambda candidate: candidate[0])
     positions = columns.locate(names, wanted, f"{path}, row {index + 1}")
+    if any(len(row) == len(names) and all(row[at] for at in positions.values()) for row in above):
+        logging.getLogger(__name__).warning(
+            f"warning: {path}: row {index + 1} was taken for the header, and the rows above it "
+            "were skipped; if they are data, put a header on top"
+        )
     format = "csv" if format == "auto" else format
     return TextLayout(format, separator, index + 1, names, positions, has_header=True)
 
 
+def _roles_named(names: list[str], wanted: Wanted, is_first: bool) -> int:
+    """A number is a position and names nothing, except in the header 0, 1, 2 that pandas writes."""
+    numbers = [name for name in names if name]
+    if is_first and numbers == list(map(str, range(len(numbers)))):
+        return len(wanted) * all(choice in numbers for choice in wanted.values())
+    by_name = {role: choice for role, choice in wanted.items() if not str(choice).isdecimal()}
+    return sum(bool(columns.named(names, role, choice)) for role, choice in by_name.items())
+
+
 def _are_sequences(lines: list[str], separator: str) -> bool:
-    """One line per user, and not a table: lengths vary, or lines are long and hold no times."""
+    """One line per user, and not a table. In sequences all places hold like values."""
     rows = [[field for field in _split(line, separator) if field] or [""] for line in lines]
     if len({row[0] for row in rows}) < len(rows):
         return False
     width, count = Counter(map(len, rows)).most_common(1)[0]
-    if count <= len(rows) / 2:
-        return True
-    usual = zip(*(row for row in rows if len(row) == width), strict=True)
-    timed = sum(all(map(_TIME_LIKE.match, column)) for column in usual)
-    is_table = 0 < timed < width - 1 or (width <= len(_RATING_COLUMNS) and count > 0.9 * len(rows))
-    return separator == SPACES and not is_table
+    is_narrow = width <= len(_RATING_COLUMNS) and count > 0.9 * len(rows)
+    if count > len(rows) / 2 and (separator != SPACES or is_narrow):
+        return False
+    usual = sorted(map(len, rows))[len(rows) // 10]  # nine rows in ten have this many fields
+    places = list(zip(*(row[1:usual] for row in rows if len(row) >= usual), strict=True))
+    timed = {all(map(TIME_LIKE.match, place)) for place in places}
+    variety = [len(set(place)) for place in places] or [0]
+    return len(timed) < 2 and max(variety) <= 4 * min(variety)
 
 
 def _without_header(
     path: str, lines: list[str], separator: str, format: LogFormat, wanted: Wanted
 ) -> TextLayout:
     rows = [_split(line, separator) for line in lines]
-    widths = (max(i for i, field in enumerate(row, 1) if field) for row in rows if any(row))
-    width = mode(widths)
+
+    filled = [max(n for n, field in enumerate(row, 1) if field) for row in rows if any(row)] or [0]
+    width = max(mode(filled), mode(len(row) for row in rows if row))
     if format == "auto" and "title" not in wanted:
-        if width == len(_RATING_COLUMNS) and (separator == "::" or PurePath(path).name == "u.data"):
+        is_movielens = separator == "::" or PurePath(path).name == "u.data"
+        if is_movielens and mode(filled) == len(_RATING_COLUMNS) and _are_ratings(rows):
             format = "movielens"
-        elif width == 2 and not wanted.get("time"):
+        elif mode(filled) == 2 and (width == 2 or max(filled) == 2) and not wanted.get("time"):
             format = "pairs"
     if format == "pairs":
         wanted = {role: choice for role, choice in wanted.items() if role != "time"}
@@ -118,19 +138,25 @@ def _without_header(
     choices: Wanted = {role: choice or numbers.get(role) for role, choice in wanted.items()}
 
     def is_data(row: list[str]) -> bool:  # a time has a digit, and a title or header seldom does
-        has_digit = re.search(r"\d", "".join(row))
-        return sum(map(bool, row)) > 1 and bool(has_digit or "time" not in wanted)
+        needs_digit = "time" in wanted or all(columns.named(row, role) for role in wanted)
+        return sum(map(bool, row)) > 1 and bool(re.search(r"\d", "".join(row)) or not needs_digit)
 
     skip = next((index for index, row in enumerate(rows) if is_data(row)), 0)
     if not all(columns.numbered(choice, width) for choice in choices.values()):
         first = next((index for index, row in enumerate(rows) if len(row) >= width), skip)
         raise InputError(
             f"{path}, row {first + 1}: cannot tell the {', '.join(wanted)} columns among "
-            f"{columns.listing(rows[first])}; {_remedy(wanted, width)}"
+            f"{columns.listing(rows[first])}; {_remedy(wanted, mode(filled))}"
         )
     names = [str(number + 1) for number in range(width)]
     positions = columns.locate(names, choices, path)
     return TextLayout("csv" if format == "auto" else format, separator, skip, names, positions)
+
+
+def _are_ratings(rows: list[list[str]]) -> bool:
+    """Whether the last two of four columns are a rating and then a time, as in MovieLens."""
+    ends = [row[2:4] for row in rows if len(row) >= len(_RATING_COLUMNS)]
+    return mode(bool(_RATING_LIKE.match(stars) and TIME_LIKE.match(time)) for stars, time in ends)
 
 
 def _remedy(wanted: Wanted, width: int) -> str:

@@ -15,11 +15,12 @@ Blame = Callable[[int, str], InputError]
 _RECENT = (631_152_000, 4_102_444_800)  # 1990 to 2100, in seconds
 _SERIAL_DAYS = (25_569, 73_051)  # 1970 to 2100, as spreadsheets count days
 _THOUSANDS = r"[,.'\s]"  # what may separate groups of three digits
-_COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_CUT_SHORT = "seems cut short, unlike the others; correct or remove the row"
+_COMPACT = 8, 10, 12, 14  # digits: 20240131, then with the hour, the minute and the second
 _ISO = [f"%Y-%m-%d{t}%H:%M:%S%.f{zone}" for t in "T " for zone in ("", "%#z")] + ["%Y-%m-%d"]
 _TIMES_OF_DAY = [""] + [
     f" {clock}{zone}"
-    for clock in ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p", "%H%M%S%.f")
+    for clock in ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p")
     for zone in ("", "%#z")
 ]
 # (regex, replacement): these reduce the many spellings of a date to those in `_patterns`.
@@ -35,6 +36,8 @@ _TIDYING = [
     (r"(:\d\d),(\d)", "${1}.${2}"),
     (r"^(\w+)[-/.]\s?(\w+)[-/.]\s?(\d+)", "${1} ${2} ${3}"),
     (r"(,|\s|\bAT\b)+", " "),
+    (r"^(\d{8}|\w+ \w+ \d+)[ _-](\d\d)(\d\d)(\d\d)(\D|$)", "${1} ${2}:${3}:${4}${5}"),
+    (r"^(\d{8}|\w+ \w+ \d+)[ _-](\d\d)(\d\d)([^\d:]|$)", "${1} ${2}:${3}${4}"),
 ]
 
 
@@ -49,6 +52,19 @@ _ORDERS = {
     "month-first": _patterns("%m %d %Y", "%m %d %y"),
     "year-first": _patterns("%y %m %d"),
 }
+
+
+def on_their_days(times: pl.Series, days: pl.Series) -> pl.Series:
+    """Join each time of day to its date: 9:30, or a column of 9, 930 or 93000. Full times stay."""
+    if times.dtype.is_temporal():
+        return times
+    clocks = times.cast(pl.String).str.strip_chars().str.strip_suffix(".0")
+    if clocks.str.contains(r"^\d{1,6}$").all(ignore_nulls=False) and len(clocks):
+        digits = -(-clocks.str.len_chars().top_k(1).item() // 2) * 2  # a number loses a leading 0
+        clocks = clocks.str.zfill(digits).str.pad_end(6, "0")
+        clocks = clocks.str.replace(r"(..)(..)(..)", "${1}:${2}:${3}")
+    dates = days.str.replace(r"[ T]00:00:00(\.0+)?$", "").fill_null("")
+    return (dates + " " + clocks).zip_with(clocks.str.contains(r"^\d\d?:"), clocks)
 
 
 def parse_times(
@@ -102,9 +118,8 @@ def _from_numbers(numbers: pl.Series, date_format: str | None, blame: Blame) -> 
     typical = sizes.to_frame().select(pl.first().quantile(0.5)).item()
     digits = f"{typical:.0f}"
     if len(digits) in _COMPACT and digits.startswith(("19", "20")):
-        dates = _with_pattern(
-            sizes.cast(pl.Int64, strict=False).cast(pl.String), _COMPACT[len(digits)]
-        )
+        padded = sizes.cast(pl.Int64, strict=False).cast(pl.String) + "0" * (14 - len(digits))
+        dates = _with_pattern(padded.set(padded.str.len_chars() != 14, None), "%Y%m%d%H%M%S")
         if dates.null_count() < len(dates) / 10:
             return _refuse_nulls(dates, "is not a date as the others are; correct the row", blame)
 
@@ -117,6 +132,13 @@ def _from_numbers(numbers: pl.Series, date_format: str | None, blame: Blame) -> 
     for other in UNITS:
         if other != unit and (strays := is_recent(other).arg_true()).len():
             raise blame(strays[0], f"is in {other} and most are in {unit}; export them in one unit")
+    # A number that lost its last digits lands in the 1970s, far from all the others.
+    seconds = sizes * (UNITS[unit] / SECOND)
+    early = seconds.is_between(0, _RECENT[0], "none")
+    if early.any() and (seconds.filter(early) < _RECENT[0] / 2).all():
+        raise blame(
+            early.arg_true()[0], f"{_CUT_SHORT}, or add --date-format {unit} if it is right"
+        )
     return _from_counts(numbers, unit, blame)
 
 
@@ -130,6 +152,9 @@ def _from_counts(numbers: pl.Series, unit: str, blame: Blame) -> pl.Series:
 
 
 def _from_text(values: pl.Series, date_format: str | None, blame: Blame) -> pl.Series:
+    lengths = values.str.len_chars()
+    if len(values) > 10 and lengths[:-1].n_unique() == 1 and lengths[-1] < lengths[0]:
+        raise blame(len(values) - 1, f"{_CUT_SHORT}, and check that the file is whole")
     times = _with_patterns(values, _ISO)
     rest = times.is_null().arg_true()
     if rest.is_empty():

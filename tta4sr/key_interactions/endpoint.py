@@ -17,6 +17,7 @@ from tta4sr.key_interactions.prompt import Answer, Question, Receiver, Unusable
 API_KEY = "OPENAI_API_KEY"
 MOST_FAILURES_IN_A_ROW = 16
 _LONGEST_ANSWER = 2000  # characters
+_REASONING_TOKENS = 8192
 _BAD_QUESTION_STATUSES = 400, 413, 422  # such as a prompt that is too long, or filtered
 
 
@@ -29,6 +30,7 @@ class Endpoint:
             raise InputError(f"{API_KEY} holds characters that no key has; set it again")
         self.llm, self.cached = llm, cached
         self.failures, self.has_answered = 0, False
+        self.rejected: set[str | None] = set()  # the parameters that this model does not take
         self.client = openai.OpenAI(
             base_url=llm.endpoint,
             api_key=key,
@@ -49,14 +51,8 @@ class Endpoint:
             list(pool.map(deliver, questions))
 
     def _answer(self, question: Question) -> Answer:
-        messages: Any = question.messages
         try:
-            reply = self.client.chat.completions.create(
-                model=self.llm.name,
-                messages=messages,
-                max_tokens=question.max_tokens,
-                temperature=0,
-            )
+            reply = self._request(question)
         except openai.APITimeoutError:
             self._fail("timeout")
         except openai.APIConnectionError:
@@ -74,6 +70,25 @@ class Endpoint:
         self.failures, self.has_answered = 0, True
         finished = choice.finish_reason in ("stop", None) and len(text) <= _LONGEST_ANSWER
         return Answer(text[:_LONGEST_ANSWER], finished)
+
+    def _request(self, question: Question) -> Any:
+        """A reasoning model rejects `max_tokens` and `temperature`, so ask again without them."""
+        options: dict[str, Any] = {"max_tokens": question.max_tokens, "temperature": 0}
+        options = {name: value for name, value in options.items() if name not in self.rejected}
+        if "max_tokens" not in options:  # this limit counts the hidden reasoning too
+            room = 0 if self.llm.max_tokens else _REASONING_TOKENS
+            options["max_completion_tokens"] = question.max_tokens + room
+        messages: Any = question.messages
+        try:
+            return self.client.chat.completions.create(
+                model=self.llm.name, messages=messages, **options
+            )
+        except openai.BadRequestError as error:
+            is_unsupported = str(error.code).startswith("unsupported")
+            if not is_unsupported or error.param not in options.keys() - {"max_completion_tokens"}:
+                raise
+            self.rejected.add(error.param)
+            return self._request(question)
 
     def _refused(self, status: int) -> NoReturn:
         if status in _BAD_QUESTION_STATUSES:

@@ -1,7 +1,9 @@
 """The rules that a policy is judged and served under: which items may be recommended, and how
 events become a history."""
 
+import logging
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Any, Self
 
 import numpy as np
@@ -45,6 +47,17 @@ class NamedRules:
             self.allow if allow is None else allow,
             self.deny if deny is None else deny,
         )
+
+    def warn_of_strangers(self, catalogue: Catalogue, *files: str | None) -> None:
+        """Of ids that match nothing. `files` are those that the two lists came from, if any."""
+        lists = {"the allow list": self.allow or (), "the deny list": self.deny}
+        for (name, ids), file in zip_longest(lists.items(), files):
+            numbers = catalogue.numbers(pa.array(ids, pa.string()))
+            if len(strangers := np.flatnonzero(numbers == PAD)):
+                logging.getLogger(__name__).warning(
+                    f"warning: {len(strangers):,} ids in {file or name} are not among the "
+                    f"candidates, such as {ids[strangers[0]]!r:.60}"
+                )
 
     def resolve(self, catalogue: Catalogue) -> Rules:
         if self.allow is None and not self.deny:

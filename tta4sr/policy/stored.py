@@ -1,5 +1,7 @@
 """policy.json: a policy with everything that it was judged under."""
 
+import logging
+import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self, get_args
@@ -20,8 +22,12 @@ HAS_EVENTS = "candidates/has_events"  # a column of it, under replay
 FORMAT = storage.Format("policy", "policy.json", 2, "`tta4sr sweep`", (INDEX_FILE, ANSWERS_FILE))
 
 
+def _is_text(value: Any) -> bool:
+    return type(value) is str and not re.search("[\ud800-\udfff]", value)  # JSON allows halves
+
+
 def _is_ids(value: Any) -> bool:
-    return type(value) is list and all(type(item) is str for item in value)
+    return type(value) is list and all(map(_is_text, value))
 
 
 def _is_duration(value: Any) -> bool:
@@ -30,7 +36,7 @@ def _is_duration(value: Any) -> bool:
 
 # People edit this file, and "false" or a lone id must not pass for something else.
 _FIELDS: dict[str, Callable[[Any], bool]] = {
-    "policy": lambda value: type(value) is str,
+    "policy": _is_text,
     "seed": lambda value: type(value) is int and 0 <= value < 2**31,
     "model_fingerprint": lambda value: type(value) is str,
     "evidence_sha256": lambda value: value is None or type(value) is str,
@@ -42,7 +48,7 @@ _FIELDS: dict[str, Callable[[Any], bool]] = {
     "allow": lambda value: value is None or _is_ids(value),
     "deny": _is_ids,
     "merge_duplicates": lambda value: type(value) is bool,
-    "evidence_until": lambda value: value is None or type(value) is int,
+    "evidence_until": lambda value: value is None or (type(value) is int and abs(value) < 2**63),
     "replay": lambda value: (
         value is None
         or (
@@ -87,8 +93,7 @@ class StoredPolicy:
         """`location` is a policy.json, or the folder that holds one."""
         location = policy_file(location)
         content = storage.check_version(storage.read_json(location), location, FORMAT.version)
-        lists = content.get("candidates")
-        fields = _SINCE_VERSION_2 | content | (lists if isinstance(lists, dict) else {})
+        fields = _SINCE_VERSION_2 | _flattened(content, location)
         for key, fits in _FIELDS.items():
             if key not in fields or not fits(fields[key]):
                 raise InputError(f"{location} is not a whole policy.json: check {key!r}")
@@ -169,9 +174,35 @@ class StoredPolicy:
                 storage.copy(file, target)
 
 
+def _flattened(content: dict[str, Any], location: str) -> dict[str, Any]:
+    """The fields, with those of `candidates` among them. No hand-written rule may pass unseen."""
+    lists = content.pop("candidates", None) or {}
+    if not isinstance(lists, dict):
+        raise InputError(f"{location}: 'candidates' must hold the keys 'allow' and 'deny'")
+    for key in sorted(content.keys() & lists.keys()):
+        if content[key] != lists[key]:
+            raise InputError(
+                f"{location} has {key!r:.60} both at the top and in 'candidates'; keep only one"
+            )
+    for key in sorted((content | lists).keys() - {"kind", "format_version", *_FIELDS}):
+        logging.getLogger(__name__).warning(
+            f"warning: {location}: the key {key!r:.60} is unknown, and has no effect"
+        )
+    return content | lists
+
+
 def policy_file(location: str) -> str:
     """The policy.json in this folder, or else `location` itself."""
     return inside if storage.exists(inside := storage.join(location, FORMAT.manifest)) else location
+
+
+def policy_inputs(given: str | None) -> list[str]:
+    """The locations that a --policy stands for. Policy text has none."""
+    if not (given and _names_a_file(given)):
+        return []
+    location = storage.resolve_input(given)
+    folder = storage.parent(policy_file(location))
+    return [location, *(storage.join(folder, name) for name in FORMAT.entries)]
 
 
 def _names_a_file(given: str) -> bool:

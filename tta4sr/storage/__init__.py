@@ -20,7 +20,6 @@ from tta4sr.storage.files import (
     read_bytes,
     read_json,
     read_table,
-    read_text,
     remove,
     scratch_beside,
     sha256,
@@ -31,7 +30,6 @@ from tta4sr.storage.files import (
 )
 from tta4sr.storage.folders import (
     Folder,
-    Format,
     Staging,
     check_destination,
     check_unchanged,
@@ -41,4 +39,14 @@ from tta4sr.storage.folders import (
     read_manifest,
     write_manifest,
 )
-from tta4sr.storage.locations import home, is_s3, join, name, parent, resolve_input, resolve_output
+from tta4sr.storage.formats import LOG, PARTS, Format, list_parts
+from tta4sr.storage.locations import (
+    home,
+    is_s3,
+    is_within,
+    join,
+    name,
+    parent,
+    resolve_input,
+    resolve_output,
+)

@@ -5,7 +5,8 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -16,7 +17,7 @@ import pyarrow.parquet as pq
 
 from tta4sr.errors import InputError
 from tta4sr.storage import local, s3
-from tta4sr.storage.locations import beside, is_s3, name
+from tta4sr.storage.locations import beside, is_s3, is_within, name, resolve_input
 
 
 def filesystem(location: str) -> tuple[pyarrow.fs.FileSystem, str]:
@@ -79,13 +80,6 @@ def read_bytes(location: str, most: int = -1) -> bytes:
         return file.read(most)
 
 
-def read_text(location: str) -> str:
-    try:
-        return read_bytes(location).decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{location} is not UTF-8 text; save it as UTF-8") from error
-
-
 def local_copy(location: str) -> AbstractContextManager[str]:
     """Yield a path to the file's content, for libraries that read only paths."""
     return s3.local_copy(location) if is_s3(location) else nullcontext(location)
@@ -140,21 +134,34 @@ def check_writable(location: str) -> None:
         local.check_writable(location)
 
 
-def check_file_destination(location: str) -> None:
-    check_writable(location)
+def check_file_destination(location: str, inputs: Iterable[str | None] = ()) -> None:
+    """Refuse a file that cannot be written, or that is one of `inputs` or inside one."""
+    for given in map(resolve_input, filter(None, inputs)):
+        if is_within(location, given):
+            where = "the" if is_file(given) else "inside the"
+            raise InputError(f"--out {location} is {where} input {given}; choose another place")
     if exists(location) and not is_file(location):
         raise InputError(f"{location} is a folder; name a file as --out")
+    check_writable(location)
 
 
 def read_json(location: str) -> dict[str, Any]:
     content = read_bytes(location)
     try:
-        value = json.loads(content)
-    except ValueError as error:
+        value = json.loads(content, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{location} is not valid JSON: {error}") from error
     if not isinstance(value, dict):
         raise InputError(f"{location} must hold a JSON object")
     return value
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Python would silently keep the last value of a repeated key."""
+    if len(content := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key!r:.60} is repeated")
+    return content
 
 
 def write_json(location: str, value: dict[str, Any]) -> None:

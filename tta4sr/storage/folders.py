@@ -1,37 +1,25 @@
 """Output folders (datasets, models, runs), each described by a JSON manifest.
 
-A folder is built in the hidden `.NAME.partial` beside it and then swapped in ("published"), so a
-reader finds the old output or the new one, never a mix.
+A folder is built in the hidden `.NAME.partial` beside it and then swapped in ("published"). Only
+the files that its format names are ever replaced, and only by a run that succeeds.
 """
 
 import logging
 import os
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from tta4sr.errors import InputError
-from tta4sr.storage import files, lease, local, s3
+from tta4sr.storage import files, lease, local, s3, swap
 from tta4sr.storage.files import exists, read_json, remove, write_json
-from tta4sr.storage.locations import beside, is_s3, join
+from tta4sr.storage.formats import Format
+from tta4sr.storage.locations import beside, is_s3, is_within, join, parent, resolve_input
 
-# Files in the partial folder.
-_KEY = "key"  # the resume key of the unfinished work
-_READY = "ready.json"  # the new output is complete, and may have begun to replace the old
-
-
-@dataclass(frozen=True)
-class Format:
-    """A kind of folder. Its manifest is a JSON file that carries `kind` and `format_version`."""
-
-    kind: str
-    manifest: str
-    version: int
-    made_by: str  # the command to suggest when the folder is missing
-    entries: tuple[str, ...]  # what a rerun replaces; anything else in the folder is the user's
+_FIRST_RELEASES_JOURNAL = "ready.json"  # its swap moved the user's own files too
 
 
 def read_manifest(folder: str, expected: Format) -> dict[str, Any]:
@@ -90,15 +78,15 @@ def write_manifest(folder: str, kind: Format, fields: dict[str, Any]) -> None:
 def copy_folder(source: str, target: str, kind: Format) -> None:
     """The manifest is copied last, so a target that has one is whole."""
     manifest = read_manifest(source, kind)
-    for file in files.all_files(source, recursive=True):
-        if (inside := file.removeprefix(f"{source}/")).partition("/")[0] in kind.entries:
-            files.copy(file, join(target, inside))
+    for path in kind.files_in(source)[:-1]:
+        files.copy(join(source, path), join(target, path))
     check_unchanged(source, kind, manifest)
     write_json(join(target, kind.manifest), manifest)
 
 
-def check_destination(folder: str, kind: Format) -> None:
-    """Refuse an output folder that cannot be made, or that holds something of another kind."""
+def check_destination(folder: str, kind: Format, inputs: Iterable[str | None] = ()) -> None:
+    """Refuse an output folder that cannot be written, that holds something of another kind, or in
+    which a rerun would replace one of `inputs`."""
     files.check_writable(folder)
     _recover(folder)
     if not exists(folder):
@@ -107,10 +95,15 @@ def check_destination(folder: str, kind: Format) -> None:
     if files.is_file(folder) or cannot_rename:
         raise InputError(f"{folder} cannot be replaced whole; choose a new folder as --out")
     manifest = join(folder, kind.manifest)
-    if exists(manifest) and read_json(manifest).get("kind") == kind.kind:
-        return
-    if any(s3.all_files(folder, recursive=True) if is_s3(folder) else Path(folder).iterdir()):
+    is_ours = exists(manifest) and read_json(manifest).get("kind") == kind.kind
+    if not is_ours and files.all_files(folder, recursive=True):
         raise InputError(f"{folder} holds files and is not a tta4sr {kind.kind}; change --out")
+    replaced = [join(folder, path) for path in kind.files_in(folder)]
+    for subfolder in () if is_s3(folder) else set(map(parent, replaced)):
+        local.check_writable(subfolder)
+    for given in map(resolve_input, filter(None, inputs)):
+        if is_within(given, folder) and any(is_within(given, file) for file in replaced):
+            raise InputError(f"--out {folder} would replace the input {given}; change --out")
 
 
 @dataclass(frozen=True)
@@ -129,9 +122,9 @@ def publishing(folder: str, kind: Format, resume_key: str | None = None) -> Iter
     """
     check_destination(folder, kind)
     partial = _partial_folder(folder)
-    key = join(partial, _KEY)
+    key = join(partial, swap.KEY)
     with _locked(folder) as confirm_lock:
-        _swap_if_ready(folder)
+        swap.recover(partial, folder)
         resumed = exists(key) and files.read_bytes(key).decode() == resume_key
         if not resumed:
             if exists(key):
@@ -152,17 +145,17 @@ def publishing(folder: str, kind: Format, resume_key: str | None = None) -> Iter
             yield Staging(new, work, resumed)
             s3.flush(new)  # logs that are still open belong to the output too
             confirm_lock()
-            ready = {"new": new.removeprefix(partial), "entries": [kind.manifest, *kind.entries]}
-            write_json(join(partial, _READY), ready)
+            swap.swap(partial, subfolder, folder, kind)
         except BaseException:
             with suppress(OSError, InputError):
                 s3.flush(new)
                 confirm_lock()
-                if resume_key is None:
-                    remove(join(partial, _READY))
+                if resume_key is None and not exists(join(partial, swap.JOURNAL)):
                     remove(partial)
             raise
-        _swap_if_ready(folder)
+        with suppress(OSError):  # the output is in place, so the run has not failed
+            for leftover in key, join(partial, swap.JOURNAL), partial:
+                remove(leftover)
 
 
 def _partial_folder(folder: str) -> str:
@@ -178,19 +171,13 @@ def _locked(folder: str) -> AbstractContextManager[Callable[[], None]]:
 
 
 def _recover(folder: str) -> None:
-    """Finish the swap of a run that was killed while publishing `folder`."""
-    if exists(join(_partial_folder(folder), _READY)):
-        with _locked(folder):
-            _swap_if_ready(folder)
-
-
-def _swap_if_ready(folder: str) -> None:
+    """Put back the output that a run was replacing when it was killed."""
     partial = _partial_folder(folder)
-    if exists(marker := join(partial, _READY)):
-        ready = read_json(marker)
-        remove(join(partial, _KEY))
-        swap = s3.swap if is_s3(folder) else local.swap
-        swap(partial + ready["new"], folder, ready["entries"])
-        remove(marker)
-        with suppress(OSError):
-            remove(partial)
+    if exists(join(partial, _FIRST_RELEASES_JOURNAL)):
+        raise InputError(
+            f"an earlier release stopped while it replaced {folder}; take what you need from "
+            f"{partial}, and then delete that folder"
+        )
+    if exists(join(partial, swap.JOURNAL)):
+        with _locked(folder):
+            swap.recover(partial, folder)

@@ -4,7 +4,7 @@ import fcntl
 import os
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tta4sr.errors import InputError
@@ -27,23 +27,18 @@ def check_writable(location: str) -> None:
     nearest = next((folder for folder in path.parents if folder.exists()), path)
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InputError(f"cannot create {path}: {nearest} is not a writable folder")
+    if path.exists() and not os.access(path, os.W_OK):
+        raise InputError(f"{path} is read-only; make it writable, or change --out")
 
 
-def swap(new: str, folder: str, entries: Sequence[str]) -> None:
-    """Rename `new` to `folder`, and move over the user's own files: those not in `entries`.
-
-    Safe to call again after a crash at any line.
-    """
-    target, old = Path(folder), Path(new).with_name("old")
-    if Path(new).exists():
-        for unfinished in Path(new).rglob(".*.tmp"):  # left by workers that were killed
-            unfinished.unlink()
-        if target.exists():
-            target.rename(old)
-        Path(new).rename(target)
-    for entry in old.iterdir() if old.exists() else ():
-        if entry.name not in entries:
-            entry.rename(target / entry.name)
+def move_files(paths: Sequence[str], source: str, target: str) -> None:
+    """Move these paths inside `source` to `target`, and drop the subfolders that this empties."""
+    for path in paths:
+        Path(target, path).parent.mkdir(parents=True, exist_ok=True)
+        Path(source, path).rename(Path(target, path))
+        with suppress(OSError):
+            for subfolder in Path(path).parents[:-1]:
+                Path(source, subfolder).rmdir()
 
 
 @contextmanager

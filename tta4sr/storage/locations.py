@@ -56,3 +56,12 @@ def parent(location: str) -> str:
 def beside(location: str, suffix: str) -> str:
     """A hidden name in the same folder: `a/b` gives `a/.b.SUFFIX`."""
     return join(parent(location), f".{name(location)}.{suffix}")
+
+
+def is_within(location: str, other: str) -> bool:
+    """Whether a resolved `location` is `other`, or inside it."""
+    if is_s3(location) or is_s3(other) or not Path(other).exists():
+        return f"{location}/".startswith(f"{other}/")
+    # By identity, because a disk may ignore letter case.
+    paths = Path(location), *Path(location).parents
+    return any(path.exists() and path.samefile(other) for path in paths)

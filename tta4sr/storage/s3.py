@@ -2,6 +2,8 @@
 
 import io
 import os
+import re
+import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
@@ -14,6 +16,7 @@ from typing import BinaryIO
 import pyarrow.fs
 from pyarrow.fs import FileSelector, FileType
 
+from tta4sr import environment
 from tta4sr.errors import InputError
 from tta4sr.storage.locations import S3, beside, join, name, parent
 
@@ -21,25 +24,42 @@ _REMEDY = "check the bucket, the credentials, AWS_REGION and AWS_ENDPOINT_URL"
 _BYTES_PER_READ = 2**22
 _LARGEST_COPY = 5 * 10**9  # bytes; S3 refuses to copy a larger object in one request
 _COPIES_AT_ONCE = 16
+_ONLY_REQUIRED_CHECKSUMS = {
+    "AWS_REQUEST_CHECKSUM_CALCULATION": "when_required",
+    "AWS_RESPONSE_CHECKSUM_VALIDATION": "when_required",
+}
 _appended: dict[str, str] = {}  # URI -> the local file that is appended to until it is uploaded
 
 
 def filesystem(location: str) -> tuple[pyarrow.fs.FileSystem, str]:
     key = location.removeprefix(S3)
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-    return _connect(key.partition("/")[0], endpoint or None, region), key
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
+    return _connect(key.partition("/")[0], endpoint or None, region, os.getpid()), key
 
 
 @cache
-def _connect(bucket: str, endpoint: str | None, region: str | None) -> pyarrow.fs.FileSystem:
-    return pyarrow.fs.S3FileSystem(
-        endpoint_override=endpoint,
-        region=region or ("us-east-1" if endpoint else pyarrow.fs.resolve_s3_region(bucket)),
-        connect_timeout=5,
-        request_timeout=30,
-        allow_delayed_open=True,  # a small object then takes one request instead of three
-    )
+def _connect(bucket: str, endpoint: str | None, region: str, process: int) -> pyarrow.fs.FileSystem:
+    """Cached per `process`, because a forked child must not share its parent's connections."""
+    store = _client(endpoint, region)
+    try:
+        store.get_file_info(bucket)
+    except OSError as error:  # any other cause shows again at the first real request
+        if elsewhere := re.search(r"bucket is located in '([\w-]+)'", str(error)):
+            return _client(endpoint, elsewhere[1])
+    return store
+
+
+def _client(endpoint: str | None, region: str) -> pyarrow.fs.FileSystem:
+    # Google Cloud Storage and older MinIO reject the checksums that the SDK adds by default.
+    with environment.defaulting(_ONLY_REQUIRED_CHECKSUMS if endpoint else {}):
+        return pyarrow.fs.S3FileSystem(
+            endpoint_override=endpoint,
+            region=region,
+            connect_timeout=5,
+            request_timeout=30,
+            allow_delayed_open=True,  # a small object then takes one request instead of three
+        )
 
 
 def info(location: str) -> pyarrow.fs.FileInfo:
@@ -66,7 +86,12 @@ def glob(pattern: str) -> list[str]:
 def remove(location: str) -> None:
     (store, key), kind = filesystem(location), info(location).type
     if kind == FileType.Directory:
-        store.delete_dir(key)
+        try:
+            store.delete_dir(key)
+        except OSError:  # Google Cloud Storage cannot delete several objects in one request
+            for entry in store.get_file_info(FileSelector(key)):
+                remove(S3 + entry.path)
+            store.delete_dir(key)
     elif kind == FileType.File:
         store.delete_file(key)
 
@@ -83,14 +108,27 @@ def _temporary(location: str) -> Iterator[str]:
 
 
 def _download(location: str, path: str) -> None:
-    store, key = filesystem(location)
-    pyarrow.fs.copy_files(key, path, source_filesystem=store, chunk_size=4 * _BYTES_PER_READ)
+    with open_binary(location) as source, Path(path).open("wb") as target:
+        shutil.copyfileobj(source, target, 4 * _BYTES_PER_READ)
 
 
 def _upload(path: str, location: str) -> None:
-    """Uses no output stream, because Ctrl-C would close it and so store half a file."""
+    """Not `pyarrow.fs.copy_files`: it ignores the errors that come when the stream is closed."""
     store, key = filesystem(location)
-    pyarrow.fs.copy_files(path, key, destination_filesystem=store)
+
+    def send() -> None:
+        with pyarrow.memory_map(path) as file, store.open_output_stream(key) as stream:
+            stream.write(file.read_buffer())
+
+    # In a thread, out of the reach of Ctrl-C, which would close the stream and store half a file.
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(send).result()
+    _check_size(location, Path(path).stat().st_size)
+
+
+def _check_size(location: str, size: int) -> None:
+    if (stored := info(location).size) != size:
+        raise OSError(f"the store kept {stored or 0:,} of the {size:,} bytes of {location}")
 
 
 @contextmanager
@@ -137,29 +175,17 @@ def check_writable(location: str) -> None:
         raise InputError(f"cannot create {location}: {error}; {_REMEDY}") from error
 
 
-def swap(new: str, folder: str, entries: Sequence[str]) -> None:
-    """Replace `entries` of `folder` by the files in `new`. Safe to call again after a crash.
-
-    The manifest, `entries[0]`, is deleted first and copied last, so no reader sees a mix.
-    """
-    for entry in entries:
-        remove(join(folder, entry))
-    staged = all_files(new, recursive=True)
-    manifest = join(new, entries[0])
-
-    def publish(location: str) -> None:
-        _copy(location, folder + location.removeprefix(new))
-
+def copy_files(paths: Sequence[str], source: str, target: str) -> None:
+    """Copy these paths inside `source` to `target`."""
     with ThreadPoolExecutor(_COPIES_AT_ONCE) as pool:
-        list(pool.map(publish, [location for location in staged if location != manifest]))
-    if manifest in staged:
-        publish(manifest)
+        list(pool.map(lambda path: _copy(join(source, path), join(target, path)), paths))
 
 
 def _copy(source: str, target: str) -> None:
-    if info(source).size > _LARGEST_COPY:
+    if (size := info(source).size or 0) > _LARGEST_COPY:
         with local_copy(source) as path:
             _upload(path, target)
     else:
         store, key = filesystem(source)
         store.copy_file(key, target.removeprefix(S3))
+        _check_size(target, size)

@@ -162,15 +162,10 @@ class _Runs:
 
     def _sweep_files(self) -> dict[str, str]:
         """As the folder has them, so that a download is a policy that `recommend` takes."""
-        logged = {SWEEP.manifest, *SWEEP.entries} - {"ranks", "logs"}
-        inside = {
-            file: file.removeprefix(f"{self.folder}/")
-            for file in sorted(storage.all_files(self.folder, recursive=True))
-        }
         return {
-            file: path.rpartition("/")[0]
-            for file, path in inside.items()
-            if path.partition("/")[0] in logged
+            storage.join(self.folder, path): path.rpartition("/")[0]
+            for path in SWEEP.files_in(self.folder)
+            if not path.startswith(("ranks/", "logs/"))
         }
 
 
@@ -178,7 +173,7 @@ def _split_ranks(folder: str, files: dict[str, str]) -> None:
     """Write each policy's ranks to its file, reading every shard once."""
     with ExitStack() as stack:
         writers = {}
-        for shard in storage.list_files(storage.join(folder, "ranks"), ".parquet"):
+        for shard in storage.list_parts(storage.join(folder, "ranks")):
             table = storage.read_table(shard)
             for policy, file in files.items():
                 if policy not in writers:

@@ -10,12 +10,13 @@ import re
 import shlex
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import wraps
-from importlib.metadata import version
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
+from urllib.parse import quote, unquote
 
 from tta4sr import __version__, storage
 
@@ -48,6 +49,21 @@ class Finished:
     status: str = "FINISHED"
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    for name, value in _DEFAULTS.items():  # some are read on import; a command's end undoes them
+        os.environ.setdefault(name, value)
+    import mlflow  # noqa: F401  (it sets its logger's level on import, which must come first)
+
+    logger = logging.getLogger("mlflow")
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
 def _unless_down(
     method: Callable[Concatenate["Tracker", P], R],
 ) -> Callable[Concatenate["Tracker", P], R | None]:
@@ -57,7 +73,8 @@ def _unless_down(
     def call(tracker: "Tracker", /, *args: P.args, **kwargs: P.kwargs) -> R | None:
         if tracker.error is None:
             try:
-                return method(tracker, *args, **kwargs)
+                with _quietly():
+                    return method(tracker, *args, **kwargs)
             except Exception as error:  # each store and artifact back end has errors of its own
                 cause = (str(error) or repr(error)).splitlines()[0]
                 tracker.error = _without_password(cause)[:300]
@@ -72,9 +89,11 @@ class Tracker:
     def __init__(self, suffix: str = "") -> None:
         """`suffix` is added to the experiment's name."""
         self.server = os.environ.get("MLFLOW_TRACKING_URI")
-        self.uri = self.server or f"sqlite:///{storage.home() / 'mlflow.db'}"
+        self.uri = self.server or f"sqlite:///{quote(str(storage.home() / 'mlflow.db'))}"
         self.is_local = self.uri.startswith("sqlite")
         self.experiment = (os.environ.get("MLFLOW_EXPERIMENT_NAME") or "tta4sr") + suffix
+        if self.uri.startswith("databricks") and not self.experiment.startswith("/"):
+            self.experiment = f"/Shared/{self.experiment}"  # there a name is a workspace path
         self.error: str | None = None
         self.remark: str | None = None  # on something lesser that could not be recorded
         self._open()
@@ -82,11 +101,8 @@ class Tracker:
     @_unless_down
     def _open(self) -> None:
         """Connect under a deadline, since a database's client would retry for minutes."""
-        for name, value in _DEFAULTS.items():  # some are read on import
-            os.environ.setdefault(name, value)
-        import mlflow  # noqa: F401  (here, so that its seconds do not count against the deadline)
-
-        logging.getLogger("mlflow").setLevel(logging.WARNING)
+        if self.is_local:
+            _check_writable(Path(unquote(self.uri.partition("///")[2].partition("?")[0])))
         seconds = float(os.environ["MLFLOW_HTTP_REQUEST_TIMEOUT"])
         contact = threading.Thread(target=self._find_experiment, daemon=True)
         contact.start()
@@ -100,6 +116,11 @@ class Tracker:
 
         self.client = MlflowClient(self.uri)
         if found := self.client.get_experiment_by_name(self.experiment):
+            if found.lifecycle_stage == "deleted":
+                raise LookupError(
+                    f"the experiment {self.experiment!r} was deleted; set MLFLOW_EXPERIMENT_NAME "
+                    f"to another, or run `mlflow experiments restore -x {found.experiment_id}`"
+                )
             self.experiment_id = found.experiment_id
             return
         # A local store would otherwise keep artifacts wherever the command happened to run.
@@ -179,32 +200,21 @@ class Tracker:
         return run
 
     @_unless_down
-    def add_model(self, run: str | None, bundle: str, register_as: str | None) -> str:
-        """Log a folder with a model and its policy. The package's code goes with it; no pickle."""
-        import mlflow.pyfunc
-        from mlflow.models import ModelSignature
-        from mlflow.types import ColSpec, DataType, ParamSchema, Schema
-        from mlflow.types import ParamSpec as ModelParam
-        from mlflow.types.schema import Array
+    def add_model(self, run: str | None, bundle: str, example: list[str], name: str | None) -> str:
+        """Log a folder with a model and its policy, and register it if it has a `name`."""
+        from tta4sr.tracking import models
 
-        ids = Array(DataType.string)
-        lists = [ColSpec(ids, name, required=False) for name in ("exclude", "allow")]
-        signature = ModelSignature(
-            Schema([ColSpec(ids, "history"), *lists]),
-            params=ParamSchema([ModelParam("top", DataType.long, 10)]),
-        )
-        needed = "torch", "numpy", "pyarrow", "safetensors"
-        mlflow.set_tracking_uri(self.uri)
-        with mlflow.start_run(run, self.experiment_id):
-            return mlflow.pyfunc.log_model(
-                name="recommender",
-                loader_module="tta4sr.inference.pyfunc",
-                data_path=bundle,
-                code_paths=[str(Path(__file__).parents[1])],
-                pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in needed],
-                signature=signature,
-                registered_model_name=register_as,
-            ).model_uri
+        model_id = models.log_model(self.client, str(run), bundle, example)
+        if name:
+            models.register(self.client, str(run), model_id, name)
+        return f"models:/{model_id}"
+
+    def close(self, run: str | None) -> None:
+        """Finish a run. After an error it is marked as failed, if MLflow can still be told."""
+        error, self.error = self.error, None
+        if run:
+            self.finish(run, "FAILED" if error else "FINISHED")
+        self.error = error or self.error
 
     def summary(self) -> str:
         """One line for the terminal: how to look at the runs, or why there are none."""
@@ -217,6 +227,14 @@ class Tracker:
         if self.uri.startswith("http"):
             return f"MLflow: {_without_password(self.uri).rstrip('/')}{page}"
         return f"MLflow: experiment {self.experiment!r} at MLFLOW_TRACKING_URI"
+
+
+def _check_writable(database: Path) -> None:
+    """MLflow would retry for 100 seconds. SQLite writes a journal beside the file too."""
+    nearest = next(folder for folder in database.absolute().parents if folder.exists())
+    for path in nearest, database:
+        if path.exists() and not os.access(path, os.W_OK):
+            raise PermissionError(f"{path} is read-only; set MLFLOW_TRACKING_URI to another store")
 
 
 def _without_password(text: str) -> str:

@@ -55,7 +55,9 @@ def run(job: TrainingJob, device: torch.device | str = "cpu", threads: int | Non
     with ExitStack() as restore:
         restore.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(threads or torch.get_num_threads())
-        restore.callback(torch.set_flush_denormal, False)
+        gpus = range(torch.cuda.device_count()) if torch.device(device).type == "cuda" else ()
+        restore.enter_context(torch.random.fork_rng(gpus))
+        restore.callback(torch.set_flush_denormal, bool(torch.tensor(1e-40) * 2 == 0))
         torch.set_flush_denormal(True)  # Adam's moments for rare items decay into slow denormals
         _train(job, device)
 

@@ -11,7 +11,7 @@ from rich.table import Table
 from tta4sr import limits, storage
 from tta4sr.accuracy import KINDS
 from tta4sr.analysis.comparison import Pair, Run
-from tta4sr.analysis.exports import TABLES, check_table_destination, write_records
+from tta4sr.analysis.exports import check_table_destination, write_records
 from tta4sr.analysis.metrics import Gain, label
 from tta4sr.analysis.run_folder import row_label
 from tta4sr.errors import InputError
@@ -27,15 +27,9 @@ def compare_runs(
         raise InputError(f"give --tta once, or once for each of the {len(runs)} runs")
     for name in metric:
         _check_metric(name)
-    if out:
-        check_table_destination(out := storage.resolve_output(out))
     base, *others = opened = [Run.open(given) for given in runs]
-    if (
-        out
-        and storage.parent(out) in (run.folder for run in opened)
-        and storage.name(out) in TABLES
-    ):
-        raise InputError(f"--out {out} is a file of one of the runs; choose another")
+    if out:
+        check_table_destination(out := storage.resolve_output(out), (run.folder for run in opened))
     if tta:
         base_row, *rows = (run.row(wanted) for run, wanted in zip(opened, cycle(tta)))
         pairs = [Pair(base, base_row, *other) for other in zip(others, rows, strict=True)]

@@ -21,7 +21,8 @@ def read_log(
             f"the policy was judged on events rated {judged.min_rating:g} or more; "
             "give --min-rating, unless this log holds no others"
         )
-    histories = read_histories(given, judged.applied_to(options))
+    # A model with ids such as 7.0 gets the log as it is spelled, which its ties' order depends on.
+    histories = read_histories(given, judged.applied_to(options), candidates.has_float_ids)
     items = histories["items"].combine_chunks().flatten()
     if not force and (candidates.numbers(items) == PAD).all():
         raise InputError(

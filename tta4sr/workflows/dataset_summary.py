@@ -4,6 +4,7 @@ from typing import Any
 
 from rich.table import Table
 
+from tta4sr.analysis.caveats import lack_of_order
 from tta4sr.ingest.dates import format_date
 from tta4sr.workflows.console import show, warn
 
@@ -11,6 +12,7 @@ _CAUSES = {
     "no_user": "no user",
     "no_item": "no item",
     "no_time": "no time",
+    "dropped_user": "--drop-user",
     "no_rating": "no rating",
     "below_min_rating": "below --min-rating",
     "outside_dates": "outside --since and --until",
@@ -71,6 +73,8 @@ def _warn_about(manifest: dict[str, Any]) -> None:
             f"{share:.0%} of events with equal times follow the order of their item ids; "
             "a model can learn that order and score too well, so use --ties shuffle"
         )
+    if unordered := lack_of_order(manifest):
+        warn(unordered)
     if manifest["options"]["titles"] and not manifest["titles"]:
         warn("no id in --titles is an item of this log")
     if not manifest["cases"]["test"]:

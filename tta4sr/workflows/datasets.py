@@ -8,7 +8,7 @@ from tta4sr import storage
 from tta4sr.data import paper
 from tta4sr.data.dataset import FORMAT, Dataset
 from tta4sr.data.options import DatasetOptions
-from tta4sr.ingest import files
+from tta4sr.ingest.finding import log_files
 from tta4sr.ingest.options import LogOptions
 from tta4sr.reproduction.configs import TABLES
 from tta4sr.workflows import console
@@ -20,12 +20,11 @@ _OUTPUTS = FORMAT.manifest, "figures", "models", *(f"{name}.md" for name in TABL
 
 def prepare(log: str, out: str, reading: LogOptions, options: DatasetOptions) -> dict[str, Any]:
     out, location = storage.resolve_output(out), storage.resolve_input(log)
-    storage.check_destination(out, FORMAT)
-    name = re.sub(r"(?i)\.\w+(\.gz)?$", "", storage.name(location))
+    name = re.sub(r"(?i)\.\w+(\.(gz|bz2|xz|zst|zip))?$", "", storage.name(location))
     if paper.is_dataset(log) and not _may_be_a_log(location):
         log, reading = paper.fetch(log), replace(reading, format="sequences")
-    for given in filter(None, (log, options.titles)):
-        files.find_files(given)
+    inputs = [file for given in (log, options.titles) if given for file in log_files(given, out)]
+    storage.check_destination(out, FORMAT, inputs)
 
     from tta4sr.data.build import build_dataset
 

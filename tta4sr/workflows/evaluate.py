@@ -57,7 +57,7 @@ def run_evaluation(
     if len(set(folders)) < len(folders):
         raise InputError("two models have the same name, so their runs would share a folder")
     for folder in folders:
-        storage.check_destination(folder, EVALUATION)
+        storage.check_destination(folder, EVALUATION, [policy, rules.allow, rules.deny])
     data = open_dataset(dataset)
     if labels:
         labels.check(data, on)

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 from functools import partial
-from io import StringIO
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from tta4sr.data import paper
 from tta4sr.data.dataset import Dataset
 from tta4sr.errors import InputError
 from tta4sr.ingest.dates import parse_date_flag
+from tta4sr.ingest.id_lists import read_table_ids
 from tta4sr.workflows.console import say
 from tta4sr.workflows.datasets import open_dataset
 
@@ -35,9 +35,9 @@ def import_model(
         raise InputError("a model of your own needs both --backbone and --item-ids")
     config = _constructor_arguments(argument)
     out = storage.resolve_output(out)
-    storage.check_destination(out, FORMAT)
+    storage.check_destination(out, FORMAT, [checkpoint, item_ids, verify])
     until = parse_date_flag(trained_until, "--trained-until")
-    own_ids = _read_ids(_existing("--item-ids", item_ids)) if item_ids else []
+    own_ids = read_table_ids(_existing("--item-ids", item_ids)) if item_ids else []
     verify = _existing("--verify", verify) if verify else None
     is_file = storage.exists(storage.resolve_input(checkpoint))
     is_named = paper.is_weights(checkpoint) and not is_file
@@ -108,14 +108,6 @@ def _constructor_arguments(pairs: Sequence[str]) -> dict[str, Any]:
         except ValueError:
             config[name] = text
     return config
-
-
-def _read_ids(location: str) -> list[str]:
-    lines = [line.rstrip("\n") for line in StringIO(storage.read_text(location), newline=None)]
-    if "" in lines or not lines:
-        number = [*lines, ""].index("") + 1
-        raise InputError(f"{location}, line {number} is empty; give one item id a line")
-    return lines
 
 
 def _ids_before(data: Dataset, until: int | None) -> list[str]:

@@ -1,6 +1,7 @@
 """`recommend`: a log's histories go to the workers in shards, and their lists into one file."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 
 import pyarrow as pa
@@ -8,14 +9,13 @@ import pyarrow as pa
 from tta4sr import storage
 from tta4sr.analysis.exports import check_table_destination, write_tables
 from tta4sr.durations import duration_of, roughly
-from tta4sr.errors import InputError
 from tta4sr.execution.executor import Executor
 from tta4sr.inference.candidates import Candidates
-from tta4sr.ingest import files
+from tta4sr.ingest.finding import log_files
 from tta4sr.ingest.options import LogOptions, Ties
 from tta4sr.jobs.recommendation import RECOMMENDATIONS, RecommendationJob
-from tta4sr.jobs.shards import plan_shards
-from tta4sr.policy.stored import StoredPolicy
+from tta4sr.jobs.shards import Shard, plan_shards
+from tta4sr.policy.stored import StoredPolicy, policy_inputs
 from tta4sr.sequences import Sequences
 from tta4sr.workflows import console
 from tta4sr.workflows.current_log import read_log
@@ -39,9 +39,8 @@ def write_recommendations(
     batch_size: int | None,
 ) -> dict[str, int]:
     out = storage.resolve_output(out)
-    check_table_destination(out)
-    if out in map(str, files.find_files(input)):
-        raise InputError(f"--out {out} is the log itself; choose another file")
+    inputs = [*log_files(input, out), model, rules.allow, rules.deny]
+    check_table_destination(out, inputs + policy_inputs(policy))
     card = open_model(model)
     stored = StoredPolicy.find(policy, card, force)
     judged, candidates = stored.histories, Candidates.of(card.catalogue, stored.items_with_events())
@@ -54,7 +53,7 @@ def write_recommendations(
 
     log = read_log(input, reading, stored.histories, candidates, force)
     _warn_if_stale(stored, log)
-    histories = log.select(["user_id", "items"])
+    histories = log.select([name for name in log.column_names if name != "times"])
     mean_length = len(histories["items"].combine_chunks().values) / len(histories)
     load = len(histories), [stored.policy], mean_length, card.manifest["items"]
 
@@ -72,8 +71,7 @@ def write_recommendations(
         stored.check_index()
         for shard in shards:
             counts.update(storage.read_json(shard.file(job.parts, ".json")))
-        parts = (storage.read_table(shard.file(job.parts, ".parquet")) for shard in shards)
-        write_tables(out, RECOMMENDATIONS, parts)
+        write_tables(out, RECOMMENDATIONS, _row_groups(shards, job.parts))
 
     console.say(f"Top {top} for {counts['users']:,} users under {stored.policy}: {out}")
     for key, text in {
@@ -84,6 +82,12 @@ def write_recommendations(
         if counts[key]:
             console.say(f"{counts[key]:,} {text}")
     return dict(counts)
+
+
+def _row_groups(shards: list[Shard], folder: str) -> Iterator[pa.Table]:
+    for shard in shards:
+        with storage.open_parquet(shard.file(folder, ".parquet")) as file:
+            yield from map(file.read_row_group, range(file.num_row_groups))
 
 
 def _warn_if_stale(stored: StoredPolicy, log: pa.Table) -> None:

@@ -1,5 +1,6 @@
 """Puts finished runs and models into MLflow, and tells the user how that went."""
 
+import shlex
 import tempfile
 
 from tta4sr import storage
@@ -44,20 +45,20 @@ def record_folder(run: str) -> None:
 def record_model(model: str, policy: str | None, register_as: str | None, force: bool) -> str:
     card = open_model(model)
     stored = StoredPolicy.find(policy, card, force)
-    tracker = Tracker()
     params = {"policy": str(stored.policy), "model_fingerprint": card.fingerprint}
-    run = tracker.start(f"serve {storage.name(card.location)}", params, {"tta4sr.kind": "model"})
     with tempfile.TemporaryDirectory() as scratch:
         bundle = storage.join(scratch, "bundle")
         for file in FORMAT.manifest, WEIGHTS, ITEMS:
             storage.copy(storage.join(card.location, file), storage.join(bundle, "model", file))
         stored.write(bundle)
-        card.check_unchanged()
+        card.verify(storage.join(bundle, "model", WEIGHTS))
         stored.check_index()
-        uri = tracker.add_model(run, bundle, register_as)
-    tracker.finish(run)
+        tracker, name = Tracker(), f"serve {storage.name(card.location)}"
+        run = tracker.start(name, params, {"tta4sr.kind": "model"})
+        uri = tracker.add_model(run, bundle, card.catalogue.ids[:3].to_pylist(), register_as)
+    tracker.close(run)
     if not uri or tracker.error:
         raise InputError(tracker.summary())
-    prefix = "" if tracker.server else f"MLFLOW_TRACKING_URI={tracker.uri} "
+    prefix = "" if tracker.server else f"MLFLOW_TRACKING_URI={shlex.quote(tracker.uri)} "
     console.say(f"Serve it: {prefix}mlflow models serve --env-manager local --model-uri {uri}")
     return uri

@@ -7,8 +7,8 @@ from tta4sr.answers.table_file import ANSWERS_FILE
 from tta4sr.backbones.card import ModelCard
 from tta4sr.evidence.events import Events
 from tta4sr.inference.candidates import number_log
-from tta4sr.ingest import files
 from tta4sr.ingest.dates import format_date
+from tta4sr.ingest.finding import log_files
 from tta4sr.ingest.options import LogOptions
 from tta4sr.policy.stored import FORMAT, INDEX_FILE, StoredPolicy, policy_file
 from tta4sr.sequences import Sequences
@@ -21,8 +21,8 @@ def refresh_evidence(
     model: str, policy: str, input: str, out: str, force: bool, reading: LogOptions
 ) -> None:
     out = storage.resolve_output(out)
-    storage.check_destination(out, FORMAT)
-    files.find_files(input)
+    # `policy` is not among the inputs here: refreshing it in place changes only its evidence.
+    storage.check_destination(out, FORMAT, log_files(input, out))
     card = open_model(model)
     stored = StoredPolicy.read(storage.resolve_input(policy))
     stored.check_model(card, force)

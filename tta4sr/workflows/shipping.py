@@ -82,6 +82,9 @@ def how_to_ship(policy: Policy, model: str, out: str, options: dict[str, Any]) -
         words = ["tta4sr", name, "--model", model, "--policy", policy_folder, "--input", "LOG"]
         if options["min_rating"] is not None:
             words += ["--min-rating", f"{options['min_rating']:g}"]
+        words += [f"--drop-user={user}" for user in options.get("drop_user", ())]
+        if options.get("encoding", "utf-8") != "utf-8":
+            words += ["--encoding", options["encoding"]]
         return shlex.join([*words, "--out", target])
 
     needed = {INDEX_FILE: policy.sources, ANSWERS_FILE: policy.answer_sources}

@@ -52,7 +52,7 @@ def run_sweep(
 ) -> dict[str, Any]:
     started, typed_out = time.time(), out
     out, rules = storage.resolve_output(out), rules or RuleChanges()
-    storage.check_destination(out, SWEEP)
+    storage.check_destination(out, SWEEP, [space, rules.allow, rules.deny])
     searched = Space.read(space)
     data, card = open_dataset(dataset), open_model(model)
     schedule, run = Schedule.of(data, refresh_every), RankingRun(executor, data, card)

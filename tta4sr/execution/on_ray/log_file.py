@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
 from pathlib import Path
@@ -34,8 +35,9 @@ def logging_to(location: str) -> Iterator[None]:
         file = _Log(raw)
         file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
         file.setLevel(logging.INFO)
-        logging.captureWarnings(True)
-        stack.callback(logging.captureWarnings, False)
+        if warnings.showwarning.__module__ != "logging":  # or the caller captures them already
+            logging.captureWarnings(True)
+            stack.callback(logging.captureWarnings, False)
         for name in "ray", "ray.data", "ray.train", "ray.tune", "py.warnings":
             logger = logging.getLogger(name)
             stack.callback(setattr, logger, "handlers", logger.handlers)

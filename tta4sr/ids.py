@@ -1,0 +1,57 @@
+"""Ids are text. This turns what callers hold into such text, and says when two spell one number."""
+
+import re
+from collections.abc import Iterable, Mapping, Set
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+from tta4sr.errors import InputError
+
+# pandas turns a column of integers into floats if one is missing, and then writes 7 as 7.0.
+WHOLE_FLOAT = r"^(0|-?[1-9][0-9]*)\.0+$"
+# As a spreadsheet or a float writes a long number. The last digits are usually gone.
+ROUNDED = r"^-?([0-9]([.,][0-9]+)?[eE]\+[0-9]+|[0-9]\.[0-9]+[eE][0-9]+|[0-9]{17,}\.0)$"
+# By the bytes in a float: from this size on, it cannot hold every whole number.
+EXACT_BELOW = {2: 2**11, 4: 2**24, 8: 2**53}
+
+
+def plain(text: str) -> str:
+    """`7` for `7.0`, and any other id as it is."""
+    return re.sub(WHOLE_FLOAT, r"\1", text)
+
+
+def is_sequence(given: object) -> bool:
+    """Whether looping over it gives its entries, and not letters, keys or a frame's columns."""
+    is_other = isinstance(given, str | bytes | Mapping) or hasattr(type(given), "columns")
+    return isinstance(given, Iterable) and not is_other and getattr(given, "ndim", 1) > 0
+
+
+def as_ids(given: Any, in_order: bool = False) -> tuple[str, ...]:
+    """From a list, an array, a tensor or a series, of text or of whole numbers."""
+    if not is_sequence(given):
+        raise InputError(f"expected a list of item ids, found {_shown(given)}")
+    if in_order and isinstance(given, Set) and not isinstance(given, type({}.keys())):
+        raise InputError(f"a history needs an order, oldest first; found the set {_shown(given)}")
+    if hasattr(given, "to_numpy") and str(getattr(given, "dtype", "")).lower() == "float32":
+        given = given.to_numpy()  # a series would hand out its values as wider floats
+    return tuple(value if type(value) is str else _as_id(value) for value in given)
+
+
+def _as_id(given: Any) -> str:
+    value = given.as_py() if hasattr(given, "as_py") else given
+    value = value.item() if getattr(value, "ndim", None) == 0 else value
+    if isinstance(value, str | int | UUID) and not isinstance(value, bool):
+        return str(value)
+    if isinstance(value, Decimal) and value.is_finite() and value == int(value):
+        return str(int(value))
+    if isinstance(value, float) and value.is_integer():
+        size = getattr(getattr(given, "dtype", None), "itemsize", 8)
+        if abs(value) >= EXACT_BELOW[min(size, 8)]:
+            raise InputError(f"a float may have rounded the id {value:.0f}; give text or integers")
+        return str(int(value))
+    raise InputError(f"an item id must be text or a whole number, found {_shown(given)}")
+
+
+def _shown(value: object) -> str:
+    return " ".join(f"{value!r:.40}".split())

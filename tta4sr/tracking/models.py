@@ -1,0 +1,85 @@
+"""Logs a model with its policy as a pyfunc model: its files and the package's code, and no pickle.
+
+Only MLflow's client is used. `mlflow.pyfunc.log_model` would take over the caller's active run,
+experiment and tracking URI.
+"""
+
+import shutil
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import mlflow.pyfunc
+from mlflow import MlflowClient, MlflowException
+from mlflow.entities import LoggedModelOutput
+from mlflow.models import Model, ModelSignature
+from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
+from mlflow.types.schema import AnyType, Array
+
+from tta4sr import environment
+
+_REQUIREMENTS = "torch", "numpy", "pyarrow", "safetensors"
+# AnyType lets numbers and nulls through, so that the Recommender decides on them as in process.
+_SIGNATURE = ModelSignature(
+    Schema(
+        [ColSpec(AnyType(), name, name == "history") for name in ("history", "exclude", "allow")]
+    ),
+    Schema(
+        [
+            ColSpec(Array(DataType.string), "items"),
+            ColSpec(Array(DataType.double), "scores"),
+            ColSpec(DataType.boolean, "fallback"),
+            ColSpec(DataType.long, "unknown"),
+        ]
+    ),
+    ParamSchema([ParamSpec("top", DataType.long, 10)]),
+)
+
+
+def log_model(client: MlflowClient, run_id: str, bundle: str, example: list[str]) -> str:
+    """`bundle` is a folder with the model and its policy, and `example` a history. Gives the id."""
+    import pandas as pd
+
+    run = client.get_run(run_id)
+    logged = client.create_logged_model(
+        run.info.experiment_id, "recommender", run_id, params=run.data.params
+    )
+    with TemporaryDirectory() as scratch:
+        folder, model_id = Path(scratch, "model"), logged.model_id
+        mlflow.pyfunc.save_model(
+            folder,
+            loader_module="tta4sr.inference.pyfunc",
+            data_path=bundle,
+            code_paths=[_copy_of_package(Path(scratch, "tta4sr"))],
+            mlflow_model=Model(
+                logged.artifact_location, run_id, model_uuid=model_id, model_id=model_id
+            ),
+            pip_requirements=[f"{x}=={version(x).partition('+')[0]}" for x in _REQUIREMENTS],
+            signature=_SIGNATURE,
+            input_example=pd.DataFrame({"history": [example]}),
+        )
+        client.log_model_artifacts(model_id, str(folder))
+    client.log_outputs(run_id, [LoggedModelOutput(model_id, step=0)])
+    client.finalize_logged_model(model_id, "READY")
+    return model_id
+
+
+def register(client: MlflowClient, run_id: str, model_id: str, name: str) -> None:
+    try:
+        client.create_registered_model(name)
+    except MlflowException as error:
+        if "ALREADY_EXISTS" not in error.error_code:
+            raise
+    # A database's registry looks the model up in the default store, whatever the client's is.
+    with environment.overridden({"MLFLOW_TRACKING_URI": client.tracking_uri}):
+        client.create_model_version(name, f"models:/{model_id}", run_id, model_id=model_id)
+
+
+def _copy_of_package(target: Path) -> str:
+    """Without its permissions: MLflow could not clean up a copy of a read-only install."""
+    package = Path(__file__).parents[1]
+    for file in package.rglob("*"):
+        if file.is_file() and "__pycache__" not in (inside := file.relative_to(package)).parts:
+            (target / inside).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, target / inside)
+    return str(target)
