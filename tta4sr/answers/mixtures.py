@@ -62,10 +62,9 @@ class Similar(Mixture):
 
 def _largest(left: Tensor, right: Tensor, by_column: Tensor, by_row: Tensor) -> dict[str, Tensor]:
     """For the values whose logs are left x right^T + by_column + by_row."""
-    size, start = (len(left), min(KEPT + 1, len(right))), 0
+    size = len(left), min(KEPT + 1, len(right))
     logs, neighbours = left.new_empty(size), left.new_empty(size, dtype=torch.int32)
-    for tile in tiles(left, right, by_column):
-        rows, start = slice(start, start + len(tile)), start + len(tile)
+    for rows, tile in tiles(left, right, by_column):
         logs[rows], neighbours[rows] = tile.topk(size[1], sorted=False)
     lowest, highest = logs.aminmax(dim=1)
     floor = lowest.maximum(highest - _WIDEST)

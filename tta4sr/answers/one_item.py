@@ -37,10 +37,17 @@ class OneItemAnswers:
         return sums + self.bias - math.log(len(self.table))
 
 
-def tiles(left: Tensor, right: Tensor, shifts: Tensor) -> Iterator[Tensor]:
-    """The rows of left x right^T + shifts, a few at a time."""
-    for rows in left.split(max(1, _TILE // len(right))):
-        yield torch.addmm(shifts, rows, right.T)
+def tiles(left: Tensor, right: Tensor, shifts: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """The rows of left x right^T + shifts, a few at a time. Each tile overwrites the last.
+
+    Write what you keep of them into one tensor. A list of small results would pin the memory that
+    was freed between them, which came to 10 GB for 100,000 items.
+    """
+    step = max(1, _TILE // len(right))
+    tile = left.new_empty(min(step, len(left)), len(right))
+    for start in range(0, len(left), step):
+        some = left[rows := slice(start, start + step)]
+        yield rows, torch.addmm(shifts, some, right.T, out=tile[: len(some)])
 
 
 def directions(vectors: Tensor) -> Tensor:
@@ -62,4 +69,7 @@ def _log_sums(left: Tensor, right: Tensor, shifts: Tensor) -> Tensor:
         order = torch.randperm(items, generator=torch.Generator().manual_seed(0))
         sample = order[:_SAMPLED].to(right.device)
         right, shifts = right[sample], shifts[sample] + math.log(items / len(sample))
-    return torch.cat([tile.logsumexp(1) for tile in tiles(left, right, shifts)])
+    sums = left.new_empty(len(left))
+    for rows, tile in tiles(left, right, shifts):
+        sums[rows] = tile.logsumexp(1)
+    return sums
