@@ -91,9 +91,7 @@ def test_a_death_at_any_step_of_the_swap_is_undone_and_never_published(tmp_path,
     assert step > 6 and data(out) == "a1 b1" and (out / "notes.txt").read_text() == "mine"
 
 
-def test_a_death_at_any_step_on_s3_publishes_no_mix_and_loses_nothing(
-    bucket, monkeypatch
-):
+def test_a_death_at_any_step_on_s3_publishes_no_mix_and_loses_nothing(bucket, monkeypatch):
     out, published, windows = f"{bucket}/out", "a0 b0", 0
     publish(out, published)
     for step in count(1):

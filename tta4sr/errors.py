@@ -13,4 +13,4 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     choices = list(known)
     close = get_close_matches(name, choices, n=1)
     hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(choices)}"
-    return InputError(f"unknown {kind} {name!r}; {hint}")
+    return InputError(f"unknown {kind} {name[:60]!r}; {hint}")

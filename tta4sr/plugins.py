@@ -16,7 +16,7 @@ def load(path: str) -> Any:
         remedy = "install its package or add its folder to PYTHONPATH"
         if path.startswith("__main__"):
             remedy = "workers cannot see a cell or a script, so put it in a module, or use actors=0"
-        cause = " ".join(f"cannot import {path}: {error}".split())
+        cause = " ".join(f"cannot import {path:.200}: {error!s:.500}".split())
         raise InputError(f"{cause}; {remedy}") from error
 
 

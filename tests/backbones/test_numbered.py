@@ -95,13 +95,25 @@ def test_a_tiny_dataset_gets_a_warning(run, tmp_path, capsys):
     assert "too small to show" in capsys.readouterr().err
 
 
-def test_a_wrapped_state_dict_is_the_same_model(run, original):
-    wrapped = {f"module.{name}": tensor for name, tensor in original.state_dict().items()}
-    assert run({"epoch": 3, "state_dict": wrapped})["fingerprint"] == run()["fingerprint"]
+@pytest.mark.parametrize(
+    ("key", "prefix"),
+    [("state_dict", "module."), ("model_state_dict", "_orig_mod."), ("model", "model._orig_mod.")],
+)
+def test_a_wrapped_state_dict_is_the_same_model(run, original, key, prefix):
+    wrapped = {prefix + name: tensor for name, tensor in original.state_dict().items()}
+    assert run({"epoch": 3, key: wrapped})["fingerprint"] == run()["fingerprint"]
+
+
+def test_a_table_without_a_mask_row_keeps_its_last_item(run, original, tmp_path):
+    table = original.item_embedding.weight[:-1]
+    assert run(original.state_dict() | {"item_embedding.weight": table})["items"] == ITEMS
+    backbone = Model.load(str(tmp_path / "m")).backbone
+    assert torch.equal(backbone.item_table(), table[1:])
+    assert not torch.equal(backbone.mask_embedding(), table[-1])
 
 
 @pytest.mark.parametrize(
-    ("item", "message"), [("41", "go up to 41"), ("0", "'0'"), ("07", "'07'"), ("sku", "'sku'")]
+    ("item", "message"), [("42", "go up to 42"), ("0", "'0'"), ("07", "'07'"), ("sku", "'sku'")]
 )
 def test_ids_that_name_no_row_are_refused_even_when_forced(run, tmp_path, item, message):
     with pytest.raises(InputError, match=message):

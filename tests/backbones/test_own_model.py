@@ -141,7 +141,7 @@ def test_a_mistake_in_the_options_is_named(run, changes, message):
 @pytest.mark.parametrize(
     ("file", "text", "message"),
     [
-        ("items.txt", "a\n\nb", "line 2 is empty"),
+        ("items.txt", "a\n \nb", "line 2 is empty"),
         ("items.txt", "\n".join([*IDS[1:], IDS[1]]), "'sku-7' is repeated"),
         ("items.txt", "\n".join([IDS[1], IDS[0], *IDS[2:]]), "lists match"),
         ("top.jsonl", "", "must hold 1 to"),
@@ -173,3 +173,9 @@ def test_tied_items_may_come_in_either_order(run, original):
         "\n".join(json.dumps({"history": IDS[5:7], "top": t}) for t in tops)
     )
     assert run()["trained_on"]["checks"]["verified"] == {"matching": 4, "lists": 4}
+
+
+def test_ids_may_be_padded_or_in_memory(run):
+    expected = run()["fingerprint"]
+    Path("items.txt").write_text("".join(f"{item} \r\n" for item in IDS) + "\n")
+    assert run()["fingerprint"] == run(item_ids=IDS)["fingerprint"] == expected

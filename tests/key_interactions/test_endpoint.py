@@ -210,3 +210,17 @@ def test_the_cache_and_the_labels_can_be_on_s3(run, titled, server, bucket):
     run(out=f"{bucket}/keys", max_users=4)
     labels = read_labels(f"{bucket}/keys")
     assert len(labels) == server.asked.total() == 4 and labels.items() <= expected(titled).items()
+
+
+def test_a_reasoning_model_is_asked_without_what_it_rejects(run, titled, server, tmp_path):
+    def reasoning(titles):
+        request = server.requests[-1][2]
+        for name, code in ("max_tokens", "parameter"), ("temperature", "value"):
+            if name in request:
+                return 400, {"error": {"param": name, "code": f"unsupported_{code}"}}
+        return lowest_item(titles)
+
+    server.reply = reasoning
+    run(concurrency=1)
+    assert read_labels(tmp_path / "keys") == expected(titled) and len(server.requests) == 42
+    assert server.requests[-1][2]["max_completion_tokens"] > 8000

@@ -56,7 +56,7 @@ def _lines(given: str) -> list[str]:
 
 def _unquoted(line: str) -> str:
     """As a spreadsheet or CSV writer saves one column: in quotes, or before empty cells."""
-    line = line.rstrip(",;\t ")
+    line = line.rstrip(",;\t ").rstrip()
     if found := re.fullmatch(r'"((?:[^"]|"")*)"', line):
         return found[1].replace('""', '"').strip()
     return line

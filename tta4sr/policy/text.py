@@ -76,9 +76,9 @@ class Part:
         for pair in rest.split(",") if rest.strip() else []:
             key, equals, value = (piece.strip() for piece in pair.partition("="))
             if not equals:
-                raise InputError(f"expected name=value, found {pair.strip()!r}")
+                raise InputError(f"expected name=value, found {pair.strip()[:60]!r}")
             if key in given:
-                raise InputError(f"{key} is given twice")
+                raise InputError(f"{key!r:.60} is given twice")
             given[key] = value
         return cls.of(name.strip(), given)
 
