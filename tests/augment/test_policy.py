@@ -60,7 +60,7 @@ def test_spelling_does_not_matter():
         ("tmask_r:ratio=0.5", "unknown tmask_r parameter 'ratio'"),
         ("tmask_r:m=2.5", "m must be a whole number"),
         ("tmask_r:m=1000000", "from 1 to 256"),
-        ("tmask_r:m=2,m=3", "m is given twice"),
+        ("tmask_r:m=2,m=3", "'m' is given twice"),
         ("tmask_r:0.5", "expected name=value"),
         ("tnoise:low=2", "low must not exceed high"),
         ("tnoise:m=0,m_hidden=0", "must not both be 0"),
