@@ -6,7 +6,7 @@ import time
 import uuid
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 from types import SimpleNamespace
 
 import psutil
@@ -144,6 +144,8 @@ def local_cluster(**head):
     started = []
 
     def start():
+        # Cluster notes its address in Ray's default folder, which a new machine lacks.
+        Path(os.getenv("RAY_TMPDIR", gettempdir()), "ray").mkdir(exist_ok=True)
         started.append(Cluster(initialize_head=True, head_node_args=head, shutdown_at_exit=False))
 
     def stop():

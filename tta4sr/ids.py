@@ -6,14 +6,16 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
+import numpy as np
+
 from tta4sr.errors import InputError
 
 # pandas turns a column of integers into floats if one is missing, and then writes 7 as 7.0.
 WHOLE_FLOAT = r"^(0|-?[1-9][0-9]*)\.0+$"
-# As a spreadsheet or a float writes a long number. The last digits are usually gone.
-ROUNDED = r"^-?([0-9]([.,][0-9]+)?[eE]\+[0-9]+|[0-9]\.[0-9]+[eE][0-9]+|[0-9]{17,}\.0)$"
-# By the bytes in a float: from this size on, it cannot hold every whole number.
-EXACT_BELOW = {2: 2**11, 4: 2**24, 8: 2**53}
+# As a spreadsheet or a float writes a long number, whose last digits are gone. R's 1e+05 is exact.
+ROUNDED = r"^-?([0-9][.,][0-9]+[eE]\+?[0-9]+|[0-9](E\+|e\+[1-9])[0-9]+|(9[0-9]{15}|[0-9]{17,})\.0)$"
+# By the bytes in a float: from this size on, it may not hold every whole number.
+EXACT_BELOW = {2: 2**8, 4: 2**24, 8: 2**53}
 
 
 def plain(text: str) -> str:
@@ -33,8 +35,9 @@ def as_ids(given: Any, in_order: bool = False) -> tuple[str, ...]:
         raise InputError(f"expected a list of item ids, found {_shown(given)}")
     if in_order and isinstance(given, Set) and not isinstance(given, type({}.keys())):
         raise InputError(f"a history needs an order, oldest first; found the set {_shown(given)}")
-    if hasattr(given, "to_numpy") and str(getattr(given, "dtype", "")).lower() == "float32":
-        given = given.to_numpy()  # a series would hand out its values as wider floats
+    kind = str(getattr(given, "dtype", getattr(given, "type", ""))).lower()
+    if hasattr(given, "to_numpy") and kind in ("float32", "float"):
+        given = np.asarray(given)  # a series would hand out its values as wider floats
     return tuple(value if type(value) is str else _as_id(value) for value in given)
 
 
@@ -50,7 +53,7 @@ def _as_id(given: Any) -> str:
         if abs(value) >= EXACT_BELOW[min(size, 8)]:
             raise InputError(f"a float may have rounded the id {value:.0f}; give text or integers")
         return str(int(value))
-    raise InputError(f"an item id must be text or a whole number, found {_shown(given)}")
+    raise InputError(f"an id must be text or a whole number, found {_shown(given)}")
 
 
 def _shown(value: object) -> str:

@@ -110,7 +110,7 @@ def test_coverage_and_lists_are_reported(run, original, keep_seen, capsys):
         ("def encode", "def encoder", "NotImplementedError"),
         ("ShopModel, Backbone", "ShopModel", "not a subclass of tta4sr.Backbone"),
         ("self.head", "self.top", "lacks what ShopBackbone needs: top.bias"),
-        ("from torch", "from torch from", "SyntaxError"),
+        ("from torch", "from torch from", "invalid syntax .shop_model.py, line 2"),
     ],
 )
 def test_a_mistake_in_the_class_is_named(run, old, new, message):

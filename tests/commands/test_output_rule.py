@@ -15,7 +15,7 @@ from tta4sr.policy.rules import HistoryRules, NamedRules
 from tta4sr.policy.stored import StoredPolicy
 from tta4sr.policy.text import NONE
 
-# `log` and `log-model` write to MLflow alone, and these two only call the others on subfolders.
+# Two write to MLflow alone. The others call these commands, and add their own log or tables.
 NO_OUTPUT_OF_THEIR_OWN = {"log", "log-model", "demo", "reproduce"}
 
 
@@ -69,8 +69,12 @@ def test_a_rerun_touches_nothing_of_the_users(command, flags, inputs, tmp_path):
     before = snapshot(inputs)
     COMMANDS[command](**flags[command], out=out)
     ours = snapshot(tmp_path).keys()
-    folders = {tmp_path, *(path.parent for path in ours), *[out / "logs"] * out.is_dir()}
-    names = "mine.txt", "mine.parquet", "part-mine.parquet", ".mine", "own/policy.txt"
+    folders = {
+        tmp_path,
+        *(path.parent for path in ours),
+        *[out / "logs", out / "finalists"] * out.is_dir(),
+    }
+    names = "mine.txt", "mine.parquet", "part-2024.parquet", ".mine", "own/policy.json"
     mine = {write(folder, "mine", name): b"mine" for folder in folders for name in names}
     COMMANDS[command](**flags[command], out=out)
     assert snapshot(tmp_path).keys() == ours | mine.keys()
@@ -114,3 +118,26 @@ def test_a_read_only_output_is_refused_before_the_work(shop, tmp_path, monkeypat
         monkeypatch.setattr(os, "access", lambda path, _, locked=locked: Path(path) != locked)
         with pytest.raises(InputError, match=f"{locked} is read-only"):
             tta4sr.prepare(shop.log, out=out)
+
+
+def test_the_demo_keeps_a_file_that_has_its_logs_name(tmp_path):
+    mine = write(tmp_path, "mine", "synthetic.csv")
+    with pytest.raises(InputError, match="not the demo's own log"):
+        COMMANDS["demo"](out=tmp_path)
+    assert mine.read_text() == "mine"
+
+
+def test_a_failed_swap_restores_a_linked_subfolder(shop, tmp_path, monkeypatch):
+    out = shutil.copytree(shop.dataset, tmp_path / "out")
+    (out / "sequences").symlink_to((out / "sequences").rename(tmp_path / "elsewhere"))
+    before, rename = snapshot(tmp_path), Path.rename
+
+    def failing(source, target):
+        if source.match("new/dataset.json"):
+            raise OSError("the disk is full")
+        return rename(source, target)
+
+    monkeypatch.setattr(Path, "rename", failing)
+    with pytest.raises(OSError, match="full"):
+        tta4sr.prepare(shop.log, out=out, min_count=7)
+    assert snapshot(tmp_path) == before

@@ -68,6 +68,13 @@ def parquet(content, **options):
 CLEAN = text("{u},{i},{s}", "user,item,time")
 BY_NUMBER = {"user": "1", "time": "2", "item": "3"}
 DECIMALS = [Decimal(item) for _, item, _ in ROWS]
+DATED = "user,item,date,time"
+
+
+def pattern(date_format):
+    return {"date_format": date_format}
+
+
 READ = {
     "float ids": (text("{u}.0,{i}.00,{s}.0", "user,item,time") + ",20.0,1\n", {}),
     "some float ids": (CLEAN.replace(",23,", ",23.0,", 2), {}),
@@ -82,6 +89,26 @@ READ = {
     "date and a number": (text("{u},{i},{t:%Y-%m-%d},{hhmm}", "user,item,Date,Time"), {}),
     "date and hhmmss": (text("{u},{i},{t:%d.%m.%Y},{t:%H%M%S}", "user,item,date,time"), {}),
     "order time": (text("{u},{i},{t:%F},{t:%H:%M}", "user,item,order_date,order_time"), {}),
+    "another date's name": (text("{u},{i},{t:%F},{hhmm}", "user,item,visit_date,time"), {}),
+    "date and hour": (text("{u},{i},{t:%F},{t:%H}", "user,item,order_date,hour"), {}),
+    "a pattern for the date": (text("{u},{i},{t:%d|%m|%Y},{hhmm}", DATED), pattern("%d|%m|%Y")),
+    "a pattern for both": (
+        text("{u},{i},{t:%d.%m.%Y},{t:%Hh%M}", DATED),
+        pattern("%d.%m.%Y %Hh%M"),
+    ),
+    "a full time and its hour": (text("{u},{i},{t:%F %T},{t:%H}", "user,item,date,hour"), {}),
+    "a count and its hour": (text("{u},{i},{s},{t:%H}", "user,item,date,hour"), {}),
+    "a part of the day": (text("{u},{i},{t:%F %T},Morning", "user,item,date,time_of_day"), {}),
+    "a counter and a date": (text("{u},{i},{t:%F},{t:%d%H%M}0", DATED), {}),
+    "a date that rows lack": (text("{u},{i},{s}", "user,item,time,date"), {}),
+    "stray quotes and uneven rows": (with_notes("\t", {2: '"so', 4: "a\t", 9: 'a 12"'}), {}),
+    "stray quotes and month names": (
+        text("{u};{i};{t:%d-%b-%Y %R};n{n}.", "user;item;time;note")
+        .replace("n3.", '"so good')
+        .replace("n9.", 'a 12"'),
+        {},
+    ),
+    "a value of several lines": (with_notes(";", {2: '"one;\ntwo; and; three"'}), {}),
     "hhmm after the date": (text("{u},{i},{t:%Y%m%d %H%M}", "user,item,time"), {}),
     "hhmmss after the date": (text("{u},{i},{t:%Y-%m-%d %H%M%S}", "user,item,time"), {}),
     "utf-16": (CLEAN.replace(",", "\t").encode("utf-16"), {"encoding": "utf-16"}),
@@ -108,6 +135,11 @@ REFUSED = {
     "rounded ids": (CLEAN.replace(",23,", ",4.00638E+12,"), "spreadsheet .* ids as text"),
     "rounded with a comma": (CLEAN.replace(",", ";").replace(";23;", ";4,01E+12;"), "rounded"),
     "rounded floats": (parquet(table(item=[2.0**60] * len(ROWS))), "rounded as floats"),
+    "rounded in json": (text('{{"user": {u}, "item": 1.23457E+11, "time": {s}}}'), "rounded"),
+    "rounded with a point": (CLEAN.replace(",23,", ",9100000000000012.0,"), "rounded"),
+    "no time of day": (text("{u},{i},{t:%F},{t:%H.%M}", DATED), "not in the order of 'date'"),
+    "a duration": (parquet(table(time=[timedelta(hours=1)] * len(ROWS))), "holds duration"),
+    "a table with prices": (text("{n} {u} {i} {i}.5 {u}"), "--format"),
     "not movielens": (text("{u}::{s}::{i}::7"), "column names or numbers"),
     "a numbered table": (text("{n} {u} {i} 4 {s}"), "--format .* names or numbers"),
     "a table of small numbers": (text("{n} {u} {i} 4 {t:%y%m%d}"), "--format"),
@@ -135,6 +167,50 @@ REFUSED = {
 def test_what_would_be_misread_is_refused(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
         histories(write(tmp_path, content, "log"))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (
+            text("{u},{i},{t:%F},{t:%R}", "user,item,date,delivery_time"),
+            "'delivery_time' is unused",
+        ),
+        (text("{n} {u} {i} {u} {i}"), "each line was read as a user and their items"),
+        (CLEAN + '1,"[20, 21]",1710000000\n', "'[20, 21]' was read as one item id"),
+        (CLEAN + "1,20.0,1710000000\n1,2.5,1710000000\n", "20 and 20.0 were read as two items"),
+        (with_notes(",", {2: '"so good', 9: 'a 12"'}), "row 4: a quoted value holds the next 7"),
+    ],
+)
+def test_a_doubtful_reading_is_named(tmp_path, caplog, content, message):
+    assert histories(write(tmp_path, content)) and message in caplog.text
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        as_csv([*[("u", n, "12/14/2016") for n in range(12)], ("u", "z", "1/2/2017")]),
+        as_csv(
+            [
+                *[("u", n, "2017-01-09T10:00:00.5") for n in range(12)],
+                ("u", "z", "2017-01-10T10:00:00"),
+            ]
+        ),
+        as_csv(
+            [
+                ("u", "x" * 239 + "mustard", 1),
+                ("u", "1e+05", 2),
+                ("u", "[1] Mug [red]", 3),
+                ("u", "z", 4),
+            ]
+        ),
+        "FEA1,a\nu,z\n",
+        "".join(f"{u} 1 {' '.join(map(str, range(u, u + 4 + u % 3)))}\n" for u in range(30))
+        + "u 1 2 3 4 z",
+    ],
+)
+def test_ordinary_logs_are_not_taken_for_damaged_ones(tmp_path, content):
+    assert histories(write(tmp_path, content))["u"][-1] == "z"
 
 
 def test_a_point_that_belongs_to_the_ids_stays(tmp_path):
@@ -170,7 +246,7 @@ def test_placeholder_users_are_named_and_stay_valid(tmp_path, caplog):
     assert histories(log).keys() == {*EXPECTED, *nobodies, "anon"}
     assert all(user in caplog.text for user in nobodies) and "--drop-user" in caplog.text
     assert "'anon' has 70% of the rows" in caplog.text
-    dataset = prepared(log, tmp_path, min_count=1, drop_user=[*nobodies, "anon"])
+    dataset = prepared(log, tmp_path, min_count=1, drop_user={*nobodies, "anon"})
     assert sequences(dataset) == EXPECTED and dataset.manifest["dropped"]["dropped_user"] == 75
 
 
@@ -192,10 +268,20 @@ def test_titles_share_the_logs_encoding_and_id_spelling(tmp_path):
         table(),
         pl.from_arrow(table()),
         table().to_pandas().set_index("user"),
+        table().to_pandas().set_index("user", drop=False),
+        pl.from_arrow(table()).with_columns(other=pl.Series([object()] * len(ROWS))),
         table().to_pandas().astype({"user": float, "item": "category"}),
         table().to_pandas().assign(user=[u if u % 2 else str(u) for u, _, _ in ROWS]),
     ],
-    ids=["arrow", "polars", "an index", "floats and categories", "mixed objects"],
+    ids=[
+        "arrow",
+        "polars",
+        "an index",
+        "an index and its column",
+        "an unused object",
+        "floats and categories",
+        "mixed objects",
+    ],
 )
 def test_a_frame_is_a_log(tmp_path, frame):
     assert sequences(prepared(frame, tmp_path, min_count=1)) == EXPECTED

@@ -121,10 +121,7 @@ def read_list(random, folder):
     content = random.choice(["\n", "\r\n", "\r"]).join(lines)
     encoded = content.encode(random.choice(["utf-8"] * 6 + ["utf-8-sig", "utf-16", "cp1252"]))
     (file := folder / "ids").write_bytes(stored(random, encoded))
-    if random.random() < 0.3:
-        ids = read_table_ids(str(file))
-    else:
-        ids = read_rule_list(str(file), lambda given: [item in known for item in given])
+    ids = read_table_ids(str(file)) if random.random() < 0.3 else read_rule_list(str(file), known)
     assert all(item and item == item.strip() for item in pa.array(ids, pa.string()).to_pylist())
 
 

@@ -66,6 +66,8 @@ def test_a_list_as_it_was_saved_applies(offered, tmp_path, capsys, caplog, conte
     [
         "item,reason\n110,recalled\n",
         "0\t110\n1\t111\n",
+        '12" pan,sold out\n',
+        '"a,b";sold out\n',
         "110,111",
         "110 111",
         '["110", "111"]',
@@ -83,13 +85,18 @@ def test_a_list_that_would_not_apply_is_refused(offered, tmp_path, content):
 
 
 def test_odd_ids_are_ids_and_strangers_only_warn(offered, tmp_path, caplog):
-    file = write(tmp_path, 'a,b\n"12"" pan"\nsold-out\n', "list.txt")
+    file = write(tmp_path, 'a,b\n"12"" pan"\nsold-out\nApollo 113\n', "list.txt")
     assert set(IDS) - set(offered(deny=file)) == {"100", "101", "a,b", '12" pan'}
-    assert "1 ids in" in caplog.text and "'sold-out'" in caplog.text
+    assert "2 ids in" in caplog.text and "'sold-out'" in caplog.text
 
 
 def test_a_command_takes_ids_in_memory(offered):
     assert set(offered(allow=np.array([110.0, 111, 112]), deny={112})) == {"110", "111"}
+
+
+def test_the_lines_of_an_open_file_are_ids(model):
+    recommender = Recommender.load(model, allow=["110\n", "111\n", "112\n"], deny=["110\n"])
+    assert recommender.recommend([["100"]], exclude=[["111\n"]])[0].items == ["112"]
 
 
 def test_a_rule_in_the_wrong_place_of_a_policy_is_not_lost(model, tmp_path, caplog):

@@ -33,7 +33,8 @@ def replaced(dataset, folder, start):
     for row in rows:
         row["items"][row[start] :] = [item // 2 + 1 for item in row["items"][row[start] :]]
     shutil.rmtree(folder / "sequences")
-    storage.write_table(f"{folder}/sequences/all.parquet", pa.Table.from_pylist(rows, table.schema))
+    changed = pa.Table.from_pylist(rows, table.schema)
+    storage.write_table(f"{folder}/sequences/part-00000.parquet", changed)
     return str(folder)
 
 

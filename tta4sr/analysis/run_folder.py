@@ -7,6 +7,7 @@ from typing import Any
 
 from tta4sr import storage
 from tta4sr.analysis.caveats import describe_counts
+from tta4sr.analysis.choice import BY_COST
 from tta4sr.analysis.exports import TABLES
 from tta4sr.analysis.metrics import CUTOFFS, every_metric
 from tta4sr.analysis.results import Results
@@ -28,6 +29,13 @@ EVALUATION = storage.Format(
     (f"ranks/{storage.PARTS}", storage.LOG, *TABLES),
 )
 REPORT, FINALISTS = "report.html", "finalists"
+STORED_ROLES = *BY_COST, "paper", "control"
+
+
+def finalist_folder(role: str) -> str:
+    return storage.join(FINALISTS, role.replace(" ", "-"))
+
+
 _POLICY_FILES = stored.FORMAT.manifest, *stored.FORMAT.entries
 SWEEP = storage.Format(
     "sweep",
@@ -38,7 +46,7 @@ SWEEP = storage.Format(
         *EVALUATION.entries,
         REPORT,
         *_POLICY_FILES,
-        *(f"{FINALISTS}/*/{name}" for name in _POLICY_FILES),
+        *(f"{finalist_folder(role)}/{name}" for role in STORED_ROLES for name in _POLICY_FILES),
     ),
 )
 _ROLE_NAMES = {
@@ -116,7 +124,3 @@ def row_label(row: dict[str, Any]) -> str:
 def timing(started: float) -> dict[str, float]:
     """For a run that began at `started`, in seconds since 1970, and ends now."""
     return {"started": started, "wall_seconds": time.time() - started}
-
-
-def finalist_folder(role: str) -> str:
-    return storage.join(FINALISTS, role.replace(" ", "-"))

@@ -39,12 +39,13 @@ class Catalogue:
     def numbers(self, item_ids: pa.Array | pa.ChunkedArray) -> np.ndarray:
         """The model's number for each id, or PAD for one that it does not know.
 
-        An id that it lacks in that spelling may still match as a number: 7 and 7.0 are one item.
+        An id that it lacks in that spelling may match without spaces round it, or as 7 for 7.0.
         """
         item_ids = item_ids.cast(pa.string())
         numbers = _positions(item_ids, self.ids)
         if len(missing := np.flatnonzero(numbers == PAD)):
-            numbers[missing] = _positions(_plain(item_ids.take(missing)), self.plain_ids)
+            respelled = _plain(pc.utf8_trim_whitespace(item_ids.take(missing)))
+            numbers[missing] = _positions(respelled, self.plain_ids)
         return numbers
 
     @cached_property

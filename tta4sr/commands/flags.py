@@ -11,6 +11,7 @@ from tta4sr.commands.decorator import FlagGroup
 from tta4sr.commands.in_memory import OR_IDS
 from tta4sr.execution import executor_for
 from tta4sr.execution.executor import Executor
+from tta4sr.ids import as_ids, is_sequence
 from tta4sr.ingest.dates import parse_date_flag
 from tta4sr.ingest.options import LogFormat, LogOptions
 from tta4sr.workflows.rule_files import RuleChanges
@@ -81,8 +82,8 @@ def _reading(
     since: Annotated[Text, "Drop events before this date, such as 2024-01-31."] = None,
     until: Annotated[Text, "Drop events from this date on."] = None,
     drop_user: Annotated[
-        Sequence[Annotated[str, BeforeValidator(_as_text)]],
-        OneOrMore,
+        Sequence[str],
+        BeforeValidator(lambda users: as_ids(users if is_sequence(users) else [users])),
         "Drop this user's rows, such as those of `guest`. May repeat.",
     ] = (),
 ) -> LogOptions:

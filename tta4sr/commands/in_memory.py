@@ -25,11 +25,17 @@ def _save_frame(frame: Any, path: Path) -> None:
         raise InputError(f"expected a path or a data frame, found a {type(frame).__name__}")
     try:
         if hasattr(frame, "select_dtypes"):  # pandas, whose object columns may mix any types
-            frame = frame.reset_index() if any(frame.index.names) else frame
-            mixed = [name for name, kind in frame.dtypes.items() if kind == "object"]
+            levels = [name for name in frame.index.names if name and name not in frame.columns]
+            frame = frame.reset_index(levels).reset_index(drop=True)
+            mixed = [
+                name
+                for name, kind in frame.dtypes.items()
+                if kind.kind == "O" or "Sparse" in str(kind)
+            ]
             frame = frame.astype(dict.fromkeys(mixed, "string")).rename(columns=str)
         if hasattr(frame, "write_parquet"):  # Polars, which has types that PyArrow cannot write
-            frame.write_parquet(path)
+            objects = [name for name, kind in frame.schema.items() if kind.is_object()]
+            frame.drop(objects).write_parquet(path)
         else:
             pq.write_table(pa.table(frame), path)
     except (ValueError, TypeError, pa.ArrowException) as error:

@@ -14,7 +14,7 @@ from tta4sr.data.k_core import check_not_empty, in_core
 from tta4sr.data.options import DatasetOptions
 from tta4sr.data.split import SplitPoints, describe_replay, split_events
 from tta4sr.errors import InputError
-from tta4sr.ingest.events import EventTable, claim_polars, read_events
+from tta4sr.ingest.events import EventTable, read_events, refuse_after_fork
 from tta4sr.ingest.finding import find_files
 from tta4sr.ingest.id_checks import plainly_spelled
 from tta4sr.ingest.options import LogOptions
@@ -26,7 +26,7 @@ def build_dataset(
     log: str, out: str, reading: LogOptions, options: DatasetOptions, name: str
 ) -> dict[str, Any]:
     """Write the dataset and return its manifest. A failure leaves `out` as it was."""
-    claim_polars()
+    refuse_after_fork()
     titles = _read_titles(options.titles, reading)
     if is_replay := options.split == "replay":
         reading = replace(reading, keep_repeats=True, merge_duplicates=True)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
 from tta4sr import __version__, storage
-from tta4sr.errors import InputError, unknown
+from tta4sr.errors import InputError, unknown, warn
 
 BASE_URL = (
     "https://raw.githubusercontent.com/KingGugu/TTA4SR/8aa27bdc13f5266905dde5b7cd41982d17a30a97/"
@@ -61,9 +61,7 @@ def fetch(name: str) -> str:
     mirror = os.environ.get("TTA4SR_MIRROR")
     path = _from_mirror(name, file, mirror) if mirror else _download(name, file)
     if name not in SHA256:
-        logging.getLogger(__name__).warning(
-            "warning: the SHA-256 of %s is not known, so its contents are unchecked", file
-        )
+        warn(f"the SHA-256 of {file} is not known, so its contents are unchecked")
     return path
 
 

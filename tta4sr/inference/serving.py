@@ -111,7 +111,7 @@ class Recommender:
     def _numbered(self, ids: Iterable[str]) -> list[int | str]:
         """Each id's candidate number, or the id itself if it has none."""
         known = self._numbers
-        return [known[item] if item in known else known.get(plain(item), item) for item in ids]
+        return [known[x] if x in known else known.get(plain(x.strip()), x) for x in ids]
 
     def _known(self, ids: Iterable[str]) -> list[int]:
         return [item for item in self._numbered(ids) if isinstance(item, int)]

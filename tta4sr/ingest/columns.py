@@ -1,6 +1,5 @@
 """Finds the column of a file that plays each role: user, item, time, rating or title."""
 
-import logging
 import re
 from collections.abc import Sequence
 
@@ -45,7 +44,8 @@ _USUAL_NAMES = {
 }
 
 
-_CLOCKS = "time", "timeofday", "hour", "hhmm", "hhmmss"
+_CLOCKS = "time", "timeofday", "hhmmss", "hhmm", "hour"
+PARTNERS = "day", "clock"  # the roles of `time_partner`, which a row may lack
 
 
 def _normalise(name: str) -> str:
@@ -70,7 +70,7 @@ def numbered(choice: str | None, width: int) -> list[int]:
 
 
 def locate(names: Sequence[str], wanted: Wanted, where: str) -> dict[str, int]:
-    """The position of each role. A date beside a column for the time of day gets the role `day`."""
+    """The position of each role, and of the time's partner if it has one."""
     positions: dict[str, int] = {}
     for role, choice in wanted.items():
         found = named(names, role, choice) or numbered(choice, len(names))
@@ -83,36 +83,26 @@ def locate(names: Sequence[str], wanted: Wanted, where: str) -> dict[str, int]:
     if len(set(positions.values())) < len(positions):
         raise InputError(f"{where}: one column has two roles; check --user, --item and --time")
     if "time" in positions:
-        positions |= _date_and_clock(names, positions, wanted["time"] is None, where)
+        free = {name: at for at, name in enumerate(names) if at not in positions.values()}
+        partner = time_partner(names[positions["time"]], list(free), wanted["time"] is None)
+        positions |= {role: free[name] for role, name in partner.items()}
     return positions
 
 
-def _date_and_clock(
-    names: Sequence[str], positions: dict[str, int], was_detected: bool, where: str
-) -> dict[str, int]:
-    """The roles `day` and `time` for two columns such as `order_date` and `order_time`."""
-    at, key = positions["time"], _normalise(names[positions["time"]])
-    free = {_normalise(name): n for n, name in enumerate(names) if n not in positions.values()}
-    if key.endswith("date") and was_detected:
-        for clock in key.removesuffix("date") + "time", *_CLOCKS:
-            if clock in free:
-                return {"day": at, "time": free[clock]}
-        for unused in [name for name in free if name.endswith(_CLOCKS)][:1]:
-            logging.getLogger(__name__).warning(
-                f"warning: {where}: times come from {quoted(names[at])} alone; if "
-                f"{quoted(names[free[unused]])} has the time of day, give it as --time"
-            )
-    elif key.endswith(_CLOCKS):
-        usual = [name for name in _USUAL_NAMES["time"] if name.endswith("date")]
-        for date in key.removesuffix("time") + "date", *usual[::-1]:
-            if date in free:
-                return {"day": free[date]}
-    return {}
-
-
-def is_clock(chosen: dict[str, str]) -> bool:
-    """Whether the name that was chosen for the role `time` suggests a time of day."""
-    return _normalise(chosen.get("time", "")).endswith(_CLOCKS)
+def time_partner(time: str, others: Sequence[str], was_detected: bool) -> dict[str, str]:
+    """The column that may complete `time`: a date's `clock`, or else its `day`. Names only
+    suggest it, and the values decide."""
+    key, keys = _normalise(time), {_normalise(name): name for name in others}
+    if key.endswith("date"):
+        role, usual = "clock", [key.removesuffix("date") + "time", *_CLOCKS]
+        possible = [name for name in keys if name.endswith(_CLOCKS)]
+    else:
+        dates = [name for name in _USUAL_NAMES["time"] if name.endswith("date")]
+        stem = re.sub("time(stamp)?$", "", key)
+        role, usual = "day", [f"{stem}date", *dates[::-1], f"{stem}day"]
+        possible = [name for name in keys if re.search("^date|date$|day$|^dt$", name)]
+    found = [keys[name] for name in usual + possible if name in keys]
+    return {role: found[0]} if found and (was_detected or role == "day") else {}
 
 
 def listing(names: Sequence[str]) -> str:

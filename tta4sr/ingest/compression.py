@@ -16,21 +16,21 @@ import pyarrow as pa
 from tta4sr import limits, storage
 from tta4sr.errors import InputError
 
-_HEAD = 262  # bytes; a tar archive has its mark at the end of them
+_HEAD = 265  # bytes; a tar archive has its mark at the end of them
 _EXPORT, _UNPACK = "export it as CSV or Parquet", "unpack it, and give the file or folder"
 # What a file starts with -> what it is.
 _UNREAD = {
     rb"\xd0\xcf\x11\xe0": f"an Excel workbook; {_EXPORT}",
     rb"SQLite format 3": f"a SQLite database; {_EXPORT}",
-    rb"ARROW1\0|FEA1|\xff{4}": f"an Arrow file; {_EXPORT}",
+    rb"ARROW1\0|FEA1.{0,60}\0|\xff{4}": f"an Arrow file; {_EXPORT}",
     rb"Obj\x01": f"an Avro file; {_EXPORT}",
-    rb"ORC[\x00-\x1f]": f"an ORC file; {_EXPORT}",
+    rb"(?s)ORC.{0,60}[\x00-\x08]": f"an ORC file; {_EXPORT}",
     rb"\x80[\x02-\x05]": f"a pickle, which is never opened; {_EXPORT}",
     rb"\x93NUMPY": f"a NumPy array; {_EXPORT}",
     rb"7z\xbc\xaf": f"a 7-Zip archive; {_UNPACK}",
     rb"Rar!\x1a": f"a RAR archive; {_UNPACK}",
     rb"\x04\x22\x4d\x18": f"compressed with LZ4; {_UNPACK}",
-    rb"(?s).{257}ustar": f"a tar archive; {_UNPACK}",
+    rb"(?s).{257}ustar *\0": f"a tar archive; {_UNPACK}",
 }
 
 

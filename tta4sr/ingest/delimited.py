@@ -59,7 +59,7 @@ def _flatten(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _select_roles(rows: pl.DataFrame, path: str, layout: TextLayout) -> pl.DataFrame:
-    width, needed = len(layout.names), max(layout.positions.values()) + 1
+    width, needed = len(layout.names), layout.needed
     surplus = _FIELDS.list.slice(width).list.join("").str.strip_chars() != ""
     uneven = rows.filter(_FIELDS.list.len() != width)
     for row, fields in uneven.filter((_FIELDS.list.len() < needed) | surplus).head(1).rows():
@@ -69,7 +69,10 @@ def _select_roles(rows: pl.DataFrame, path: str, layout: TextLayout) -> pl.DataF
             f"{files.quoted(layout.separator.join(fields))} has {len(fields)} fields where "
             f"{width} are expected; correct or remove the row, or quote its values",
         )
-    values = {role: _FIELDS.list.get(at).str.strip_chars() for role, at in layout.positions.items()}
+    values = {
+        role: _FIELDS.list.get(at, null_on_oob=True).str.strip_chars()
+        for role, at in layout.positions.items()
+    }
     return rows.select("row", **values)
 
 

@@ -1,6 +1,5 @@
 """Reads a log's files into one table of events with integer ids, and counts the dropped rows."""
 
-import logging
 import os
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -9,15 +8,14 @@ from typing import cast
 import numpy as np
 import polars as pl
 
-from tta4sr.errors import InputError
+from tta4sr.errors import InputError, warn
 from tta4sr.ids import WHOLE_FLOAT, plain
 from tta4sr.ingest import files, id_checks
-from tta4sr.ingest.columns import Wanted
-from tta4sr.ingest.dates import UNITS
+from tta4sr.ingest.columns import PARTNERS, Wanted
 from tta4sr.ingest.finding import find_files
 from tta4sr.ingest.options import LogOptions
 from tta4sr.ingest.readers import OpenFile, open_file
-from tta4sr.ingest.times import on_their_days, parse_times
+from tta4sr.ingest.time_of_day import read_times
 
 _ITEM_COLUMNS = {"amazon2023": "parent_asin"}  # its `asin` is one colour or size of the item
 _polars_user: dict[str, int] = {}
@@ -41,7 +39,7 @@ class EventTable:
 
 def read_events(location: str, options: LogOptions, as_spelled: bool = False) -> EventTable:
     """The rows that pass the filters, in file order. `as_spelled` keeps ids such as `7.0`."""
-    claim_polars()
+    refuse_after_fork()
     # Ids are coded as categories. Polars frees those that no column uses, so keep an empty column.
     codes = {
         role: pl.Series(dtype=pl.Categorical(pl.Categories.random())) for role in ("user", "item")
@@ -62,12 +60,12 @@ def read_events(location: str, options: LogOptions, as_spelled: bool = False) ->
         raise InputError(_why_empty(location, causes))
     for cause, rows in causes.items():
         if cause.startswith("no_"):
-            _warn(f"{location}: dropped {rows:,} rows with {cause.replace('_', ' ')}")
+            warn(f"{location}: dropped {rows:,} rows with {cause.replace('_', ' ')}")
     id_checks.warn_of_placeholders(table["user"].to_numpy(), user_ids, location)
     return EventTable(table, user_ids, item_ids, detected, causes, low_rated)
 
 
-def claim_polars() -> None:
+def refuse_after_fork() -> None:
     """Polars' threads do not survive a fork, and a child that waits for them waits for ever."""
     if _polars_user.setdefault("process", os.getpid()) != os.getpid():
         raise InputError(
@@ -93,7 +91,7 @@ def _read_files(
         batches = [_clean(batch, path, codes, options, dropped) for batch in opened.batches]
         if not batches:
             continue
-        table = _with_times(pl.concat(batches, how="vertical_relaxed"), path, options)
+        table = _with_times(pl.concat(batches, how="vertical_relaxed"), opened, path, options)
         if not tables:
             detected = _detected_options(options, opened)
         elif table.columns != tables[0].columns:
@@ -107,12 +105,8 @@ def _read_files(
 def _dropped_users(user_ids: pl.Series, named: tuple[str, ...], location: str) -> pl.Series:
     known = user_ids.str.replace(WHOLE_FLOAT, "${1}")
     for stranger in [user for user in named if plain(user) not in known]:
-        _warn(f"--drop-user {files.quoted(stranger)} is no user of {location}")
+        warn(f"--drop-user {files.quoted(stranger)} is no user of {location}")
     return known.is_in(list(map(plain, named)))
-
-
-def _warn(text: str) -> None:
-    logging.getLogger(__name__).warning(f"warning: {text}")
 
 
 def _filter(table: pl.DataFrame, test: pl.Expr, cause: str, dropped: Counter[str]) -> pl.DataFrame:
@@ -135,7 +129,7 @@ def _clean(
         if batch[role].dtype == pl.String:
             value = pl.when(value.str.strip_chars_start() != "").then(value)
         given[role] = value.cast(codes[role].dtype).to_physical() if role in codes else value
-    batch = batch.select("row", pl.col("^day$"), **given)
+    batch = batch.select("row", *(role for role in PARTNERS if role in batch), **given)
     for role in roles:
         if role != "rating" and batch[role].has_nulls():
             batch = _filter(batch, pl.col(role).is_not_null(), f"no_{role}", dropped)
@@ -148,22 +142,23 @@ def _clean(
             problem = f"the rating {files.quoted(text)} is not a number; correct or empty it"
             raise files.fault(path, row, problem)
         batch = batch.with_columns(rating=stars >= options.min_rating)
-    if "time" in batch and batch["time"].dtype == pl.String and "day" not in batch:
+    if "time" in batch and batch["time"].dtype == pl.String:
         whole = batch["time"].cast(pl.Int64, strict=False)
         if not whole.has_nulls() and "%" not in (options.date_format or ""):
             batch = batch.with_columns(whole)
     return batch
 
 
-def _with_times(table: pl.DataFrame, path: str, options: LogOptions) -> pl.DataFrame:
+def _with_times(
+    table: pl.DataFrame, opened: OpenFile, path: str, options: LogOptions
+) -> pl.DataFrame:
     if "time" in table.columns:
-        given = table["time"]
-        if "day" in table.columns and options.date_format not in UNITS:
-            given = on_their_days(given, table["day"])
-        table = table.with_columns(time=parse_times(given, table["row"], path, options.date_format))
+        table = table.with_columns(
+            time=read_times(table, opened.columns, path, options.date_format)
+        )
     elif options.since is not None or options.until is not None:
         raise InputError(f"{path} has no times; leave out --since and --until")
-    return table.drop("row", "day", strict=False)
+    return table.drop("row", *PARTNERS, strict=False)
 
 
 def _apply_filters(

@@ -94,7 +94,7 @@ def _s3_files(location: str) -> list[str]:
 def _refuse_versioned_tables(files: list[str]) -> None:
     roots = set()
     for folder in set(map(storage.parent, files)):
-        while "=" in storage.name(folder):
+        while "=" in (name := storage.name(folder)) or len(name) == 2:  # or Delta's random prefix
             folder = storage.parent(folder)
         roots.add(folder)
     for root in sorted(roots):

@@ -1,11 +1,9 @@
 """Finds ids that an export has damaged, or that stand for no one."""
 
-import logging
-
 import numpy as np
 import polars as pl
 
-from tta4sr.errors import InputError
+from tta4sr.errors import InputError, warn
 from tta4sr.ids import ROUNDED, WHOLE_FLOAT
 from tta4sr.ingest.columns import ONE_PER_ROW
 from tta4sr.ingest.files import quoted
@@ -13,13 +11,15 @@ from tta4sr.ingest.files import quoted
 _PLACEHOLDERS = "null", "none", "nan", "\\n", "-1", "n/a", "<na>", "undefined"
 _LARGE_SHARE, _TIMES_THE_MEDIAN = 0.05, 5  # both, for a user's rows to stand out
 _FRACTION = r"^-?\d+\.\d*[1-9]\d*$"
-_LIST = r"^\[.*\]$|^\{.*,.*\}$"
-_SEVERAL_IDS = r"^([^\s,;|]*\d[^\s,;|]*[\s,;|]+){2,}[^\s,;|]*\d[^\s,;|]*$"
+_LIST = r"^\[[^\]]*\]$|^[{(][^)]*,.*[})]$"
+_SEVERAL_IDS = r"^([^\s,;|]*\d[^\s,;|]*[\s,;|]+)+[^\s,;|]*\d[^\s,;|]*$|^[^\s,]+(,[^\s,]+){2,}$"
 
 
 def plainly_spelled(ids: pl.Series) -> pl.Series:
     """`7.0` as `7`, unless an id such as `7.5` shows that the point belongs to the ids."""
-    return ids if ids.str.contains(_FRACTION).any() else ids.str.replace(WHOLE_FLOAT, "${1}")
+    if ids.str.contains(f"{_FRACTION}|{ROUNDED}").any():  # `check_ids` refuses the rounded
+        return ids
+    return ids.str.replace(WHOLE_FLOAT, "${1}")
 
 
 def check_ids(ids: pl.Series, role: str, location: str) -> None:
@@ -29,15 +29,17 @@ def check_ids(ids: pl.Series, role: str, location: str) -> None:
             f"{location}: a spreadsheet or a float has rounded {role} ids such as "
             f"{quoted(rounded)}; export the ids as text"
         )
-    if role == "item" and (example := _if_most(ids, _LIST)):
+    plain = ids.str.replace(WHOLE_FLOAT, "${1}")
+    for twice in plain.filter(plain.is_duplicated()).head(1):
+        warn(f"{location}: {twice} and {twice}.0 were read as two {role}s; export the ids as text")
+    if role != "item":
+        return
+    lists, several = (ids.filter(ids.str.contains(pattern)) for pattern in (_LIST, _SEVERAL_IDS))
+    if len(lists) > len(ids) / 2:
+        example = quoted(lists[0])
         raise InputError(f"{location}: the item cells hold lists, such as {example}; {ONE_PER_ROW}")
-    if role == "item" and (example := _if_most(ids, _SEVERAL_IDS)):
-        _warn(f"{location}: {example} was read as one item id; if it is a list, {ONE_PER_ROW}")
-
-
-def _if_most(ids: pl.Series, pattern: str) -> str | None:
-    matching = ids.filter(ids.str.contains(pattern))
-    return quoted(matching[0]) if len(matching) > len(ids) / 2 else None
+    for item in (several if len(several) > len(ids) / 2 else lists).head(1):
+        warn(f"{location}: {quoted(item)} was read as one item id; if it is a list, {ONE_PER_ROW}")
 
 
 def warn_of_placeholders(users: np.ndarray, ids: pl.Series, location: str) -> None:
@@ -47,13 +49,9 @@ def warn_of_placeholders(users: np.ndarray, ids: pl.Series, location: str) -> No
     names = ids.str.replace(WHOLE_FLOAT, "${1}").str.to_lowercase()
     if (marks := names.is_in(_PLACEHOLDERS).to_numpy() & (rows > 0)).any():
         named = ", ".join(ids.filter(marks))
-        _warn(f"{location}: {rows[marks].sum():,} rows have the user {named}; {remedy}")
+        warn(f"{location}: {rows[marks].sum():,} rows have the user {named}; {remedy}")
     typical = np.quantile(rows[rows > 0], 0.5, method="lower")
     least = max(_LARGE_SHARE * len(users), _TIMES_THE_MEDIAN * typical)
     for user in np.flatnonzero((rows >= least) & ~marks).tolist():
         share = f"{rows[user] / len(users):.0%} of the rows"
-        _warn(f"{location}: the user {quoted(ids[user])} has {share}; {remedy}")
-
-
-def _warn(text: str) -> None:
-    logging.getLogger(__name__).warning(f"warning: {text}")
+        warn(f"{location}: the user {quoted(ids[user])} has {share}; {remedy}")

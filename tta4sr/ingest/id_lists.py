@@ -1,34 +1,45 @@
 """Reads files of item ids, one a line. A line that would be misread is refused."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Iterable
 
 from tta4sr import limits, storage
 from tta4sr.errors import InputError
-from tta4sr.ids import ROUNDED
+from tta4sr.ids import ROUNDED, plain
 from tta4sr.ingest import columns, files
 
-_MARKS = r"""[\s,;|:"'“”‘’\[\]{}()=#]+"""  # what may stand round the ids of a line  # noqa: RUF001
+_CELL = r'"(?:[^"]|"")*"|[^,;|\t]+'
+_MARKS = " :\"'“”‘’[]{}()=#"  # what may stand round an id  # noqa: RUF001
 
 
-def read_rule_list(given: str, are_known: Callable[[list[str]], list[bool]]) -> tuple[str, ...]:
+def read_rule_list(given: str, candidates: Iterable[str]) -> tuple[str, ...]:
     """An allow or deny list. An id may look like anything, so only unknown ones are suspect."""
-    lines = {row: line for row, line in enumerate(_lines(given), 1) if line}
-    known = dict(zip(lines, are_known(list(lines.values())), strict=True))
-    suspects = {row: _unquoted(line) for row, line in lines.items() if not known[row]}
-    if (first := min(lines, default=0)) in suspects and columns.named([suspects[first]], "item"):
-        suspects[first] = ""  # a header
-    whole = are_known(list(suspects.values()))
-    unknown = {row: line for (row, line), ok in zip(suspects.items(), whole, strict=True) if not ok}
-    pieces = [(row, piece) for row, line in unknown.items() for piece in re.split(_MARKS, line)]
-    for (row, piece), is_id in zip(pieces, are_known([piece for _, piece in pieces]), strict=True):
-        if is_id or "\t" in unknown[row] or "\0" in piece:
-            problem = "is not one item id; give one a line, and nothing else"
-            raise files.fault(given, row, f"{files.quoted(lines[row])} {problem}")
-        if re.match(ROUNDED, unknown[row]):
-            problem = "was rounded by a spreadsheet; export the ids as text"
-            raise files.fault(given, row, f"{files.quoted(lines[row])} {problem}")
-    return tuple(dict.fromkeys(filter(None, (lines | suspects).values())))
+    known = set(candidates)
+    known |= {plain(item) for item in known if item.endswith("0")}
+    in_no_id = "".join(set(_MARKS) - set("".join(known)))
+    ids: list[str] = []
+    for row, line in enumerate(_lines(given), 1):
+        item = line if plain(line) in known else _unquoted(line)
+        if item and plain(item) not in known:
+            if not ids and columns.named([item], "item"):
+                continue  # a header
+            if problem := _problem(item, known, in_no_id):
+                raise files.fault(given, row, f"{files.quoted(line)} {problem}")
+        ids += [item] if item else []
+    return tuple(dict.fromkeys(ids))
+
+
+def _problem(line: str, known: set[str], in_no_id: str) -> str | None:
+    """Why a line that is no known id cannot pass for an unknown one."""
+    if re.match(ROUNDED, line):
+        return "was rounded by a spreadsheet; export the ids as text"
+    pieces = [_unquoted(cell.strip()) for cell in re.findall(_CELL, line)]
+    pieces += re.split(f"[{re.escape(in_no_id)},;|]", line)
+    bare = {piece.removeprefix("- ").strip(marks) for piece in pieces for marks in (" ", _MARKS)}
+    are_all_ids = known.issuperset(map(plain, line.split()))
+    if are_all_ids or not known.isdisjoint(map(plain, bare)) or re.search("[\t\0]", line):
+        return "is not one item id; give one a line, and nothing else"
+    return None
 
 
 def read_table_ids(given: str) -> list[str]:

@@ -66,6 +66,8 @@ def _converted(array: pa.Array, role: str, path: str) -> pl.Series:
     if pa.types.is_decimal(kind):
         with suppress(pa.ArrowInvalid):  # unless it has fractions, drop the zeros after the point
             array = array.cast(pa.decimal256(76, 0))
+    if role == "time" and (pa.types.is_duration(kind) or isinstance(kind, pa.ExtensionType)):
+        raise InputError(f"{path}: the time column holds {kind}; export it as a timestamp")
     if pa.types.is_nested(kind):
         raise InputError(f"{path}: the {role} column holds lists or records; {ONE_PER_ROW}")
     try:

@@ -1,15 +1,15 @@
 """Splits delimited text that has quotes: proper ones, Spark's escaped ones, and stray ones."""
 
 import csv
-import logging
 import re
 from collections.abc import Callable, Iterator
 from itertools import count
 from typing import TextIO
 
 from tta4sr import limits
+from tta4sr.errors import warn
 from tta4sr.ingest import files
-from tta4sr.ingest.text_layout import TIME_LIKE, TextLayout
+from tta4sr.ingest.text_layout import TextLayout
 
 UNIT_SEPARATOR = "\x1f"  # joins fields that may hold the file's own separator
 
@@ -70,23 +70,25 @@ class QuotedBlock:
             return None
 
     def _swallows_rows(self, start: int, lines: int) -> bool:
-        """Whether two stray quotes have made one value of lines that are each a whole row."""
-        spanned = filter(str.strip, self.lines[start : start + lines])
-        if lines == 1 or not all(map(self._is_row, spanned)):
+        """Whether two stray quotes have made one value of lines that are rows of their own."""
+        first, *later = self.lines[start : start + lines]
+        if not (later and (shape := self._shape(first)) and shape in map(self._shape, later)):
             return False
         if self.separator == ",":  # here quoting is the standard, so it stands
-            logging.getLogger(__name__).warning(
-                f"warning: {self.path}, row {self.first_row + start}: a quoted value holds the "
+            warn(
+                f"{self.path}, row {self.first_row + start}: a quoted value holds the "
                 f"next {lines - 1:,} lines; if they are events, remove the stray quote"
             )
         return self.separator != ","
 
-    def _is_row(self, line: str) -> bool:
+    def _shape(self, line: str) -> str | None:
+        """What all rows share, such as `0-a-0` for the spelling of the time. None for no row."""
         fields, at = line.split(self.separator), self.layout.positions.get("time")
-        if len(fields) != self.width:
-            return False
-        time = "0" if at is None or self.separator == "\t" else fields[at].strip()
-        return time.isdecimal() or bool(TIME_LIKE.match(time))
+        if at is None:
+            return "row" if len(fields) == self.width else None
+        if len(fields) < self.layout.needed or not re.search(r"\d", fields[at]):
+            return None
+        return re.sub(r"\d+", "0", re.sub(r"[^\W\d]+", "a", fields[at].strip()))
 
     def _lines_from(self, start: int) -> Iterator[str]:
         for index in count(start):

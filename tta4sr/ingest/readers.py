@@ -12,12 +12,15 @@ from typing import Any
 import polars as pl
 
 from tta4sr.errors import InputError
+from tta4sr.ids import ROUNDED, plain
 from tta4sr.ingest import columns, delimited, files, parquet, text_layout
 from tta4sr.ingest.columns import Wanted
 from tta4sr.ingest.finding import partition_values
 from tta4sr.ingest.options import LogFormat
 
 _SAMPLE_LINES = 1000
+# JSON numbers that Polars would round, or respell so that no one sees that they were rounded.
+_LOSSY = r'"\s*:\s*-?([\d.]+[eE]\+|\d\.\d+[eE]\d|\d{16,}\.|\d{10}\.\d{6})'
 
 
 @dataclass(frozen=True)
@@ -40,8 +43,10 @@ def open_file(path: str, format: LogFormat, wanted: Wanted, encoding: str) -> Op
             if not (error.role and (found := columns.named(names, error.role, wanted[error.role]))):
                 raise
             from_folders[error.role] = names[found[0]]
-    if "date" in values and "day" not in opened.columns and columns.is_clock(opened.columns):
-        from_folders["day"] = "date"
+    chosen = opened.columns | from_folders
+    if "time" in chosen and chosen.keys().isdisjoint(columns.PARTNERS):
+        unused = [name for name in values if name not in from_folders.values()]
+        from_folders |= columns.time_partner(chosen["time"], unused, not wanted["time"])
     constants = {role: pl.lit(values[name], pl.String) for role, name in from_folders.items()}
     batches = (batch.with_columns(**constants) for batch in opened.batches)
     return OpenFile(opened.format, opened.columns | from_folders, batches)
@@ -99,11 +104,7 @@ def _json_batches(path: str, encoding: str, names: dict[str, str]) -> Iterator[p
             lines = lines.filter(pl.col("line").str.contains(r"\S"))
             try:
                 table = pl.read_ndjson(block.encode(), schema=schema)
-                # Polars reads a JSON number as a float, which rounds a time of this many digits.
-                rounded = (
-                    "time" in names and table[names["time"]].str.contains(r"\d{10}\.\d{6}").any()
-                )
-                is_exact = len(table) == len(lines) and not rounded
+                is_exact = len(table) == len(lines) and not lines["line"].str.contains(_LOSSY).any()
             except pl.exceptions.PolarsError:
                 is_exact = False
             if not is_exact:  # Python's parser is slower, but reads NaN and names a bad row
@@ -114,7 +115,7 @@ def _json_batches(path: str, encoding: str, names: dict[str, str]) -> Iterator[p
 
 
 def _float_text(text: str) -> str:
-    return text.removesuffix(".0")  # to match Polars' parser, which reads 5.0 as "5"
+    return text if re.match(ROUNDED, text) else plain(text)  # Polars too reads 5.0 as "5"
 
 
 def _record(path: str, row: int, line: str) -> dict[str, Any]:

@@ -1,14 +1,13 @@
 """Detects a delimited text file's separator, header and columns from its first lines."""
 
 import csv
-import logging
 import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import PurePath
 from statistics import mode
 
-from tta4sr.errors import InputError
+from tta4sr.errors import InputError, warn
 from tta4sr.ingest import columns
 from tta4sr.ingest.columns import Wanted
 from tta4sr.ingest.options import LogFormat
@@ -24,7 +23,7 @@ _HEADERLESS_COLUMNS = {
     "movielens": _RATING_COLUMNS,
     "pairs": ("user", "item"),
 }
-TIME_LIKE = re.compile(r"\d{8,}(\.\d+)?$|\d+[-/.]\d+[-/.]\d+|\d+:\d\d")
+_TIME_LIKE = re.compile(r"\d{8,}(\.\d+)?$|\d+[-/.]\d+[-/.]\d+|\d+:\d\d")
 _RATING_LIKE = re.compile(r"(\d|10)(\.\d+)?$")
 
 
@@ -36,6 +35,12 @@ class TextLayout:
     names: list[str]
     positions: dict[str, int]  # role -> column; empty if each line is a user and their items
     has_header: bool = False
+
+    @property
+    def needed(self) -> int:
+        """The fewest fields that a row may have."""
+        places = (at for role, at in self.positions.items() if role not in columns.PARTNERS)
+        return max(places, default=0) + 1
 
 
 def detect(path: str, lines: list[str], format: LogFormat, wanted: Wanted) -> TextLayout:
@@ -50,6 +55,11 @@ def detect(path: str, lines: list[str], format: LogFormat, wanted: Wanted) -> Te
         first = [*_split(filled[0], between_items), "", ""]
         has_header = columns.named(first[:1], "user") and re.match("(?i)item|seq|hist", first[1])
         skip = lines.index(filled[0]) + 1 if has_header else 0
+        if format == "auto" and len({len(_split(line, between_items)) for line in filled}) == 1:
+            warn(
+                f"{path}: each line was read as a user and their items, though all are as long; if "
+                "it is a table, give its column numbers with --user, --item and --time"
+            )
         return TextLayout("sequences", between_items, skip, [], {})
     return _without_header(path, lines, separator, format, wanted)
 
@@ -75,7 +85,7 @@ def _with_header(
         for at, ((index, line), names) in enumerate(zip(filled, rows, strict=False)):
             if separator == SPACES and re.search(r"::|[,;|]|\t.* \S|\S .*\t", line.strip()):
                 continue  # these spaces are inside values
-            roles = _roles_named(names, wanted, at == 0)
+            roles = _roles_named(names, wanted, is_first=widths[at] <= 1)
             starts_table = widths[at] != len(names) == widths[at + 2] > 1
             if roles > 1 or (roles and starts_table):
                 merit = (roles, separator != SPACES, starts_table, -index)
@@ -85,8 +95,8 @@ def _with_header(
     _, index, separator, names, above = max(candidates, key=lambda candidate: candidate[0])
     positions = columns.locate(names, wanted, f"{path}, row {index + 1}")
     if any(len(row) == len(names) and all(row[at] for at in positions.values()) for row in above):
-        logging.getLogger(__name__).warning(
-            f"warning: {path}: row {index + 1} was taken for the header, and the rows above it "
+        warn(
+            f"{path}: row {index + 1} was taken for the header, and the rows above it "
             "were skipped; if they are data, put a header on top"
         )
     format = "csv" if format == "auto" else format
@@ -113,9 +123,9 @@ def _are_sequences(lines: list[str], separator: str) -> bool:
         return False
     usual = sorted(map(len, rows))[len(rows) // 10]  # nine rows in ten have this many fields
     places = list(zip(*(row[1:usual] for row in rows if len(row) >= usual), strict=True))
-    timed = {all(map(TIME_LIKE.match, place)) for place in places}
-    variety = [len(set(place)) for place in places] or [0]
-    return len(timed) < 2 and max(variety) <= 4 * min(variety)
+    kinds = {(all(map(_TIME_LIKE.match, place)), all("." in x for x in place)) for place in places}
+    variety = [len(set(place)) for place in places[1:]] or [0]  # many may start at one item
+    return len(kinds) < 2 and max(variety) <= 4 * min(variety)
 
 
 def _without_header(
@@ -156,7 +166,7 @@ def _without_header(
 def _are_ratings(rows: list[list[str]]) -> bool:
     """Whether the last two of four columns are a rating and then a time, as in MovieLens."""
     ends = [row[2:4] for row in rows if len(row) >= len(_RATING_COLUMNS)]
-    return mode(bool(_RATING_LIKE.match(stars) and TIME_LIKE.match(time)) for stars, time in ends)
+    return mode(bool(_RATING_LIKE.match(stars) and _TIME_LIKE.match(time)) for stars, time in ends)
 
 
 def _remedy(wanted: Wanted, width: int) -> str:

@@ -1,5 +1,6 @@
 """Turns a file's time column into nanoseconds since 1970 UTC. Nothing ambiguous is guessed."""
 
+import re
 from collections.abc import Callable
 from itertools import product
 
@@ -12,7 +13,7 @@ from tta4sr.ingest.dates import LATEST, SECOND, UNITS, unit_of
 # (the index of a value, what is wrong with it) -> the error that names its file and row
 Blame = Callable[[int, str], InputError]
 
-_RECENT = (631_152_000, 4_102_444_800)  # 1990 to 2100, in seconds
+RECENT = (631_152_000, 4_102_444_800)  # 1990 to 2100, in seconds
 _SERIAL_DAYS = (25_569, 73_051)  # 1970 to 2100, as spreadsheets count days
 _THOUSANDS = r"[,.'\s]"  # what may separate groups of three digits
 _CUT_SHORT = "seems cut short, unlike the others; correct or remove the row"
@@ -54,19 +55,6 @@ _ORDERS = {
 }
 
 
-def on_their_days(times: pl.Series, days: pl.Series) -> pl.Series:
-    """Join each time of day to its date: 9:30, or a column of 9, 930 or 93000. Full times stay."""
-    if times.dtype.is_temporal():
-        return times
-    clocks = times.cast(pl.String).str.strip_chars().str.strip_suffix(".0")
-    if clocks.str.contains(r"^\d{1,6}$").all(ignore_nulls=False) and len(clocks):
-        digits = -(-clocks.str.len_chars().top_k(1).item() // 2) * 2  # a number loses a leading 0
-        clocks = clocks.str.zfill(digits).str.pad_end(6, "0")
-        clocks = clocks.str.replace(r"(..)(..)(..)", "${1}:${2}:${3}")
-    dates = days.str.replace(r"[ T]00:00:00(\.0+)?$", "").fill_null("")
-    return (dates + " " + clocks).zip_with(clocks.str.contains(r"^\d\d?:"), clocks)
-
-
 def parse_times(
     values: pl.Series, rows: pl.Series, path: str, date_format: str | None
 ) -> pl.Series:
@@ -83,7 +71,7 @@ def parse_times(
         return _from_counts(values.to_physical(), getattr(values.dtype, "time_unit"), blame)  # noqa: B009
     if date_format and "%" in date_format:
         problem = f"does not match --date-format {date_format}; correct the row or the format"
-        return _refuse_nulls(_with_pattern(values.cast(pl.String), date_format), problem, blame)
+        return _refuse_nulls(parse_pattern(values.cast(pl.String), date_format), problem, blame)
     numbers = _as_numbers(values)
     if date_format in (*UNITS, "excel") or numbers.null_count() < len(numbers) / 2:
         _refuse_nulls(numbers, "is not a number; correct or remove the row", blame)
@@ -119,23 +107,23 @@ def _from_numbers(numbers: pl.Series, date_format: str | None, blame: Blame) -> 
     digits = f"{typical:.0f}"
     if len(digits) in _COMPACT and digits.startswith(("19", "20")):
         padded = sizes.cast(pl.Int64, strict=False).cast(pl.String) + "0" * (14 - len(digits))
-        dates = _with_pattern(padded.set(padded.str.len_chars() != 14, None), "%Y%m%d%H%M%S")
+        dates = parse_pattern(padded.set(padded.str.len_chars() != 14, None), "%Y%m%d%H%M%S")
         if dates.null_count() < len(dates) / 10:
             return _refuse_nulls(dates, "is not a date as the others are; correct the row", blame)
 
     def is_recent(unit: str) -> pl.Series:
-        return (sizes * (UNITS[unit] / SECOND)).is_between(*_RECENT)
+        return (sizes * (UNITS[unit] / SECOND)).is_between(*RECENT)
 
     unit = unit_of(typical)
-    if not _RECENT[0] <= typical * UNITS[unit] / SECOND <= _RECENT[1]:  # a counter, not a date
+    if not RECENT[0] <= typical * UNITS[unit] / SECOND <= RECENT[1]:  # a counter, not a date
         return _from_counts(numbers, unit_of(sizes.abs().top_k(1).item()), blame)
     for other in UNITS:
         if other != unit and (strays := is_recent(other).arg_true()).len():
             raise blame(strays[0], f"is in {other} and most are in {unit}; export them in one unit")
     # A number that lost its last digits lands in the 1970s, far from all the others.
     seconds = sizes * (UNITS[unit] / SECOND)
-    early = seconds.is_between(0, _RECENT[0], "none")
-    if early.any() and (seconds.filter(early) < _RECENT[0] / 2).all():
+    early = seconds.is_between(0, RECENT[0], "none")
+    if early.any() and (seconds.filter(early) < RECENT[0] / 2).all():
         raise blame(
             early.arg_true()[0], f"{_CUT_SHORT}, or add --date-format {unit} if it is right"
         )
@@ -153,7 +141,7 @@ def _from_counts(numbers: pl.Series, unit: str, blame: Blame) -> pl.Series:
 
 def _from_text(values: pl.Series, date_format: str | None, blame: Blame) -> pl.Series:
     lengths = values.str.len_chars()
-    if len(values) > 10 and lengths[:-1].n_unique() == 1 and lengths[-1] < lengths[0]:
+    if len(values) > 10 and (lengths[:-1] > lengths[-1]).all() and _is_cut(*values[-2:]):
         raise blame(len(values) - 1, f"{_CUT_SHORT}, and check that the file is whole")
     times = _with_patterns(values, _ISO)
     rest = times.is_null().arg_true()
@@ -185,6 +173,12 @@ def _from_text(values: pl.Series, date_format: str | None, blame: Blame) -> pl.S
     return times.scatter(rest, values.gather(rest).replace_strict(distinct, reading))
 
 
+def _is_cut(whole: str, last: str) -> bool:
+    """Whether `last` is spelled like the start of `whole`, and stops before the seconds' end."""
+    whole, last = (re.sub(r"\d", "0", time) for time in (whole, last))
+    return whole.startswith(last) and ":00:00" not in last
+
+
 def _with_patterns(text: pl.Series, patterns: list[str]) -> pl.Series:
     """Parse with a pattern that fits the first unparsed value, and repeat until none fits."""
     times = pl.Series(dtype=pl.Int64).extend_constant(None, len(text))
@@ -193,7 +187,7 @@ def _with_patterns(text: pl.Series, patterns: list[str]) -> pl.Series:
         fitting = (pattern for pattern in patterns if _matches(pattern, first))
         if not (pattern := next(fitting, None)):
             break
-        times.scatter(unread, _with_pattern(text.gather(unread), pattern))
+        times.scatter(unread, parse_pattern(text.gather(unread), pattern))
         patterns = [other for other in patterns if other != pattern]
     return times
 
@@ -201,10 +195,10 @@ def _with_patterns(text: pl.Series, patterns: list[str]) -> pl.Series:
 def _matches(pattern: str, value: pl.Series) -> bool:
     could = (":" not in pattern or ":" in value[0]) and ("%p" not in pattern or "M" in value[0])
     could = could and ("%B" not in pattern or any(map(str.isalpha, value[0])))
-    return could and not _with_pattern(value, pattern).has_nulls()
+    return could and not parse_pattern(value, pattern).has_nulls()
 
 
-def _with_pattern(text: pl.Series, pattern: str) -> pl.Series:
+def parse_pattern(text: pl.Series, pattern: str) -> pl.Series:
     """Null where it does not match. Parsing straight to nanoseconds wraps round after 2262."""
     try:
         micro = text.str.to_datetime(pattern, time_unit="us", strict=False).to_physical()

@@ -1,7 +1,6 @@
 """The rules that a policy is judged and served under: which items may be recommended, and how
 events become a history."""
 
-import logging
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any, Self
@@ -10,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tta4sr.backbones.card import Catalogue
-from tta4sr.errors import InputError
+from tta4sr.errors import InputError, warn
 from tta4sr.ingest.options import LogOptions, Ties
 from tta4sr.sequences import PAD
 
@@ -54,8 +53,8 @@ class NamedRules:
         for (name, ids), file in zip_longest(lists.items(), files):
             numbers = catalogue.numbers(pa.array(ids, pa.string()))
             if len(strangers := np.flatnonzero(numbers == PAD)):
-                logging.getLogger(__name__).warning(
-                    f"warning: {len(strangers):,} ids in {file or name} are not among the "
+                warn(
+                    f"{len(strangers):,} ids in {file or name} are not among the "
                     f"candidates, such as {ids[strangers[0]]!r:.60}"
                 )
 

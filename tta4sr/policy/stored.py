@@ -1,6 +1,5 @@
 """policy.json: a policy with everything that it was judged under."""
 
-import logging
 import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
@@ -12,7 +11,7 @@ from tta4sr import storage
 from tta4sr.answers.table_file import ANSWERS_FILE
 from tta4sr.backbones.card import ModelCard
 from tta4sr.durations import parse_duration
-from tta4sr.errors import InputError
+from tta4sr.errors import InputError, warn
 from tta4sr.ingest.options import Ties
 from tta4sr.policy.rules import HistoryRules, NamedRules
 from tta4sr.policy.text import Policy
@@ -43,7 +42,9 @@ _FIELDS: dict[str, Callable[[Any], bool]] = {
     "keep_repeats": lambda value: type(value) is bool,
     "ties": lambda value: value in get_args(Ties),
     "tie_seed": lambda value: type(value) is int and 0 <= value < 2**31,
-    "min_rating": lambda value: value is None or type(value) in (int, float),
+    "min_rating": lambda value: (
+        value is None or (type(value) in (int, float) and abs(value) < 1e300)
+    ),
     "keep_seen": lambda value: type(value) is bool,
     "allow": lambda value: value is None or _is_ids(value),
     "deny": _is_ids,
@@ -185,9 +186,7 @@ def _flattened(content: dict[str, Any], location: str) -> dict[str, Any]:
                 f"{location} has {key!r:.60} both at the top and in 'candidates'; keep only one"
             )
     for key in sorted((content | lists).keys() - {"kind", "format_version", *_FIELDS}):
-        logging.getLogger(__name__).warning(
-            f"warning: {location}: the key {key!r:.60} is unknown, and has no effect"
-        )
+        warn(f"{location}: the key {key!r:.60} is unknown, and has no effect")
     return content | lists
 
 

@@ -8,6 +8,7 @@ import uuid
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -40,6 +41,14 @@ def all_files(folder: str, recursive: bool = False) -> list[str]:
     if is_s3(folder):
         return s3.all_files(folder, recursive)
     return [str(path) for path in Path(folder).glob("**/*" if recursive else "*") if path.is_file()]
+
+
+def matching(folder: str, wildcards: Iterable[str]) -> set[str]:
+    """The files under `folder` that fit a wildcard, those in linked subfolders too."""
+    if is_s3(folder):
+        found = s3.all_files(folder, recursive=True)
+        return {x for wild in wildcards for x in found if fnmatch(x[len(folder) + 1 :], wild)}
+    return {str(path) for wild in wildcards for path in Path(folder).glob(wild) if path.is_file()}
 
 
 def list_files(folder: str, suffix: str = "") -> list[str]:

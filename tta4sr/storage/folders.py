@@ -4,7 +4,6 @@ A folder is built in the hidden `.NAME.partial` beside it and then swapped in ("
 the files that its format names are ever replaced, and only by a run that succeeds.
 """
 
-import logging
 import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -13,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from tta4sr.errors import InputError
+from tta4sr.errors import InputError, warn
 from tta4sr.storage import files, lease, local, s3, swap
 from tta4sr.storage.files import exists, read_json, remove, write_json
 from tta4sr.storage.formats import Format
@@ -128,8 +127,8 @@ def publishing(folder: str, kind: Format, resume_key: str | None = None) -> Iter
         resumed = exists(key) and files.read_bytes(key).decode() == resume_key
         if not resumed:
             if exists(key):
-                logging.getLogger(__name__).warning(
-                    f"warning: the unfinished work for {folder} had other inputs, options or code; "
+                warn(
+                    f"the unfinished work for {folder} had other inputs, options or code; "
                     "starting afresh"
                 )
             remove(key)  # first, so that half-deleted work is never resumed

@@ -17,13 +17,15 @@ class Format:
     manifest: str
     version: int
     made_by: str  # the command to suggest when the folder is missing
-    # Its other files, with # for digits and * for a name. Any file besides these is the user's.
+    # Its other files, with # for a number such as 00007 and * for a name. The rest are the user's.
     entries: tuple[str, ...]
 
     def files_in(self, folder: str) -> list[str]:
         """The paths inside `folder` of the files that this format names, the manifest last."""
-        found = files.all_files(folder, recursive=True)
-        paths = sorted(file.removeprefix(f"{folder}/") for file in found)
+        wildcards = [entry.replace("#", "*") for entry in (*self.entries, self.manifest)]
+        paths = sorted(
+            file.removeprefix(f"{folder}/") for file in files.matching(folder, wildcards)
+        )
         named = [path for path in paths if any(_fits(path, entry) for entry in self.entries)]
         return named + [self.manifest] * (self.manifest in paths)
 
@@ -34,5 +36,5 @@ def list_parts(folder: str) -> list[str]:
 
 
 def _fits(path: str, entry: str) -> bool:
-    pattern = re.escape(entry).replace(r"\#", r"\d+").replace(r"\*", "[^/]+")
+    pattern = re.escape(entry).replace(r"\#", r"\d{5,}").replace(r"\*", "[^/]+")
     return re.fullmatch(pattern, path) is not None

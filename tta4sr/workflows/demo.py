@@ -3,6 +3,7 @@
 from tta4sr import storage
 from tta4sr.data import synthetic
 from tta4sr.data.options import DatasetOptions
+from tta4sr.errors import InputError
 from tta4sr.execution.executor import Executor
 from tta4sr.ingest.options import LogOptions
 from tta4sr.training.recipe import Recipe
@@ -16,6 +17,8 @@ def run_demo(out: str, executor: Executor) -> None:
     out = storage.resolve_output(out)
     names = "synthetic.csv", "synthetic-dataset", "synthetic-sasrec", "sweep"
     log, dataset, model, run = (storage.join(out, name) for name in names)
+    if storage.exists(log) and b"synthetic-user-" not in storage.read_bytes(log, 100):
+        raise InputError(f"{log} is not the demo's own log; choose another --out")
     console.say("1/3 Preparing a synthetic log. Its figures say nothing about real data.")
     synthetic.write_log(log)
     prepare(log, dataset, LogOptions(), DatasetOptions())

@@ -2,12 +2,9 @@
 
 from dataclasses import dataclass
 
-import pyarrow as pa
-
 from tta4sr.backbones.card import Catalogue
 from tta4sr.ingest.id_lists import read_rule_list
 from tta4sr.policy.rules import NamedRules
-from tta4sr.sequences import PAD
 
 
 @dataclass(frozen=True)
@@ -19,10 +16,10 @@ class RuleChanges:
     deny: str | None = None
 
     def applied_to(self, base: NamedRules, candidates: Catalogue) -> NamedRules:
-        def are_known(ids: list[str]) -> list[bool]:
-            return (candidates.numbers(pa.array(ids, pa.string())) != PAD).tolist()
-
-        allow, deny = (read_rule_list(x, are_known) if x else None for x in (self.allow, self.deny))
+        allow, deny = (
+            read_rule_list(file, candidates.ids.to_pylist()) if file else None
+            for file in (self.allow, self.deny)
+        )
         rules = base.overridden(self.keep_seen, allow, deny)
         rules.warn_of_strangers(candidates, self.allow, self.deny)
         rules.resolve(candidates)  # refuses lists that leave no item

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tta4sr import storage
-from tta4sr.analysis.choice import BY_COST
-from tta4sr.analysis.run_folder import finalist_folder, replay_terms
+from tta4sr.analysis.run_folder import STORED_ROLES, finalist_folder, replay_terms
 from tta4sr.answers.table_file import ANSWERS_FILE, TableFile
 from tta4sr.evidence.index_columns import copy_sources
 from tta4sr.jobs.evaluation import Inputs
@@ -28,8 +27,8 @@ class Shipping:
         """The chosen policy goes at the top of the folder, and each finalist in a folder of its
         own. Returns those folders by policy text."""
         finalists: dict[Policy, tuple[str, Row]] = {}
-        for role in (*BY_COST, *rows):
-            if role in rows and role != "chosen" and not role.endswith(" alone"):
+        for role in STORED_ROLES:
+            if role in rows:
                 finalists.setdefault(rows[role].policy, (finalist_folder(role), rows[role]))
         index = self._index([rows["chosen"].policy, *finalists], staging.work)
         self._write(rows["chosen"], staging.folder, index, is_whole=not self.inputs.schedule)
