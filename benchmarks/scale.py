@@ -59,18 +59,9 @@ def write_model(folder, items):
 def evaluate(dataset, model, *flags, names=USUAL):
     """Print each policy's time, and the peak memory of the driver and of the largest actor."""
     out = dataset.with_name(f"run-{dataset.name}")
-    given = [f"--dataset={dataset}", f"--model={model}", f"--out={out}", *flags]
+    given = [f"--dataset={dataset}", f"--model={model}", *flags]
     given += [f"--tta={POLICIES[name]}" for name in names]
-    started, peaks = perf_counter(), {"driver": 0, "actor": 0, "index": 0}
-    command = [sys.executable, "-m", "tta4sr", "eval", *given]
-    driver = psutil.Popen(command, cwd=out.parent, stdout=subprocess.DEVNULL)
-    while driver.poll() is None:
-        with suppress(psutil.Error, OSError, StopIteration):
-            for process in driver, *driver.children(recursive=True):
-                if role := "driver" if process is driver else role_of(process):
-                    peaks[role] = max(peaks[role], peak_megabytes(process))
-        sleep(1)
-    assert driver.returncode == 0
+    started, peaks = perf_counter(), peaks_of(given, out)
     run = json.loads((out / "metrics.json").read_text())
     users = run["counts"]["users"]
     memory = ", ".join(f"{role} {peak:,} MB" for role, peak in peaks.items())
@@ -80,6 +71,21 @@ def evaluate(dataset, model, *flags, names=USUAL):
         print(f"  {name}: {seconds * users:.1f} core-s, {seconds * 1e3:.2f} ms a user")
     print(f"  Searches and tables, once per actor: {run['nearest_seconds']:.1f} core-s", flush=True)
     return each
+
+
+def peaks_of(flags, out):
+    """Run `eval`, and give the peak megabytes of each kind of its processes."""
+    peaks = {"driver": 0, "actor": 0, "index": 0}
+    command = [sys.executable, "-m", "tta4sr", "eval", *flags, f"--out={out}"]
+    driver = psutil.Popen(command, cwd=out.parent, stdout=subprocess.DEVNULL)
+    while driver.poll() is None:
+        with suppress(psutil.Error, OSError, StopIteration):
+            for process in driver, *driver.children(recursive=True):
+                if role := "driver" if process is driver else role_of(process):
+                    peaks[role] = max(peaks[role], peak_megabytes(process))
+        sleep(1)
+    assert driver.returncode == 0
+    return peaks
 
 
 def role_of(process):

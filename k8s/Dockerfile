@@ -12,11 +12,11 @@ FROM base AS cuda
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 RUN pip install torch
 COPY . .
-RUN pip install '.[k8s]' && rm -r tta4sr
+RUN pip install '.[k8s,onnx]' && rm -r tta4sr
 USER 1000:1000
 
 FROM base AS cpu
 RUN pip install --no-deps --index-url https://download.pytorch.org/whl/cpu torch
 COPY . .
-RUN pip install '.[k8s]' && rm -r tta4sr
+RUN pip install '.[k8s,onnx]' && rm -r tta4sr
 USER 1000:1000

@@ -16,6 +16,7 @@ VERIFY_LISTS = 10_000
 LINE_LENGTH = 10_000_000  # characters in a line of a log or a list
 EXPANSION = 250  # a compressed file's content over its size
 ANY_EXPANSION_UP_TO = 32_000_000  # bytes of content
+ONNX_BYTES = 2_000_000_000  # with its weights; one protobuf message holds little more
 CONFIG_BYTES = 1_000_000
 WIDTH = 4096
 WINDOW = 4096

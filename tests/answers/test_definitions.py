@@ -14,11 +14,12 @@ from tests.inference.test_against_plain import TINY, all_scores
 from tests.inference.test_devices import model_of
 from tests.released.own_code import MeanOfItems
 from tta4sr import InputError, kernels, limits
-from tta4sr.answers import mixtures, one_item
+from tta4sr.answers import one_item
 from tta4sr.answers.registry import ANSWERS
 from tta4sr.backbones import BACKBONES
 from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.engine import Engine
+from tta4sr.policy.abilities import Abilities
 from tta4sr.search.space import Space
 
 KEPT = 9
@@ -28,7 +29,7 @@ EVERY_PART = "+".join([*ANSWERS, "prefix", "reversed", "cosine:of=state,whiten=1
 
 @pytest.fixture(autouse=True)
 def short_rows(monkeypatch):
-    monkeypatch.setattr(mixtures, "KEPT", KEPT)
+    monkeypatch.setattr(one_item, "KEPT", KEPT)
     monkeypatch.setattr(one_item, "_TILE", 7 * toy.ITEMS)
 
 
@@ -133,7 +134,7 @@ def test_a_large_catalogues_sums_are_estimated_from_a_seeded_sample(monkeypatch)
 
 def test_a_catalogue_with_too_many_pairs_is_refused(monkeypatch):
     monkeypatch.setattr(limits, "PAIRED_ITEMS", 10)
-    with pytest.raises(InputError, match="backward looks at every pair"):
+    with pytest.raises(InputError, match="backward needs a look at every pair"):
         all_scores(Engine(toy.model()), [[0]], "cosine+backward")
-    left = Space.read("default").for_catalogue(11).parts()
+    left = Space.read("default").only(lambda part: not Abilities(11).lacks(part)).parts()
     assert {part.name for part in left} & ANSWERS.keys() == {"cosine", "prior"}

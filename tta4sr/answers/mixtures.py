@@ -7,17 +7,15 @@ are relative to the mixed floor, so an item that is in none of the rows scores 0
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from tta4sr import kernels
 from tta4sr.answers.base import Answer, shares
-from tta4sr.answers.one_item import OneItemAnswers, directions, tiles, whitening
+from tta4sr.answers.one_item import Largest, OneItemAnswers, directions, largest, whitening
 from tta4sr.evidence.votes import add_shaped_sums
 from tta4sr.scores import Scores, within
 
-KEPT = 256  # values per row. On Beauty they rank as well as whole rows do
 _WIDEST = 40.0  # between the logs of a value and of its floor, so that float32 holds the ratio
 _SHARPNESS = 10  # of `similar`
 
@@ -39,7 +37,7 @@ class Forward(Mixture):
 
     @staticmethod
     def build(answers: OneItemAnswers, **settings: Any) -> dict[str, Tensor]:
-        return _largest(answers.states, answers.table, answers.bias, -answers.normalisers)
+        return _over_floor(answers.likeliest_after)
 
 
 class Backward(Mixture):
@@ -47,7 +45,7 @@ class Backward(Mixture):
 
     @staticmethod
     def build(answers: OneItemAnswers, **settings: Any) -> dict[str, Tensor]:
-        return _largest(answers.table, answers.states, -answers.normalisers, answers.bias)
+        return _over_floor(answers.likeliest_before)
 
 
 class Similar(Mixture):
@@ -57,19 +55,14 @@ class Similar(Mixture):
     def build(answers: OneItemAnswers, **settings: Any) -> dict[str, Tensor]:
         centred = answers.table - answers.table.mean(0)
         vectors, zeros = directions(centred @ whitening(centred, 0.5)), answers.bias * 0
-        return _largest(vectors * _SHARPNESS, vectors, zeros, zeros)
+        return _over_floor(largest(vectors * _SHARPNESS, vectors, zeros, zeros))
 
 
-def _largest(left: Tensor, right: Tensor, by_column: Tensor, by_row: Tensor) -> dict[str, Tensor]:
-    """For the values whose logs are left x right^T + by_column + by_row."""
-    size = len(left), min(KEPT + 1, len(right))
-    logs, neighbours = left.new_empty(size), left.new_empty(size, dtype=torch.int32)
-    for rows, tile in tiles(left, right, by_column):
-        logs[rows], neighbours[rows] = tile.topk(size[1], sorted=False)
-    lowest, highest = logs.aminmax(dim=1)
+def _over_floor(rows: Largest) -> dict[str, Tensor]:
+    lowest, highest = rows.logs.aminmax(dim=1)
     floor = lowest.maximum(highest - _WIDEST)
-    excess = logs.sub_(floor[:, None]).clamp_(min=0).expm1_()
-    return {"neighbours": neighbours, "excess": excess, "log_floor": floor + by_row}
+    excess = (rows.logs - floor[:, None]).clamp_(min=0).expm1_()
+    return {"neighbours": rows.columns, "excess": excess, "log_floor": floor + rows.shifts}
 
 
 @dataclass(frozen=True)

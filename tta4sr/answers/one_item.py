@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,6 +18,15 @@ from tta4sr import limits
 
 _TILE = 2**22  # scores
 _SAMPLED = 20_000  # items
+KEPT = 256  # of a row's largest values, beside the next one. On Beauty they rank as whole rows do
+
+
+class Largest(NamedTuple):
+    """The largest values of each row of an [items, items] matrix, in no order."""
+
+    logs: Tensor  # less the row's shift
+    columns: Tensor
+    shifts: Tensor
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,34 @@ class OneItemAnswers:
         """For each j, the log of the mean of P[., j]."""
         sums = _log_sums(self.table, self.states, -self.normalisers)
         return sums + self.bias - math.log(len(self.table))
+
+    @property
+    def mean_logits(self) -> Tensor:
+        return self.table @ self.states.mean(0) + self.bias
+
+    @property
+    def own_logits(self) -> Tensor:
+        """For each j, its logit after [j]."""
+        return (self.states * self.table).sum(1) + self.bias
+
+    @property
+    def likeliest_after(self) -> Largest:
+        """For each i, the largest P[i, .]."""
+        return largest(self.states, self.table, self.bias, -self.normalisers)
+
+    @property
+    def likeliest_before(self) -> Largest:
+        """For each j, the largest P[., j]."""
+        return largest(self.table, self.states, -self.normalisers, self.bias)
+
+
+def largest(left: Tensor, right: Tensor, by_column: Tensor, by_row: Tensor) -> Largest:
+    """Of the values whose logs are left x right^T + by_column + by_row."""
+    size = len(left), min(KEPT + 1, len(right))
+    logs, columns = left.new_empty(size), left.new_empty(size, dtype=torch.int32)
+    for rows, tile in tiles(left, right, by_column):
+        logs[rows], columns[rows] = tile.topk(size[1], sorted=False)
+    return Largest(logs, columns, by_row)
 
 
 def tiles(left: Tensor, right: Tensor, shifts: Tensor) -> Iterator[tuple[slice, Tensor]]:

@@ -11,10 +11,10 @@ from tta4sr.scores import Scores, with_mean_rows
 
 _PRIORS: dict[str, Callable[[OneItemAnswers], Tensor]] = {
     "probability": lambda own: own.log_means,
-    "logit": lambda own: own.table @ own.states.mean(0) + own.bias,
+    "logit": lambda own: own.mean_logits,
     "norm": lambda own: own.table.norm(dim=1),
     "normaliser": lambda own: own.normalisers,
-    "itself": lambda own: (own.states * own.table).sum(1) + own.bias - own.normalisers,
+    "itself": lambda own: own.own_logits - own.normalisers,
 }
 
 

@@ -1,8 +1,5 @@
 """The parts that score from the model's one-item answers, and their parameters."""
 
-from tta4sr import limits
-from tta4sr.errors import InputError
-from tta4sr.evidence.registry import Source
 from tta4sr.parameters import Entry, Parameter, choice, decay, number
 
 
@@ -33,16 +30,3 @@ ANSWERS = {
 
 # These average the model's answers over one-item views, so they are TTA. The others are not.
 AUGMENTING = frozenset({"forward", "backward"})
-_ALL_PAIRS = frozenset({*AUGMENTING, "similar"})
-
-
-def is_affordable(name: str, items: int) -> bool:
-    return name not in _ALL_PAIRS or items <= limits.PAIRED_ITEMS
-
-
-def check_catalogue_size(source: Source, items: int) -> None:
-    if not is_affordable(source.name, items):
-        raise InputError(
-            f"{source.name} looks at every pair of items; the model has {items:,} and the limit "
-            f"is {limits.PAIRED_ITEMS:,}. Use cosine and prior instead"
-        )

@@ -9,20 +9,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tta4sr import storage
+from tta4sr.backbones.interface import ONNX, Interface
 from tta4sr.errors import InputError
 from tta4sr.ids import WHOLE_FLOAT
+from tta4sr.own_code import code_hash
 from tta4sr.sequences import PAD
 
 WEIGHTS = "weights.safetensors"
+GRAPH = "model.onnx"  # in place of the weights
 ITEMS = "items.parquet"
 CURVE = "curve.json"  # the learning curve, which only `tta4sr train` writes
 _RESTORE = "restore the folder, or import the model again"
 FORMAT = storage.Format(
     "model",
     "model.json",
-    1,
+    2,
     "`tta4sr import` or `tta4sr train`",
-    (WEIGHTS, ITEMS, CURVE, storage.LOG),
+    (WEIGHTS, GRAPH, ITEMS, CURVE, storage.LOG),
 )
 
 
@@ -65,12 +68,34 @@ def _plain(ids: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(ids, WHOLE_FLOAT, r"\1")
 
 
-def fingerprint(backbone: str, config: dict[str, Any], ids: pa.Array, weights_sha256: str) -> str:
-    return storage.digest([backbone, config, ids.to_pylist(), weights_sha256])
+def fingerprint(described: dict[str, Any], ids: pa.Array, weights_sha256: str) -> str:
+    """`described` has the manifest's fields. Version 1 had neither `interface` nor `code`."""
+    later = [described[key] for key in ("interface", "code") if key in described]
+    first = [described["backbone"], described["config"], ids.to_pylist(), weights_sha256]
+    return storage.digest(first + later)
 
 
 class ModelCard(storage.Folder):
     format = FORMAT
+
+    @property
+    def weights_file(self) -> str:
+        return GRAPH if self.manifest["backbone"] == ONNX else WEIGHTS
+
+    @cached_property
+    def interface(self) -> Interface | None:
+        """Only an opaque model has one."""
+        try:
+            return Interface(**self.manifest["interface"]) if "interface" in self.manifest else None
+        except TypeError as error:
+            raise InputError(f"{self.location} has a damaged `interface`; {_RESTORE}") from error
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """That of the manifest, unless the user's own code has changed since the import."""
+        recorded, code = self.manifest["fingerprint"], self.manifest.get("code")
+        current = code and code_hash(self.manifest["backbone"])
+        return recorded if current == code else storage.digest([recorded, current])
 
     @cached_property
     def catalogue(self) -> Catalogue:
@@ -81,11 +106,11 @@ class ModelCard(storage.Folder):
 
     def verify(self, weights: str) -> None:
         """Raise unless the item ids and this copy of the weights are those of the manifest."""
-        described = self.manifest["backbone"], self.manifest["config"], self.catalogue.ids
-        found = fingerprint(*described, storage.sha256(weights))
+        found = fingerprint(self.manifest, self.catalogue.ids, storage.sha256(weights))
         self.check_unchanged()
-        if found != self.fingerprint:
+        if found != self.manifest["fingerprint"]:
+            file = storage.join(self.location, self.weights_file)
             raise InputError(
-                f"{storage.join(self.location, WEIGHTS)} and {ITEMS} do not match the fingerprint "
+                f"{file} and {ITEMS} do not match the fingerprint "
                 f"in {FORMAT.manifest}, so one of the three was changed; {_RESTORE}"
             )

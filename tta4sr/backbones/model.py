@@ -1,19 +1,25 @@
-"""Saves and loads a backbone with its catalogue. Weights are safetensors, never pickles."""
+"""Saves and loads a backbone with its catalogue. Weights are safetensors or ONNX, never pickles."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 import pyarrow as pa
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
+from torch import nn
 
 from tta4sr import plugins, storage
 from tta4sr.backbones import BACKBONES
 from tta4sr.backbones.base import Backbone
-from tta4sr.backbones.card import FORMAT, ITEMS, WEIGHTS, Catalogue, ModelCard, fingerprint
+from tta4sr.backbones.card import FORMAT, GRAPH, ITEMS, WEIGHTS, Catalogue, ModelCard, fingerprint
+from tta4sr.backbones.interface import ONNX
+from tta4sr.backbones.onnx_file import read_graph
+from tta4sr.backbones.onnx_network import OnnxNetwork
+from tta4sr.backbones.opaque import Network, Opaque, TorchNetwork
 from tta4sr.errors import InputError
+from tta4sr.own_code import code_hashes
 
 
 def build(backbone: str, config: dict[str, Any]) -> Backbone:
@@ -28,7 +34,7 @@ def build(backbone: str, config: dict[str, Any]) -> Backbone:
 
 @dataclass(frozen=True)
 class Model:
-    name: str  # of a built-in backbone, or the import path of a user's own
+    name: str  # of a built-in backbone, or `onnx`, or the import path of a user's own
     config: dict[str, Any]
     backbone: Backbone
     catalogue: Catalogue
@@ -37,13 +43,20 @@ class Model:
     def load(cls, location: str, device: torch.device | str = "cpu") -> Self:
         card = ModelCard.open(location)
         name, config = card.manifest["backbone"], card.manifest["config"]
-        weights = storage.join(location, WEIGHTS)
+        weights = storage.join(location, card.weights_file)
+        backbone: Backbone
+        network: Network
         try:
             with storage.local_copy(weights) as path:
                 card.verify(path)
-                tensors = safetensors.torch.load_file(path)
-            backbone = build(name, config)
-            backbone.load_state_dict(tensors)
+                if name == ONNX:
+                    network = OnnxNetwork(read_graph(path, weights).SerializeToString())
+                else:
+                    backbone = build(name, config)
+                    backbone.load_state_dict(safetensors.torch.load_file(path))
+                    network = TorchNetwork(backbone)
+            if card.interface:
+                backbone = Opaque(network, card.interface, len(card.catalogue))
         except (OSError, SafetensorError, RuntimeError) as error:
             raise InputError(f"cannot load {weights}: {' '.join(str(error).split())}") from error
         catalogue = card.catalogue
@@ -52,22 +65,34 @@ class Model:
 
     def save(self, folder: str, trained_on: dict[str, Any]) -> None:
         """Write the weights, the item ids and the manifest into `folder`."""
-        # Cloned, because safetensors refuses tied weights.
-        tensors = {
-            name: tensor.detach().cpu().contiguous().clone()
-            for name, tensor in self.backbone.state_dict().items()
-        }
-        weights = safetensors.torch.save(tensors)
-        storage.write_bytes(storage.join(folder, WEIGHTS), weights)
+        described: dict[str, Any] = {"backbone": self.name, "config": self.config}
+        if isinstance(self.backbone, Opaque):
+            described["interface"] = asdict(self.backbone.interface)
+        if code := code_hashes([self.name]).get(self.name):
+            described["code"] = code
+        weights = _serialized(self.backbone)
+        storage.write_bytes(storage.join(folder, GRAPH if self.name == ONNX else WEIGHTS), weights)
         items = pa.table({"item_id": self.catalogue.ids, "count": self.catalogue.counts})
         storage.write_table(storage.join(folder, ITEMS), items)
-        identity = self.name, self.config, self.catalogue.ids, hashlib.sha256(weights).hexdigest()
-        fields = {
-            "backbone": self.name,
-            "config": self.config,
+        weights_sha256 = hashlib.sha256(weights).hexdigest()
+        fields = described | {
             "items": len(self.catalogue),
             "window": self.backbone.window,
-            "fingerprint": fingerprint(*identity),
+            "fingerprint": fingerprint(described, self.catalogue.ids, weights_sha256),
             "trained_on": trained_on,
         }
+        if described.keys() == {"backbone", "config"}:
+            fields["format_version"] = 1  # so that earlier releases still open it
         storage.write_manifest(folder, FORMAT, fields)
+
+
+def _serialized(backbone: nn.Module) -> bytes:
+    if isinstance(backbone, Opaque):
+        if isinstance(backbone.network, OnnxNetwork):
+            return backbone.network.graph
+        backbone = backbone.network.get_submodule("module")
+    # Cloned, because safetensors refuses tied weights.
+    tensors = backbone.state_dict().items()
+    return safetensors.torch.save(
+        {name: x.detach().cpu().contiguous().clone() for name, x in tensors}
+    )

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from tta4sr import limits
 from tta4sr.backbones import BACKBONES
+from tta4sr.backbones.interface import Padding
 from tta4sr.commands import flags
 from tta4sr.commands.decorator import command
 from tta4sr.commands.flags import Location, NotNegative, Positive, Text, Texts
@@ -21,7 +22,7 @@ Count = Annotated[int, Field(ge=1, le=limits.TRAINING_COUNT)]
 
 @command
 def import_model(
-    checkpoint: Annotated[Location, "A weights file, or one of the paper's, like sasrec-beauty."],
+    checkpoint: Annotated[Location, "A weights or .onnx file, or a name like sasrec-beauty."],
     *,
     dataset: flags.Dataset,
     out: Annotated[Location, "The MODEL folder to write."],
@@ -29,7 +30,10 @@ def import_model(
     window: Annotated[
         int | None,
         Field(ge=1, le=limits.HISTORY_LENGTH),
-        "The length that a GRU4Rec .pt file was padded to.  [default: 50]",
+        "The latest items that an opaque model or a GRU4Rec .pt file reads.  [default: 50]",
+    ] = None,
+    padding: Annotated[
+        Padding | None, "Where an opaque model wants a history padded.  [default: left]"
     ] = None,
     backbone: Annotated[
         str | None, Field(min_length=1), "Your own subclass of tta4sr.Backbone, as module:Class."
@@ -38,7 +42,7 @@ def import_model(
         Texts, "NAME=VALUE for its constructor; VALUE is JSON or text. Repeatable."
     ] = (),
     item_ids: Annotated[
-        Location | None, OR_IDS, "Its item ids, one a line, in its table's order."
+        Location | None, OR_IDS, "The model's item ids, one a line, in its own order."
     ] = None,
     verify: Annotated[
         Location | None, "Top-k lists from the original system, as JSON Lines."

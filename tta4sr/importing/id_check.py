@@ -33,7 +33,7 @@ class IdCheck:
 
 def check_ids(engine: Engine, training: Sequences, shared: np.ndarray) -> IdCheck:
     """Score a seeded sample of training transitions against the items where `shared` is true."""
-    histories, targets = _sample(training, engine.model.backbone.window)
+    histories, targets = sample_transitions(training, engine.model.backbone.window)
     seen = np.unique(histories.owners * engine.items + histories.values) // engine.items
     unseen = shared.sum() - 1 - np.bincount(seen, minlength=len(histories))
     ranks = engine.ranks(histories, targets, rules=Rules(allowed=shared))
@@ -49,7 +49,7 @@ def check_ids(engine: Engine, training: Sequences, shared: np.ndarray) -> IdChec
     return IdCheck(int(usable.sum()), float(auc), float(np.sqrt(variance * (shares**2).sum())))
 
 
-def _sample(training: Sequences, window: int) -> tuple[Sequences, np.ndarray]:
+def sample_transitions(training: Sequences, window: int) -> tuple[Sequences, np.ndarray]:
     counts = (training.lengths - 1).clip(min=0)
     ends, total = counts.cumsum(), int(counts.sum())
     drawn = np.random.default_rng(0).choice(total, min(total, _TRANSITIONS), replace=False)

@@ -7,17 +7,31 @@ from torch import Tensor
 
 from tta4sr import limits, plugins
 from tta4sr.backbones.base import Backbone
+from tta4sr.backbones.interface import Padding
 from tta4sr.backbones.model import Model, build
+from tta4sr.backbones.opaque import TorchNetwork, has_only_forward
 from tta4sr.errors import InputError
+from tta4sr.importing import opaque
 from tta4sr.importing.weights import Weights, as_model, fill, unwrapped
 
 
-def convert(weights: Weights, path: str, config: dict[str, Any], item_ids: list[str]) -> Model:
+def convert(
+    weights: Weights,
+    path: str,
+    config: dict[str, Any],
+    item_ids: list[str],
+    padding: Padding,
+    window: int | None,
+) -> Model:
+    """`padding` and `window` apply only to a class that has nothing but a `forward`."""
     if path.startswith("__main__"):
         raise InputError(f"other processes cannot import {path}; move the class into a module")
     with plugins.blaming(f"{path} failed to build from the arguments {config}:"):
         backbone = build(path, config)
     fill(backbone, unwrapped(weights, backbone.state_dict()))
+    if has_only_forward(backbone):
+        network = TorchNetwork(backbone)
+        return opaque.convert(path, config, network, item_ids, padding, window or backbone.window)
     with plugins.blaming(f"{path} failed on a trial batch:"), torch.inference_mode():
         _try_out(backbone, len(item_ids))
     return as_model(path, config, backbone, item_ids)

@@ -38,16 +38,13 @@ def encode(backbone: Backbone, views: Views, token_budget: int) -> tuple[Tensor,
     """[users, views, hidden] states and their [users, views] weights, 0 for an empty view."""
     shape = views.items.shape[:2]
     items = views.items.flatten(0, 1)
-    real = items != PAD
-    seen = real.cumsum(1)
-    ages = (seen[:, -1:] - seen).clamp_(max=backbone.window)
-    kept = real.logical_and_(ages < backbone.window)
+    ages, kept = within_window(items, backbone.window)
     lengths = kept.sum(1)
 
     if views.input_noise:
         rows = copies = torch.arange(len(items), device=items.device)
     else:
-        rows, copies = _distinct(items, ages, kept, backbone.window)
+        rows, copies = distinct_views(items, ages, kept, backbone.window)
     order = (lengths[rows] * len(items) + rows).argsort()  # a user's views stay together
     rows = rows[order]
     kept = kept[rows]
@@ -66,7 +63,15 @@ def encode(backbone: Backbone, views: Views, token_budget: int) -> tuple[Tensor,
     return states, weights if views.weights is None else weights * views.weights.float()
 
 
-def _distinct(items: Tensor, ages: Tensor, kept: Tensor, window: int) -> tuple[Tensor, Tensor]:
+def within_window(items: Tensor, window: int) -> tuple[Tensor, Tensor]:
+    """For [views, width] items: how many real ones follow each, and whether the model reads it."""
+    real = items != PAD
+    seen = real.cumsum(1)
+    ages = (seen[:, -1:] - seen).clamp_(max=window)
+    return ages, real.logical_and_(ages < window)
+
+
+def distinct_views(items: Tensor, ages: Tensor, kept: Tensor, window: int) -> tuple[Tensor, Tensor]:
     """One row of each distinct view, and for every row the number of its distinct view."""
     codes = _age_codes(window, items.device)[ages]
     hashes = codes.mul_(items - (BLANK - 1)).mul_(kept).sum(1)

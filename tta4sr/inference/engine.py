@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from copy import copy, deepcopy
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -14,17 +14,19 @@ from tta4sr.answers.table_file import TableFile
 from tta4sr.augment.batch import Batch
 from tta4sr.backbones.card import ModelCard
 from tta4sr.backbones.model import Model
+from tta4sr.backbones.opaque import Opaque
 from tta4sr.data.key_labels import LabelledHistories
 from tta4sr.evidence.index import Index
 from tta4sr.hashing import hash_ids
 from tta4sr.inference.budget import Budget, halving_on_overflow
 from tta4sr.inference.candidates import Candidates
-from tta4sr.inference.encoding import Encoded
 from tta4sr.inference.loaded_answers import LoadedAnswers
 from tta4sr.inference.loaded_index import LoadedIndex
 from tta4sr.inference.nearest import NearestItems
+from tta4sr.inference.opaque_scores import OpaqueScorer
 from tta4sr.inference.ranking import rank_baskets, rank_targets, top_items
 from tta4sr.inference.request_lists import RequestLists
+from tta4sr.inference.requests import Requests
 from tta4sr.inference.view_scores import ViewScorer
 from tta4sr.policy.rules import Rules
 from tta4sr.policy.text import NONE, Part, Policy
@@ -32,21 +34,6 @@ from tta4sr.scores import Scores, Sparse
 from tta4sr.sequences import PAD, Sequences
 
 _ALL_UNSEEN = Rules()
-
-
-@dataclass(frozen=True)
-class Requests:
-    """A batch of histories on the device."""
-
-    histories: Tensor  # [users, width] candidate numbers, with PAD on the left
-    for_model: Batch  # the same without the items that the model does not know
-    is_blank: Tensor | None = None  # [users], true where that leaves nothing
-
-    @property
-    def known(self) -> Tensor:
-        """Like `histories`, with only the items that the model knows."""
-        items = self.for_model.items[:, 0]
-        return items if self.is_blank is None else items.masked_fill(self.is_blank[:, None], PAD)
 
 
 class Engine:
@@ -65,8 +52,12 @@ class Engine:
         self.model = model
         self.candidates = candidates or Candidates.of(model.catalogue)
         self.items = len(self.candidates)
-        self.views = ViewScorer(model.backbone, self.candidates)
-        self.device = self.views.table.device
+        self.scorer = (
+            OpaqueScorer(model.backbone, self.candidates)
+            if isinstance(model.backbone, Opaque)
+            else ViewScorer(model.backbone, self.candidates)
+        )
+        self.device = self.scorer.device
         self.index = LoadedIndex(index, self.candidates, self.device)
         self.answers = LoadedAnswers(model.backbone, self.candidates, self.device)
         self.budget = budget or Budget.for_device(self.device)
@@ -93,6 +84,12 @@ class Engine:
         if answers:
             engine.answers.file = TableFile(answers, ModelCard.open(model).fingerprint)
         return engine
+
+    @property
+    def views(self) -> ViewScorer:
+        """For work on the model's own vectors, which an opaque model does not show."""
+        assert isinstance(self.scorer, ViewScorer)
+        return self.scorer
 
     def to_device(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
@@ -170,10 +167,9 @@ class Engine:
         cosines = np.full(len(histories), np.nan, dtype=np.float32)
         views = Policy(tuple(policy.operators))
         for rows, requests in self.batches(histories, views, seed) if policy.operators else ():
-            mean = sum(
-                self._encode(requests, part).mean() * part.weight for part in policy.operators
-            )
-            original = self._encode(requests, NONE.parts[0]).mean()
+            encode = partial(self.views.encode, requests, budget=self.budget)
+            mean = sum(encode(part).mean() * part.weight for part in policy.operators)
+            original = encode(NONE.parts[0]).mean()
             cosines[rows] = torch.cosine_similarity(torch.as_tensor(mean), original).cpu().numpy()
         return cosines
 
@@ -196,7 +192,7 @@ class Engine:
             padded = items = self.to_device(whole.padded())
             if known is not whole:
                 items, is_blank = self.to_device(known.padded()), self.to_device(known.lengths == 0)
-                # Operators need an item, so an empty history gets item 0. `_encode` zeroes it.
+                # Operators need an item, so an empty history gets item 0. The scorer zeroes it.
                 items[:, -1].clamp_(min=0)
             batch = Batch.of(items, self._item_hashes, seed, self.nearest)
             if isinstance(known, LabelledHistories) and policy.needs_labels:
@@ -217,7 +213,7 @@ class Engine:
         elif part.is_answer:
             self.answers.add_to(scores, requests.known, part)
         else:
-            self.views.add_to(scores, self._encode(requests, part), part, self.budget)
+            self.scorer.add_to(scores, requests, part, self.budget)
         return scores
 
     def exclusions(self, requests: Requests, policy: Policy, rules: Rules) -> Scores:
@@ -247,15 +243,9 @@ class Engine:
     def in_bfloat16(self) -> Self:
         """Only the encoder is rounded. Scores stay in float32, or they would be full of ties."""
         rounded = copy(self)
-        rounded.views = copy(self.views)
+        rounded.scorer = copy(self.views)
         rounded.views.backbone = deepcopy(self.views.backbone).bfloat16().eval()
         return rounded
-
-    def _encode(self, requests: Requests, part: Part) -> Encoded:
-        encoded = self.views.encode(requests.for_model, part, self.budget)
-        if requests.is_blank is not None:
-            encoded.states.masked_fill_(requests.is_blank[:, None, None], 0)
-        return encoded
 
     def _is_cold(self, histories: Sequences, policy: Policy) -> np.ndarray:
         """Which histories get the model's most popular items instead of scores.

@@ -8,18 +8,20 @@ import torch
 from torch import Tensor
 
 from tta4sr import plugins
+from tta4sr.answers.asked import AskedAnswers
 from tta4sr.answers.base import Answer
 from tta4sr.answers.one_item import OneItemAnswers
-from tta4sr.answers.registry import check_catalogue_size
 from tta4sr.answers.table_file import Stored, TableFile
 from tta4sr.augment.batch import Views
 from tta4sr.backbones.base import Backbone
+from tta4sr.backbones.opaque import Opaque
 from tta4sr.errors import InputError
 from tta4sr.evidence.registry import Source
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.encoding import encode
 from tta4sr.inference.tf32 import without_tf32
+from tta4sr.policy.abilities import Abilities
 from tta4sr.policy.text import Part
 from tta4sr.scores import Scores
 
@@ -48,7 +50,9 @@ class LoadedAnswers:
 
     @torch.inference_mode()
     def build(self, source: Source) -> dict[str, Tensor]:
-        check_catalogue_size(source, self.candidates.in_model)
+        interface = self.backbone.interface if isinstance(self.backbone, Opaque) else None
+        part = Part.of(source.name, dict(source.settings))
+        Abilities(self.candidates.in_model, interface).check([part])
         with nullcontext() if self.device.type == "cpu" else without_tf32():
             return plugins.load(source.path).build(self._answers, **dict(source.settings))
 
@@ -57,8 +61,10 @@ class LoadedAnswers:
         return self.file.read() if self.file else {}
 
     @cached_property
-    def _answers(self) -> OneItemAnswers:
+    def _answers(self) -> OneItemAnswers | AskedAnswers:
         items = torch.arange(self.candidates.in_model, device=self.device)
+        if isinstance(self.backbone, Opaque):
+            return AskedAnswers(self.backbone.scores, items)
         states = encode(self.backbone, Views(items[:, None, None]), Budget.tokens)[0][:, 0]
         if not states.isfinite().all():
             raise InputError("the model gives NaN or infinite scores for some one-item histories")

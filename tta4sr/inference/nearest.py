@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from tta4sr.backbones.base import Backbone
+from tta4sr.backbones.opaque import Opaque
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.ranking import Tiles
 from tta4sr.scores import Scores, product_table
@@ -15,15 +16,18 @@ class NearestItems:
     """Found when first asked for, since all pairs of a large catalogue would take hours."""
 
     def __init__(self, backbone: Backbone, items: int, device: torch.device) -> None:
-        with torch.no_grad():
-            self.embeddings = backbone.embedding_table(items, device)
-        self.table = product_table(self.embeddings)
+        self.opaque = backbone if isinstance(backbone, Opaque) else None
+        if not self.opaque:
+            with torch.no_grad():
+                self.embeddings = backbone.embedding_table(items, device)
+            self.table = product_table(self.embeddings)
         self.known = torch.full((items,), -1, device=device)
         self.seconds = 0.0  # spent on the search, which no one pass should be charged for
 
     @torch.inference_mode()
     def __call__(self, items: Tensor, budget: Budget) -> Tensor:
-        """By the dot product of embeddings. A catalogue's only item is its own nearest."""
+        """By the dot product of embeddings, or for an opaque model its best answer to the item
+        alone. A catalogue's only item is its own nearest."""
         started, wanted = perf_counter(), items.clamp(min=0).to(self.known.device)
         missing = wanted[self.known[wanted] < 0].unique()
         for block in missing.split(budget.tile_users) if len(missing) else ():
@@ -34,6 +38,9 @@ class NearestItems:
         return self.known[wanted].to(items.device)
 
     def _search(self, items: Tensor, budget: Budget) -> Tensor:
+        if self.opaque:
+            alone = items[:, None]
+            return self.opaque.scores(alone).scatter_(1, alone, -torch.inf).argmax(1)
         products = {self.table: self.embeddings[items]}
         tiles = Tiles(Scores(len(items), len(self.known), items.device, products), budget)
         nearest, best = items, torch.full(items.shape, -torch.inf, device=items.device)

@@ -1,17 +1,14 @@
 """The model's side of a policy: an operator's views, encoded and turned into scores."""
 
-from contextlib import nullcontext
-
 import torch
 from torch import Tensor
 
-from tta4sr import plugins
-from tta4sr.augment.batch import Batch, Views
 from tta4sr.backbones.base import Backbone
 from tta4sr.errors import InputError
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.encoding import Encoded, encode
+from tta4sr.inference.requests import Requests, check_weights
 from tta4sr.policy.text import Part
 from tta4sr.scores import Scores, product_table, with_mean_rows
 
@@ -24,27 +21,25 @@ class ViewScorer:
         with torch.no_grad():
             table, bias = self.backbone.item_table(), self.backbone.item_bias()
         self.table = product_table(with_mean_rows(table, len(candidates)))
+        self.device = self.table.device
         self.bias = None if bias is None else with_mean_rows(bias, len(candidates))
         # Bounds on the weights let one look at the hidden states rule out NaN in every score.
         self._largest_weight = _largest(self.table if self.table.is_contiguous() else self.table.T)
         self._largest_bias = 0.0 if self.bias is None else _largest(self.bias)
 
-    def encode(self, batch: Batch, part: Part, budget: Budget) -> Encoded:
-        with plugins.blaming(f"{part} raised") if part.is_users_own else nullcontext():
-            made = plugins.load(part.path)(batch, **dict(part.settings))
-        groups = made if isinstance(made, list) else [made]
-        for views in groups:
-            if not isinstance(views, Views) or views.items.shape[:-2] != batch.items.shape[:1]:
-                raise InputError(f"{part} must return Views with items of [users, views, width]")
+    def encode(self, requests: Requests, part: Part, budget: Budget) -> Encoded:
+        groups = requests.views(part)
         encoded = Encoded.join([encode(self.backbone, views, budget.tokens) for views in groups])
         largest_product = _largest(encoded.states) * self._largest_weight * len(self.table)
         if not largest_product * abs(part.weight) + self._largest_bias < 1e37:
             raise InputError(f"the model gives NaN or infinite scores under {part}")
-        if encoded.weights.isnan().any():
-            raise InputError(f"{part} left a user without any view; one item must survive")
+        check_weights(encoded.weights, part)
+        if requests.is_blank is not None:
+            encoded.states.masked_fill_(requests.is_blank[:, None, None], 0)
         return encoded
 
-    def add_to(self, scores: Scores, encoded: Encoded, part: Part, budget: Budget) -> None:
+    def add_to(self, scores: Scores, requests: Requests, part: Part, budget: Budget) -> None:
+        encoded = self.encode(requests, part, budget)
         if part.average == "probabilities":
             sizes = self.in_model, budget.tile_items
             scores.add_term(MeanProbability(encoded, self.table, self.bias, *sizes))

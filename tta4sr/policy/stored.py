@@ -13,6 +13,8 @@ from tta4sr.backbones.card import ModelCard
 from tta4sr.durations import parse_duration
 from tta4sr.errors import InputError, warn
 from tta4sr.ingest.options import Ties
+from tta4sr.own_code import code_hashes
+from tta4sr.policy.abilities import Abilities
 from tta4sr.policy.rules import HistoryRules, NamedRules
 from tta4sr.policy.text import Policy
 
@@ -48,6 +50,7 @@ _FIELDS: dict[str, Callable[[Any], bool]] = {
     "keep_seen": lambda value: type(value) is bool,
     "allow": lambda value: value is None or _is_ids(value),
     "deny": _is_ids,
+    "code": lambda value: type(value) is dict and _is_ids([*value, *value.values()]),
     "merge_duplicates": lambda value: type(value) is bool,
     "evidence_until": lambda value: value is None or (type(value) is int and abs(value) < 2**63),
     "replay": lambda value: (
@@ -64,6 +67,7 @@ _SINCE_VERSION_2: dict[str, Any] = {
     "merge_duplicates": False,
     "evidence_until": None,
     "replay": None,
+    "code": {},
 }
 
 
@@ -88,6 +92,7 @@ class StoredPolicy:
     evidence_until: int | None = field(default=None, compare=False)  # the index's moment
     replay: ReplayTerms | None = None  # if it was judged by a replay
     answers_file: str | None = field(default=None, compare=False)  # if its tables are on file
+    code: dict[str, str] = field(default_factory=dict, compare=False)  # own part -> its hash
 
     @classmethod
     def read(cls, location: str) -> Self:
@@ -112,6 +117,7 @@ class StoredPolicy:
             fields["evidence_until"],
             fields["replay"] and ReplayTerms(**fields["replay"]),
             answers if policy.answer_sources and storage.exists(answers) else None,
+            fields["code"],
         )
 
     @classmethod
@@ -125,6 +131,7 @@ class StoredPolicy:
             return stored
         policy = Policy.parse(given or "none")
         policy.check_needs_no_labels()
+        Abilities.of(card).check(policy.parts)
         if policy.evidence:
             raise InputError(f"{policy} needs an evidence index; give the policy.json of a sweep")
         options = card.manifest["trained_on"].get("options")
@@ -132,10 +139,26 @@ class StoredPolicy:
         return cls(policy, 0, NamedRules(), histories, card.fingerprint)
 
     def check_model(self, card: ModelCard, force: bool) -> None:
-        if card.fingerprint != self.model_fingerprint and not force:
+        """Raise unless the model, and the code of the policy's own parts, are those judged."""
+        Abilities.of(card).check(self.policy.parts)
+        if force:
+            return
+        remedy = "sweep again, or use --force"
+        edited = [
+            name
+            for name, current in code_hashes(part.name for part in self.policy.parts).items()
+            if self.code.get(name, current) != current
+        ]
+        if card.fingerprint != card.manifest["fingerprint"] == self.model_fingerprint:
+            edited.append(card.manifest["backbone"])
+        if edited:
+            raise InputError(
+                f"the code of {edited[0]} changed since the policy was tuned; {remedy}"
+            )
+        if card.fingerprint != self.model_fingerprint:
             raise InputError(
                 f"the policy was tuned for the weights {self.model_fingerprint}, and "
-                f"{card.location} has {card.fingerprint}; sweep again, or use --force"
+                f"{card.location} has {card.fingerprint}; {remedy}"
             )
 
     def check_index(self) -> None:
@@ -167,7 +190,9 @@ class StoredPolicy:
             "evidence_until": self.evidence_until,
             "replay": self.replay and asdict(self.replay),
         }
-        if not self.replay:
+        if self.code:
+            fields["code"] = self.code
+        elif not self.replay:
             fields["format_version"] = 1  # earlier releases can ignore the other fields
         storage.write_manifest(folder, FORMAT, fields)
         for file, name in (self.index_file, INDEX_FILE), (self.answers_file, ANSWERS_FILE):

@@ -3,13 +3,13 @@
 import itertools
 import math
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from tta4sr import limits
-from tta4sr.answers.registry import is_affordable
 from tta4sr.augment.registry import POSITIONED, POSITIONS
 from tta4sr.config import read_yaml
 from tta4sr.durations import DAY, roughly
@@ -87,14 +87,14 @@ class Space(_Strict):
             if len(parts) >= limits.POLICY_PARTS:
                 raise InputError(f"a blend has over the limit of {limits.POLICY_PARTS - 1} parts")
 
-    def for_catalogue(self, items: int) -> Self:
-        """Without the parts whose tables a model of so many items cannot afford."""
-
-        def affordable(texts: list[str]) -> list[str]:
-            return [text for text in texts if is_affordable(Part.parse(text).name, items)]
-
-        lists = {"blend": affordable(self.blend), "model_blend": affordable(self.model_blend)}
-        return self.model_copy(update=lists)
+    def only(self, is_kept: Callable[[Part], bool]) -> Self:
+        """Without the other parts. Call `for_replay` first, if at all."""
+        kept: dict[str, Any] = {
+            field: [text for text in getattr(self, field) if is_kept(Part.parse(text))]
+            for field in ("operators", "curves", "blend", "model_blend")
+        }
+        kept["operators"] = {name: self.operators[name] for name in kept["operators"]}
+        return self.model_copy(update=kept)
 
     def for_replay(self, pace: int, period: int) -> Self:
         """With `replay_blend` as its blend, and durations in place of N*pace and N*period."""

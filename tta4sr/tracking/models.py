@@ -1,11 +1,11 @@
-"""Logs a model with its policy as a pyfunc model: its files and the package's code, and no pickle.
+"""Logs a model with its policy as a pyfunc model: its files and their code, and no pickle.
 
 Only MLflow's client is used. `mlflow.pyfunc.log_model` would take over the caller's active run,
 experiment and tracking URI.
 """
 
 import shutil
-from importlib.metadata import version
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,7 +16,12 @@ from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType, Array
 
-from tta4sr import environment
+from tta4sr import environment, storage
+from tta4sr.backbones.card import ModelCard
+from tta4sr.backbones.interface import ONNX
+from tta4sr.errors import InputError
+from tta4sr.own_code import is_import_path, source_files
+from tta4sr.policy.stored import StoredPolicy
 
 _REQUIREMENTS = "torch", "numpy", "pyarrow", "safetensors"
 # AnyType lets numbers and nulls through, so that the Recommender decides on them as in process.
@@ -40,6 +45,9 @@ def log_model(client: MlflowClient, run_id: str, bundle: str, example: list[str]
     """`bundle` is a folder with the model and its policy, and `example` a history. Gives the id."""
     import pandas as pd
 
+    backbone = ModelCard.open(storage.join(bundle, "model")).manifest["backbone"]
+    names = [backbone, *(part.name for part in StoredPolicy.read(bundle).policy.parts)]
+    needed = _REQUIREMENTS + (("onnx", "onnxruntime") if backbone == ONNX else ())
     run = client.get_run(run_id)
     logged = client.create_logged_model(
         run.info.experiment_id, "recommender", run_id, params=run.data.params
@@ -50,11 +58,11 @@ def log_model(client: MlflowClient, run_id: str, bundle: str, example: list[str]
             folder,
             loader_module="tta4sr.inference.pyfunc",
             data_path=bundle,
-            code_paths=[_copy_of_package(Path(scratch, "tta4sr"))],
+            code_paths=_copies_of_code(names, Path(scratch, "code")),
             mlflow_model=Model(
                 logged.artifact_location, run_id, model_uuid=model_id, model_id=model_id
             ),
-            pip_requirements=[f"{x}=={version(x).partition('+')[0]}" for x in _REQUIREMENTS],
+            pip_requirements=list(map(_pinned, needed)),
             signature=_SIGNATURE,
             input_example=pd.DataFrame({"history": [example]}),
         )
@@ -75,11 +83,28 @@ def register(client: MlflowClient, run_id: str, model_id: str, name: str) -> Non
         client.create_model_version(name, f"models:/{model_id}", run_id, model_id=model_id)
 
 
-def _copy_of_package(target: Path) -> str:
-    """Without its permissions: MLflow could not clean up a copy of a read-only install."""
+def _pinned(module: str) -> str:
+    """By the module's own version, since a GPU build may be installed under another name."""
+    with environment.defaulting({"ORT_DISABLE_TELEMETRY": "1"}):
+        return f"{module}=={import_module(module).__version__.partition('+')[0]}"
+
+
+def _copies_of_code(names: list[str], target: Path) -> list[str]:
+    """This package, and the user's own code behind `names`.
+
+    Without their permissions: MLflow could not clean up a copy of a read-only install.
+    """
     package = Path(__file__).parents[1]
-    for file in package.rglob("*"):
-        if file.is_file() and "__pycache__" not in (inside := file.relative_to(package)).parts:
-            (target / inside).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, target / inside)
-    return str(target)
+    files = {
+        str(file.relative_to(package.parent)): file
+        for file in package.rglob("*")
+        if file.is_file() and "__pycache__" not in file.parts
+    }
+    for name in filter(is_import_path, names):
+        if not (own := source_files(name)) and not name.startswith("tta4sr."):
+            raise InputError(f"{name} has no source file to log; move it into a module")
+        files |= own
+    for inside, file in files.items():
+        (target / inside).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, target / inside)
+    return sorted(map(str, target.iterdir()))

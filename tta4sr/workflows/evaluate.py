@@ -8,13 +8,13 @@ from typing import Any
 from tta4sr import limits, storage
 from tta4sr.analysis.caveats import check_pairing
 from tta4sr.analysis.run_folder import EVALUATION
-from tta4sr.answers.registry import check_catalogue_size
 from tta4sr.data.key_labels import KeyLabels
 from tta4sr.data.requests import Split
 from tta4sr.data.schedule import Schedule
 from tta4sr.errors import InputError
 from tta4sr.execution.executor import Executor
 from tta4sr.jobs.evaluation import Evaluation, Inputs, Precision
+from tta4sr.policy.abilities import Abilities
 from tta4sr.policy.rules import HistoryRules, NamedRules
 from tta4sr.policy.stored import StoredPolicy
 from tta4sr.policy.text import Policy
@@ -71,8 +71,10 @@ def run_evaluation(
     every_seed = tuple(range(first_seed, first_seed + seeds))
     evaluations = []
     for card, notes in zip(cards, caveats, strict=True):
-        for source in (source for given in policies for source in given.answer_sources):
-            check_catalogue_size(source, card.manifest["items"])
+        abilities = Abilities.of(card)
+        abilities.check(part for given in policies for part in given.parts)
+        if similarity or precision == "bf16":
+            abilities.check_shows_embeddings("--similarity" if similarity else "--precision bf16")
         if stored:
             stored.check_model(card, force)
         if stored and stored.histories != HistoryRules.of(data.manifest["options"]):

@@ -6,15 +6,28 @@ from typing import Any
 import numpy as np
 
 from tta4sr.backbones.model import Model
+from tta4sr.backbones.opaque import Opaque
 from tta4sr.data.dataset import Dataset
 from tta4sr.errors import InputError
 from tta4sr.importing.id_check import check_ids
+from tta4sr.importing.readings import Readings
 from tta4sr.importing.reference_lists import ReferenceLists, differing_lines
 from tta4sr.inference.engine import Engine
 from tta4sr.sequences import PAD, Sequences
 from tta4sr.workflows.console import say, warn
 
 _AGREEMENT = 0.99  # the share of the original system's lists that must match
+
+
+def checked_reading(model: Model, training: Sequences, force: bool) -> Model:
+    """Settles what an opaque model's mask marks, and checks its padding side and its id file."""
+    if isinstance(model.backbone, Opaque):
+        model = Readings(model, model.backbone, training).with_fitting_mask()
+    if isinstance(model.backbone, Opaque) and (
+        better := Readings(model, model.backbone, training).better_one()
+    ):
+        _refuse(*better, force)
+    return model
 
 
 def run_checks(

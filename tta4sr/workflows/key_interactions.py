@@ -18,6 +18,7 @@ from tta4sr.jobs.evaluation import Sample
 from tta4sr.jobs.shards import equal_shards
 from tta4sr.key_interactions import answer_cache, labels
 from tta4sr.key_interactions.jobs import InfluenceJob, LabellingJob, Llm, LlmJob
+from tta4sr.policy.abilities import Abilities
 from tta4sr.workflows import console
 from tta4sr.workflows.datasets import open_dataset
 from tta4sr.workflows.models import open_model
@@ -49,6 +50,7 @@ def label_key_interactions(
     data.refuse_replay("`keys`")
     if model:
         card = open_model(model)
+        Abilities.of(card).check_shows_embeddings("`keys --model`")
         check_pairing(data, card, [on])
         name = storage.name(card.location)
         selector = {"kind": "influence", "model": name, "fingerprint": card.fingerprint}

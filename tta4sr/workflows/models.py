@@ -9,6 +9,7 @@ import numpy as np
 
 from tta4sr import storage
 from tta4sr.backbones.card import FORMAT, ModelCard
+from tta4sr.backbones.interface import Padding
 from tta4sr.data import paper
 from tta4sr.data.dataset import Dataset
 from tta4sr.errors import InputError
@@ -30,8 +31,12 @@ def import_model(
     verify: str | None = None,
     trained_until: str | None = None,
     force: bool = False,
+    padding: Padding | None = None,
 ) -> dict[str, Any]:
-    if bool(backbone) != bool(item_ids) or (argument and not backbone):
+    is_onnx = checkpoint.lower().endswith(".onnx")
+    if is_onnx and (backbone or argument or not item_ids):
+        raise InputError("an ONNX model needs --item-ids, and takes no --backbone or --argument")
+    if not is_onnx and (bool(backbone) != bool(item_ids) or (argument and not backbone)):
         raise InputError("a model of your own needs both --backbone and --item-ids")
     config = _constructor_arguments(argument)
     out = storage.resolve_output(out)
@@ -44,25 +49,29 @@ def import_model(
     source = paper.fetch(checkpoint) if is_named else _existing("checkpoint", checkpoint)
     data = open_dataset(dataset)
 
-    from tta4sr.importing import numbered, own_backbone, recbole
+    from tta4sr.importing import numbered, opaque, own_backbone, recbole
     from tta4sr.importing.weights import read_weights
-    from tta4sr.workflows.import_checks import run_checks
+    from tta4sr.workflows.import_checks import checked_reading, run_checks
 
-    weights = read_weights(source)
-    if backbone:
-        model = own_backbone.convert(weights, backbone, config, own_ids)
+    padded = padding or "left", window
+    if is_onnx:
+        model = opaque.from_onnx(source, own_ids, *padded)
+    elif backbone:
+        model = own_backbone.convert(read_weights(source), backbone, config, own_ids, *padded)
     elif description := recbole.description_of(source):
-        model = recbole.convert(weights, description)
+        model = recbole.convert(read_weights(source), description)
     else:
-        model = numbered.convert(weights, _ids_before(data, until), heads or 2, window)
+        model = numbered.convert(read_weights(source), _ids_before(data, until), heads or 2, window)
     actual = {"heads": model.config.get("heads"), "window": model.backbone.window}
-    for name, given in {"heads": heads, "window": window}.items():
+    actual["padding"] = padding if isinstance(model.backbone, opaque.Opaque) else None
+    for name, given in {"heads": heads, "window": window, "padding": padding}.items():
         if given not in (None, actual[name]):
             raise InputError(f"--{name} {given} does not apply to this checkpoint; leave it out")
 
     catalogue = model.catalogue
     training = data.training().translate(catalogue.numbers(data.items["item_id"]))
     catalogue.counts[:] = np.bincount(training.values, minlength=len(catalogue))
+    model = checked_reading(model, training, force)
     trained_on = {
         "source": storage.name(source),
         "dataset": None,  # only `train` can vouch for what the weights have seen

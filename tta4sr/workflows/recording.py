@@ -4,7 +4,7 @@ import shlex
 import tempfile
 
 from tta4sr import storage
-from tta4sr.backbones.card import FORMAT, ITEMS, WEIGHTS, ModelCard
+from tta4sr.backbones.card import FORMAT, ITEMS, ModelCard
 from tta4sr.errors import InputError
 from tta4sr.policy.stored import StoredPolicy
 from tta4sr.tracking.runs import record_run
@@ -48,10 +48,10 @@ def record_model(model: str, policy: str | None, register_as: str | None, force:
     params = {"policy": str(stored.policy), "model_fingerprint": card.fingerprint}
     with tempfile.TemporaryDirectory() as scratch:
         bundle = storage.join(scratch, "bundle")
-        for file in FORMAT.manifest, WEIGHTS, ITEMS:
+        for file in FORMAT.manifest, card.weights_file, ITEMS:
             storage.copy(storage.join(card.location, file), storage.join(bundle, "model", file))
         stored.write(bundle)
-        card.verify(storage.join(bundle, "model", WEIGHTS))
+        card.verify(storage.join(bundle, "model", card.weights_file))
         stored.check_index()
         tracker, name = Tracker(), f"serve {storage.name(card.location)}"
         run = tracker.start(name, params, {"tta4sr.kind": "model"})

@@ -1,11 +1,12 @@
 """`sweep`: searches on validation, judges the winner, tests once, and publishes the verdict."""
 
 import time
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
-from tta4sr import limits, storage
+from tta4sr import storage
 from tta4sr.analysis.caveats import check_pairing
 from tta4sr.analysis.exports import export_results
 from tta4sr.analysis.run_folder import REPORT, SWEEP, timing
@@ -14,6 +15,7 @@ from tta4sr.data.schedule import Schedule, pace, validation_period
 from tta4sr.errors import InputError
 from tta4sr.execution.executor import Executor
 from tta4sr.jobs.evaluation import Inputs, Sample
+from tta4sr.policy.abilities import Abilities, short_name
 from tta4sr.policy.rules import NamedRules
 from tta4sr.search.plan import Search
 from tta4sr.search.queue import TrialQueue
@@ -65,10 +67,11 @@ def run_sweep(
     inputs = Inputs(data.location, card.location, judged, None, batch_size, sample, None, schedule)
     if schedule:
         searched = searched.for_replay(pace(data), validation_period(data))
-    items = max(one.manifest["items"] for one in (card, rival) if one)
-    if (affordable := searched.for_catalogue(items)) != searched:
-        notes.append(f"The mixtures were left out: their limit is {limits.PAIRED_ITEMS:,} items.")
-        searched = affordable
+    for one in filter(None, (card, rival)):
+        searched, left_out = _within_abilities(searched, Abilities.of(one))
+        notes += left_out
+        if similarity:
+            Abilities.of(one).check_shows_embeddings("--similarity")
     cases, setting = _validation_cases(data, sample, seed), Setting.of(data, rules.keep_seen)
     search = Search(searched, cases, seed, per_operator, setting)
     options = [searched.model_dump(), per_operator, seeds, seed, similarity, rules.keep_seen]
@@ -102,6 +105,21 @@ def run_sweep(
     show_verdict(manifest, out)
     report_tracking(record_run(out), out)
     return storage.read_manifest(out, SWEEP)
+
+
+def _within_abilities(space: Space, abilities: Abilities) -> tuple[Space, list[str]]:
+    """The space without the parts that the model cannot run, and a note for each cause."""
+    by_cause = defaultdict(list)
+    for part in space.parts():
+        if lack := abilities.lacks(part):
+            by_cause[lack].append(short_name(part))
+    kept = space.only(lambda part: not abilities.lacks(part))
+    if not kept.parts():
+        abilities.check(space.parts())
+    return kept, [
+        f"Left out of the sweep: {', '.join(dict.fromkeys(names))}. They need {lack}."
+        for lack, names in by_cause.items()
+    ]
 
 
 def _validation_cases(data: Dataset, sample: Sample | None, seed: int) -> int:

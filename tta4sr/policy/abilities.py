@@ -1,0 +1,55 @@
+"""Which parts of a policy a model can run."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from tta4sr import limits
+from tta4sr.backbones.card import ModelCard
+from tta4sr.backbones.interface import Interface
+from tta4sr.errors import InputError
+from tta4sr.policy.text import Part
+
+NO_EMBEDDINGS = "embeddings, and this model gives only scores"
+_ON_EMBEDDINGS = "tnoise", "tmask_b", "cosine", "similar", "prior:of=norm"
+_WITH_MASK = "mask", "cmr", "cmrsi"
+_ON_ALL_PAIRS = "forward", "backward", "similar"
+
+
+@dataclass(frozen=True)
+class Abilities:
+    items: int
+    interface: Interface | None = None  # if the model is opaque
+
+    @classmethod
+    def of(cls, card: ModelCard) -> Self:
+        return cls(card.manifest["items"], card.interface)
+
+    def lacks(self, part: Part) -> str | None:
+        """What `part` needs and cannot have, as the end of a sentence."""
+        if self.interface and short_name(part) in _ON_EMBEDDINGS:
+            return NO_EMBEDDINGS
+        if self.interface and self.interface.mask is None and part.name in _WITH_MASK:
+            return "a mask token, and the model's --item-ids had no [MASK] line"
+        # An opaque model's priors cannot be estimated from a sample: it gives only whole rows.
+        on_pairs = part.name in _ON_ALL_PAIRS or (self.interface and part.is_answer)
+        if on_pairs and self.items > limits.PAIRED_ITEMS:
+            return (
+                f"a look at every pair of items; the model has {self.items:,} and the limit is "
+                f"{limits.PAIRED_ITEMS:,}"
+            )
+        return None
+
+    def check(self, parts: Iterable[Part]) -> None:
+        for part in parts:
+            if lack := self.lacks(part):
+                raise InputError(f"{short_name(part)} needs {lack}")
+
+    def check_shows_embeddings(self, purpose: str) -> None:
+        if self.interface:
+            raise InputError(f"{purpose} needs {NO_EMBEDDINGS}")
+
+
+def short_name(part: Part) -> str:
+    """The priors differ in what they need, so each goes by its own name."""
+    return f"prior:of={dict(part.settings)['of']}" if part.name == "prior" else part.name
