@@ -131,6 +131,7 @@ def test_an_export_gives_the_clean_log(tmp_path, content, options):
 
 
 FAR = pa.array([datetime(9999, 1, 1), *table()["time"].to_pylist()[1:]], pa.timestamp("us"))
+TOO_LATE = pa.array([1_710_000_000 * 10**9] * len(ROWS), pa.timestamp("ms"))
 REFUSED = {
     "rounded ids": (CLEAN.replace(",23,", ",4.00638E+12,"), "spreadsheet .* ids as text"),
     "rounded with a comma": (CLEAN.replace(",", ";").replace(";23;", ";4,01E+12;"), "rounded"),
@@ -156,6 +157,11 @@ REFUSED = {
     "cut xz": (lzma.compress(CLEAN.encode())[:-20], "xz data is cut short"),
     "a cut time": (CLEAN[:-6], "row 26: .* cut short"),
     "a cut date": (text("{u},{i},{t:%F %T}", "user,item,time")[:-11], "row 26: "),
+    "the wrong unit": (parquet(table(time=TOO_LATE)), "row 1: .* not between 1678 and 2261"),
+    "the wrong unit beside an hour": (
+        parquet(table(date=TOO_LATE, hour=[1] * len(ROWS)).drop_columns("time")),
+        "row 1: .* not between 1678 and 2261",
+    ),
     "a time that wraps": (
         parquet(table(time=FAR), use_deprecated_int96_timestamps=True),
         "row 1: the time '9999",

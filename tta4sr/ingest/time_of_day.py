@@ -20,6 +20,8 @@ def read_times(
     day, clock = ("day", "time") if "day" in table else ("time", "clock")
     if day not in table or clock not in table or date_format in (*UNITS, "excel"):
         return parse_times(table["time"], table["row"], path, date_format)
+    if day == "time" and table[day].dtype.is_temporal():  # Polars cannot spell a date out of range
+        parse_times(table[day], table["row"], path, None)
     joined = _joined(table[day], table[clock], names[clock], date_format)
     day_name, clock_name = quoted(names[day]), quoted(names[clock])
     partner = day if day == "day" else clock

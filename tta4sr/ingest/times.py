@@ -61,7 +61,8 @@ def parse_times(
     """`values` has no nulls. `rows` has each value's row number in the file, for messages."""
 
     def blame(index: int, problem: str) -> InputError:
-        return files.fault(path, rows[index], f"the time {files.quoted(values[index])} {problem}")
+        value = values[index : index + 1].to_numpy()[0]  # Python's own dates end with the year 9999
+        return files.fault(path, rows[index], f"the time {files.quoted(value)} {problem}")
 
     if values.is_empty():
         return values.cast(pl.Int64)
