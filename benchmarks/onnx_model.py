@@ -74,9 +74,8 @@ def evaluate(dataset, model, out):
     given = f"--dataset={dataset}", f"--model={model}", "--tta=none", f"--tta={POLICY}", "--seeds=1"
     peaks = peaks_of(given, out)
     for row in json.loads((out / "metrics.json").read_text())["policies"]:
-        print(
-            f"{out.name}, {row['policy']}: N@10 {row['ndcg_at_10']:.5f}, {row['seconds']:.1f} core-s"
-        )
+        ndcg, seconds = row["ndcg_at_10"], row["seconds"]
+        print(f"{out.name}, {row['policy']}: N@10 {ndcg:.5f}, {seconds:.1f} core-s")
     print(f"{out.name}: the largest actor had {peaks['actor']:,} MB", flush=True)
 
 
