@@ -9,7 +9,7 @@ from tta4sr.errors import InputError
 
 _BUILT_IN = "", "ai.onnx", "ai.onnx.ml", "com.microsoft"  # the domains that ONNX Runtime has itself
 _OPENS_FILES = "EPContext", "Snpe"
-NEEDS_EXTRA = "an ONNX model needs ONNX Runtime; install it with pip install 'tta4sr[onnx]'"
+NEEDS_EXTRA = "an ONNX model needs ONNX Runtime; run pip install onnx onnxruntime"
 
 
 def read_graph(path: str, shown: str, with_external_weights: bool = False) -> Any:
