@@ -10,9 +10,9 @@ COPY constraints.txt ./
 FROM base AS cuda
 # PyPI's torch brings the CUDA libraries. The node brings the driver, on some platforms at this path.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility LD_LIBRARY_PATH=/usr/local/nvidia/lib64
-RUN pip install torch
+RUN pip install torch onnx onnxruntime-gpu
 COPY . .
-RUN pip install '.[k8s,onnx]' && rm -r tta4sr
+RUN pip install '.[k8s]' && rm -r tta4sr
 USER 1000:1000
 
 FROM base AS cpu

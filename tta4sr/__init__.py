@@ -18,6 +18,7 @@ _HOMES = {
     "Noise": "augment.batch",
     "Recommendation": "inference.serving",
     "Recommender": "inference.serving",
+    "ScoresOnly": "backbones.interface",
     "Views": "augment.batch",
     "compare": "commands.judging",
     "evaluate": "commands.judging",

@@ -4,6 +4,7 @@ import ast
 import hashlib
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
 
@@ -19,28 +20,36 @@ def source_files(path: str) -> dict[str, Path]:
 
     The keys are paths such as `shop/model.py`. A notebook's cell has no files.
     """
-    plugins.load(path)
-    name = [one for one in _with_parents(path.partition(":")[0]) if one in sys.modules][-1]
-    file = Path(getattr(sys.modules[name], "__file__", None) or "")
-    if name == "__main__" or file.suffix != ".py":
-        return {}
-    root = file.parents[name.count(".") + (file.stem == "__init__")]
-    is_installed = root.name in ("site-packages", "dist-packages")  # beside torch and the rest
+    name, root = _module_and_root(path)
     found: dict[str, Path] = {}
-    waiting = _with_parents(name)
-    while waiting:
+    waiting, only = _with_parents(name), _installed_name(name, root)
+    while root and waiting:
         names = waiting.pop().split(".")
-        if names[0] == "tta4sr" or (is_installed and names[0] != name.partition(".")[0]):
+        if names[0] == "tta4sr" or only not in (None, names[0]):
             continue
         for inside in "/".join(names) + ".py", "/".join([*names, "__init__.py"]):
             if inside not in found and (root / inside).is_file():
                 found[inside] = root / inside
-                waiting += _imports(root / inside, inside.split("/")[:-1])
+                with suppress(SyntaxError):  # then it is never imported
+                    tree = ast.parse(found[inside].read_bytes())
+                    waiting += _imports(tree, inside.split("/")[:-1])
     return dict(sorted(found.items()))
 
 
+def files_to_ship(path: str) -> dict[str, Path]:
+    """`source_files`, or all of an installed package, since the copy will stand in for it."""
+    name, root = _module_and_root(path)
+    package = _installed_name(name, root)
+    return source_files(path) | (package_files(root / package) if root and package else {})
+
+
+def package_files(package: Path) -> dict[str, Path]:
+    files = [file for file in package.rglob("*") if "__pycache__" not in file.parts]
+    return {str(file.relative_to(package.parent)): file for file in files if file.is_file()}
+
+
 def code_hash(path: str) -> str | None:
-    """The same on every machine, whatever the folder and the line ends. None without files."""
+    """The same on every machine, whatever the line ends. None without files."""
     files = source_files(path)
     content = [(inside, file.read_bytes().splitlines()) for inside, file in files.items()]
     return hashlib.sha256(repr(content).encode()).hexdigest()[:16] if files else None
@@ -52,14 +61,31 @@ def code_hashes(names: Iterable[str]) -> dict[str, str]:
     return {name: found for name, found in hashes.items() if found}
 
 
-def _imports(file: Path, package: list[str]) -> Iterator[str]:
-    """Every dotted name that might be a module which `file` imports."""
-    for node in ast.walk(ast.parse(file.read_bytes())):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            level, module = getattr(node, "level", 0), getattr(node, "module", None)
-            start = package[: len(package) + 1 - level] if level else []
-            for alias in node.names:
-                yield from _with_parents(".".join(filter(None, [*start, module, alias.name])))
+def _module_and_root(path: str) -> tuple[str, Path | None]:
+    """The module's name, and the folder that it is imported from."""
+    plugins.load(path)
+    name = [one for one in _with_parents(path.partition(":")[0]) if one in sys.modules][-1]
+    file = Path(getattr(sys.modules[name], "__file__", None) or "")
+    if name == "__main__" or not file.is_file():
+        return name, None
+    return name, file.parents[name.count(".") + (file.stem == "__init__")]
+
+
+def _installed_name(module: str, root: Path | None) -> str | None:
+    """Its top-level name, if it lies among other installed packages, such as torch."""
+    return module.partition(".")[0] if root and any(root.glob("*.dist-info")) else None
+
+
+def _imports(node: ast.AST, package: list[str]) -> Iterator[str]:
+    """Every dotted name that might be a module which this code imports, except as a script."""
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        level, module = getattr(node, "level", 0), getattr(node, "module", None)
+        start = package[: len(package) + 1 - level] if level else []
+        for alias in node.names:
+            yield from _with_parents(".".join(filter(None, [*start, module, alias.name])))
+    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"):
+        for child in ast.iter_child_nodes(node):
+            yield from _imports(child, package)
 
 
 def _with_parents(name: str) -> list[str]:

@@ -62,7 +62,7 @@ EXPORTS = {
     "probabilities": (lambda m, x: m(x).softmax(1), {"x": ONES}, (0, 1), NONE),
     "every position": (Shop.everywhere, {"x": ONES}, (0,), RIGHT),
     "a fixed batch": (Shop.everywhere, {"x": ONES.repeat(2, 1)}, (), RIGHT),
-    "a length": (Shop.at, {"x": ONES, "n": ONES[:, 0].int()}, (0,), RIGHT),
+    "a length": (Shop.at, {"x": ONES, "seq_len": ONES[:, 0].int()}, (0,), RIGHT),
     "a length first": (lambda m, n, x: m.at(x, n), {"len": ONES[:, :1], "x": ONES}, (0,), RIGHT),
     "a mask": (lambda m, x, k: m.at(x, k.sum(1)), {"x": ONES, "mask": ONES.float()}, (0,), RIGHT),
     "a mask of padding": (
@@ -71,6 +71,11 @@ EXPORTS = {
         (0,),
         RIGHT,
     ),
+    "no padding column": (lambda m, x: m(x)[:, 1:], {"x": ONES}, (0, 1), NONE),
+    "its own seen filter": (lambda m, x: m(x).scatter(1, x, -torch.inf), {"x": ONES}, (0, 1), NONE),
+    "a batch's mean": (lambda m, x: m(x) * m(x).mean().exp(), {"x": ONES}, (0, 1), NONE),
+    "an odd name": (Shop.forward, {"masked_items": ONES}, (0, 1), NONE),
+    "other outputs": (lambda m, x: (x * 0.5, m(x)[:, 0], m(x)), {"x": ONES}, (0, 1), NONE),
     "a state too": (lambda m, x: (m.embedding(x)[:, -1], m(x)), {"x": ONES}, (0, 1), NONE),
 }
 
@@ -82,7 +87,11 @@ def test_an_export_ranks_as_the_original(run, shop, call, inputs, sizes, options
 
 
 def test_probabilities_become_their_logs(run, shop):
-    export(Calling(shop, lambda m, x: m(x).softmax(1)), "shop.onnx", {"x": ONES}, (0, 1))
+    def with_a_mask(model, history, is_padding):  # NaN if the mask is taken to mark the items
+        items = (~is_padding).sum(1, keepdim=True)
+        return (model(history) * items / items).softmax(1)
+
+    export(Calling(shop, with_a_mask), "shop.onnx", {"x": ONES, "mask": ONES == 0}, (0, 1))
     logs = shop(torch.tensor([[LINES.index(HISTORIES[0][0])]])).log_softmax(1)[0]
     first = run(**NONE)[0]
     assert first.scores[0] == pytest.approx(float(logs[LINES.index(first.items[0])]), abs=1e-4)
@@ -130,7 +139,9 @@ def refusal(run, **options):
         ({"window": 9}, "takes exactly 8 items; leave out --window"),
         ({"item_ids": IDS}, r"no \[PAD\] line"),
         ({"item_ids": [*IDS, "[PAD]"]}, "--item-ids is shifted: add the missing line"),
-        ({"item_ids": ["item_id", *LINES]}, "41 columns and --item-ids has 42 lines"),
+        ({"item_ids": ["item_id", *LINES]}, "has the line 'item_id'"),
+        ({"item_ids": ["<pad>", *IDS]}, "has the line '<pad>'"),
+        ({"item_ids": [*LINES, "a", "b"]}, "41 columns and --item-ids has 43 lines"),
         ({"item_ids": LINES[:-1]}, "41 columns and --item-ids has 40 lines"),
         ({"item_ids": None}, "needs --item-ids"),
     ],
@@ -153,7 +164,8 @@ def test_a_wrong_padding_side_is_named(run, shop):
         (lambda m, x: m(x).argmax(1), {"x": ONES}, "gives no scores"),
         (lambda m, x: m.embedding(x)[:, -1], {"x": ONES}, "scores 16 columns"),
         (lambda m, x: m(x).sum(0), {"x": ONES}, r"gave \[41\] for histories"),
-        (lambda m, x: m(x) - m(x).mean(0), {"x": ONES}, "alone in the batch"),
+        (lambda m, x: m(x) + torch.rand_like(m(x)), {"x": ONES}, "scores are random"),
+        (lambda m, x, u: m(x) + u[:, None], {"x": ONES, "user_id": ONES[:, 0]}, "inputs are"),
         (lambda m, x: m(x).log(), {"x": ONES}, "NaN"),
         (lambda m, x: m(x.view(2, WINDOW)), {"x": ONES}, "left the batch size open"),
     ],

@@ -13,25 +13,25 @@ from tests.backbones.conftest import ITEMS, dataset_of, learn, walks
 from tests.conftest import free_port, serving
 from tests.opaque import graphs
 from tta4sr import InputError, Recommender, import_model, log_model, sweep
-from tta4sr.own_code import source_files
+from tta4sr.own_code import files_to_ship, source_files
 
 FILES = {
     "acme/__init__.py": "",
     "acme/sizes.py": "WIDTH = 16\n",
     "acme/unused.py": "",
     "acme/model.py": """from torch import nn
-from tta4sr import Backbone
+from tta4sr import ScoresOnly
 from .sizes import WIDTH
 
-class Last(Backbone):
+class Last(nn.Module, ScoresOnly):
     def __init__(self):
         super().__init__()
-        self.table, self.head = nn.Embedding(41, WIDTH), nn.Linear(WIDTH, 41)
+        self.embed, self.head = nn.Embedding(41, WIDTH), nn.Linear(WIDTH, 41)
 
     def forward(self, history):
-        return self.head(self.table(history[:, -1]))
+        return self.head(self.embed(history[:, -1]))
 """,
-    "acme_limits.py": "KEPT = 2\n",
+    "acme_limits.py": "KEPT = 2\nif __name__ == '__main__':\n    import acme\n",
     "acme_views.py": """from tta4sr import Views, operator
 
 @operator
@@ -74,6 +74,12 @@ def test_the_code_is_what_a_module_imports_from_its_own_folder(folder):
         "acme/sizes.py",
     ]
     assert [*source_files("acme_views.latest")] == ["acme_limits.py", "acme_views.py"]
+
+
+def test_an_installed_package_is_shipped_whole_and_alone(folder):
+    (mark := folder / "code/acme-1.dist-info").mkdir()
+    assert files_to_ship("acme.model:Last").keys() == {name for name in FILES if "/" in name}
+    mark.rmdir()
 
 
 @pytest.mark.parametrize(

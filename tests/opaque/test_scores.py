@@ -14,8 +14,9 @@ import torch
 
 from tests import toy
 from tests.opaque import graphs
-from tta4sr import InputError, Recommender, evaluate, keys, recommend, refresh, sweep
-from tta4sr.answers import asked, one_item
+from tta4sr import InputError, Recommender, evaluate, import_model, keys, recommend, refresh, sweep
+from tta4sr.answers import one_item
+from tta4sr.answers import opaque as opaque_answers
 from tta4sr.backbones.model import Model
 from tta4sr.importing.opaque import from_onnx
 from tta4sr.inference.budget import Budget
@@ -56,7 +57,7 @@ def all_scores(engine, text, lists=LISTS):
     ],
 )
 def test_a_part_scores_as_on_the_model_itself(native, opaque, text, monkeypatch):
-    for module in asked, one_item:
+    for module in opaque_answers, one_item:
         monkeypatch.setattr(module, "KEPT", 9)
     ours, expected = (all_scores(Engine(model, SMALL), text) for model in (opaque, native))
     assert np.allclose(ours, expected, atol=2e-4)
@@ -127,8 +128,8 @@ def test_a_sweep_says_what_it_left_out_and_its_policy_is_served(shop, folder, tm
     given = {"model": folder, "actors": 0}
     sweep(**given, dataset=shop.dataset, space=space, seeds=1, max_users=400, out=tmp_path / "run")
     said = capsys.readouterr()
-    assert "Left out of the sweep: tnoise, cosine. They need embeddings" in said.out + said.err
-    assert "Left out of the sweep: mask. They need a mask token" in said.out + said.err
+    assert "Left out of the sweep: tnoise, cosine. That takes embeddings" in said.out + said.err
+    assert "Left out of the sweep: mask. That takes a mask token" in said.out + said.err
     policy = tmp_path / "today"
     refresh(model=folder, policy=tmp_path / "run", input=shop.log, out=policy)
     counts = recommend(**given, policy=policy, input=shop.log, out=tmp_path / "top.csv")
@@ -165,3 +166,12 @@ def test_onnx_runtime_keeps_no_telemetry(folder, tmp_path):
         [sys.executable, "-c", program], env=own, cwd=Path(__file__).parents[2], check=True
     )
     assert not list(tmp_path.rglob("*"))
+
+
+@pytest.mark.parametrize("shift", [1, -1])
+def test_shifted_ids_are_named(shop, folder, tmp_path, shift):
+    lines = np.roll(["[PAD]", *Model.load(shop.model).catalogue.ids.to_pylist(), "[MASK]"], shift)
+    with pytest.raises(InputError, match="--item-ids is shifted"):
+        import_model(
+            folder / "model.onnx", item_ids=lines, dataset=shop.dataset, out=tmp_path / "m"
+        )

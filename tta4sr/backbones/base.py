@@ -18,9 +18,6 @@ class Backbone(nn.Module):
 
     Items are numbered 0..N-1. A backbone is never handed padding; one that was trained with
     padding adds its own in `encode`.
-
-    A subclass may have only a `forward` instead, from padded histories to scores. It is then an
-    opaque model, on which the parts of a policy that need embeddings do not work.
     """
 
     window: int = 50  # how many of the latest items the model reads

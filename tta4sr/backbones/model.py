@@ -14,7 +14,7 @@ from tta4sr import plugins, storage
 from tta4sr.backbones import BACKBONES
 from tta4sr.backbones.base import Backbone
 from tta4sr.backbones.card import FORMAT, GRAPH, ITEMS, WEIGHTS, Catalogue, ModelCard, fingerprint
-from tta4sr.backbones.interface import ONNX
+from tta4sr.backbones.interface import ONNX, ScoresOnly
 from tta4sr.backbones.onnx_file import read_graph
 from tta4sr.backbones.onnx_network import OnnxNetwork
 from tta4sr.backbones.opaque import Network, Opaque, TorchNetwork
@@ -22,12 +22,14 @@ from tta4sr.errors import InputError
 from tta4sr.own_code import code_hashes
 
 
-def build(backbone: str, config: dict[str, Any]) -> Backbone:
-    """`backbone` is a registry name or the import path of a Backbone subclass."""
+def build(backbone: str, config: dict[str, Any]) -> Any:
+    """`backbone` is a registry name or the import path of a subclass of Backbone or ScoresOnly."""
     kind = plugins.load(BACKBONES.get(backbone, backbone))
     # A model folder may come from anywhere, so it must not make us call arbitrary code.
-    if not (isinstance(kind, type) and issubclass(kind, Backbone)):
-        raise InputError(f"{backbone} is not a subclass of tta4sr.Backbone")
+    if not (isinstance(kind, type) and issubclass(kind, nn.Module)) or not issubclass(
+        kind, Backbone | ScoresOnly
+    ):
+        raise InputError(f"{backbone} is not a subclass of tta4sr.Backbone or tta4sr.ScoresOnly")
     with torch.random.fork_rng(devices=[]):  # so that the caller's own draws stay as they were
         return kind(**config)
 

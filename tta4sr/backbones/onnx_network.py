@@ -11,10 +11,11 @@ from torch import Tensor
 from tta4sr import environment
 from tta4sr.backbones.onnx_file import NEEDS_EXTRA
 from tta4sr.backbones.opaque import Network
-from tta4sr.errors import InputError
+from tta4sr.errors import InputError, warn
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
-_SUPPORTED = "a history of item numbers, and at most a mask and a length"
+_FLOAT, _NUMBER = r"^tensor\((float\d*|double)\)", r"^tensor\((u?int\d+|float\d*|double|bool)\)"
+_UNNAMED = r"::|^(input|arg|x)?[\W_\d]*$"  # as exporters call an input that was given no name
 
 
 class OnnxNetwork(Network):
@@ -25,23 +26,31 @@ class OnnxNetwork(Network):
         self._sessions: dict[tuple[int, torch.device], Any] = {}
         session = self._session(torch.device("cpu"))
         self.inputs = _inputs_by_role(session.get_inputs())
-        self.output = _scores_output(session.get_outputs())
+        self.outputs = [one.name for one in session.get_outputs() if re.search(_FLOAT, one.type)]
+        if not self.outputs:
+            raise InputError("the graph gives no scores; export it without its top-k or argmax")
         self.takes_mask, self.takes_length = "mask" in self.inputs, "length" in self.inputs
         self.batch, self.width = map(_fixed, self.inputs["history"].shape or (None, None))
 
+    def __str__(self) -> str:
+        taken = " and ".join(f"{given.name!r} as its {role}" for role, given in self.inputs.items())
+        return f"The graph takes {taken}, and gives its scores as {self.outputs[0]!r}."
+
     def forward(self, histories: Tensor, is_item: Tensor, mask_marks_padding: bool) -> Tensor:
-        values = {"history": histories, "mask": is_item ^ mask_marks_padding}
+        outputs, values = self.outputs, {"history": histories, "mask": is_item ^ mask_marks_padding}
         values["length"] = is_item.sum(1)
         feed = {given.name: _as_input(values[role], given) for role, given in self.inputs.items()}
         session = self._session(histories.device)
         try:
-            (scores,) = session.run([self.output], feed)
+            results = dict(zip(outputs, session.run(outputs, feed), strict=True))
         except Exception as error:  # ONNX Runtime's errors share no class of their own
             raise InputError(
                 f"the graph failed on histories of {list(histories.shape)}: {_cause(error)}; check "
                 "--window and --item-ids, and that the export left the batch size open"
             ) from error
-        return torch.from_numpy(scores).to(histories.device)
+        # The scores are the widest output. Only a run shows that, since sizes may be left open.
+        self.outputs = [max(results, key=lambda name: (0, *results[name].shape[1:])[-1])]
+        return torch.from_numpy(results[self.outputs[0]]).to(histories.device)
 
     def _session(self, device: torch.device) -> Any:
         if (key := (os.getpid(), device)) not in self._sessions:
@@ -63,6 +72,8 @@ def _start(graph: bytes, device: torch.device) -> Any:
     providers: list[Any] = ["CPUExecutionProvider"]
     if device.type == "cuda" and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
         providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.index, "use_tf32": 0}))
+    elif device.type == "cuda":
+        warn("the graph runs on the CPU; install onnxruntime-gpu in place of onnxruntime")
     try:
         return onnxruntime.InferenceSession(
             graph, options, providers, read_config_from_model=0, enable_fallback=0
@@ -72,33 +83,25 @@ def _start(graph: bytes, device: torch.device) -> Any:
 
 
 def _inputs_by_role(inputs: list[Any]) -> dict[str, Any]:
-    roles: dict[str, Any] = {}
-    for given in inputs:
-        name, rank = given.name.lower(), len(given.shape)
-        if "mask" in name or given.type == "tensor(bool)":
-            role = "mask"
-        elif rank == 1 or (given.shape[1:] == [1] and re.search("len|size|count", name)):
-            role = "length"
-        else:
-            role = "history"
-        is_number = re.fullmatch(r"tensor\((u?int\d+|float\d*|double|bool)\)", given.type)
-        if role in roles or rank > 2 or not is_number:
-            break
-        roles[role] = given
-    if len(roles) < len(inputs) or "history" not in roles:
+    roles = {_role(given) if len(inputs) > 1 else "history": given for given in inputs}
+    are_numbers = all(re.search(_NUMBER, given.type) and len(given.shape) < 3 for given in inputs)
+    is_batch = "history" in roles and len(roles["history"].shape) != 1  # 0 if it is undeclared
+    if len(roles) < len(inputs) or "unknown" in roles or not (are_numbers and is_batch):
         listed = ", ".join(f"{given.name} {given.type}{given.shape}" for given in inputs)
         raise InputError(
-            f"the graph's inputs are {listed or 'none'!r:.300}; export one that takes {_SUPPORTED}"
+            f"the graph's inputs are {listed or 'none':.300}; export one that takes item numbers "
+            "of [batch, length], and besides them at most a `mask` and `lengths`, by those names"
         )
     return roles
 
 
-def _scores_output(outputs: list[Any]) -> str:
-    """Among several, such as a hidden state and the logits, the widest of floats."""
-    floats = [one for one in outputs if re.fullmatch(r"tensor\((float\d*|double)\)", one.type)]
-    if not floats:
-        raise InputError("the graph gives no scores; export it without its top-k or argmax step")
-    return max(floats, key=lambda one: _fixed([0, *one.shape][-1]) or np.inf).name
+def _role(given: Any) -> str:
+    name, is_one_number = given.name.lower(), len(given.shape) == 1 or given.shape[1:] == [1]
+    if re.search("mask(?!ed)", name) or given.type == "tensor(bool)":
+        return "mask"
+    if re.search("len|size|count", name) or (is_one_number and re.search(_UNNAMED, name)):
+        return "length"
+    return "unknown" if is_one_number else "history"
 
 
 def _as_input(values: Tensor, given: Any) -> np.ndarray:

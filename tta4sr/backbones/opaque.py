@@ -1,5 +1,8 @@
 """A model that shows no embeddings: an ONNX graph, or a torch module with only a forward pass."""
 
+from dataclasses import replace
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -13,6 +16,7 @@ from tta4sr.sequences import MASK, PAD
 _HISTORIES = 32  # per call on a CPU. More would leave the cache, and be slower
 _SCORES = 2**23  # per call on a CPU, of which a model may give a row for every position
 _GPU_FACTOR = 16
+_FILTERED = -1e8  # a score below this is a mark, such as -1e9, for an item that is not to be shown
 
 
 class Network(nn.Module):
@@ -29,7 +33,7 @@ class Network(nn.Module):
 
 
 class TorchNetwork(Network):
-    def __init__(self, module: Backbone) -> None:
+    def __init__(self, module: nn.Module) -> None:
         super().__init__()
         self.module = module
 
@@ -39,11 +43,6 @@ class TorchNetwork(Network):
         if not isinstance(scores, Tensor):
             raise InputError(f"forward must return the scores alone, not a {type(scores).__name__}")
         return scores
-
-
-def has_only_forward(backbone: Backbone) -> bool:
-    kind = type(backbone)
-    return kind.encode is Backbone.encode and kind.forward is not Backbone.forward
 
 
 class Opaque(Backbone):
@@ -63,17 +62,26 @@ class Opaque(Backbone):
         self.register_buffer("numbers", torch.cat([numbers, torch.tensor([mask, pad])]), False)
         self._scores_each = items * self.window  # until the model has shown its output
 
+    def changed(self, **changes: Any) -> "Opaque":
+        """The same network behind another interface."""
+        return Opaque(self.network, replace(self.interface, **changes), self.items).eval()
+
     @property
     def histories_per_call(self) -> int:
         factor = 1 if self.numbers.is_cpu else _GPU_FACTOR
         most = max(1, factor * min(_HISTORIES, _SCORES // self._scores_each))
-        return self.network.batch or most
+        return self.network.batch or (1 if self.interface.one_at_a_time else most)
 
     def scores(self, histories: Tensor) -> Tensor:
         """[n, width] items, none empty and with PAD on the left -> [n, items] logits."""
-        rows = self.all_columns(histories).index_select(1, self.numbers[: self.items])
+        rows = self.all_columns(histories)
+        if rows.shape[1] != self.items:  # or else its special tokens have no columns
+            rows = rows.index_select(1, self.numbers[: self.items])
         if self.interface.gives_probabilities:
-            rows.clamp_(min=1e-37).log_()
+            rows = rows.clamp(min=1e-37).log_()
+        if rows.min() < _FILTERED:  # such marks would swamp a mean or a blend
+            lowest = rows.masked_fill(rows < _FILTERED, torch.inf).amin(1, keepdim=True)
+            rows = rows.maximum(lowest.nan_to_num(posinf=0) - 1)
         if not rows.sum(1).isfinite().all():
             raise InputError("the model gives NaN or infinite scores")
         return rows

@@ -36,7 +36,9 @@ def import_model(
         Padding | None, "Where an opaque model wants a history padded.  [default: left]"
     ] = None,
     backbone: Annotated[
-        str | None, Field(min_length=1), "Your own subclass of tta4sr.Backbone, as module:Class."
+        str | None,
+        Field(min_length=1),
+        "Your tta4sr.Backbone or tta4sr.ScoresOnly, as module:Class.",
     ] = None,
     argument: Annotated[
         Texts, "NAME=VALUE for its constructor; VALUE is JSON or text. Repeatable."

@@ -1,15 +1,15 @@
-"""Imports a user's own subclass of Backbone, and tries it out so that mistakes show at once."""
+"""Imports a user's own model class, and tries it out so that mistakes show at once."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from tta4sr import limits, plugins
 from tta4sr.backbones.base import Backbone
-from tta4sr.backbones.interface import Padding
+from tta4sr.backbones.interface import Padding, ScoresOnly
 from tta4sr.backbones.model import Model, build
-from tta4sr.backbones.opaque import TorchNetwork, has_only_forward
+from tta4sr.backbones.opaque import TorchNetwork
 from tta4sr.errors import InputError
 from tta4sr.importing import opaque
 from tta4sr.importing.weights import Weights, as_model, fill, unwrapped
@@ -23,15 +23,15 @@ def convert(
     padding: Padding,
     window: int | None,
 ) -> Model:
-    """`padding` and `window` apply only to a class that has nothing but a `forward`."""
+    """`padding` and `window` apply only to a subclass of ScoresOnly."""
     if path.startswith("__main__"):
         raise InputError(f"other processes cannot import {path}; move the class into a module")
     with plugins.blaming(f"{path} failed to build from the arguments {config}:"):
         backbone = build(path, config)
     fill(backbone, unwrapped(weights, backbone.state_dict()))
-    if has_only_forward(backbone):
-        network = TorchNetwork(backbone)
-        return opaque.convert(path, config, network, item_ids, padding, window or backbone.window)
+    if isinstance(backbone, ScoresOnly):
+        network = TorchNetwork(cast(torch.nn.Module, backbone))
+        return opaque.convert(path, config, network, item_ids, padding, window)
     with plugins.blaming(f"{path} failed on a trial batch:"), torch.inference_mode():
         _try_out(backbone, len(item_ids))
     return as_model(path, config, backbone, item_ids)

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from tta4sr import plugins
-from tta4sr.answers.asked import AskedAnswers
 from tta4sr.answers.base import Answer
 from tta4sr.answers.one_item import OneItemAnswers
+from tta4sr.answers.opaque import OpaqueAnswers
 from tta4sr.answers.table_file import Stored, TableFile
 from tta4sr.augment.batch import Views
 from tta4sr.backbones.base import Backbone
@@ -61,10 +61,10 @@ class LoadedAnswers:
         return self.file.read() if self.file else {}
 
     @cached_property
-    def _answers(self) -> OneItemAnswers | AskedAnswers:
+    def _answers(self) -> OneItemAnswers | OpaqueAnswers:
         items = torch.arange(self.candidates.in_model, device=self.device)
         if isinstance(self.backbone, Opaque):
-            return AskedAnswers(self.backbone.scores, items)
+            return OpaqueAnswers(self.backbone.scores, items)
         states = encode(self.backbone, Views(items[:, None, None]), Budget.tokens)[0][:, 0]
         if not states.isfinite().all():
             raise InputError("the model gives NaN or infinite scores for some one-item histories")

@@ -45,16 +45,14 @@ class OpaqueScorer:
         kind = torch.float64 if as_probabilities else torch.float32
         total = weights.new_zeros(len(items), self.backbone.items + self.unknown, dtype=kind)
         views, copies = self._distinct(items[users, places])
-        shares = weights.new_zeros(len(views), len(items), dtype=kind)
+        shares = weights.new_zeros(len(views), len(items), dtype=kind)  # [views, users]
         shares.index_put_((copies, users), weights[users, places].to(kind), accumulate=True)
         size = self.backbone.histories_per_call
-        for some, own in (
-            zip(views.split(size), shares.split(size), strict=True) if len(views) else ()
-        ):
-            rows = self._rows(some, as_probabilities)
-            for pairs in own.nonzero().split(size):
+        for start in range(0, len(views), size):
+            rows = self._rows(views[start : start + size], as_probabilities)
+            for pairs in shares[start : start + size].nonzero().split(size):
                 view, user = pairs.T
-                total.index_add_(0, user, rows[view].mul_(own[view, user, None]))
+                total.index_add_(0, user, rows[view].mul_(shares[start + view, user, None]))
         return total.clamp_(min=1e-300).log_().float() if as_probabilities else total
 
     def _rows(self, views: Tensor, as_probabilities: bool) -> Tensor:
@@ -72,9 +70,8 @@ class OpaqueScorer:
         rows, copies = distinct_views(views, ages, kept, window)
         order = kept[rows].sum(1).argsort(stable=True)
         views, kept = views[rows[order]], kept[rows[order]]
-        return views.gather(1, kept.argsort(dim=1, stable=True))[:, -window:], order.argsort()[
-            copies
-        ]
+        kept_last = kept.argsort(dim=1, stable=True)[:, -window:]
+        return views.gather(1, kept_last), order.argsort()[copies]
 
 
 def _joined(groups: list[Views]) -> tuple[Tensor, Tensor]:

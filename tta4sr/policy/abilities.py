@@ -33,10 +33,10 @@ class Abilities:
             return "a mask token, and the model's --item-ids had no [MASK] line"
         # An opaque model's priors cannot be estimated from a sample: it gives only whole rows.
         on_pairs = part.name in _ON_ALL_PAIRS or (self.interface and part.is_answer)
-        if on_pairs and self.items > limits.PAIRED_ITEMS:
+        most = limits.PAIRED_OPAQUE_ITEMS if self.interface else limits.PAIRED_ITEMS
+        if on_pairs and self.items > most:
             return (
-                f"a look at every pair of items; the model has {self.items:,} and the limit is "
-                f"{limits.PAIRED_ITEMS:,}"
+                f"a look at every pair of items, and the model's {self.items:,} are over {most:,}"
             )
         return None
 

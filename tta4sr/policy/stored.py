@@ -149,7 +149,8 @@ class StoredPolicy:
             for name, current in code_hashes(part.name for part in self.policy.parts).items()
             if self.code.get(name, current) != current
         ]
-        if card.fingerprint != card.manifest["fingerprint"] == self.model_fingerprint:
+        is_edited_since_import = card.fingerprint != card.manifest["fingerprint"]
+        if is_edited_since_import and card.fingerprint != self.model_fingerprint:
             edited.append(card.manifest["backbone"])
         if edited:
             raise InputError(

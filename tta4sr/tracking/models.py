@@ -20,7 +20,7 @@ from tta4sr import environment, storage
 from tta4sr.backbones.card import ModelCard
 from tta4sr.backbones.interface import ONNX
 from tta4sr.errors import InputError
-from tta4sr.own_code import is_import_path, source_files
+from tta4sr.own_code import files_to_ship, is_import_path, package_files
 from tta4sr.policy.stored import StoredPolicy
 
 _REQUIREMENTS = "torch", "numpy", "pyarrow", "safetensors"
@@ -94,16 +94,11 @@ def _copies_of_code(names: list[str], target: Path) -> list[str]:
 
     Without their permissions: MLflow could not clean up a copy of a read-only install.
     """
-    package = Path(__file__).parents[1]
-    files = {
-        str(file.relative_to(package.parent)): file
-        for file in package.rglob("*")
-        if file.is_file() and "__pycache__" not in file.parts
-    }
+    files = package_files(Path(__file__).parents[1])
     for name in filter(is_import_path, names):
-        if not (own := source_files(name)) and not name.startswith("tta4sr."):
-            raise InputError(f"{name} has no source file to log; move it into a module")
-        files |= own
+        if name.startswith("__main__"):
+            raise InputError(f"a server cannot import {name}; move it into a module")
+        files |= files_to_ship(name)
     for inside, file in files.items():
         (target / inside).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, target / inside)

@@ -10,24 +10,13 @@ from tta4sr.backbones.opaque import Opaque
 from tta4sr.data.dataset import Dataset
 from tta4sr.errors import InputError
 from tta4sr.importing.id_check import check_ids
-from tta4sr.importing.readings import Readings
+from tta4sr.importing.interface_check import InterfaceCheck
 from tta4sr.importing.reference_lists import ReferenceLists, differing_lines
 from tta4sr.inference.engine import Engine
 from tta4sr.sequences import PAD, Sequences
 from tta4sr.workflows.console import say, warn
 
 _AGREEMENT = 0.99  # the share of the original system's lists that must match
-
-
-def checked_reading(model: Model, training: Sequences, force: bool) -> Model:
-    """Settles what an opaque model's mask marks, and checks its padding side and its id file."""
-    if isinstance(model.backbone, Opaque):
-        model = Readings(model, model.backbone, training).with_fitting_mask()
-    if isinstance(model.backbone, Opaque) and (
-        better := Readings(model, model.backbone, training).better_one()
-    ):
-        _refuse(*better, force)
-    return model
 
 
 def run_checks(
@@ -39,9 +28,14 @@ def run_checks(
     numbers = model.catalogue.numbers(data.items["item_id"])
     shared = np.zeros(engine.items, dtype=bool)
     shared[numbers[numbers != PAD]] = True
+    coverage = _coverage(model, data, numbers, force)
+    differing = differing_lines(engine, lists) if lists else np.empty(0)
+    is_verified = lists and len(differing) <= (1 - _AGREEMENT) * len(lists.lines)
+    if isinstance(model.backbone, Opaque) and not is_verified:  # first, as it names the cause
+        _check_interface(InterfaceCheck(model, model.backbone, training), force)
     return {
-        "coverage": _coverage(model, data, numbers, force),
-        "verified": _verify_lists(engine, lists, force) if lists else None,
+        "coverage": coverage,
+        "verified": _verify_lists(differing, len(lists.lines), force) if lists else None,
         "fit": _fit(engine, training, shared, force),
     }
 
@@ -74,8 +68,12 @@ def _coverage(model: Model, data: Dataset, numbers: np.ndarray, force: bool) -> 
     return {"shared": shared, "dataset_items": in_dataset, "model_items": in_model}
 
 
-def _verify_lists(engine: Engine, lists: ReferenceLists, force: bool) -> dict[str, int]:
-    differing, total = differing_lines(engine, lists), len(lists.lines)
+def _check_interface(check: InterfaceCheck, force: bool) -> None:
+    if mistake := check.find_mistake():
+        _refuse(*mistake, force)
+
+
+def _verify_lists(differing: np.ndarray, total: int, force: bool) -> dict[str, int]:
     matching = total - len(differing)
     finding = f"{matching:,} of {total:,} lists match the original system's"
     if matching < _AGREEMENT * total:

@@ -50,12 +50,14 @@ def import_model(
     data = open_dataset(dataset)
 
     from tta4sr.importing import numbered, opaque, own_backbone, recbole
+    from tta4sr.importing.interface_check import InterfaceCheck
     from tta4sr.importing.weights import read_weights
-    from tta4sr.workflows.import_checks import checked_reading, run_checks
+    from tta4sr.workflows.import_checks import run_checks
 
     padded = padding or "left", window
     if is_onnx:
         model = opaque.from_onnx(source, own_ids, *padded)
+        say(f"{model.backbone.network} Its window is {model.backbone.window}.")
     elif backbone:
         model = own_backbone.convert(read_weights(source), backbone, config, own_ids, *padded)
     elif description := recbole.description_of(source):
@@ -71,7 +73,8 @@ def import_model(
     catalogue = model.catalogue
     training = data.training().translate(catalogue.numbers(data.items["item_id"]))
     catalogue.counts[:] = np.bincount(training.values, minlength=len(catalogue))
-    model = checked_reading(model, training, force)
+    if isinstance(model.backbone, opaque.Opaque):
+        model = InterfaceCheck(model, model.backbone, training).with_fitting_mask()
     trained_on = {
         "source": storage.name(source),
         "dataset": None,  # only `train` can vouch for what the weights have seen

@@ -9,7 +9,6 @@ from tta4sr.analysis.run_folder import STORED_ROLES, finalist_folder, replay_ter
 from tta4sr.answers.table_file import ANSWERS_FILE, TableFile
 from tta4sr.evidence.index_columns import copy_sources
 from tta4sr.jobs.evaluation import Inputs
-from tta4sr.own_code import code_hashes
 from tta4sr.policy.rules import HistoryRules
 from tta4sr.policy.stored import FORMAT, INDEX_FILE, StoredPolicy
 from tta4sr.policy.text import Policy
@@ -23,6 +22,7 @@ class Shipping:
     run: RankingRun
     inputs: Inputs
     seed: int
+    code: dict[str, str]  # each of the user's own parts -> its hash
 
     def store(self, rows: dict[str, Row], staging: storage.Staging) -> dict[str, str]:
         """The chosen policy goes at the top of the folder, and each finalist in a folder of its
@@ -65,7 +65,7 @@ class Shipping:
             HistoryRules.of(data.manifest["options"]),
             self.run.card.fingerprint,
             replay=replay_terms(schedule, data, [policy]) if schedule else None,
-            code=code_hashes(part.name for part in policy.parts),
+            code={p.name: self.code[p.name] for p in policy.parts if p.name in self.code},
         )
         if policy.evidence:
             file = index if is_whole else storage.join(folder, INDEX_FILE)

@@ -15,6 +15,7 @@ from tta4sr.data.schedule import Schedule, pace, validation_period
 from tta4sr.errors import InputError
 from tta4sr.execution.executor import Executor
 from tta4sr.jobs.evaluation import Inputs, Sample
+from tta4sr.own_code import code_hashes
 from tta4sr.policy.abilities import Abilities, short_name
 from tta4sr.policy.rules import NamedRules
 from tta4sr.search.plan import Search
@@ -74,6 +75,7 @@ def run_sweep(
             Abilities.of(one).check_shows_embeddings("--similarity")
     cases, setting = _validation_cases(data, sample, seed), Setting.of(data, rules.keep_seen)
     search = Search(searched, cases, seed, per_operator, setting)
+    code = code_hashes(part.name for part in search.parts)  # now, before anyone edits it
     options = [searched.model_dump(), per_operator, seeds, seed, similarity, rules.keep_seen]
     key = run.resume_key(inputs, search.parts, options, rival and rival.fingerprint)
 
@@ -96,7 +98,7 @@ def run_sweep(
         # The choice is made. Only now are the test targets ranked.
         final = FinalTest(run, search, inputs, rival)
         manifest = final.manifest(tuple(range(seed, seed + seeds)), similarity, notes, staging)
-        folders = Shipping(run, inputs, seed).store(final.rows, staging)
+        folders = Shipping(run, inputs, seed, code).store(final.rows, staging)
         for row in manifest["policies"]:
             row["stored"] = folders.get(row["policy"])
         manifest["summary"] |= how_to_ship(final.chosen, model, typed_out, data.manifest["options"])
@@ -117,7 +119,7 @@ def _within_abilities(space: Space, abilities: Abilities) -> tuple[Space, list[s
     if not kept.parts():
         abilities.check(space.parts())
     return kept, [
-        f"Left out of the sweep: {', '.join(dict.fromkeys(names))}. They need {lack}."
+        f"Left out of the sweep: {', '.join(dict.fromkeys(names))}. That takes {lack}."
         for lack, names in by_cause.items()
     ]
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from tta4sr.answers.one_item import KEPT, Largest
 
 
-class AskedAnswers:
+class OpaqueAnswers:
     """What `OneItemAnswers` knows of P, without its vectors. P is never held whole."""
 
     def __init__(self, ask: Callable[[Tensor], Tensor], items: Tensor) -> None:

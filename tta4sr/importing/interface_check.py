@@ -1,9 +1,8 @@
-"""Would an opaque model do better if it were spoken to otherwise? A wrong padding side or id file
-raises no error, and may even beat chance, so the only test is to try the others."""
+"""Does an opaque model fit the dataset better with another padding, or with its ids a line up or
+down? Such a mistake raises no error, and may even beat chance, so the only test is to try."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -18,9 +17,15 @@ from tta4sr.sequences import Sequences
 _STANDARD_ERRORS = 4
 _LEAST_GAIN = 0.05  # in the mean log rank, so about 5% of a typical rank
 
+_PADDED = {
+    "left": "it is padded on the left",
+    "right": "it is padded on the right",
+    "none": "it is not padded",
+}
+
 
 @dataclass(frozen=True)
-class Readings:
+class InterfaceCheck:
     model: Model
     backbone: Opaque  # the model's
     training: Sequences
@@ -33,18 +38,18 @@ class Readings:
         sides = [self.backbone.interface.padding, *self._other_sides]
         fits = {
             marks: min(
-                self._log_ranks(self._changed(mask_marks_padding=marks, padding=side)).sum()
+                self._log_ranks(self.backbone.changed(mask_marks_padding=marks, padding=side)).sum()
                 for side in sides
             )
             for marks in (False, True)
         }
-        backbone = self._changed(mask_marks_padding=bool(fits[True] < fits[False]))
+        backbone = self.backbone.changed(mask_marks_padding=bool(fits[True] < fits[False]))
         return replace(self.model, backbone=backbone)
 
-    def better_one(self) -> tuple[str, str] | None:
-        """The finding and its remedy, if another reading fits the training data clearly better."""
+    def find_mistake(self) -> tuple[str, str] | None:
+        """The finding and its remedy, if another interface fits clearly better."""
         others = {
-            (f"it is padded on the {side}", f"give --padding {side}"): self._changed(padding=side)
+            (_PADDED[side], f"give --padding {side}"): self.backbone.changed(padding=side)
             for side in self._other_sides
         }
         for shift, remedy in (1, "add the missing line"), (-1, "remove the extra line"):
@@ -64,16 +69,13 @@ class Readings:
     @property
     def _other_sides(self) -> list[str]:
         interface = self.backbone.interface
-        can_pad = interface.pads or interface.padding != "none"
-        return [side for side in ("left", "right") if can_pad and side != interface.padding]
-
-    def _changed(self, **changes: Any) -> Opaque:
-        interface = replace(self.backbone.interface, **changes)
-        return Opaque(self.backbone.network, interface, self.backbone.items)
+        sides = ["left", "right"] if interface.pads or interface.padding != "none" else []
+        sides += [] if self.backbone.network.width else ["none"]
+        return [side for side in sides if side != interface.padding]
 
     def _shifted(self, shift: int) -> Opaque:
         """As if a line had gone from the end of the id file to its top, or the other way."""
-        shifted = self._changed()
+        shifted = self.backbone.changed()
         lines = shifted.items + len(shifted.interface.specials)
         shifted.numbers = (shifted.numbers + shift) % lines
         return shifted
@@ -83,7 +85,7 @@ class Readings:
         return sample_transitions(self.training, self.backbone.window)
 
     def _log_ranks(self, backbone: Opaque) -> np.ndarray:
-        """A reading that the model cannot run ranks every target last."""
+        """An interface that the model cannot run ranks every target last."""
         histories, targets = self._transitions
         try:
             engine = Engine(replace(self.model, backbone=backbone))
