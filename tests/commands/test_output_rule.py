@@ -105,6 +105,15 @@ def test_an_input_is_never_the_output(command, out, changes, flags, inputs):
     assert snapshot(inputs) == before
 
 
+def test_lists_may_go_beside_the_policy_but_not_over_its_runs_files(flags, inputs, tmp_path):
+    run = shutil.copytree(inputs / "a", tmp_path / "run")
+    shutil.copy(inputs / "policy/policy.json", run)
+    given = flags["recommend"] | {"policy": run}
+    assert tta4sr.recommend(**given, out=run / "top.csv")["users"]
+    with pytest.raises(InputError, match="is the input"):
+        tta4sr.recommend(**given, out=run / "results.csv")
+
+
 def test_a_link_to_an_input_is_that_input(flags, inputs, tmp_path):
     (tmp_path / "top.csv").symlink_to(inputs / "deny.csv")
     with pytest.raises(InputError, match="is the input"):

@@ -221,13 +221,13 @@ def policy_file(location: str) -> str:
     return inside if storage.exists(inside := storage.join(location, FORMAT.manifest)) else location
 
 
-def policy_inputs(given: str | None) -> list[str]:
-    """The locations that a --policy stands for. Policy text has none."""
+def policy_inputs(given: str | None, beside: storage.Format) -> list[str]:
+    """The files that a --policy stands for, and those of `beside` in its folder. Text has none."""
     if not (given and _names_a_file(given)):
         return []
-    location = storage.resolve_input(given)
-    folder = storage.parent(policy_file(location))
-    return [location, *(storage.join(folder, name) for name in FORMAT.entries)]
+    folder = storage.parent(file := policy_file(storage.resolve_input(given)))
+    names = *FORMAT.entries, *beside.files_in(folder)
+    return [file, *(storage.join(folder, name) for name in names)]
 
 
 def _names_a_file(given: str) -> bool:

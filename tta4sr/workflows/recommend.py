@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from tta4sr import storage
 from tta4sr.analysis.exports import check_table_destination, write_tables
+from tta4sr.analysis.run_folder import SWEEP
 from tta4sr.durations import duration_of, roughly
 from tta4sr.execution.executor import Executor
 from tta4sr.inference.candidates import Candidates
@@ -40,7 +41,7 @@ def write_recommendations(
 ) -> dict[str, int]:
     out = storage.resolve_output(out)
     inputs = [*log_files(input, out), model, rules.allow, rules.deny]
-    check_table_destination(out, inputs + policy_inputs(policy))
+    check_table_destination(out, inputs + policy_inputs(policy, SWEEP))
     card = open_model(model)
     stored = StoredPolicy.find(policy, card, force)
     judged, candidates = stored.histories, Candidates.of(card.catalogue, stored.items_with_events())
