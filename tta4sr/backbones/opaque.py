@@ -76,14 +76,16 @@ class Opaque(Backbone):
         """[n, width] items, none empty and with PAD on the left -> [n, items] logits."""
         rows = self.all_columns(histories)
         if rows.shape[1] != self.items:  # or else its special tokens have no columns
-            rows = rows.index_select(1, self.numbers[: self.items])
+            first, last = self.numbers[[0, self.items - 1]].tolist()
+            is_one_run = last - first == self.items - 1  # and then needs no copy
+            rows = rows[:, slice(first, last + 1) if is_one_run else self.numbers[: self.items]]
         if self.interface.gives_probabilities:
             rows = rows.clamp(min=1e-37).log_()
-        if rows.min() < _FILTERED:  # such marks would swamp a mean or a blend
+        if not rows.amax() < torch.inf:
+            raise InputError("the model gives NaN or infinite scores")
+        if rows.amin() < _FILTERED:  # such marks would swamp a mean or a blend
             lowest = rows.masked_fill(rows < _FILTERED, torch.inf).amin(1, keepdim=True)
             rows = rows.maximum(lowest.nan_to_num(posinf=0) - 1)
-        if not rows.sum(1).isfinite().all():
-            raise InputError("the model gives NaN or infinite scores")
         return rows
 
     def all_columns(self, histories: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """An opaque model's side of a policy. Every view has a whole row of scores, so views are scored
 only when a block of users is ranked, a few at a time, and each distinct one once."""
 
+from collections import defaultdict
 from functools import partial
 
 import torch
@@ -45,14 +46,16 @@ class OpaqueScorer:
         kind = torch.float64 if as_probabilities else torch.float32
         total = weights.new_zeros(len(items), self.backbone.items + self.unknown, dtype=kind)
         views, copies = self._distinct(items[users, places])
-        shares = weights.new_zeros(len(views), len(items), dtype=kind)  # [views, users]
-        shares.index_put_((copies, users), weights[users, places].to(kind), accumulate=True)
-        size = self.backbone.histories_per_call
+        shares: list[defaultdict[int, float]] = [defaultdict(float) for _ in range(len(views))]
+        entries = copies.tolist(), users.tolist(), weights[users, places].tolist()
+        for view, user, weight in zip(*entries, strict=True):
+            shares[view][user] += weight
+        size, totals = self.backbone.histories_per_call, total.unbind()
         for start in range(0, len(views), size):
             rows = self._rows(views[start : start + size], as_probabilities)
-            for pairs in shares[start : start + size].nonzero().split(size):
-                view, user = pairs.T
-                total.index_add_(0, user, rows[view].mul_(shares[start + view, user, None]))
+            for row, own in zip(rows, shares[start : start + size], strict=True):
+                for user, weight in own.items():  # row by row, which copies nothing
+                    totals[user].add_(row, alpha=weight)
         return total.clamp_(min=1e-300).log_().float() if as_probabilities else total
 
     def _rows(self, views: Tensor, as_probabilities: bool) -> Tensor:
