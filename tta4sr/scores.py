@@ -9,11 +9,10 @@ from typing import Protocol
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-# Thinner products are padded to this size. BLAS would round them differently from column to column,
-# and items with equal weights would no longer tie.
-_FEWEST_ROWS, _FEWEST_COLUMNS = 4, 16
+from tta4sr import kernels
+from tta4sr.product_table import ProductTable
+from tta4sr.sequences import PAD
 
 
 class Term(Protocol):
@@ -23,9 +22,14 @@ class Term(Protocol):
         """Add `weight` times the scores of users `rows` for the items from `start`."""
 
 
-def product_table(table: Tensor) -> Tensor:
-    """[items, width] -> [width, items]. A copy multiplies faster, so small tables get one."""
-    return table.T.contiguous() if table.numel() <= 2**24 else table.T
+def largest_of(tile: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Each row's k largest values and their columns, in no order."""
+    if not kernels.suit(tile):
+        return tile.topk(k, sorted=False)
+    from tta4sr.kernels.selection import largest
+
+    values, columns = largest(tile.numpy(), k)
+    return torch.from_numpy(values), torch.from_numpy(columns)
 
 
 def with_mean_rows(rows: Tensor, size: int) -> Tensor:
@@ -41,11 +45,11 @@ class Scores:
     users: int
     items: int
     device: torch.device
-    products: dict[Tensor, Tensor] = field(default_factory=dict)  # table -> the users' vectors
+    products: dict[ProductTable, Tensor] = field(default_factory=dict)  # the users' vectors
     bias: Tensor | None = None
     terms: list[tuple[Term, float]] = field(default_factory=list)  # each with its weight
 
-    def add_product(self, vectors: Tensor, table: Tensor) -> None:
+    def add_product(self, vectors: Tensor, table: ProductTable) -> None:
         """Parts that share a table share one product."""
         self.products[table] = self.products[table] + vectors if table in self.products else vectors
 
@@ -64,20 +68,12 @@ class Scores:
 
     def fill(self, tile: Tensor, rows: Tensor | slice, start: int) -> Tensor:
         """Overwrite `tile` with the scores of users `rows` for the items from `start`."""
-        (height, width), columns = tile.shape, slice(start, start + tile.shape[1])
+        base = None if self.bias is None else self.bias[start : start + tile.shape[1]]
         if not self.products:
-            tile.zero_()
-        for number, (table, vectors) in enumerate(self.products.items()):
-            left, right = vectors[rows], table[:, columns]
-            if height >= _FEWEST_ROWS and width >= _FEWEST_COLUMNS:
-                tile.addmm_(left, right, beta=min(number, 1))
-                continue
-            left = F.pad(left, (0, 0, 0, max(0, _FEWEST_ROWS - height)))
-            if width < _FEWEST_COLUMNS:
-                right = F.pad(right, (0, _FEWEST_COLUMNS - width))
-            (tile.add_ if number else tile.copy_)((left @ right)[:height, :width])
-        if self.bias is not None:
-            tile += self.bias[columns]
+            tile.zero_() if base is None else tile.copy_(base)
+        for table, vectors in self.products.items():
+            table.multiply(vectors[rows], tile, start, base)
+            base = tile
         for term, weight in self.terms:
             term.add_to(tile, rows, start, weight)
         return tile
@@ -101,15 +97,20 @@ class Dense:
 
 
 @dataclass(frozen=True)
-class Sparse:
-    """Adds `values[user, j]` to item `items[user, j]`. Unused slots hold item 0 and value 0."""
+class Excluded:
+    """Minus infinity for each user's `items`, of which PAD is none."""
 
     items: Tensor
-    values: Tensor
     catalogue_size: int
 
     def add_to(self, tile: Tensor, rows: Tensor | slice, start: int, weight: float) -> None:
-        entries = self.items[rows], self.values[rows] * weight
+        items = self.items[rows]
+        if kernels.suit(tile):
+            from tta4sr.kernels.selection import exclude
+
+            exclude(tile.numpy(), start, items.numpy())
+            return
+        entries = items.clamp(min=0), torch.where(items == PAD, 0.0, -torch.inf)
         tile.scatter_add_(1, *within(tile, start, *entries, self.catalogue_size))
 
 

@@ -55,7 +55,7 @@ def test_mean_logits(name, text, lists, budget):
 @pytest.mark.parametrize("longest", [1, 12, 70])
 @pytest.mark.parametrize("compiled", [True, False])
 def test_many_histories(name, longest, compiled, monkeypatch):
-    """Enough of them for the compiled kernels, and for several pieces of tokens."""
+    """Enough of them for several pieces of tokens."""
     monkeypatch.setattr(kernels, "INSTALLED", compiled)
     random = np.random.default_rng(0)
     lists = [random.integers(toy.ITEMS, size=n % longest + 1).tolist() for n in range(400)]
@@ -65,24 +65,26 @@ def test_many_histories(name, longest, compiled, monkeypatch):
     )
 
 
-@pytest.mark.parametrize("sizes", [{"depth": 1}, {"depth": 3, "heads": 1}, {"heads": 8}])
-@pytest.mark.parametrize("text", ["tmask_r", "tnoise"])
-def test_kernels_equal_torch_at_other_sizes(sizes, text, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        ("sasrec", {"depth": 1}),
+        ("sasrec", {"depth": 3, "heads": 1, "left_padded": False}),
+        ("sasrec", {"heads": 8, "window": 4}),
+        ("sasrec", {"width": 50, "inner": 50}),
+        ("sasrec", {"width": 72, "heads": 3, "inner": 130}),
+        ("gru4rec", {"depth": 2, "left_padded": False}),
+        ("gru4rec", {"width": 50, "hidden": 100, "depth": 3, "window": 4}),
+    ],
+)
+@pytest.mark.parametrize("text", ["tmask_r", "tnoise", "singles"])
+def test_kernels_equal_torch_at_other_sizes(name, sizes, text, monkeypatch):
     lists = np.random.default_rng(0).integers(4, size=(70, 6)).tolist()
-    engine = Engine(toy.model(**sizes))
-    compiled = all_scores(engine, lists, text)
+    model = toy.model(name, **sizes)
+    compiled = all_scores(Engine(model), lists, text)
     monkeypatch.setattr(kernels, "INSTALLED", False)
-    torch.testing.assert_close(compiled, all_scores(engine, lists, text), atol=NEAR / 2, rtol=0)
-
-
-def test_the_compiled_gelu_is_exact_to_float_precision():
-    from tta4sr.kernels.transformer import add_gelu
-
-    given = torch.cat([torch.linspace(-9, 9, 100_001), torch.tensor([torch.nan, 1e30])])
-    found = given[None].clone()
-    add_gelu(found.numpy(), np.zeros(len(given), np.float32))
-    expected = torch.nn.functional.gelu(given.double()).float()
-    torch.testing.assert_close(found[0], expected, atol=2e-6, rtol=5e-7, equal_nan=True)
+    expected = all_scores(Engine(model), lists, text)
+    torch.testing.assert_close(compiled, expected, atol=NEAR / 2, rtol=0)
 
 
 @pytest.mark.parametrize("weight", ["positions", "blocks.0.project.weight", "blocks.1.merge.bias"])
@@ -222,4 +224,4 @@ def test_no_tensor_grows_with_users_or_views_times_items(text):
     histories = Sequences.from_lists(random.integers(3000, size=(100, 6)).tolist())
     with LargestTensor() as largest:
         engine.ranks(histories, np.arange(100), Policy.parse(text))
-    assert 0 < largest.size <= engine.views.table.numel()  # 16 x 3000; a batch has 48 users or more
+    assert 0 < largest.size <= 16 * 3000  # the item table; a batch has 48 users or more

@@ -97,8 +97,9 @@ def test_refresh_keeps_the_weights_and_learns_the_new_log(saved, tmp_path):
 def test_serving_imports_no_cluster_library(saved):
     script = (
         "import sys, tta4sr\n"
+        "sys.modules['scipy'] = None  # as if it were missing. Numba imports it where it can\n"
         "tta4sr.Recommender.load(*sys.argv[1:]).recommend([['i1']])\n"
-        "print({'ray', 'mlflow', 'polars', 'pydantic', 'scipy'} & set(sys.modules))"
+        "print({'ray', 'mlflow', 'polars', 'pydantic'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, *saved], text=True) == "set()\n"
 

@@ -9,13 +9,14 @@ from torch.nn import functional as F
 
 from tta4sr.answers.base import Answer, shares
 from tta4sr.answers.one_item import OneItemAnswers, directions, whitening
-from tta4sr.scores import Scores, product_table, with_mean_rows
+from tta4sr.product_table import ProductTable
+from tta4sr.scores import Scores, with_mean_rows
 
 
 class Cosine(Answer):
     def __init__(self, tables: dict[str, Tensor], candidates: int) -> None:
         self.vectors = tables["vectors"]
-        self.table = product_table(with_mean_rows(self.vectors, candidates))
+        self.table = ProductTable(with_mean_rows(self.vectors, candidates))
         self.whitening = cache(partial(whitening, self.vectors))
 
     @staticmethod

@@ -77,7 +77,7 @@ class _LogVotes:
 
     def add_to(self, tile: Tensor, rows: Tensor | slice, start: int, weight: float) -> None:
         items, votes = self.items[rows], self.votes[rows]
-        if kernels.suit(tile, len(self.items)):
+        if kernels.suit(tile):
             from tta4sr.kernels.votes import add_log_votes
 
             tables = items, votes, self.neighbours, self.excess

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from tta4sr import limits
+from tta4sr.scores import largest_of
 
 _TILE = 2**22  # scores
 _SAMPLED = 20_000  # items
@@ -71,7 +72,7 @@ def largest(left: Tensor, right: Tensor, by_column: Tensor, by_row: Tensor) -> L
     size = len(left), min(KEPT + 1, len(right))
     logs, columns = left.new_empty(size), left.new_empty(size, dtype=torch.int32)
     for rows, tile in tiles(left, right, by_column):
-        logs[rows], columns[rows] = tile.topk(size[1], sorted=False)
+        logs[rows], columns[rows] = largest_of(tile, size[1])
     return Largest(logs, columns, by_row)
 
 

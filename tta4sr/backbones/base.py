@@ -1,7 +1,7 @@
 """What a next-item model must do for tta4sr to use it."""
 
 from dataclasses import asdict, dataclass
-from typing import ClassVar, dataclass_transform
+from typing import TYPE_CHECKING, ClassVar, dataclass_transform
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +9,9 @@ from torch.nn import functional as F
 
 from tta4sr.backbones.layout import Layout
 from tta4sr.sequences import BLANK, MASK
+
+if TYPE_CHECKING:
+    from tta4sr.backbones.kernel_layers import TreeEncoder
 
 INIT_STD = 0.02
 
@@ -100,6 +103,10 @@ class BuiltIn(Backbone):
     def states(self, tokens: Tensor, layout: Layout) -> Tensor:
         """[tokens, width] -> [tokens, hidden]: the prediction after every token, for training."""
         raise NotImplementedError
+
+    def for_kernels(self) -> "TreeEncoder | None":
+        """The present weights in the form that the CPU kernels run, if there is one."""
+        return None
 
     def item_table(self) -> Tensor:
         return self.table

@@ -1,6 +1,6 @@
 """GRU4Rec. Hidasi et al., "Session-based Recommendations with Recurrent Neural Networks", 2016."""
 
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import torch
 from torch import Tensor
@@ -9,6 +9,9 @@ from tta4sr.backbones.base import BuiltIn, parameter
 from tta4sr.backbones.layers import drop, linear
 from tta4sr.backbones.layout import Layout
 from tta4sr.backbones.packed_gru import PackedGRU
+
+if TYPE_CHECKING:
+    from tta4sr.backbones.kernel_layers import TreeEncoder
 
 
 class GRU4Rec(BuiltIn):
@@ -24,7 +27,7 @@ class GRU4Rec(BuiltIn):
         self.pad = parameter(self.width) if self.left_padded else None
         self.gru = PackedGRU(self.width, self.hidden, self.depth)
         self.output = linear(self.hidden, self.width)
-        self._after_pads: Tensor | None = None  # cached by `_initial`
+        self._after_pads: Tensor | None = None  # cached by `_padded_states`
 
     def states(self, tokens: Tensor, layout: Layout) -> Tensor:
         tokens = drop(tokens, self.dropout, self.training)
@@ -35,12 +38,23 @@ class GRU4Rec(BuiltIn):
             return super().encode_packed(tokens, layout)
         return self.output(self.gru.final(tokens, layout, self._initial(layout)))
 
+    def for_kernels(self) -> "TreeEncoder":
+        from tta4sr.backbones.gru4rec_compiled import CompiledGRU4Rec  # needs Numba
+
+        return CompiledGRU4Rec(self.gru, self.output, self._padded_states())
+
     def train(self, mode: bool = True) -> Self:
         self._after_pads = None  # the weights may have changed
         return super().train(mode)
 
     def _initial(self, layout: Layout) -> Tensor | None:
         """[depth, sequences, hidden]: the state after the padding of each sequence."""
+        if (table := self._padded_states()) is None:
+            return None
+        return table.index_select(1, layout.to_device(self.window - layout.lengths))
+
+    def _padded_states(self) -> Tensor | None:
+        """[depth, window, hidden]: the state after each number of pad tokens."""
         if self.pad is None:
             return None
         is_frozen = not self.training and not torch.is_grad_enabled()
@@ -51,4 +65,4 @@ class GRU4Rec(BuiltIn):
                 states.append(self.gru(self.pad[None], states[-1])[1])
             table = torch.stack(states, 1)
             self._after_pads = table if is_frozen else None
-        return table.index_select(1, layout.to_device(self.window - layout.lengths))
+        return table

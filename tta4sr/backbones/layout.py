@@ -1,9 +1,7 @@
 """Where each sequence lies in a tensor that holds many end to end, shortest first."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -20,7 +18,6 @@ class Layout:
 
     lengths: np.ndarray  # ascending, each at least 1
     device: torch.device
-    items: Tensor | None = None  # each token's item; None if noise makes equal items differ
 
     @classmethod
     def uniform(cls, count: int, length: int, device: torch.device) -> Self:
@@ -39,14 +36,6 @@ class Layout:
         """One [count, length, ...] view of `tokens` per group."""
         pieces = tokens.split([count * length for count, length in self.groups])
         return [piece.unflatten(0, shape) for piece, shape in zip(pieces, self.groups, strict=True)]
-
-    def pieces(self, tokens: int) -> Iterator[tuple[slice, slice]]:
-        """Cut between sequences, about `tokens` apart. Yields (sequence range, token range)."""
-        cuts = np.flatnonzero(np.diff((self.ends - 1) // tokens)) + 1
-        bounds = [0, *cuts.tolist(), len(self)]
-        offsets = [0, *self.ends[cuts - 1].tolist(), int(self.ends[-1])]
-        for sequences, span in zip(pairwise(bounds), pairwise(offsets), strict=True):
-            yield slice(*sequences), slice(*span)
 
     @cached_property
     def ends(self) -> np.ndarray:

@@ -1,7 +1,5 @@
 """A GRU without biases, over sequences stored end to end without padding."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -9,10 +7,6 @@ from torch.nn.utils.rnn import PackedSequence
 
 from tta4sr.backbones.gru_gradient import GRULayer
 from tta4sr.backbones.layout import Layout
-from tta4sr.sequences import BLANK
-
-SHARED_STEPS = 3  # longer prefixes are rarely equal
-FEWEST_TO_SHARE = 64  # sequences; with fewer, finding equal prefixes does not pay
 
 
 class PackedGRU(nn.GRU):
@@ -36,51 +30,21 @@ class PackedGRU(nn.GRU):
         return torch.empty_like(output.data).index_copy(0, order, output.data)
 
     def final(self, tokens: Tensor, layout: Layout, initial: Tensor | None = None) -> Tensor:
-        """[sequences, hidden]: the last state only, updated in place, so without gradients.
-
-        Equally long sequences must have equal `initial` states.
-        """
+        """[sequences, hidden]: the last state only, updated in place, so without gradients."""
         order, active = step_order(layout)
-        steps = order.split(active)
         states = self._starts(tokens, layout, initial)
-        if layout.items is not None and tokens.is_cpu and len(layout) >= FEWEST_TO_SHARE:
-            self._run_prefixes(tokens, layout, layout.items, steps[:SHARED_STEPS], states)
-            steps = steps[SHARED_STEPS:]
-        for indices in steps:
+        for indices in order.split(active):
             self._step(tokens.index_select(0, indices), states[:, : len(indices)])
         return states[-1].flip(0)
 
-    def _run_prefixes(
-        self, tokens: Tensor, layout: Layout, items: Tensor, steps: Sequence[Tensor], states: Tensor
-    ) -> None:
-        """Run the first steps once per distinct prefix: a history's views often begin alike.
-
-        SASRec's kernel finds prefixes of any length, but only among neighbours, and needs Numba.
-        """
-        counts = torch.tensor([count for count, _ in reversed(layout.groups)])
-        nodes, tree = torch.repeat_interleave(counts), states[:, counts.cumsum(0) - 1]
-        for indices, continuing in zip(steps, [*map(len, steps[1:]), 0], strict=True):
-            keys = (nodes[: len(indices)] << 32) + (items[indices] - BLANK)
-            keys, nodes = keys.unique(return_inverse=True)
-            inputs = tokens.index_select(0, torch.empty_like(keys).scatter_(0, nodes, indices))
-            tree = self._step(inputs, tree, keys >> 32)
-            states[:, continuing : len(indices)] = tree.index_select(1, nodes[continuing:])
-
-    def _step(self, inputs: Tensor, before: Tensor, parents: Tensor | None = None) -> Tensor:
-        """Advance the states `before` in place, or with `parents` a copy of those rows of them.
-
-        The same cell as GRULayer's, which also has to keep every gate for the gradient.
-        """
+    def _step(self, inputs: Tensor, states: Tensor) -> None:
+        """The same cell as GRULayer's, which also has to keep every gate for the gradient."""
         cut = 2 * self.hidden_size
-        after = before if parents is None else before.index_select(1, parents)
-        for old, state, (input_map, state_map) in zip(before, after, self.all_weights, strict=True):
-            gates, new = old @ state_map[:cut].T, old @ state_map[cut:].T
-            if parents is not None:
-                gates, new = gates.index_select(0, parents), new.index_select(0, parents)
+        for state, (input_map, state_map) in zip(states, self.all_weights, strict=True):
+            gates, new = state @ state_map[:cut].T, state @ state_map[cut:].T
             reset, update = gates.addmm_(inputs, input_map[:cut].T).sigmoid_().chunk(2, 1)
             new.mul_(reset).addmm_(inputs, input_map[cut:].T).tanh_()
             inputs = torch.lerp(new, state, update, out=state)
-        return after
 
     def _starts(self, tokens: Tensor, layout: Layout, initial: Tensor | None) -> Tensor:
         """[depth, sequences, hidden], longest sequence first."""

@@ -1,15 +1,17 @@
 """SASRec. Kang and McAuley, "Self-Attentive Sequential Recommendation", ICDM 2018."""
 
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tta4sr import kernels
 from tta4sr.backbones.base import BuiltIn, parameter
 from tta4sr.backbones.layers import drop
 from tta4sr.backbones.layout import Layout
 from tta4sr.backbones.sasrec_block import Block
+
+if TYPE_CHECKING:
+    from tta4sr.backbones.kernel_layers import TreeEncoder
 
 
 class SASRec(BuiltIn):
@@ -34,16 +36,17 @@ class SASRec(BuiltIn):
         return tokens
 
     def encode_packed(self, tokens: Tensor, layout: Layout) -> Tensor:
-        if not self.training and kernels.suit(tokens, len(layout)):
-            from tta4sr.backbones.sasrec_compiled import encode  # needs Numba
-
-            columns = layout.positions(self.window, self.left_padded)
-            return encode(self.blocks, self.norm, self.positions, columns, tokens, layout)
         tokens = self._add_positions(tokens, layout)
         *earlier, final = self.blocks
         for block in earlier:
             tokens = block(tokens, layout)
         return cast(Block, final).last(tokens, layout)
+
+    def for_kernels(self) -> "TreeEncoder":
+        from tta4sr.backbones.sasrec_compiled import CompiledSASRec  # needs Numba
+
+        blocks = cast(list[Block], list(self.blocks))
+        return CompiledSASRec(blocks, self.norm, self.positions, self.left_padded)
 
     def _add_positions(self, tokens: Tensor, layout: Layout) -> Tensor:
         positions = F.embedding(layout.positions(self.window, self.left_padded), self.positions)

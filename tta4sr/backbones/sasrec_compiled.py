@@ -1,127 +1,84 @@
-"""SASRec's inference on a CPU: matrix products, with compiled kernels between them.
-
-Tokens go through all the blocks in pieces that fit the cache. A prefix that several sequences
-share is computed once, as one node of a prefix tree.
-"""
-
-from typing import cast
+"""SASRec's inference on a CPU, with the kernels."""
 
 import numpy as np
 import torch
 from numpy import ndarray
 from torch import Tensor, nn
 
-from tta4sr.backbones.layout import Layout
+from tta4sr.backbones.kernel_layers import Embed, Linear, as_rows, widened
 from tta4sr.backbones.sasrec_block import Block
-from tta4sr.kernels import transformer
-
-_PIECE_TOKENS = 1536
-
-
-def encode(
-    layers: nn.ModuleList,
-    first_norm: nn.LayerNorm,
-    positions: Tensor,
-    columns: Tensor,
-    tokens: Tensor,
-    layout: Layout,
-) -> Tensor:
-    """Each sequence's last state. `columns` is each token's row in the table `positions`."""
-    *inner, last = cast(list[Block], layers)
-    blocks = [_InnerBlock(block) for block in inner]
-    final, norm = _LastBlock(last), _AddNorm(first_norm)
-    items = np.arange(len(tokens)) if layout.items is None else layout.items.numpy()
-    pooled, latest = [], []
-    for sequences, span in layout.pieces(_PIECE_TOKENS):
-        steps = layout.steps[span]
-        nodes, firsts = transformer.share_prefixes(items[span], layout.lengths[sequences])
-        distinct = torch.from_numpy(firsts + span.start)
-        placed = positions.index_select(0, columns.index_select(0, distinct))
-        rows = norm(tokens.index_select(0, distinct), placed)
-        for block in blocks:
-            rows = block.finish(block.attend(rows, nodes, firsts, steps), rows)
-        ends = layout.ends[sequences] - (span.start + 1)
-        latest.append(rows.index_select(0, torch.from_numpy(nodes[ends])))
-        pooled.append(final.attend(latest[-1], rows, nodes, ends, steps))
-    contexts, rows_by_piece = (torch.cat(part).split(_PIECE_TOKENS) for part in (pooled, latest))
-    return torch.cat(list(map(final.finish, contexts, rows_by_piece)))
+from tta4sr.kernels.prefixes import Tree
+from tta4sr.kernels.products import aligned
+from tta4sr.kernels.transformer import add_norm, attend, finish
 
 
-class _AddNorm:
-    """LayerNorm of `rows + added + bias`, written over `rows`."""
+class CompiledSASRec:
+    def __init__(
+        self, blocks: list[Block], norm: nn.LayerNorm, positions: Tensor, left_padded: bool
+    ) -> None:
+        self.padded_to = len(positions) if left_padded else 0
+        self.positions, self.norm, self.eps = as_rows(positions), _norm(norm), float(norm.eps)
+        self.inner, self.last = list(map(_inner_block, blocks[:-1])), _last_block(blocks[-1])
 
-    def __init__(self, norm: nn.LayerNorm, bias: Tensor | None = None) -> None:
-        bias = torch.zeros_like(norm.bias) if bias is None else bias
-        self.constants = torch.stack([bias, norm.weight, norm.bias]).numpy(), np.float32(norm.eps)
-
-    def __call__(self, rows: Tensor, added: Tensor) -> Tensor:
-        transformer.add_norm(rows.numpy(), added.numpy(), *self.constants)
-        return rows
+    def __call__(self, tree: Tree, items: ndarray, embed: Embed) -> ndarray:
+        rows = embed(tree.tokens)
+        add_norm(rows, self.positions, tree.columns, self.norm, self.eps)
+        for block in self.inner:
+            projected = block.project(rows)
+            block.update(rows, projected, projected, np.arange(len(rows)), tree)
+        finals = rows.take(tree.finals, 0, aligned(len(tree.finals), rows.shape[1]), "clip")
+        self.last.update(finals, self.last.project(finals), rows, tree.finals, tree)
+        return finals
 
 
 class _Block:
-    """A block's weights, arranged for the kernels.
+    """The softmax cancels the key bias. Its weights sum to 1, so the value bias is added last."""
 
-    The softmax cancels the key bias. Its weights sum to 1, so the value bias can be added last.
-    """
-
-    bias: ndarray  # of the queries, by head
-    merge: Tensor
-
-    def __init__(self, block: Block) -> None:
-        self.heads, self.width = block.heads, block.merge.in_features
-        self.size = self.width // self.heads
-        self.queries, self.keys, self.values = block.project.weight.chunk(3)
-        query_bias, _, value_bias = block.project.bias.chunk(3)
-        self.queries, self.query_bias = (
-            part * self.size**-0.5 for part in (self.queries, query_bias)
+    def __init__(self, block: Block, project: Linear, merge: Tensor) -> None:
+        self.project, self.heads, self.context_width = project, block.heads, len(merge)
+        feed, self.eps = block.feed_forward, float(block.norm.eps)
+        merged = Linear(merge, block.merge(block.project.bias.chunk(3)[2]))
+        expand, contract = (Linear(x.weight.T, x.bias) for x in (feed.expand, feed.contract))
+        self.weights = (
+            *(merged.panels, merged.bias, _norm(block.norm)),
+            *(expand.panels, expand.bias, contract.panels, contract.bias, _norm(feed.norm)),
         )
-        self.first_norm = _AddNorm(block.norm, block.merge(value_bias))
-        feed = block.feed_forward
-        self.expand, self.contract = (
-            part.weight.T.contiguous() for part in (feed.expand, feed.contract)
-        )
-        self.expand_bias = feed.expand.bias.detach().numpy()
-        self.second_norm = _AddNorm(feed.norm, feed.contract.bias)
 
-    def _attend(self, queries: ndarray, sources: ndarray, paths: tuple[ndarray, ...]) -> Tensor:
-        out = np.empty((len(queries), *self.bias.shape), np.float32)
-        transformer.attend(queries, self.bias, sources, *paths, out)
-        return torch.from_numpy(out.reshape(len(out), -1))
-
-    def finish(self, context: Tensor, rows: Tensor) -> Tensor:
-        rows = self.first_norm(context @ self.merge, rows)
-        wide = rows @ self.expand
-        transformer.add_gelu(wide.numpy(), self.expand_bias)
-        return self.second_norm(wide @ self.contract, rows)
+    def update(
+        self, rows: ndarray, queries: ndarray, sources: ndarray, nodes: ndarray, tree: Tree
+    ) -> None:
+        contexts = aligned(len(rows), self.context_width)
+        attend(queries, sources, self.heads, nodes, tree.parents, contexts)
+        finish(rows, contexts, self.weights, self.eps)
 
 
-class _InnerBlock(_Block):
-    def __init__(self, block: Block) -> None:
-        super().__init__(block)
-        self.project = torch.cat([self.queries, self.keys, self.values]).T.contiguous()
-        self.merge = block.merge.weight.T.contiguous()
-        self.bias = self.query_bias.view(self.heads, -1).numpy()
-
-    def attend(self, rows: Tensor, *paths: ndarray) -> Tensor:
-        projected = (rows @ self.project).numpy().reshape(len(rows), -1, self.size)
-        return self._attend(projected, projected, paths)
+def _inner_block(block: Block) -> _Block:
+    queries, keys, values, bias = _projections(block)
+    weight, heads = torch.cat([queries, keys, values]).T, block.heads
+    bias = torch.cat([bias, bias.new_zeros(2 * len(bias))])
+    project = Linear(widened(weight, 3 * heads), widened(bias, 3 * heads))
+    return _Block(block, project, widened(block.merge.weight, heads).T)
 
 
-class _LastBlock(_Block):
-    """Only the last token has a query here, so no token needs projecting to a key or a value:
-    the key weights are folded into the query weights, and the value weights into `merge`."""
+def _last_block(block: Block) -> _Block:
+    """Only a view's last item has a query here, so no item needs projecting to a key or a value:
+    the key weights are folded into the query weights, and the value weights into the merge."""
+    queries, keys, values, bias, merge = (
+        part.unflatten(0, (block.heads, -1))
+        for part in (*_projections(block), block.merge.weight.T)
+    )
+    probe = widened(queries.mT @ keys).transpose(0, 1).flatten(1)
+    project = Linear(probe, widened(bias[:, None] @ keys).flatten())
+    return _Block(block, project, widened(merge.mT @ values).mT.flatten(0, 1))
 
-    def __init__(self, block: Block) -> None:
-        super().__init__(block)
-        queries, keys, values, merge = (
-            part.unflatten(0, (self.heads, -1))
-            for part in (self.queries, self.keys, self.values, block.merge.weight.T)
-        )
-        self.probe = (keys.mT @ queries).flatten(0, 1).T.contiguous()
-        self.bias = (self.query_bias.view(self.heads, 1, -1) @ keys)[:, 0].numpy()
-        self.merge = (values.mT @ merge).flatten(0, 1)
 
-    def attend(self, last: Tensor, rows: Tensor, *paths: ndarray) -> Tensor:
-        probes = (last @ self.probe).numpy().reshape(len(last), self.heads, -1)
-        return self._attend(probes, rows.numpy()[:, None], paths)
+def _projections(block: Block) -> tuple[Tensor, ...]:
+    """The weights of queries, keys and values, and the queries' bias. Queries come scaled."""
+    queries, keys, values = block.project.weight.chunk(3)
+    scale = (len(queries) // block.heads) ** -0.5
+    return queries * scale, keys, values, block.project.bias.chunk(3)[0] * scale
+
+
+def _norm(norm: nn.LayerNorm) -> ndarray:
+    shares = torch.full_like(norm.bias, 1 / len(norm.bias))
+    return as_rows(torch.stack([norm.weight, norm.bias, shares]))

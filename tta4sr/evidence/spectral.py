@@ -13,7 +13,8 @@ from torch.nn import functional as F
 from tta4sr.evidence.base import Evidence, Tables
 from tta4sr.evidence.events import Events
 from tta4sr.evidence.votes import latest_items
-from tta4sr.scores import Scores, product_table
+from tta4sr.product_table import ProductTable
+from tta4sr.scores import Scores
 
 FACTORS = 128
 _ITEMS_PER_FACTOR = 8  # near full rank, factors would only repeat the neighbours
@@ -23,7 +24,7 @@ _POWER_STEPS = 3
 class Spectral(Evidence):
     def __init__(self, tables: dict[str, Tensor]) -> None:
         self.factors = tables["factors"]
-        self.table = product_table(self.factors)
+        self.table = ProductTable(self.factors)
 
     @staticmethod
     def build(events: Events) -> Tables:

@@ -15,7 +15,6 @@ from tta4sr.sequences import PAD
 
 LATEST = 50  # events of a history that count
 _TINY = 1e-20
-_EVENTS_PER_ROW = 2  # the kernel gains with the events in a batch, however few its users are
 
 
 def latest_items(histories: Tensor, decay: float) -> tuple[Tensor, Tensor]:
@@ -48,7 +47,7 @@ class _Votes:
 
     def add_to(self, tile: Tensor, rows: Tensor | slice, start: int, weight: float) -> None:
         items = self.items[rows]
-        if kernels.suit(tile, self.items.numel() // _EVENTS_PER_ROW):
+        if kernels.suit(tile):
             from tta4sr.kernels.votes import add_votes
 
             tables = items, self.recency[rows], self.neighbours, self.strengths

@@ -1,18 +1,22 @@
 """Views to hidden states: no padding is computed, and equal views are computed once."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from tta4sr import kernels
 from tta4sr.augment.batch import Noise, Views
-from tta4sr.augment.randomness import GOLDEN, mix, uniform_vectors
-from tta4sr.backbones.base import Backbone
+from tta4sr.augment.randomness import GOLDEN, mix
+from tta4sr.backbones.base import Backbone, BuiltIn
 from tta4sr.backbones.layout import Layout
 from tta4sr.errors import InputError
+from tta4sr.inference.noise import draw, item_keys
 from tta4sr.inference.tf32 import without_tf32
 from tta4sr.sequences import BLANK, PAD
 
@@ -34,33 +38,55 @@ class Encoded:
         return (self.states * self.weights[..., None]).sum(1)
 
 
-def encode(backbone: Backbone, views: Views, token_budget: int) -> tuple[Tensor, Tensor]:
-    """[users, views, hidden] states and their [users, views] weights, 0 for an empty view."""
-    shape = views.items.shape[:2]
-    items = views.items.flatten(0, 1)
+class Encoder:
+    """The backbone's weights must not change once this has encoded."""
+
+    def __init__(self, backbone: Backbone) -> None:
+        self.backbone = backbone
+
+    def __call__(self, views: Views, token_budget: int) -> tuple[Tensor, Tensor]:
+        """[users, views, hidden] states and their [users, views] weights, 0 for an empty view."""
+        shape, noise = views.items.shape[:2], views.input_noise
+        if self._compiled:
+            found, lengths = self._compiled(views.items.numpy().reshape(shape.numel(), -1), noise)
+            states = torch.from_numpy(found.reshape(*shape, -1))
+            weights = torch.from_numpy((lengths > 0).astype(np.float32).reshape(shape))
+        else:
+            states, lengths = _encode(self.backbone, views.items.flatten(0, 1), noise, token_budget)
+            states, weights = states.unflatten(0, shape), (lengths > 0).view(shape).float()
+        if views.hidden_noise:
+            states += draw(views.hidden_noise, views.hidden_noise.keys, states.shape[2])
+        return states, weights if views.weights is None else weights * views.weights.float()
+
+    @cached_property
+    def _compiled(self) -> Callable[..., tuple[Any, Any]] | None:
+        backbone = self.backbone
+        if not (isinstance(backbone, BuiltIn) and kernels.suit(backbone.table)):
+            return None
+        from tta4sr.inference.compiled_encoding import CompiledEncoder  # needs Numba
+
+        network = backbone.for_kernels()
+        return network and CompiledEncoder(backbone, network)
+
+
+def _encode(
+    backbone: Backbone, items: Tensor, noise: Noise | None, token_budget: int
+) -> tuple[Tensor, Tensor]:
+    """[views, width] items -> their states and lengths."""
     ages, kept = within_window(items, backbone.window)
     lengths = kept.sum(1)
-
-    if views.input_noise:
+    if noise:
         rows = copies = torch.arange(len(items), device=items.device)
     else:
         rows, copies = distinct_views(items, ages, kept, backbone.window)
-    order = (lengths[rows] * len(items) + rows).argsort()  # a user's views stay together
+    order = (lengths[rows] * len(items) + rows).argsort()
     rows = rows[order]
-    kept = kept[rows]
-    tokens = items[rows].masked_select(kept)
-    noise = None
-    if views.input_noise:
-        keys = views.input_noise.keys.reshape(-1, 1) + ages * (GOLDEN >> 7)
-        noise = Noise(views.input_noise.low, views.input_noise.high, keys[rows].masked_select(kept))
-
+    tokens = items[rows].masked_select(kept[rows])
+    if noise:
+        noise = replace(noise, keys=item_keys(noise, rows, lengths[rows], len(tokens)))
     computed = _encode_tokens(backbone, tokens, lengths[rows].cpu().numpy(), noise, token_budget)
     states = torch.empty_like(computed).index_copy_(0, order, computed).index_select(0, copies)
-    states = states.unflatten(0, shape)
-    if views.hidden_noise:
-        states += _draw(views.hidden_noise, views.hidden_noise.keys, states.shape[2])
-    weights = (lengths > 0).view(shape).float()
-    return states, weights if views.weights is None else weights * views.weights.float()
+    return states, lengths
 
 
 def within_window(items: Tensor, window: int) -> tuple[Tensor, Tensor]:
@@ -102,16 +128,12 @@ def _encode_tokens(
         chunk = tokens[start:stop]
         embedded = backbone.embed(chunk) if plain else backbone.embed_tokens(chunk)
         if noise:
-            noisy = _draw(noise, noise.keys[start:stop], embedded.shape[1]).add_(embedded)
+            noisy = draw(noise, noise.keys[start:stop], embedded.shape[1]).add_(embedded)
             embedded = noisy.to(embedded.dtype)
-        layout = Layout(lengths[first:last], tokens.device, None if noise else chunk)
+        layout = Layout(lengths[first:last], tokens.device)
         with nullcontext() if tokens.is_cpu else without_tf32():
             states.append(backbone.encode_packed(embedded, layout).float())
         first, start = last, stop
     if empty:
         states.insert(0, states[0].new_zeros(empty, states[0].shape[1]))
     return states[0] if len(states) == 1 else torch.cat(states)
-
-
-def _draw(noise: Noise, keys: Tensor, width: int) -> Tensor:
-    return uniform_vectors(keys, width, noise.low, noise.high)

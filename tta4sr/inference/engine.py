@@ -20,6 +20,7 @@ from tta4sr.evidence.index import Index
 from tta4sr.hashing import hash_ids
 from tta4sr.inference.budget import Budget, halving_on_overflow
 from tta4sr.inference.candidates import Candidates
+from tta4sr.inference.encoding import Encoder
 from tta4sr.inference.loaded_answers import LoadedAnswers
 from tta4sr.inference.loaded_index import LoadedIndex
 from tta4sr.inference.nearest import NearestItems
@@ -30,7 +31,7 @@ from tta4sr.inference.requests import Requests
 from tta4sr.inference.view_scores import ViewScorer
 from tta4sr.policy.rules import Rules
 from tta4sr.policy.text import NONE, Part, Policy
-from tta4sr.scores import Scores, Sparse
+from tta4sr.scores import Excluded, Scores
 from tta4sr.sequences import PAD, Sequences
 
 _ALL_UNSEEN = Rules()
@@ -226,8 +227,7 @@ class Engine:
             is_new = torch.arange(self.items, device=self.device) >= self.candidates.in_model
             scores.add_bias(torch.where(is_new, -torch.inf, 0.0))
         if not rules.keep_seen:
-            penalties = torch.where(seen == PAD, 0.0, -torch.inf)
-            scores.add_term(Sparse(seen.clamp(min=0), penalties, self.items))
+            scores.add_term(Excluded(seen, self.items))
         return scores
 
     def nearest(self, items: Tensor) -> Tensor:
@@ -244,7 +244,7 @@ class Engine:
         """Only the encoder is rounded. Scores stay in float32, or they would be full of ties."""
         rounded = copy(self)
         rounded.scorer = copy(self.views)
-        rounded.views.backbone = deepcopy(self.views.backbone).bfloat16().eval()
+        rounded.views.encoder = Encoder(deepcopy(self.model.backbone).bfloat16().eval())
         return rounded
 
     def _is_cold(self, histories: Sequences, policy: Policy) -> np.ndarray:

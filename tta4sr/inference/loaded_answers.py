@@ -19,7 +19,7 @@ from tta4sr.errors import InputError
 from tta4sr.evidence.registry import Source
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.candidates import Candidates
-from tta4sr.inference.encoding import encode
+from tta4sr.inference.encoding import Encoder
 from tta4sr.inference.tf32 import without_tf32
 from tta4sr.policy.abilities import Abilities
 from tta4sr.policy.text import Part
@@ -65,7 +65,7 @@ class LoadedAnswers:
         items = torch.arange(self.candidates.in_model, device=self.device)
         if isinstance(self.backbone, Opaque):
             return OpaqueAnswers(self.backbone.scores, items)
-        states = encode(self.backbone, Views(items[:, None, None]), Budget.tokens)[0][:, 0]
+        states = Encoder(self.backbone)(Views(items[:, None, None]), Budget.tokens)[0][:, 0]
         if not states.isfinite().all():
             raise InputError("the model gives NaN or infinite scores for some one-item histories")
         bias = self.backbone.item_bias()

@@ -15,6 +15,7 @@ from tta4sr.evidence.index import Index
 from tta4sr.evidence.registry import Source
 from tta4sr.inference.candidates import Candidates
 from tta4sr.policy.text import Part
+from tta4sr.product_table import ProductTable
 from tta4sr.scores import Dense, Scores
 from tta4sr.sequences import PAD
 
@@ -73,12 +74,12 @@ class _Renumbering:
 
     rows: Tensor  # each candidate's row of the tables, or PAD
     size: int
-    products: dict[Tensor, Tensor] = field(default_factory=dict)  # their tables, renumbered once
+    products: dict[ProductTable, ProductTable] = field(default_factory=dict)  # renumbered once
 
     def add(self, own: Scores, scores: Scores) -> None:
         for table, vectors in own.products.items():
             if table not in self.products:
-                self.products[table] = self._by_candidate(table)
+                self.products[table] = ProductTable(self._by_candidate(table.rows.T).T.contiguous())
             scores.add_product(vectors, self.products[table])
         if own.terms or own.bias is not None:
             scores.add_term(Dense(partial(self._rows_of_scores, replace(own, products={}))))

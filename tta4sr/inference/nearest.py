@@ -9,7 +9,8 @@ from tta4sr.backbones.base import Backbone
 from tta4sr.backbones.opaque import Opaque
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.ranking import Tiles
-from tta4sr.scores import Scores, product_table
+from tta4sr.product_table import ProductTable
+from tta4sr.scores import Scores
 
 
 class NearestItems:
@@ -20,7 +21,7 @@ class NearestItems:
         if not self.opaque:
             with torch.no_grad():
                 self.embeddings = backbone.embedding_table(items, device)
-            self.table = product_table(self.embeddings)
+            self.table = ProductTable(self.embeddings)
         self.known = torch.full((items,), -1, device=device)
         self.seconds = 0.0  # spent on the search, which no one pass should be charged for
 

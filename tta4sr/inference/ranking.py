@@ -10,8 +10,11 @@ from torch.nn import functional as F
 
 from tta4sr import kernels
 from tta4sr.inference.budget import Budget
-from tta4sr.scores import Scores
+from tta4sr.kernels.threads import spread
+from tta4sr.scores import Excluded, Scores, largest_of
 from tta4sr.sequences import PAD, Sequences
+
+_USERS_PER_CALL = 192  # of the kernel that ranks without tiles
 
 
 class Tiles:
@@ -42,6 +45,8 @@ def rank_targets(scores: Scores, targets: Tensor, budget: Budget, miss: int) -> 
     would then win or lose every tie. Users are sorted by target, so that a block needs few tiles
     to learn its targets' scores.
     """
+    if (ranks := _rank_one_product(scores, targets, miss)) is not None:
+        return ranks
     tiles = Tiles(scores, budget)
     targets, order = targets.sort()
     target_tiles = (targets // tiles.width * tiles.width).tolist()
@@ -55,9 +60,33 @@ def rank_targets(scores: Scores, targets: Tensor, budget: Budget, miss: int) -> 
         counts = _count(tile, thresholds)
         for other in tiles.starts:
             if other != start:
-                counts += _count(tiles.get(rows, other), thresholds)
+                counts += _count_again(tiles.get(rows, other), other, wanted, thresholds)
         ranks[rows] = counts.masked_fill_(thresholds[:, 0] == -torch.inf, miss)
     return ranks
+
+
+def _rank_one_product(scores: Scores, targets: Tensor, miss: int) -> Tensor | None:
+    """A faster way for the scores of views alone, or None for any others."""
+    seen = [term.items for term, _ in scores.terms if isinstance(term, Excluded)]
+    if len(scores.products) != 1 or len(seen) < len(scores.terms):
+        return None
+    ((table, vectors),) = scores.products.items()
+    if (panels := table.panels) is None:
+        return None
+    from tta4sr.kernels.selection import rank_products
+
+    left, wanted, ranks = table.fitting(vectors), targets.numpy(), torch.empty_like(targets).numpy()
+    bias = torch.zeros(scores.items) if scores.bias is None else scores.bias.float().contiguous()
+    excluded = torch.cat([targets.new_empty(len(targets), 0), *seen], 1).numpy()
+
+    def rank(first: int) -> None:
+        rows = slice(first, first + _USERS_PER_CALL)
+        ranks[rows] = rank_products(
+            left[rows], panels, bias.numpy(), excluded[rows], wanted[rows], miss
+        )
+
+    spread(rank, range(0, len(ranks), _USERS_PER_CALL))
+    return torch.from_numpy(ranks)
 
 
 def rank_baskets(scores: Scores, baskets: Sequences, budget: Budget, miss: int) -> Tensor:
@@ -71,13 +100,12 @@ def rank_baskets(scores: Scores, baskets: Sequences, budget: Budget, miss: int) 
             tile = tiles.get(block, start)
             found = tile[owners, (wanted - start).clamp_(0, tile.shape[1] - 1)]
             thresholds = torch.where(wanted >= start, found, thresholds)
-        pieces = list(
-            zip(owners.split(tiles.height), thresholds[:, None].split(tiles.height), strict=True)
-        )
+        columns = owners, wanted[:, None], thresholds[:, None]
+        pieces = list(zip(*(column.split(tiles.height) for column in columns), strict=True))
         counts = torch.zeros_like(wanted)
         for other in reversed(tiles.starts):  # the last tile is still in the buffer
             tile = tile if other == start else tiles.get(block, other)
-            counts += torch.cat([_count(tile[rows], least) for rows, least in pieces])
+            counts += torch.cat([_count_again(tile[rows], other, *own) for rows, *own in pieces])
         ranks.append(counts.masked_fill_(thresholds == -torch.inf, miss))
     return torch.cat(ranks)
 
@@ -90,9 +118,8 @@ def scores_at(scores: Scores, items: Tensor, budget: Budget) -> Tensor:
         for start in tiles.starts:
             found[rows] = _pick(tiles.get(rows, start), start, items[rows], found[rows])
     for table, vectors in scores.products.items():
-        by_item = table.T.contiguous()
         for rows in tiles.blocks():
-            found[rows] += (F.embedding(items[rows], by_item) @ vectors[rows, :, None])[..., 0]
+            found[rows] += (F.embedding(items[rows], table.rows) @ vectors[rows, :, None])[..., 0]
     return found if scores.bias is None else found + scores.bias[items]
 
 
@@ -102,9 +129,17 @@ def _pick(tile: Tensor, start: int, items: Tensor, earlier: Tensor) -> Tensor:
     return torch.where(items >= start, found, earlier)
 
 
+def _count_again(tile: Tensor, start: int, targets: Tensor, thresholds: Tensor) -> Tensor:
+    """For a tile that may hold the targets, and was worked out anew. A GPU sums votes in no fixed
+    order, so a target may now fall short of its own score. It must still count itself."""
+    columns = (targets - start).clamp_(0, tile.shape[1] - 1)
+    fell_short = (columns == targets - start) & (tile.gather(1, columns) < thresholds)
+    return _count(tile, thresholds) + fell_short[:, 0]
+
+
 def _count(tile: Tensor, thresholds: Tensor) -> Tensor:
-    if kernels.suit(tile, len(tile)):
-        from tta4sr.kernels.counting import count_at_least
+    if kernels.suit(tile):
+        from tta4sr.kernels.selection import count_at_least
 
         return torch.from_numpy(count_at_least(tile.numpy(), thresholds.numpy()))
     # In place and in floats, which is several times faster than summing booleans.
@@ -116,13 +151,14 @@ def top_items(scores: Scores, k: int, budget: Budget) -> tuple[Tensor, Tensor]:
     tiles = Tiles(scores, budget)
     blocks = []
     for rows in tiles.blocks():
-        best, items = tiles.get(rows, 0).topk(min(k, tiles.width))
+        best, items = largest_of(tiles.get(rows, 0), min(k, tiles.width))
         for start in tiles.starts[1:]:
             tile = tiles.get(rows, start)
-            values, columns = tile.topk(min(k, tile.shape[1]))
+            values, columns = largest_of(tile, min(k, tile.shape[1]))
             merged = torch.cat([best, values], 1)
-            best, picks = merged.topk(min(k, merged.shape[1]))
+            best, picks = largest_of(merged, min(k, merged.shape[1]))
             items = torch.cat([items, columns + start], 1).gather(1, picks)
-        blocks.append((items, best))
+        best, order = best.sort(dim=1, descending=True, stable=True)
+        blocks.append((items.gather(1, order), best))
     items, best = blocks[0] if len(blocks) == 1 else map(torch.cat, zip(*blocks, strict=True))
     return items.masked_fill_(best == -torch.inf, PAD), best

@@ -7,30 +7,31 @@ from tta4sr.backbones.base import Backbone
 from tta4sr.errors import InputError
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.candidates import Candidates
-from tta4sr.inference.encoding import Encoded, encode
+from tta4sr.inference.encoding import Encoded, Encoder
 from tta4sr.inference.requests import Requests, check_weights
 from tta4sr.policy.text import Part
-from tta4sr.scores import Scores, product_table, with_mean_rows
+from tta4sr.product_table import ProductTable
+from tta4sr.scores import Scores, with_mean_rows
 
 
 class ViewScorer:
     """A candidate that the model does not know scores the mean of those that it does."""
 
     def __init__(self, backbone: Backbone, candidates: Candidates) -> None:
-        self.backbone, self.in_model = backbone.eval(), candidates.in_model
+        self.encoder, self.in_model = Encoder(backbone.eval()), candidates.in_model
         with torch.no_grad():
-            table, bias = self.backbone.item_table(), self.backbone.item_bias()
-        self.table = product_table(with_mean_rows(table, len(candidates)))
-        self.device = self.table.device
+            table, bias = backbone.item_table(), backbone.item_bias()
+        self.table = ProductTable(with_mean_rows(table, len(candidates)))
+        self.device = table.device
         self.bias = None if bias is None else with_mean_rows(bias, len(candidates))
         # Bounds on the weights let one look at the hidden states rule out NaN in every score.
-        self._largest_weight = _largest(self.table if self.table.is_contiguous() else self.table.T)
+        self._largest_weight = _largest(self.table.rows)
         self._largest_bias = 0.0 if self.bias is None else _largest(self.bias)
 
     def encode(self, requests: Requests, part: Part, budget: Budget) -> Encoded:
         groups = requests.views(part)
-        encoded = Encoded.join([encode(self.backbone, views, budget.tokens) for views in groups])
-        largest_product = _largest(encoded.states) * self._largest_weight * len(self.table)
+        encoded = Encoded.join([self.encoder(views, budget.tokens) for views in groups])
+        largest_product = _largest(encoded.states) * self._largest_weight * encoded.states.shape[2]
         if not largest_product * abs(part.weight) + self._largest_bias < 1e37:
             raise InputError(f"the model gives NaN or infinite scores under {part}")
         check_weights(encoded.weights, part)
@@ -53,10 +54,15 @@ class MeanProbability:
     """The log of the views' mean softmax. Logs, so that nothing underflows."""
 
     def __init__(
-        self, encoded: Encoded, table: Tensor, bias: Tensor | None, in_model: int, tile_items: int
+        self,
+        encoded: Encoded,
+        table: ProductTable,
+        bias: Tensor | None,
+        in_model: int,
+        tile_items: int,
     ) -> None:
         self.views = [
-            Scores(len(state), table.shape[1], table.device, {table: state}, bias)
+            Scores(len(state), len(table.rows), state.device, {table: state}, bias)
             for state in encoded.states.unbind(1)
         ]
         self.log_weights = encoded.weights.log()

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from tta4sr import kernels, storage
+from tta4sr import storage
 from tta4sr.data.cases import Cases
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import LabelledHistories
@@ -47,7 +47,7 @@ class Evaluator:
         if self.asked.precision == "bf16":
             self.frozen.engine = self.exact.in_bfloat16()
         # Warm up, so that loading the kernels and the evidence counts as no policy's time.
-        engine, events = self.frozen.engine, np.arange(2 * kernels.FEWEST_ROWS)
+        engine, events = self.frozen.engine, np.arange(2)
         offsets = np.arange(0, len(events) + 1, 2)
         pairs = LabelledHistories(events % engine.candidates.in_model, offsets, events % 2 == 0)
         engine.ranks(pairs, np.zeros(len(pairs), np.int64))

@@ -11,7 +11,6 @@ from tta4sr.augment.batch import Views
 from tta4sr.data.cases import Cases
 from tta4sr.errors import InputError
 from tta4sr.inference.budget import halving_on_overflow
-from tta4sr.inference.encoding import encode
 from tta4sr.inference.engine import Engine
 from tta4sr.key_interactions.jobs import InfluenceJob
 from tta4sr.key_interactions.labels import Labeller
@@ -42,9 +41,10 @@ class Influence:
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        mean = engine.views.table.mean(1, keepdim=True)
-        tiles = (tile - mean for tile in engine.views.table.split(engine.budget.tile_items, 1))
-        self.covariance = sum(tile @ tile.T for tile in tiles) / engine.items
+        table = engine.views.table.rows
+        mean = table.mean(0)
+        tiles = (tile - mean for tile in table.split(engine.budget.tile_items))
+        self.covariance = sum(tile.T @ tile for tile in tiles) / engine.items
 
     def is_key(self, histories: Sequences) -> np.ndarray:
         """True at the floor(n/2) most influential events of each history. The later wins a tie."""
@@ -79,6 +79,6 @@ class Influence:
         width = items.shape[1]
         removed = torch.eye(width + 1, width, dtype=torch.bool, device=items.device)
         views = Views(items[:, None].masked_fill(removed, PAD))  # the last view is the original
-        states, _ = encode(self.engine.model.backbone, views, self.engine.budget.tokens)
+        states, _ = self.engine.views.encoder(views, self.engine.budget.tokens)
         change = states[:, :-1] - states[:, -1:]
         return ((change @ self.covariance) * change).sum(2)

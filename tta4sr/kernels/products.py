@@ -1,0 +1,97 @@
+"""Matrix products, against a right side that is laid out once.
+
+Every entry is summed in the same order, wherever it lies and whatever the number of rows. So equal
+items tie exactly, and a request gets the same scores alone as in a batch.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from tta4sr.kernels.compiling import helper, kernel
+from tta4sr.kernels.vectors import (
+    LANES,
+    PANEL,
+    filled_panel,
+    load_edge,
+    load_panel,
+    multiply_add,
+    prefetch,
+    store,
+    store_edge,
+)
+
+_CACHE_LINE = 64  # bytes
+_WIDE = 1024  # columns, beyond which a product is taken to be larger than the cache
+
+
+def pack(weight: ndarray) -> ndarray:
+    """[outputs, inputs] -> [panels, inputs, PANEL], with zeros after the last output."""
+    (outputs, inputs), panels = weight.shape, -(-len(weight) // PANEL)
+    packed = aligned(panels * inputs, PANEL).reshape(panels, inputs, PANEL)
+    whole, rest = divmod(outputs, PANEL)
+    packed[:whole] = weight[: whole * PANEL].reshape(whole, PANEL, inputs).transpose(0, 2, 1)
+    packed[whole:] = 0
+    packed[whole:, :, :rest] = weight[whole * PANEL :].T
+    return packed
+
+
+@kernel
+def aligned(rows: int, columns: int) -> ndarray:
+    """An empty matrix that starts on a cache line. A vector that straddles two loads slowly."""
+    room = np.empty(rows * columns + _CACHE_LINE // 4, np.float32)
+    skipped = -np.int64(room.ctypes.data) % _CACHE_LINE // 4
+    return room[skipped : skipped + rows * columns].reshape((rows, columns))
+
+
+@kernel
+def multiply(left: ndarray, panels: ndarray, base: ndarray, out: ndarray, start: int) -> None:
+    """out = base + left x the packed matrix's columns from `start`.
+
+    `base` is as wide as `out`. It has one row for all, or one for each, and may be `out` itself.
+    """
+    rows, depth, last = len(out), panels.shape[1], len(out) - 1
+    is_wide, share = out.shape[1] > _WIDE, min(depth * PANEL // max(rows, 1), 8 * LANES)
+    for number in range(start // PANEL, (start + out.shape[1] + PANEL - 1) // PANEL):
+        panel, column, row = panels[number], number * PANEL - start, 0
+        while rows - row > 1:  # six rows share each load; past the end, the last row stands in
+            r1, r2, r3 = row + 1, min(row + 2, last), min(row + 3, last)
+            r4, r5 = min(row + 4, last), min(row + 5, last)
+            s0 = s1 = s2 = s3 = s4 = s5 = filled_panel(0)
+            if is_wide:  # the CPU cannot foresee so many rows, nor fetch a panel in one pass
+                for ahead in range(6):
+                    for at in range(0, PANEL, LANES):
+                        prefetch(out, row + ahead, column + PANEL + at)
+                for at in range(row * share, (row + 6) * share, LANES):
+                    prefetch(panel, depth, at)
+            for k in range(np.uint64(depth)):
+                weights = load_panel(panel, k, 0)
+                s0 = multiply_add(left[row, k], weights, s0)
+                s1 = multiply_add(left[r1, k], weights, s1)
+                s2 = multiply_add(left[r2, k], weights, s2)
+                s3 = multiply_add(left[r3, k], weights, s3)
+                s4 = multiply_add(left[r4, k], weights, s4)
+                s5 = multiply_add(left[r5, k], weights, s5)
+            _write(s0, base, out, row, column)
+            _write(s1, base, out, row + 1, column)
+            _write(s2, base, out, row + 2, column)
+            _write(s3, base, out, row + 3, column)
+            _write(s4, base, out, row + 4, column)
+            _write(s5, base, out, row + 5, column)
+            row += 6
+        if row == last:
+            s0 = filled_panel(0)
+            for k in range(np.uint64(depth)):
+                s0 = multiply_add(left[row, k], load_panel(panel, k, 0), s0)
+            _write(s0, base, out, row, column)
+
+
+@helper
+def _write(sums: Any, base: ndarray, out: ndarray, row: int, column: int) -> None:
+    if row < len(out):
+        own = min(row, len(base) - 1)
+        if 0 <= column <= out.shape[1] - PANEL:
+            store(out, row, column, sums + load_panel(base, own, column))
+        else:
+            store_edge(out, row, column, sums + load_edge(base, own, column))

@@ -1,0 +1,50 @@
+"""One layer of a GRU without biases, over the nodes of a prefix tree."""
+
+import numpy as np
+from numpy import ndarray
+
+from tta4sr.kernels.activations import sigmoid
+from tta4sr.kernels.compiling import kernel
+from tta4sr.kernels.prefixes import number_distinct
+from tta4sr.kernels.products import aligned, multiply
+from tta4sr.kernels.vectors import LANES, load, store
+
+_FEW_ROWS = 96  # nodes that advance together, so that their gates stay in the cache
+
+
+@kernel
+def run_gru(
+    inputs: ndarray,
+    picks: ndarray,
+    parents: ndarray,
+    levels: ndarray,
+    initial: ndarray,
+    state_map: ndarray,
+) -> ndarray:
+    """Each node's state. Its pick of `inputs` is its input's share of the three gates.
+
+    `initial` has the state before each column. Siblings share the product of their parent's state.
+    """
+    size, width = initial.shape[1], inputs.shape[1]
+    states, before = aligned(len(parents), size), aligned(_FEW_ROWS, size)
+    gates, zeros = aligned(_FEW_ROWS, width), np.zeros((1, width), np.float32)
+    for level in range(len(levels) - 1):
+        for first in range(levels[level], levels[level + 1], _FEW_ROWS):
+            own = parents[first : min(first + _FEW_ROWS, levels[level + 1])]
+            rows, distinct = number_distinct(own)
+            for row in range(len(distinct)):
+                parent = own[distinct[row]]
+                for at in range(0, size, LANES):
+                    state = load(states, parent, at) if level else load(initial, -1 - parent, at)
+                    store(before, row, at, state)
+            multiply(before, state_map, zeros, gates[: len(distinct)], np.int64(0))
+            for node in range(first, first + len(own)):
+                row, pick = rows[node - first], picks[node]
+                for at in range(0, size, LANES):
+                    second, third = at + size, at + 2 * size
+                    reset = sigmoid(load(inputs, pick, at) + load(gates, row, at))
+                    update = sigmoid(load(inputs, pick, second) + load(gates, row, second))
+                    new = load(inputs, pick, third) + reset * load(gates, row, third)
+                    new = 2 * sigmoid(2 * new) - 1  # tanh
+                    store(states, node, at, new + update * (load(before, row, at) - new))
+    return states
