@@ -1,5 +1,6 @@
 """A device that is not the CPU, for hosts without a GPU. It computes on the CPU, but like a GPU it
-refuses to mix with host tensors, and it counts the times that the host would wait for it."""
+refuses to mix with host tensors, and it counts the times that the host would wait for it.
+It also refuses the shapes that CUDA fails on."""
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -52,6 +53,10 @@ class StandInGpu(TorchDispatchMode):
             strays = [t for t in tensors if not isinstance(t, OnDevice) and t.dim()]
             assert not strays, f"{function} mixes devices"
         assert from_device <= (name != "index" or isinstance(args[0], OnDevice)), "host[device]"
+        if from_device and "scaled_dot_product" in name:
+            assert len(args[0]) <= 65_535, "too many rows for CUDA's attention kernels"
+        if from_device and name in ("bmm", "matmul") and min(args[0].dim(), args[1].dim()) > 2:
+            assert args[0].shape[-1] > 1, "torch compiles this outer product with Triton"
         by_mask = name == "index" and any(t.dtype == torch.bool for t in tensors[1:])
         self.waits += from_device and (name in _WAITS or by_mask or not to_device)
 

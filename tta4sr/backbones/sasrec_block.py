@@ -9,6 +9,7 @@ from tta4sr.backbones.layers import FeedForward, drop, linear
 from tta4sr.backbones.layout import Layout
 
 _FEW_TOKENS = 64  # as in one request, where fewer calls matter more than less arithmetic
+_MOST_ROWS = 65_535  # sequences in one call of CUDA's attention kernels
 
 
 class Block(nn.Module):
@@ -40,9 +41,9 @@ class Block(nn.Module):
             return BucketedAttention(layout, self.heads)(self.project(tokens), dropout)
         contexts = []
         for group in layout.split(self.project(tokens).unflatten(1, (3, self.heads, -1))):
-            queries, keys, values = group.permute(2, 0, 3, 1, 4)
-            out = F.scaled_dot_product_attention(queries, keys, values, is_causal=True)
-            contexts.append(out.transpose(1, 2).reshape(-1, tokens.shape[1]))
+            for rows in group.split(_MOST_ROWS) if len(group) > _MOST_ROWS else [group]:
+                out = _causal_attention(*rows.permute(2, 0, 3, 1, 4))
+                contexts.append(out.transpose(1, 2).reshape(-1, tokens.shape[1]))
         return _concatenate(contexts)
 
     def _attend_from_last(self, final: Tensor, tokens: Tensor, layout: Layout) -> Tensor:
@@ -57,16 +58,29 @@ class Block(nn.Module):
         stacked = final.expand(self.heads, -1, -1)
         queries = torch.baddbmm(query_bias, stacked, query_map.mT, beta=scale, alpha=scale)
         probes = torch.bmm(queries, key_map).transpose(0, 1).split([n for n, _ in layout.groups])
-        pooled = [
-            torch.bmm(torch.bmm(probe, group.mT).softmax(2), group)  # [count, heads, width]
-            for probe, group in zip(probes, layout.split(tokens), strict=True)
-        ]
+        pooled = [_pool(*pair) for pair in zip(probes, layout.split(tokens), strict=True)]
         by_head = torch.baddbmm(value_bias, _concatenate(pooled).transpose(0, 1), value_map.mT)
         return by_head.transpose(0, 1).flatten(1)
 
     def _finish(self, context: Tensor, tokens: Tensor) -> Tensor:
         change = drop(self.merge(context), self.dropout, self.training)
         return self.feed_forward(self.norm(change.add_(tokens)))
+
+
+def _causal_attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    """All are [count, heads, length, size]."""
+    if values.shape[2] == 1:  # as in `_pool`
+        return values
+    return F.scaled_dot_product_attention(queries, keys, values, is_causal=True)
+
+
+def _pool(probes: Tensor, group: Tensor) -> Tensor:
+    """[count, heads, width]: each sequence's tokens, weighted by how well they match its probes."""
+    # A lone token gets all the weight. On CUDA, torch would compile a kernel for that outer
+    # product, and a server may have no C compiler.
+    if group.shape[1] == 1:
+        return group.expand_as(probes)
+    return torch.bmm(torch.bmm(probes, group.mT).softmax(2), group)
 
 
 def _concatenate(pieces: list[Tensor]) -> Tensor:
