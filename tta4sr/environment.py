@@ -1,7 +1,8 @@
-"""This process's environment variables and interpreter settings."""
+"""This process's environment variables, interpreter settings and loopback interface."""
 
 import gc
 import os
+import socket
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
@@ -32,6 +33,11 @@ def overridden(values: dict[str, str]) -> Iterator[None]:
 def defaulting(values: dict[str, str]) -> AbstractContextManager[None]:
     """`overridden`, for only those variables that are not set."""
     return overridden({key: value for key, value in values.items() if key not in os.environ})
+
+
+def loopback_interface() -> str:
+    """Linux calls it lo, and macOS lo0."""
+    return "lo0" if "lo0" in dict(socket.if_nameindex()).values() else "lo"
 
 
 def collect_garbage_rarely() -> None:

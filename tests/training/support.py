@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from tta4sr.backbones.card import Catalogue
 from tta4sr.data.cases import Cases
+from tta4sr.environment import loopback_interface
 from tta4sr.sequences import Sequences
 from tta4sr.training.loop import Trainer
 from tta4sr.training.recipe import Recipe
@@ -59,7 +60,7 @@ def run_on_two_workers(function, folder):
         "work(folder)\n"
         "torch.distributed.destroy_process_group()\n"
     )
-    variables = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    variables = os.environ | {"GLOO_SOCKET_IFNAME": loopback_interface(), "OMP_NUM_THREADS": "1"}
     commands = [[sys.executable, "-c", program, folder, rank] for rank in "01"]
     group = [subprocess.Popen(command, cwd=ROOT, env=variables) for command in commands]
     try:

@@ -97,7 +97,8 @@ def _work(config: dict[str, Any]) -> str | None:
 
 def _join_on_loopback(backend: str, rank: int, size: int) -> None:
     """Meet through a file, because torch's TCP store listens on every interface."""
-    os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+    interface = environment.loopback_interface()
+    os.environ.update(GLOO_SOCKET_IFNAME=interface, NCCL_SOCKET_IFNAME=interface)
     # Ray's folder for this run on this node, which is also the working folder.
     meeting = broadcast_from_rank_zero(Path(f"meeting-{uuid.uuid4().hex}").resolve().as_uri())
     torch.distributed.init_process_group(backend, meeting, rank=rank, world_size=size)
