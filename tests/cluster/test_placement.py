@@ -12,9 +12,10 @@ from tests.cluster.witness import Job
 from tests.conftest import free_port, local_cluster
 from tta4sr import InputError, environment, storage
 from tta4sr.execution import executor_for
-from tta4sr.execution.on_ray import connection, placement
+from tta4sr.execution.on_ray import connection, gpu_check, placement
 from tta4sr.execution.on_ray.placement import Placement, place
-from tta4sr.jobs.shards import Shard
+from tta4sr.jobs.shards import plan_shards
+from tta4sr.policy.text import NONE
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("autoscaler")]
 
@@ -79,6 +80,11 @@ def scaled(cluster):
         return place()
 
 
+@pytest.fixture
+def usable(monkeypatch):
+    monkeypatch.setattr(gpu_check, "any_usable", lambda _: True)
+
+
 def test_the_gpu_group_grows_from_zero(scaled):
     assert scaled == Placement(2, 1, 1, needs_cuda=True)
     assert {group["state"] for group in ray.util.placement_group_table().values()} == {"REMOVED"}
@@ -103,7 +109,7 @@ def test_more_than_the_group_can_hold_is_refused(scaled, monkeypatch):
         ({"TTA4SR_GPUS": "0", "TTA4SR_CPUS": "3"}, 1, None, Placement(1, 3, 0)),
     ],
 )
-def test_shares(scaled, settings, count, most, expected):
+def test_shares(scaled, usable, settings, count, most, expected):
     with environment.overridden(settings):
         assert place(count, most) == expected
 
@@ -114,9 +120,17 @@ def test_gpus_that_were_asked_for_never_fall_back_to_the_cpu(scaled):
         scaled.device()
 
 
-def test_each_actor_gets_a_gpu_of_its_own(scaled, tmp_path):
-    shards, job = [Shard(n, n, n + 1) for n in range(8)], Job(str(tmp_path / "seen"))
-    list(executor_for(None).run_shards(job, shards, str(tmp_path), len(shards)))
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that finds no GPU")
+def test_gpus_that_torch_cannot_use_give_way_to_a_worker_per_cpu(scaled, caplog):
+    gpu_check.any_usable.cache_clear()
+    assert place() == Placement(4, 1, 0) and executor_for(None).gpu_workers() == 0
+    assert caplog.text.count("using CPUs: Ray counts a GPU, but torch") == 1
+
+
+def test_each_gpu_gets_an_actor_and_work_from_a_small_dataset(scaled, usable, tmp_path):
+    executor, job = executor_for(None), Job(str(tmp_path / "seen"))
+    shards = plan_shards(100, [NONE], 10, 100, gpu_workers=executor.gpu_workers())
+    list(executor.run_shards(job, shards, str(tmp_path), len(shards)))
     seen = [storage.read_json(file) for file in storage.list_files(job.folder, ".json")]
     assert sorted(int(gpu) for actor in seen for gpu in actor["gpus"]) == [0, 1]
     assert [actor["resources"] for actor in seen] == [{"CPU": 1, "GPU": 1}] * 2

@@ -96,15 +96,20 @@ def test_an_mlflow_outage_is_a_warning_with_the_remedy(run, monkeypatch, capsys)
         record(run)
 
 
-def test_gpus_get_larger_shards_and_a_rerun_keeps_the_plan(run, shop, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("gpus", "shards"), [(True, 1), (3, 6)])  # earlier plans hold a boolean
+def test_gpus_get_their_own_shards_and_a_rerun_keeps_the_plan(
+    gpus, shards, run, shop, tmp_path, monkeypatch
+):
     given = {"dataset": shop.dataset, "model": shop.model, "tta": POLICIES, "seeds": 2, "actors": 0}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Executor, "uses_gpus", lambda _: True)
+        patch.setattr(Executor, "gpu_workers", lambda _: gpus)
         patch.setattr(ranking_run, "check_unchanged", Mock(side_effect=KeyboardInterrupt))
         evaluate(**given, out=tmp_path / "run")
     evaluate(**given, out=tmp_path / "run")
-    assert len(list((tmp_path / "run/ranks").iterdir())) == 1
-    assert read_ranks(tmp_path / "run").drop("rank").equals(read_ranks(run).drop("rank"))
+    assert len(list((tmp_path / "run/ranks").iterdir())) == shards
+    first, second = read_ranks(run), read_ranks(tmp_path / "run")
+    assert first.drop("rank").equals(second.drop("rank"))
+    assert (first["rank"] == second["rank"]).mean() > 0.995
 
 
 @pytest.mark.slow

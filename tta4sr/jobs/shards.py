@@ -39,7 +39,10 @@ class Job(Protocol):
     worker: ClassVar[str]  # an import path, so that the driver never imports torch
 
 
-def equal_shards(users: int, count: int) -> list[Shard]:
+def equal_shards(users: int, count: int, gpu_workers: int = 0) -> list[Shard]:
+    """`count` shards, or as many more as give every GPU the same number."""
+    if gpu_workers > 1:  # a worker claims two shards at once, which must not leave another none
+        count = min(users, gpu_workers * max(2, math.ceil(count / gpu_workers)))
     return [Shard(n, users * n // count, users * (n + 1) // count) for n in range(count)]
 
 
@@ -49,9 +52,9 @@ def plan_shards(
     mean_length: float,
     items: int,
     share: float = 1,
-    on_gpus: bool = False,
+    gpu_workers: int = 0,
 ) -> list[Shard]:
-    """Equal ranges of users, each a few seconds of work whatever the number of actors.
+    """Equal ranges of users, each at most a few seconds of work.
 
     `share` of the users are in the sample.
     """
@@ -60,7 +63,7 @@ def plan_shards(
     )
     seconds_per_user = tokens * _PER_TOKEN + len(passes) * items * _PER_SCORE
     size = min(max(int(_PER_SHARD / seconds_per_user), _FEWEST_USERS), _MOST_USERS)
-    count = math.ceil(users * share / (size * _CORES_PER_GPU if on_gpus else size))
+    count = math.ceil(users * share / (size * _CORES_PER_GPU if gpu_workers else size))
     if count > 2:  # so that two or four actors end together
         count += -count % 4
-    return equal_shards(users, count)
+    return equal_shards(users, count, gpu_workers)

@@ -77,10 +77,11 @@ def label_key_interactions(
         else:
             job, size = InfluenceJob(*common, card.location), _USERS_PER_INFLUENCE_SHARD
         wanted = data.users * (sample.limit if sample else 1)
-        shards = equal_shards(data.users, max(1, math.ceil(wanted / size)))
         # More workers would multiply a server's load, or the copies of a local model.
         most = 1 if llm else None
         with executor.connected(storage.join(staging.folder, "logs")):
+            gpus = 0 if llm else _planned_gpus(executor, job.shards)
+            shards = equal_shards(data.users, max(1, math.ceil(wanted / size)), gpus)
             run_unfinished(executor, "Users passed", job, shards, job.shards, job.shards, most)
         check_unchanged([data, card] if model else [data], job.shards)
         found = labels.gather(job, shards, staging.folder)
@@ -104,6 +105,13 @@ def label_key_interactions(
     )
     console.say(f"Wrote {out}")
     return storage.read_manifest(out, FORMAT)
+
+
+def _planned_gpus(executor: Executor, folder: str) -> int:
+    """Stored, so that a rerun on other devices still finds its shards."""
+    if not storage.exists(file := storage.join(folder, "plan.json")):
+        storage.write_json(file, {"on_gpus": executor.gpu_workers()})
+    return storage.read_json(file)["on_gpus"]
 
 
 def _folder_or_name(llm: str) -> str:

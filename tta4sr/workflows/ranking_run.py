@@ -111,7 +111,7 @@ class RankingRun:
         if plan.get("policies") != policies:
             for stale in file, job.tallies, job.ranks:
                 storage.remove(stale)
-            plan = {"policies": policies, "on_gpus": self.executor.uses_gpus()}
+            plan = {"policies": policies, "on_gpus": self.executor.gpu_workers()}
             storage.write_json(file, plan)
         policies_run = [one.policy for one in asked.passes]
         passes = [p for p in policies_run for _ in (asked.seeds if p.is_random else [0])]

@@ -63,7 +63,7 @@ def write_recommendations(
         folders = storage.join(work, "histories"), storage.join(work, "parts")
         job = RecommendationJob(card.location, stored, top, batch_size, *folders)
         with executor.connected(work):
-            shards = plan_shards(*load, on_gpus=executor.uses_gpus())
+            shards = plan_shards(*load, gpu_workers=executor.gpu_workers())
             for shard in shards:
                 rows = histories.slice(shard.start, shard.users)
                 storage.write_table(shard.file(job.histories, ".parquet"), rows)

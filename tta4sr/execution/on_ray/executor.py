@@ -26,10 +26,11 @@ class RayExecutor(Executor):
 
         return connected(log_folder)
 
-    def uses_gpus(self) -> bool:
-        from tta4sr.execution.on_ray.placement import uses_gpus
+    def gpu_workers(self) -> int:
+        from tta4sr.execution.on_ray.placement import usable_gpus
 
-        return uses_gpus()
+        gpus = usable_gpus()
+        return (self.workers or gpus) if gpus else 0
 
     def run_task(self, task: Callable[[], None], work: str) -> None:
         from tta4sr.execution.on_ray.workers import Launch, run_task

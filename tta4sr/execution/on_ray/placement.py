@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import ray
 
-from tta4sr import environment
+from tta4sr import cuda, environment
 from tta4sr.errors import InputError
-from tta4sr.execution.on_ray import private_api
+from tta4sr.execution.on_ray import gpu_check, private_api
 
 if TYPE_CHECKING:
     import torch
@@ -35,28 +35,30 @@ class Placement:
         return max(1, int(self.cpus))
 
     def device(self) -> "torch.device":
-        """The device of the calling worker."""
+        """The device of the calling worker, made ready for use."""
         import torch
 
-        has_cuda = bool(self.gpus) and torch.cuda.is_available()
+        has_cuda = bool(self.gpus) and not cuda.obstacle()
         if self.needs_cuda and not has_cuda:
             raise InputError(
                 f"torch {torch.__version__} on node {ray.util.get_node_ip_address()} cannot use "
                 "its GPU; install a CUDA build and its driver there, or set TTA4SR_GPUS=0"
             )
+        if has_cuda:
+            cuda.triton().disable()
         return torch.device("cuda" if has_cuda else "cpu")
 
 
 def place(count: int | None = None, most: int | None = None) -> Placement:
-    """One worker per GPU where there are GPUs, else per CPU; `most` caps that default.
+    """One worker per GPU where torch can use GPUs, else per CPU; `most` caps that default.
 
     More workers than that share the devices, rather than wait for ever for their own. TTA4SR_GPUS
     and TTA4SR_CPUS say how many devices to use, whether or not their nodes are up yet.
     """
-    gpus, kind = environment.whole_number("TTA4SR_GPUS"), "GPU" if uses_gpus() else "CPU"
+    gpus, kind = environment.whole_number("TTA4SR_GPUS"), "GPU" if usable_gpus() else "CPU"
     asked = gpus if kind == "GPU" else environment.whole_number("TTA4SR_CPUS")
     _wait_for(kind, min(asked, count or most or asked) if asked else 1)
-    nodes = _nodes(kind)
+    nodes = _nodes(kind).values()
     slots = min(_slots(kind), asked or environment.LARGEST_NUMBER)
     count = count or max(1, min(slots, most or slots))
     if count > slots * _MOST_WORKERS_PER_CPU:
@@ -72,19 +74,22 @@ def place(count: int | None = None, most: int | None = None) -> Placement:
     return Placement(count, max(n for n in shares if sum(s // n for s in sizes) >= count), 0)
 
 
-def uses_gpus() -> bool:
-    asked = environment.whole_number("TTA4SR_GPUS")
-    return bool(_nodes("GPU") if asked is None else asked)
+def usable_gpus() -> int:
+    """As many as TTA4SR_GPUS says, or else the cluster's, if torch can use them."""
+    if (asked := environment.whole_number("TTA4SR_GPUS")) is not None:
+        return asked
+    node_ids = frozenset(_nodes("GPU"))
+    return _slots("GPU") if node_ids and gpu_check.any_usable(node_ids) else 0
 
 
-def _nodes(kind: str) -> list[dict[str, float]]:
-    """A head that offers no CPU takes no work, whatever else it has."""
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    return [node for node in nodes if node.get(kind) and node.get("CPU")]
+def _nodes(kind: str) -> dict[str, dict[str, float]]:
+    """Resources by node id. A head that offers no CPU takes no work, whatever else it has."""
+    nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+    return {key: node for key, node in nodes.items() if node.get(kind) and node.get("CPU")}
 
 
 def _slots(kind: str) -> int:
-    return sum(int(node[kind]) for node in _nodes(kind))
+    return sum(int(node[kind]) for node in _nodes(kind).values())
 
 
 def _wait_for(kind: str, wanted: int) -> None:
