@@ -7,7 +7,6 @@ import random
 import torch
 from torch.nn import functional as F
 
-from tta4sr.backbones.sasrec import SASRec
 from tta4sr.sequences import BLANK, MASK, PAD
 
 BATCH = 256
@@ -18,6 +17,10 @@ def tmask_r(history, sigma):
     return [item for position, item in enumerate(history) if position not in removed]
 
 
+def feed_forward(feed, x):
+    return feed.norm(x + feed.contract(F.gelu(feed.expand(x))))
+
+
 def sasrec(model, embedded, real):
     x = model.norm(embedded + model.positions)
     visible = real[:, None, None, :] & real.new_ones(model.window, model.window).tril()
@@ -26,14 +29,73 @@ def sasrec(model, embedded, real):
         q, k, v = block.project(x).unflatten(2, (3, block.heads, -1)).permute(2, 0, 3, 1, 4)
         attention = (q @ k.transpose(2, 3) / math.sqrt(q.shape[3]) + penalty).softmax(3)
         x = block.norm(x + block.merge((attention @ v).transpose(1, 2).flatten(2)))
-        feed = block.feed_forward
-        x = feed.norm(x + feed.contract(F.gelu(feed.expand(x))))
+        x = feed_forward(block.feed_forward, x)
     return x[:, -1]
 
 
 def gru4rec(model, embedded, real):
     states, _ = model.gru(torch.where(real[..., None], embedded, model.pad).transpose(0, 1))
     return model.output(states[-1])
+
+
+def narm(model, embedded, real):
+    """The GRU has no biases, so its state stays zero through padding of zeros."""
+    states = model.gru((embedded * real[..., None]).transpose(0, 1))[0]
+    weights = model.weigh((model.from_step(states) + model.from_last(states[-1])).sigmoid())
+    return model.output(torch.cat([(weights * states).sum(0), states[-1]], 1))
+
+
+def nextitnet(model, embedded, real):
+    def convolve(layer, x):
+        taps = layer.weight.flip(0).permute(2, 1, 0)
+        x = F.pad((x * real[..., None]).mT, ((taps.shape[2] - 1) * layer.dilation, 0))
+        return layer.norm(F.conv1d(x, taps, layer.bias, dilation=layer.dilation).mT).relu()
+
+    x = embedded
+    for block in model.blocks:
+        x = x + convolve(block.second, convolve(block.first, x))
+    return model.output(x[:, -1])
+
+
+def lightsans(model, embedded, real):
+    lengths = real.sum(1, keepdim=True)
+    right_padded = (torch.arange(model.window, device=real.device) - lengths) % model.window
+    x = torch.where(real[..., None], embedded, model.pad)
+    x = model.norm(x.take_along_dim(right_padded[..., None], 1))
+    for block in model.blocks:
+        keys, values, positions = block.key(x), block.value(x), block.position_norm(model.positions)
+        pooled_keys = (keys @ block.key_pool).softmax(1).mT @ keys
+        pooled_values = (values @ block.value_pool).softmax(1).mT @ values
+        by_position = block.position_query(positions), block.position_key(positions)
+        q, k, pooled, v, position_q, position_k = (
+            one.unflatten(-1, block.by_head).transpose(-3, -2)
+            for one in (block.query(x), pooled_keys, pooled_values, values, *by_position)
+        )
+        size = q.shape[3]
+        context = (q @ k.mT / math.sqrt(size)).softmax(2) @ pooled
+        context = context + (position_q @ position_k.mT / (size * math.sqrt(2))).softmax(1) @ v
+        x = block.norm(x + block.merge(context.transpose(1, 2).flatten(2)))
+        x = feed_forward(block.feed_forward, x)
+    return x.take_along_dim(lengths[..., None] - 1, 1)[:, 0]
+
+
+def fmlp(model, embedded, real):
+    x = model.norm(torch.where(real[..., None], embedded, model.pad) + model.positions)
+    for block in model.blocks:
+        spectrum = torch.fft.rfft(x, dim=1) * torch.view_as_complex(block.filter)
+        x = block.norm(x + torch.fft.irfft(spectrum, model.window, dim=1))
+        x = feed_forward(block.feed_forward, x)
+    return x[:, -1]
+
+
+FORWARDS = {
+    "SASRec": sasrec,
+    "GRU4Rec": gru4rec,
+    "NARM": narm,
+    "NextItNet": nextitnet,
+    "LightSANs": lightsans,
+    "FMLPRec": fmlp,
+}
 
 
 def hidden(model, views, noise=0.0):
@@ -43,8 +105,7 @@ def hidden(model, views, noise=0.0):
     embedded = F.embedding(ids.clamp(min=0), model.table)
     if ids.min() < PAD:
         embedded[ids == MASK], embedded[ids == BLANK] = model.mask, 0
-    forward = sasrec if isinstance(model, SASRec) else gru4rec
-    return forward(model, embedded + noise, ids != PAD)
+    return FORWARDS[type(model).__name__](model, embedded + noise, ids != PAD)
 
 
 def scores(model, views_per_user, probabilities=False):

@@ -1,94 +1,49 @@
 """The GPU path: on CUDA where there is one, and everywhere on a stand-in."""
 
-import copy
-from contextlib import nullcontext
-from dataclasses import astuple, replace
+from dataclasses import astuple
 
 import numpy as np
-import pyarrow as pa
 import pytest
 import torch
 
-from tests import toy
-from tests.inference import stand_in_gpu
+from tests import generated
+from tests.inference import device_checks
+from tests.inference.device_checks import SMALL_GPU, TMASK, model_of, moved, users
 from tests.toy import index_dataset
 from tta4sr import InputError, evaluate
-from tta4sr.answers.registry import ANSWERS
-from tta4sr.augment.registry import OPERATORS
 from tta4sr.backbones import BACKBONES
-from tta4sr.backbones.card import Catalogue
-from tta4sr.backbones.model import Model, build
-from tta4sr.data.dataset import Dataset
+from tta4sr.backbones.model import Model
 from tta4sr.evidence.index import Index
-from tta4sr.execution import executor_for
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.engine import Engine
 from tta4sr.inference.tf32 import without_tf32
-from tta4sr.policy.text import Policy
-from tta4sr.sequences import Sequences
-from tta4sr.training import worker
-from tta4sr.training.recipe import Recipe
-
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-devices = pytest.mark.parametrize("device", ["stand-in", pytest.param("cuda", marks=needs_cuda)])
-SMALL_GPU = replace(Budget.for_memory(2**30), tile_users=16, tile_items=25)
-TMASK = Policy.parse("tmask_r")
 
 
-def model_of(name):
-    torch.manual_seed(0)
-    backbone = build(name, {"items": toy.ITEMS, "width": 16, "window": 24, "depth": 2})
-    for weight in backbone.eval().requires_grad_(False).parameters():
-        weight += torch.randn_like(weight) * 0.2
-    ids = pa.array([f"i{n}" for n in range(toy.ITEMS)])
-    return Model(name, backbone.config, backbone, Catalogue(ids, np.arange(toy.ITEMS)))
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize("check", device_checks.ALL)
+def test_on_cuda(check):
+    device_checks.ALL[check]("cuda")
 
 
-def users(lengths=(1, 2, 3, 5, 8, 30), each=4):
-    random = np.random.default_rng(0)
-    lists = [random.integers(toy.ITEMS, size=n).tolist() for n in lengths * each]
-    return Sequences.from_lists(lists), random.integers(toy.ITEMS, size=len(lists))
+@pytest.mark.parametrize("check", device_checks.FOR_THE_STAND_IN)
+def test_on_the_stand_in(check):
+    device_checks.ALL[check]("stand-in")
 
 
-def moved(model, device):
-    backbone = copy.deepcopy(model.backbone)
-    if device == "cuda":
-        return replace(model, backbone=backbone.cuda()), nullcontext()
-    return replace(model, backbone=stand_in_gpu.move(backbone)), stand_in_gpu.StandInGpu()
+@pytest.mark.parametrize("check", device_checks.FOR_REAL_DEVICES)
+def test_on_the_cpu(check):
+    device_checks.ALL[check]("cpu")
 
 
-def assert_same_as_cpu(model, device, texts, index=None):
-    histories, targets = users()
-    there, mode = moved(model, device)
-    for policy in map(Policy.parse, texts):
-        with mode:
-            engine = Engine(there, SMALL_GPU, index)
-            ranks, top = engine.ranks(histories, targets, policy), engine.top(histories, 3, policy)
-        here = Engine(model, index=index)
-        assert np.mean(ranks == here.ranks(histories, targets, policy)) > 0.9, policy
-        np.testing.assert_allclose(top[1], here.top(histories, 3, policy)[1], atol=5e-3)
+def test_built_evidence_gives_the_cpus_results_and_has_the_generated_tables(shop, tmp_path):
+    def kinds_of_table(index):
+        tables = (index.tables[str(source)] for source in generated.EVIDENCE.sources)
+        return [{name: (one.dtype, one.ndim) for name, one in own.items()} for own in tables]
 
-
-@devices
-@pytest.mark.parametrize("name", BACKBONES)
-def test_every_backbone_gives_the_cpus_results(name, device):
-    assert_same_as_cpu(model_of(name), device, ["tmask_r:m=3"])
-
-
-@devices
-def test_every_operator_gives_the_cpus_results(device):
-    assert_same_as_cpu(
-        model_of("sasrec"),
-        device,
-        [*OPERATORS, *ANSWERS, "cosine:whiten=1", "mask:m=2,average=probabilities"],
-    )
-
-
-@devices
-def test_evidence_gives_the_cpus_results(device, shop, tmp_path):
     index_dataset(shop.dataset, shop.model, file := str(tmp_path / "index"))
-    blend = "none+popularity+trend+cooccurrence+transitions+spectral"
-    assert_same_as_cpu(Model.load(shop.model), device, [blend], Index.read(file))
+    model, index = Model.load(shop.model), Index.read(file)
+    device_checks.assert_same_as_cpu(model, "stand-in", [f"none+{generated.EVIDENCE}"], index)
+    assert kinds_of_table(index) == kinds_of_table(generated.index(users()[0], 40))
 
 
 @pytest.mark.parametrize("name", BACKBONES)
@@ -130,41 +85,6 @@ def test_running_out_of_memory_halves_the_budget(room):
             engine.ranks(histories, targets, TMASK)
 
 
-@needs_cuda
-def test_a_real_shortage_of_memory_is_survived():
-    engine = Engine(moved(model_of("sasrec"), "cuda")[0])
-    histories, targets = users((24,), 20_000)
-    expected, before = engine.ranks(histories, targets, TMASK), engine.budget
-    torch.cuda.empty_cache()
-    torch.cuda.set_per_process_memory_fraction(2**27 / torch.cuda.mem_get_info()[1])
-    try:
-        assert np.mean(engine.ranks(histories, targets, TMASK) == expected) > 0.995
-    finally:
-        torch.cuda.set_per_process_memory_fraction(1.0)
-    assert engine.budget.tokens < before.tokens
-
-
-@needs_cuda
-@pytest.mark.parametrize("loss", ["ce", "sampled", "bce"])
-@pytest.mark.parametrize("name", BACKBONES)
-def test_training_on_cuda_lowers_the_loss(name, loss, shop):
-    recipe = Recipe(name, {"width": 16, "depth": 1}, loss, augment="cmrsi")
-    trainer = worker.trainer_for(Dataset.open(shop.dataset), recipe, "cuda")
-    trainer.run_epoch()
-    trainer.run_epoch()
-    assert trainer.curve[1].loss < trainer.curve[0].loss
-
-
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
-@pytest.mark.parametrize("name", BACKBONES)
-def test_bfloat16_moves_scores_only_a_little(name, device):
-    model = model_of(name)
-    engine = Engine(replace(model, backbone=model.backbone.to(device)))
-    policy, (histories, _) = Policy.parse("tnoise:m=2+mask:m=2"), users()
-    exact, rounded = (e.top(histories, 3, policy)[1] for e in (engine, engine.in_bfloat16()))
-    assert 0 < np.abs(exact - rounded).max() < 0.05 * np.abs(exact).max()
-
-
 def test_eval_reports_what_bfloat16_moved(shop, tmp_path):
     given = {"dataset": shop.dataset, "model": shop.model, "tta": "none", "actors": 0}
     (run,) = evaluate(**given, out=tmp_path / "run", precision="bf16")
@@ -194,7 +114,9 @@ def test_overlapping_requests_leave_tf32_off_until_the_last_ends(monkeypatch):
     assert cudnn.allow_tf32
 
 
-def test_a_wrong_number_of_gpus_is_refused_without_ray_too(monkeypatch):
-    monkeypatch.setenv("TTA4SR_GPUS", "none")
-    with pytest.raises(InputError, match="TTA4SR_GPUS=none must be a whole number"):
-        executor_for(0).uses_gpus()
+def test_a_host_with_a_precision_per_operator_gets_it_back(monkeypatch):
+    monkeypatch.setattr(cudnn := torch.backends.cudnn, "allow_tf32", True)
+    cudnn.conv.fp32_precision = "ieee"
+    with without_tf32():
+        assert cudnn.rnn.fp32_precision == "ieee"
+    assert (cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision) == ("ieee", "tf32")

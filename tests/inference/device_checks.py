@@ -1,0 +1,192 @@
+"""What must hold on a GPU. Each check takes a device's name, and raises if it fails.
+
+pytest and `benchmarks.gpu` both run them, so they need only torch, NumPy, PyArrow and safetensors.
+"""
+
+import copy
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import torch
+
+from tests import generated, plain
+from tests.inference import stand_in_gpu
+from tta4sr.answers.registry import ANSWERS
+from tta4sr.augment.registry import OPERATORS
+from tta4sr.backbones import BACKBONES
+from tta4sr.backbones.model import Model
+from tta4sr.evidence.index import Index
+from tta4sr.inference.budget import Budget
+from tta4sr.inference.engine import Engine
+from tta4sr.inference.tf32 import without_tf32
+from tta4sr.policy.rules import Rules
+from tta4sr.policy.text import Policy
+from tta4sr.sequences import Sequences
+from tta4sr.training import checkpoint
+from tta4sr.training.loop import Trainer
+from tta4sr.training.recipe import LossName, Recipe
+
+Check = Callable[[str], None]
+
+ITEMS = 40
+SMALL_GPU = replace(Budget.for_memory(2**30), tile_users=16, tile_items=25)
+TMASK = Policy.parse("tmask_r")
+
+
+def model_of(name: str) -> Model:
+    """Weights large enough that every stage moves the scores."""
+    model = generated.model(name, ITEMS, width=16, window=24, depth=2)
+    for weight in model.backbone.parameters():
+        weight += torch.randn_like(weight) * 0.2
+    return model
+
+
+def users(
+    lengths: tuple[int, ...] = (1, 2, 3, 5, 8, 30), each: int = 4
+) -> tuple[Sequences, np.ndarray]:
+    random = np.random.default_rng(0)
+    items = random.integers(ITEMS, size=sum(lengths) * each)
+    histories = Sequences.from_lengths(items, lengths * each)
+    return histories, random.integers(ITEMS, size=len(histories))
+
+
+def moved(model: Model, device: str) -> tuple[Model, Any]:
+    """A copy on the device, and the context in which it works."""
+    backbone = copy.deepcopy(model.backbone)
+    if device == "stand-in":
+        return replace(model, backbone=stand_in_gpu.move(backbone)), stand_in_gpu.StandInGpu()
+    return replace(model, backbone=backbone.to(device)), nullcontext()
+
+
+def assert_same_as_cpu(
+    model: Model, device: str, texts: Iterable[str], index: Index | None = None
+) -> None:
+    histories, targets = users()
+    there, mode = moved(model, device)
+    for policy in map(Policy.parse, texts):
+        with mode:
+            engine = Engine(there, SMALL_GPU, index)
+            ranks, top = engine.ranks(histories, targets, policy), engine.top(histories, 3, policy)
+        here = Engine(model, index=index)
+        assert np.mean(ranks == here.ranks(histories, targets, policy)) > 0.9, policy
+        np.testing.assert_allclose(top[1], here.top(histories, 3, policy)[1], atol=5e-3)
+
+
+def backbone_gives_the_cpus_results(name: str, device: str) -> None:
+    assert_same_as_cpu(model_of(name), device, ["tmask_r:m=3"])
+
+
+def every_operator_gives_the_cpus_results(device: str) -> None:
+    texts = [*OPERATORS, *ANSWERS, "cosine:whiten=1", "mask:m=2,average=probabilities"]
+    assert_same_as_cpu(model_of("sasrec"), device, texts)
+
+
+def evidence_gives_the_cpus_results(device: str) -> None:
+    index = generated.index(users()[0], ITEMS)
+    assert_same_as_cpu(model_of("sasrec"), device, [f"none+{generated.EVIDENCE}"], index)
+
+
+def attention_takes_more_rows_than_one_kernel_call(device: str) -> None:
+    """CUDA's kernel for bfloat16 takes 65,535."""
+    model, (histories, _) = model_of("sasrec"), users((5,), 66_000)
+    exact = Engine(model).top(histories, 1)[1]
+    there, mode = moved(model, device)
+    with mode:
+        engine = Engine(there, Budget(users=2**17, events=2**24, tokens=2**19, tile_users=2**14))
+        found = (engine.in_bfloat16() if device == "cuda" else engine).top(histories, 1)[1]
+    np.testing.assert_allclose(found, exact, atol=0.1 * np.abs(exact).max())
+
+
+def backbone_gives_the_plain_scores(name: str, device: str) -> None:
+    model, (histories, _) = moved(model_of(name), device)[0], users()
+    found = Engine(model).top(histories, 3, rules=Rules(keep_seen=True))[1]
+    with torch.inference_mode(), without_tf32():
+        scores = plain.scores(model.backbone, [[history] for history in histories.to_lists()])
+    np.testing.assert_allclose(found, scores.topk(3).values.cpu().numpy(), atol=1e-3)
+
+
+def bfloat16_moves_scores_only_a_little(name: str, device: str) -> None:
+    engine = Engine(moved(model_of(name), device)[0])
+    policy, (histories, _) = Policy.parse("tnoise:m=2+mask:m=2"), users()
+    exact, rounded = (e.top(histories, 3, policy)[1] for e in (engine, engine.in_bfloat16()))
+    assert 0 < np.abs(exact - rounded).max() < 0.05 * np.abs(exact).max()
+
+
+def no_target_outranks_itself(device: str) -> None:
+    """A GPU sums votes in no fixed order, so a score that is computed twice can differ."""
+    (histories, _), policy = users((30,), 2000), generated.EVIDENCE
+    model, index = moved(model_of("sasrec"), device)[0], generated.index(histories, ITEMS)
+    engine = Engine(model, SMALL_GPU, index)
+    best = engine.top(histories, 1, policy)[0][:, 0]
+    ranks = engine.ranks(histories, best, policy)
+    assert ranks.min() == 1 and np.mean(ranks == 1) > 0.99
+
+
+def training_lowers_the_loss(name: str, loss: LossName, device: str) -> None:
+    trainer = _trainer(Recipe(name, loss=loss, augment="cmrsi"), device)
+    trainer.run_epoch()
+    trainer.run_epoch()
+    assert trainer.curve[1].loss < trainer.curve[0].loss
+
+
+def training_resumes_from_a_checkpoint(device: str) -> None:
+    first, second = (_trainer(Recipe(augment="cl4srec"), device) for _ in range(2))
+    first.run_epoch()
+    with TemporaryDirectory() as folder:
+        checkpoint.save(first, file := f"{folder}/checkpoint")
+        checkpoint.restore(second, file)
+    first.run_epoch()
+    second.run_epoch()
+    np.testing.assert_allclose(second.curve[1].loss, first.curve[1].loss, rtol=1e-3)
+
+
+def _trainer(recipe: Recipe, device: str) -> Trainer:
+    cases = generated.cases(200, 200)
+    recipe = replace(recipe, sizes={"width": 16, "depth": 1, "window": 12}, batch_size=64)
+    return Trainer(recipe, generated.catalogue(200), cases.histories, cases, device)
+
+
+def a_real_shortage_of_memory_is_survived(device: str) -> None:
+    engine = Engine(moved(model_of("sasrec"), device)[0])
+    histories, targets = users((24,), 20_000)
+    expected, before = engine.ranks(histories, targets, TMASK), engine.budget
+    torch.cuda.empty_cache()
+    room = torch.cuda.memory_reserved() + 2**27  # cuBLAS keeps its workspaces
+    torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
+    try:
+        assert np.mean(engine.ranks(histories, targets, TMASK) == expected) > 0.995
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert engine.budget.tokens < before.tokens
+
+
+def _named(check: Callable[..., None], *given: str) -> dict[str, Check]:
+    return {"-".join([check.__name__, *given]): partial(check, *given)}
+
+
+def _per_backbone(check: Callable[..., None], *given: str) -> dict[str, Check]:
+    return {key: one for name in BACKBONES for key, one in _named(check, name, *given).items()}
+
+
+FOR_THE_STAND_IN = (
+    _per_backbone(backbone_gives_the_cpus_results)
+    | _named(every_operator_gives_the_cpus_results)
+    | _named(evidence_gives_the_cpus_results)
+    | _named(attention_takes_more_rows_than_one_kernel_call)
+)
+FOR_REAL_DEVICES = (
+    _per_backbone(backbone_gives_the_plain_scores)
+    | _per_backbone(bfloat16_moves_scores_only_a_little)
+    | _named(no_target_outranks_itself)
+    | _per_backbone(training_lowers_the_loss, "ce")
+    | _per_backbone(training_lowers_the_loss, "sampled")
+    | _per_backbone(training_lowers_the_loss, "bce")
+    | _named(training_resumes_from_a_checkpoint)
+)
+ONLY_FOR_CUDA = _named(a_real_shortage_of_memory_is_survived)
+ALL = FOR_THE_STAND_IN | FOR_REAL_DEVICES | ONLY_FOR_CUDA
