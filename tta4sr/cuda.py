@@ -27,4 +27,4 @@ def triton() -> Any:
     """
     from torch.backends import python_native
 
-    return python_native.triton
+    return python_native.triton  # type: ignore[attr-defined]  # made as torch is imported
