@@ -20,7 +20,7 @@ _FEWEST_ROWS, _FEWEST_COLUMNS = 4, 16
 
 class ProductTable:
     def __init__(self, rows: Tensor) -> None:
-        self.rows = rows.detach()  # [items, width]
+        self.rows = rows.detach().contiguous()  # [items, width]
 
     def multiply(self, vectors: Tensor, tile: Tensor, start: int, base: Tensor | None) -> None:
         """tile = base + vectors x the items from `start`. `base` is one row, or the tile itself."""

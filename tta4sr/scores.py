@@ -4,7 +4,7 @@ The whole matrix would not fit in memory for a large catalogue.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import torch
@@ -66,11 +66,39 @@ class Scores:
             self.add_bias(other.bias * weight)
         self.terms += [(term, weight * own) for term, own in other.terms]
 
+    def topped_with(self, others: list[tuple["Scores", float]]) -> "Scores":
+        """A copy with these weighted scores added. They are summed last, so the result rounds alike
+        whether or not the present ones have been worked out."""
+        whole = replace(self, products=dict(self.products), terms=list(self.terms))
+        top = whole if self.is_plain else Scores(self.users, self.items, self.device)
+        for scores, weight in others:
+            top.add(scores, weight)
+        if top is not whole:
+            whole.add_term(top)
+        return whole
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether they are only a bias and exclusions."""
+        return not self.products and all(isinstance(term, Excluded) for term, _ in self.terms)
+
     def fill(self, tile: Tensor, rows: Tensor | slice, start: int) -> Tensor:
         """Overwrite `tile` with the scores of users `rows` for the items from `start`."""
         base = None if self.bias is None else self.bias[start : start + tile.shape[1]]
         if not self.products:
             tile.zero_() if base is None else tile.copy_(base)
+        return self._add_on(base, tile, rows, start)
+
+    def add_to(self, tile: Tensor, rows: Tensor | slice, start: int, weight: float) -> None:
+        """As a term of other scores, which are then summed first."""
+        assert weight == 1
+        if self.bias is not None:
+            tile += self.bias[start : start + tile.shape[1]]
+        self._add_on(tile, tile, rows, start)
+
+    def _add_on(
+        self, base: Tensor | None, tile: Tensor, rows: Tensor | slice, start: int
+    ) -> Tensor:
         for table, vectors in self.products.items():
             table.multiply(vectors[rows], tile, start, base)
             base = tile

@@ -89,7 +89,7 @@ def test_mlflow_has_one_run_per_policy(run, tracking_uri, tmp_path):
 
 def test_an_mlflow_outage_is_a_warning_with_the_remedy(run, monkeypatch, capsys):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://team:made-up@127.0.0.1:{free_port()}")
-    report_tracking(record_run(str(run)), str(run))
+    report_tracking(record_run(str(run)).receipt(), str(run))
     warning = capsys.readouterr().err
     assert f"tta4sr log {run}" in warning and "made-up" not in warning
     with pytest.raises(InputError, match="MLflow was not updated"):

@@ -10,7 +10,7 @@ from tests import generated
 from tests.inference import device_checks
 from tests.inference.device_checks import SMALL_GPU, TMASK, model_of, moved, users
 from tests.toy import index_dataset
-from tta4sr import InputError, evaluate
+from tta4sr import InputError, evaluate, kernels
 from tta4sr.backbones import BACKBONES
 from tta4sr.backbones.model import Model
 from tta4sr.evidence.index import Index
@@ -65,7 +65,8 @@ def test_the_budget_follows_the_free_memory():
 
 
 @pytest.mark.parametrize("room", [40, 0])
-def test_running_out_of_memory_halves_the_budget(room):
+def test_running_out_of_memory_halves_the_budget(room, monkeypatch):
+    monkeypatch.setattr(kernels, "INSTALLED", False)  # as on a GPU
     model, (histories, targets) = model_of("sasrec"), users()
     expected = Engine(model).ranks(histories, targets, TMASK)
     encode = model.backbone.encode_packed

@@ -3,10 +3,9 @@
 from typing import Any
 
 from torch import Tensor
-from torch.nn import functional as F
 
 from tta4sr.answers.one_item import OneItemAnswers
-from tta4sr.evidence.votes import latest_items
+from tta4sr.evidence.forms import Form, Recency
 from tta4sr.scores import Scores
 
 LATEST = 20  # items of a history that count
@@ -20,12 +19,16 @@ class Answer:
     def build(answers: OneItemAnswers, **settings: Any) -> dict[str, Tensor]:
         raise NotImplementedError
 
+    def built_in_form(self, **settings: Any) -> Form | None:
+        """A part has this, or an `add_to` of its own."""
+        return None
+
     def add_to(self, scores: Scores, histories: Tensor, **settings: Any) -> None:
         """`histories` hold only items that the model knows, with PAD on the left."""
-        raise NotImplementedError
+        form = self.built_in_form(**settings)
+        assert form
+        form.add_to(scores, histories)
 
 
-def shares(histories: Tensor, decay: float) -> tuple[Tensor, Tensor]:
-    """The latest items, and weights that follow (place from the end)^-decay and sum to 1."""
-    items, weights = latest_items(histories[:, -LATEST:], decay)
-    return items, F.normalize(weights, p=1)
+def shares(decay: float) -> Recency:
+    return Recency(decay, LATEST, sums_to_one=True)

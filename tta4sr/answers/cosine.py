@@ -5,12 +5,12 @@ from functools import cache, partial
 from typing import Any
 
 from torch import Tensor
-from torch.nn import functional as F
 
 from tta4sr.answers.base import Answer, shares
 from tta4sr.answers.one_item import OneItemAnswers, directions, whitening
+from tta4sr.evidence.forms import Taste
 from tta4sr.product_table import ProductTable
-from tta4sr.scores import Scores, with_mean_rows
+from tta4sr.scores import with_mean_rows
 
 
 class Cosine(Answer):
@@ -25,10 +25,7 @@ class Cosine(Answer):
             "vectors": directions(answers.states if settings["of"] == "state" else answers.table)
         }
 
-    def add_to(self, scores: Scores, histories: Tensor, **settings: Any) -> None:
+    def built_in_form(self, **settings: Any) -> Taste:
         """Only the user's side is whitened, so that all settings share one product."""
-        items, weights = shares(histories, settings["decay"])
-        taste = F.embedding_bag(items, self.vectors, per_sample_weights=weights, mode="sum")
-        if settings["whiten"]:
-            taste = taste @ self.whitening(settings["whiten"])
-        scores.add_product(taste, self.table)
+        whitening = self.whitening(settings["whiten"]) if settings["whiten"] else None
+        return Taste(shares(settings["decay"]), self.vectors, self.table, whitening)

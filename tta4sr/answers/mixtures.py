@@ -4,17 +4,13 @@ A row keeps its largest values, and all others count as the next largest: the ro
 are relative to the mixed floor, so an item that is in none of the rows scores 0.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
-from torch.nn import functional as F
 
-from tta4sr import kernels
 from tta4sr.answers.base import Answer, shares
 from tta4sr.answers.one_item import Largest, OneItemAnswers, directions, largest, whitening
-from tta4sr.evidence.votes import add_shaped_sums
-from tta4sr.scores import Scores, within
+from tta4sr.evidence.forms import Voting
 
 _WIDEST = 40.0  # between the logs of a value and of its floor, so that float32 holds the ratio
 _SHARPNESS = 10  # of `similar`
@@ -22,14 +18,10 @@ _SHARPNESS = 10  # of `similar`
 
 class Mixture(Answer):
     def __init__(self, tables: dict[str, Tensor], candidates: int) -> None:
-        self.tables, self.candidates = tables, candidates
+        self.rows = tables["neighbours"], tables["excess"], tables["log_floor"]
 
-    def add_to(self, scores: Scores, histories: Tensor, **settings: Any) -> None:
-        items, weights = shares(histories, settings["decay"])
-        # Each row is stored in units of its own floor, so it counts by its share of the mixed one.
-        votes = (weights.log() + self.tables["log_floor"][items]).softmax(1).nan_to_num_(0)
-        rows = self.tables["neighbours"], self.tables["excess"]
-        scores.add_term(_LogVotes(*rows, items, votes, self.candidates))
+    def built_in_form(self, **settings: Any) -> Voting:
+        return Voting(shares(settings["decay"]), *self.rows)
 
 
 class Forward(Mixture):
@@ -63,28 +55,3 @@ def _over_floor(rows: Largest) -> dict[str, Tensor]:
     floor = lowest.maximum(highest - _WIDEST)
     excess = (rows.logs - floor[:, None]).clamp_(min=0).expm1_()
     return {"neighbours": rows.columns, "excess": excess, "log_floor": floor + rows.shifts}
-
-
-@dataclass(frozen=True)
-class _LogVotes:
-    """log(1 + an item's summed excess)."""
-
-    neighbours: Tensor
-    excess: Tensor
-    items: Tensor
-    votes: Tensor
-    candidates: int
-
-    def add_to(self, tile: Tensor, rows: Tensor | slice, start: int, weight: float) -> None:
-        items, votes = self.items[rows], self.votes[rows]
-        if kernels.suit(tile):
-            from tta4sr.kernels.votes import add_log_votes
-
-            tables = items, votes, self.neighbours, self.excess
-            add_log_votes(tile.numpy(), start, float(weight), *(table.numpy() for table in tables))
-            return
-        values = F.embedding(items, self.excess).mul_(votes[..., None]).flatten(1)
-        voted = F.embedding(items, self.neighbours).long().flatten(1)
-        add_shaped_sums(
-            tile, *within(tile, start, voted, values, self.candidates), Tensor.log1p_, weight
-        )

@@ -16,8 +16,8 @@ class CompiledGRU4Rec:
         if after_pads is None:
             after_pads = output.weight.new_zeros(gru.num_layers, 1, gru.hidden_size)
         self.layers = [
-            (*(Linear(widened(weight.T, 3)) for weight in weights), as_rows(initial))
-            for weights, initial in zip(gru.all_weights, after_pads, strict=True)
+            (Linear(widened(input_map.T, 3)), Linear(widened(state_map.T, 3)), as_rows(initial))
+            for (input_map, state_map), initial in zip(gru.all_weights, after_pads, strict=True)
         ]
         self.output = Linear(output.weight.T, output.bias)
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from tta4sr import plugins
 from tta4sr.errors import InputError
 from tta4sr.evidence.events import Events
+from tta4sr.evidence.forms import Form
 from tta4sr.scores import Dense, Scores
 
 Tables = dict[str, np.ndarray]
@@ -41,8 +42,15 @@ class Evidence:
         """
         raise NotImplementedError
 
+    def built_in_form(self, **settings: Any) -> Form | None:
+        """Not public."""
+        return None
+
     def add_to(self, scores: Scores, histories: Tensor, **settings: Any) -> None:
-        """Not public. The built-in kinds override it with forms that are cheaper than `score`."""
+        """Not public. The built-in kinds have a form or override this, which is cheaper."""
+        if form := self.built_in_form(**settings):
+            form.add_to(scores, histories)
+            return
         name = f"{type(self).__name__}.score"
 
         def rows_of_scores(rows: Tensor | slice) -> Tensor:

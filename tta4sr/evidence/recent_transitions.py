@@ -6,7 +6,7 @@ from tta4sr.durations import duration_of
 from tta4sr.evidence.base import Follower, Incremental
 from tta4sr.evidence.events import Events
 from tta4sr.evidence.fading_pairs import Pairs, follow_pairs
-from tta4sr.evidence.votes import NeighbourVotes
+from tta4sr.evidence.neighbours import NeighbourVotes
 
 
 class RecentTransitions(NeighbourVotes, Incremental):

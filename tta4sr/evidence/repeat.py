@@ -12,7 +12,8 @@ from torch import Tensor
 
 from tta4sr.evidence.base import Follower, Incremental
 from tta4sr.evidence.events import Events
-from tta4sr.evidence.votes import add_shaped_sums, latest_items
+from tta4sr.evidence.forms import Recency
+from tta4sr.evidence.votes import add_shaped_sums
 from tta4sr.scores import Scores, within
 from tta4sr.sequences import PAD
 
@@ -26,7 +27,7 @@ class Repeat(Incremental):
 
     def add_to(self, scores: Scores, histories: Tensor, **settings: Any) -> None:
         if settings["by"] == "place":
-            items, weights = latest_items(histories, settings["decay"])
+            items, weights = Recency(settings["decay"]).of(histories)
         else:
             items, weights = histories.clamp(min=0), (histories != PAD).float()
         scores.add_term(_Own(items, weights, _SHAPES[settings["by"]], scores.items))

@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 from torch import Tensor
-from torch.nn import functional as F
 
 from tta4sr.evidence.base import Evidence, Tables
 from tta4sr.evidence.events import Events
-from tta4sr.evidence.votes import latest_items
+from tta4sr.evidence.forms import Recency, Taste
 from tta4sr.product_table import ProductTable
-from tta4sr.scores import Scores
 
 FACTORS = 128
 _ITEMS_PER_FACTOR = 8  # near full rank, factors would only repeat the neighbours
@@ -43,7 +41,5 @@ class Spectral(Evidence):
         factors[np.diff(matrix.indptr) == 0] = 0
         return {"factors": factors / np.linalg.norm(factors, axis=1, keepdims=True).clip(min=1e-12)}
 
-    def add_to(self, scores: Scores, histories: Tensor, **settings: Any) -> None:
-        items, recency = latest_items(histories, settings["decay"])
-        taste = F.embedding_bag(items, self.factors, per_sample_weights=recency, mode="sum")
-        scores.add_product(F.normalize(taste), self.table)
+    def built_in_form(self, **settings: Any) -> Taste:
+        return Taste(Recency(settings["decay"]), self.factors, self.table, is_unit=True)

@@ -2,7 +2,7 @@
 
 from tta4sr.evidence.base import Tables
 from tta4sr.evidence.events import Events
-from tta4sr.evidence.votes import NeighbourVotes
+from tta4sr.evidence.neighbours import NeighbourVotes
 
 SUCCESSORS = 32
 

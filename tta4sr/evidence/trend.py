@@ -14,10 +14,13 @@ from tta4sr.scores import Scores
 
 
 class Trend(Evidence):
+    def __init__(self, tables: dict[str, Tensor]) -> None:
+        self.bias = tables["count"].log1p()
+
     @staticmethod
     def build(events: Events) -> Tables:
         counts = np.bincount(events.items, 0.5**events.later, len(events.item_ids))
         return {"count": counts.astype(np.float32)}
 
     def add_to(self, scores: Scores, histories: Tensor, **settings: Any) -> None:
-        scores.add_bias(self.tables["count"].log1p())
+        scores.add_bias(self.bias)

@@ -1,62 +1,44 @@
-"""Scoring by neighbours: each recent item of a history votes for the items in its table row."""
+"""Scoring by neighbours: each of a user's items votes for the items in its table row."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from tta4sr import kernels
-from tta4sr.evidence.base import Evidence
-from tta4sr.scores import Scores, within
-from tta4sr.sequences import PAD
+from tta4sr.scores import within
 
-LATEST = 50  # events of a history that count
 _TINY = 1e-20
 
 
-def latest_items(histories: Tensor, decay: float) -> tuple[Tensor, Tensor]:
-    """[users, width] items, and their weights: (place from the end)^-decay, and 0 for padding."""
-    items = histories[:, -LATEST:]
-    places = torch.arange(items.shape[1], 0, -1, dtype=torch.float32, device=items.device)
-    return items.clamp(min=0), places.pow_(-decay) * (items != PAD)
-
-
-class NeighbourVotes(Evidence):
-    """For kinds whose tables are each item's `neighbours`, and their `strengths`."""
-
-    takes_mean = False  # of the votes, so that long and short histories score on one scale
-
-    def add_to(self, scores: Scores, histories: Tensor, **settings: Any) -> None:
-        items, recency = latest_items(histories, settings["decay"])
-        if self.takes_mean:
-            recency = F.normalize(recency, p=1)
-        scores.add_term(_Votes(self.tables["neighbours"], self.tables["strengths"], items, recency))
-
-
 @dataclass(frozen=True)
-class _Votes:
-    """The square root of an item's summed votes, so that no one pair dominates."""
+class Votes:
+    """Each of a user's `items` gives its neighbours their strength times its share.
 
+    An item scores the square root of its sum, so that no one pair dominates, or else log(1 + it).
+    """
+
+    items: Tensor
+    shares: Tensor
     neighbours: Tensor
     strengths: Tensor
-    items: Tensor
-    recency: Tensor
+    catalogue_size: int
+    takes_log: bool = False
 
     def add_to(self, tile: Tensor, rows: Tensor | slice, start: int, weight: float) -> None:
-        items = self.items[rows]
+        items, shares = self.items[rows], self.shares[rows]
         if kernels.suit(tile):
             from tta4sr.kernels.votes import add_votes
 
-            tables = items, self.recency[rows], self.neighbours, self.strengths
-            add_votes(tile.numpy(), start, float(weight), *(table.numpy() for table in tables))
+            arrays = (table.numpy() for table in (items, shares, self.neighbours, self.strengths))
+            add_votes(tile.numpy(), start, float(weight), *arrays, self.takes_log)
             return
-        votes = F.embedding(items, self.strengths).mul_(self.recency[rows][..., None]).flatten(1)
+        votes = F.embedding(items, self.strengths).mul_(shares[..., None]).flatten(1)
         voted = F.embedding(items, self.neighbours).long().flatten(1)
-        columns, votes = within(tile, start, voted, votes, len(self.neighbours))
-        add_shaped_sums(tile, columns, votes, Tensor.sqrt_, weight)
+        entries = within(tile, start, voted, votes, self.catalogue_size)
+        add_shaped_sums(tile, *entries, Tensor.log1p_ if self.takes_log else Tensor.sqrt_, weight)
 
 
 def add_shaped_sums(

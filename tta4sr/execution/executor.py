@@ -1,6 +1,6 @@
 """What a workflow can ask of the place where its work runs, and how this process does each."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
@@ -38,9 +38,10 @@ class Executor:
         """How many workers a job with enough shards would have on GPUs. 0 means CPUs."""
         return int(_device().type == "cuda")
 
-    def run_task(self, task: Callable[[], None], work: str) -> None:
-        """Call a dataclass once, on one CPU."""
-        task()
+    def run_tasks(self, tasks: Sequence[Callable[[], None]], work: str) -> None:
+        """Call each dataclass once, on one CPU, and side by side where that is possible."""
+        for task in tasks:
+            task()
 
     def run_shards(self, job: Job, shards: list[Shard], work: str, most: int) -> Iterator[int]:
         """Yield each shard's number of users as it ends. `most` caps the default workers."""

@@ -16,12 +16,12 @@ from tta4sr.kernels.products import aligned
 from tta4sr.kernels.threads import spread
 from tta4sr.sequences import BLANK, MASK
 
-_PIECE_TOKENS = 1024  # few enough for the cache
+_PIECE_TOKENS = 1536  # few enough for the cache
 
 
 class CompiledEncoder:
     def __init__(self, backbone: BuiltIn, network: TreeEncoder) -> None:
-        self.network, self.window = network, backbone.window
+        self.network, self.window, self.width = network, backbone.window, backbone.width
         self.table = backbone.table.detach().contiguous().numpy()
         self.special = np.zeros((-BLANK, backbone.width), np.float32)
         self.special[MASK] = backbone.mask.detach().numpy()
@@ -35,38 +35,44 @@ class CompiledEncoder:
         states, lengths = self._encode(views[firsts], None)
         return states.take(copies, 0), lengths[copies]
 
+    def of_one(self, history: ndarray) -> ndarray:
+        """The state of one history, which holds only the model's items and at least one."""
+        items = history[-self.window :]
+        return self._piece(items, np.array([len(items)]), None)[0]
+
     def _encode(self, views: ndarray, noise: Noise | None) -> tuple[ndarray, ndarray]:
         items, lengths = read_views(views, self.window)
         if not len(items):
             raise InputError("every view is empty; one item must survive")
         if items.max() >= len(self.table) or items.min() < BLANK:  # the kernels check no bounds
             raise InputError("a view holds a number that is no item of the model")
-        width = self.table.shape[1]
-        states = np.zeros((len(views), width), np.float32)
+        states = np.zeros((len(views), self.width), np.float32)
         (rows,) = lengths.nonzero()
         sizes = lengths[rows]
         ends = sizes.cumsum()
-        keys = noise and item_keys(
-            noise, torch.from_numpy(rows), torch.from_numpy(sizes), len(items)
-        )
+        if noise:
+            keys = item_keys(noise, torch.from_numpy(rows), torch.from_numpy(sizes), len(items))
 
-        def encode_piece(bounds: tuple[int, int]) -> None:
+        def encode(bounds: tuple[int, int]) -> None:
             piece = slice(*bounds)
             span = slice(ends[piece.start] - sizes[piece.start], ends[piece.stop - 1])
-            own = items[span]
-
-            def embedded(places: ndarray) -> ndarray:
-                out = aligned(len(places), whole_vectors(width))
-                embed(self.table, self.special, own[places], out)
-                if noise and keys is not None:
-                    out[:, :width] += draw(noise, keys[span][places], width).numpy()
-                return out
-
-            identities = np.arange(len(own)) if noise else own  # noise makes equal items differ
-            tree = Tree(*grow(identities, sizes[piece], self.network.padded_to))
-            found = self.network(tree, identities, embedded)
-            states[rows[piece]] = found[tree.copies, :width]
+            drawn = draw(noise, keys[span], self.width).numpy() if noise else None
+            states[rows[piece]] = self._piece(items[span], sizes[piece], drawn)
 
         cuts = ends.searchsorted(range(_PIECE_TOKENS, len(items), _PIECE_TOKENS), "right").tolist()
-        spread(encode_piece, list(pairwise(dict.fromkeys([0, *cuts, len(rows)]))))
+        spread(encode, list(pairwise(dict.fromkeys([0, *cuts, len(rows)]))))
         return states, lengths
+
+    def _piece(self, items: ndarray, lengths: ndarray, noise: ndarray | None) -> ndarray:
+        """`noise` has a row for each of the views' items."""
+
+        def embedded(places: ndarray) -> ndarray:
+            out = aligned(len(places), whole_vectors(self.width))
+            embed(self.table, self.special, items[places], out)
+            if noise is not None:
+                out[:, : self.width] += noise.take(places, 0)
+            return out
+
+        identities = items if noise is None else np.arange(len(items))  # noisy items all differ
+        tree = Tree(*grow(identities, lengths, self.network.padded_to))
+        return self.network(tree, identities, embedded).take(tree.copies, 0)[:, : self.width]

@@ -1,10 +1,9 @@
 """Views to hidden states: no padding is computed, and equal views are computed once."""
 
-from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -19,6 +18,9 @@ from tta4sr.errors import InputError
 from tta4sr.inference.noise import draw, item_keys
 from tta4sr.inference.tf32 import without_tf32
 from tta4sr.sequences import BLANK, PAD
+
+if TYPE_CHECKING:
+    from tta4sr.inference.compiled_encoding import CompiledEncoder
 
 
 @dataclass(frozen=True)
@@ -47,10 +49,10 @@ class Encoder:
     def __call__(self, views: Views, token_budget: int) -> tuple[Tensor, Tensor]:
         """[users, views, hidden] states and their [users, views] weights, 0 for an empty view."""
         shape, noise = views.items.shape[:2], views.input_noise
-        if self._compiled:
-            found, lengths = self._compiled(views.items.numpy().reshape(shape.numel(), -1), noise)
+        if self.compiled:
+            found, sizes = self.compiled(views.items.numpy().reshape(shape.numel(), -1), noise)
             states = torch.from_numpy(found.reshape(*shape, -1))
-            weights = torch.from_numpy((lengths > 0).astype(np.float32).reshape(shape))
+            weights = torch.from_numpy((sizes > 0).astype(np.float32).reshape(shape))
         else:
             states, lengths = _encode(self.backbone, views.items.flatten(0, 1), noise, token_budget)
             states, weights = states.unflatten(0, shape), (lengths > 0).view(shape).float()
@@ -59,14 +61,14 @@ class Encoder:
         return states, weights if views.weights is None else weights * views.weights.float()
 
     @cached_property
-    def _compiled(self) -> Callable[..., tuple[Any, Any]] | None:
+    def compiled(self) -> "CompiledEncoder | None":
         backbone = self.backbone
         if not (isinstance(backbone, BuiltIn) and kernels.suit(backbone.table)):
             return None
         from tta4sr.inference.compiled_encoding import CompiledEncoder  # needs Numba
 
         network = backbone.for_kernels()
-        return network and CompiledEncoder(backbone, network)
+        return CompiledEncoder(backbone, network) if network else None
 
 
 def _encode(

@@ -1,9 +1,10 @@
 """Runs a policy on a model. Evaluation, the sweep and serving all score through here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from copy import copy, deepcopy
 from dataclasses import replace
 from functools import cached_property, partial
+from time import perf_counter
 from typing import Self
 
 import numpy as np
@@ -25,7 +26,7 @@ from tta4sr.inference.loaded_answers import LoadedAnswers
 from tta4sr.inference.loaded_index import LoadedIndex
 from tta4sr.inference.nearest import NearestItems
 from tta4sr.inference.opaque_scores import OpaqueScorer
-from tta4sr.inference.ranking import rank_baskets, rank_targets, top_items
+from tta4sr.inference.ranking import rank_baskets, rank_targets, top_items, worked_out
 from tta4sr.inference.request_lists import RequestLists
 from tta4sr.inference.requests import Requests
 from tta4sr.inference.view_scores import ViewScorer
@@ -35,6 +36,7 @@ from tta4sr.scores import Excluded, Scores
 from tta4sr.sequences import PAD, Sequences
 
 _ALL_UNSEEN = Rules()
+_HELD_TILES = 8  # the room for scores that several seeds share
 
 
 class Engine:
@@ -63,6 +65,7 @@ class Engine:
         self.answers = LoadedAnswers(model.backbone, self.candidates, self.device)
         self.budget = budget or Budget.for_device(self.device)
         self._item_hashes = self.to_device(hash_ids(model.catalogue.ids.to_pylist()))
+        self.spared_seconds = 0.0  # that seeds would have spent on work which they shared
         self._nearest: NearestItems | None = None
         # Freeing one large block teaches glibc to reuse such blocks, not fault each one in anew.
         torch.empty(31 * 2**20, dtype=torch.uint8)
@@ -95,8 +98,6 @@ class Engine:
     def to_device(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
 
-    @halving_on_overflow
-    @torch.inference_mode()
     def ranks(
         self,
         histories: Sequences,
@@ -109,23 +110,36 @@ class Engine:
 
         A target of PAD, which is no candidate, is a miss.
         """
+        return self.ranks_by_seed(histories, targets, policy, [seed], rules)[0]
+
+    @halving_on_overflow
+    @torch.inference_mode()
+    def ranks_by_seed(
+        self,
+        histories: Sequences,
+        targets: np.ndarray | Sequences,
+        policy: Policy,
+        seeds: Sequence[int],
+        rules: Rules,
+    ) -> np.ndarray:
+        """[seeds, targets]. The same ranks as from `ranks`, with less work."""
         baskets = targets if isinstance(targets, Sequences) else Sequences.of_one(targets)
         items, miss = baskets.values, self.candidates.miss
         places = Sequences(np.arange(len(items)), baskets.offsets)
-        ranks = np.full(len(items), miss, dtype=np.int32)
-        for rows, requests in self.batches(histories, policy, seed):
-            scores, own = self.scores(requests, policy, rules), places.take(rows)
+        ranks = np.full((len(seeds), len(items)), miss, dtype=np.int32)
+        for rows, run, scores in self._scores_by_seed(histories, policy, seeds, rules):
+            own = places.take(rows)
             wanted = replace(own, values=items[own.values].clip(min=0))
             if len(own.values) == len(rows):
                 found = rank_targets(scores, self.to_device(wanted.values), self.budget, miss)
             else:
                 found = rank_baskets(scores, wanted, self.budget, miss)
-            ranks[own.values] = found.cpu().numpy()
+            ranks[run, own.values] = found.cpu().numpy()
         if (cold := self._is_cold(histories, policy)[baskets.owners]).any():
             popular, by_item = self._popular(rules), np.full(self.items, miss)
             by_item[popular] = np.arange(1, len(popular) + 1)
-            ranks[cold] = by_item[items[cold]]
-        ranks[items == PAD] = miss
+            ranks[:, cold] = by_item[items[cold]]
+        ranks[:, items == PAD] = miss
         return ranks
 
     @halving_on_overflow
@@ -179,7 +193,7 @@ class Engine:
         return histories if policy.evidence else self.candidates.for_model(histories)
 
     def batches(
-        self, histories: Sequences, policy: Policy, seed: int
+        self, histories: Sequences, policy: Policy, seed: int, budget: Budget | None = None
     ) -> Iterator[tuple[np.ndarray, Requests]]:
         """Each batch with its rows in `histories`. Those that the policy cannot use are in none."""
         if not isinstance(histories, LabelledHistories):
@@ -187,24 +201,56 @@ class Engine:
         histories = self.usable(histories, policy)
         copies = max(part.copies for part in policy.parts)
         scored = np.flatnonzero(~self._is_cold(histories, policy))
-        for rows in self.budget.batches(histories.lengths, copies, scored):
-            whole = histories.take(rows)
-            known, is_blank = self.candidates.for_model(whole), None
-            padded = items = self.to_device(whole.padded())
-            if known is not whole:
-                items, is_blank = self.to_device(known.padded()), self.to_device(known.lengths == 0)
-                # Operators need an item, so an empty history gets item 0. The scorer zeroes it.
-                items[:, -1].clamp_(min=0)
-            batch = Batch.of(items, self._item_hashes, seed, self.nearest)
-            if isinstance(known, LabelledHistories) and policy.needs_labels:
-                batch = replace(batch, is_key=self.to_device(known.padded_flags())[:, None])
-            yield rows, Requests(padded, batch, is_blank)
+        for rows in (budget or self.budget).batches(histories.lengths, copies, scored):
+            yield rows, self.requests(histories.take(rows), seed, policy.needs_labels)
+
+    def requests(self, whole: Sequences, seed: int, with_labels: bool = False) -> Requests:
+        known, is_blank = self.candidates.for_model(whole), None
+        padded = items = self.to_device(whole.padded())
+        if known is not whole:
+            items, is_blank = self.to_device(known.padded()), self.to_device(known.lengths == 0)
+            # Operators need an item, so an empty history gets item 0. The scorer zeroes it.
+            items[:, -1].clamp_(min=0)
+        batch = Batch.of(items, self._item_hashes, seed, self.nearest)
+        if isinstance(known, LabelledHistories) and with_labels:
+            batch = replace(batch, is_key=self.to_device(known.padded_flags())[:, None])
+        return Requests(padded, batch, is_blank)
 
     def scores(self, requests: Requests, policy: Policy, rules: Rules) -> Scores:
+        views = [(self.part_scores(requests, part), part.weight) for part in policy.operators]
+        return self._without_views(requests, policy, rules).topped_with(views)
+
+    def _without_views(self, requests: Requests, policy: Policy, rules: Rules) -> Scores:
         scores = self.exclusions(requests, policy, rules)
         for part in policy.parts:
-            scores.add(self.part_scores(requests, part), part.weight)
+            if not part.is_operator:
+                scores.add(self.part_scores(requests, part), part.weight)
         return scores
+
+    def _scores_by_seed(
+        self, histories: Sequences, policy: Policy, seeds: Sequence[int], rules: Rules
+    ) -> Iterator[tuple[np.ndarray, int, Scores]]:
+        """Each batch's rows, a seed's number and its scores. What no seed changes is done once."""
+        budget, room = self.budget, self.budget.tile_users * self.budget.tile_items * _HELD_TILES
+        is_held = len(seeds) > 1 and len(policy.parts) > len(policy.operators)
+        if is_held := is_held and room // self.items >= budget.tile_users:
+            budget = replace(budget, users=min(budget.users, room // self.items))
+        for rows, requests in self.batches(histories, policy, seeds[0], budget):
+            started = perf_counter() - self.setup_seconds
+            rest = self._without_views(requests, policy, rules)
+            rest = worked_out(rest, budget) if is_held and not rest.is_plain else rest
+            fixed = {p: self.part_scores(requests, p) for p in policy.operators if not p.is_random}
+            self.spared_seconds += (perf_counter() - self.setup_seconds - started) * (
+                len(seeds) - 1
+            )
+            for run, seed in enumerate(seeds):
+                if run:
+                    requests = requests.reseeded(self._item_hashes, seed)
+                views = [
+                    (fixed.get(part) or self.part_scores(requests, part), part.weight)
+                    for part in policy.operators
+                ]
+                yield rows, run, rest.topped_with(views)
 
     def part_scores(self, requests: Requests, part: Part) -> Scores:
         """One part's scores, before its weight is applied."""

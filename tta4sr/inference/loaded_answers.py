@@ -16,6 +16,7 @@ from tta4sr.augment.batch import Views
 from tta4sr.backbones.base import Backbone
 from tta4sr.backbones.opaque import Opaque
 from tta4sr.errors import InputError
+from tta4sr.evidence.forms import Form
 from tta4sr.evidence.registry import Source
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.candidates import Candidates
@@ -36,6 +37,10 @@ class LoadedAnswers:
     def add_to(self, scores: Scores, histories: Tensor, part: Part) -> None:
         assert part.source
         self.kind(part.source).add_to(scores, histories, **dict(part.settings))
+
+    def form(self, part: Part) -> Form | None:
+        assert part.source
+        return self.kind(part.source).built_in_form(**dict(part.settings))
 
     @torch.inference_mode()
     def kind(self, source: Source) -> Answer:

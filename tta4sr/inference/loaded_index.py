@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,6 +12,7 @@ from torch import Tensor
 from tta4sr import plugins
 from tta4sr.errors import InputError
 from tta4sr.evidence.base import Evidence, Tables
+from tta4sr.evidence.forms import Form
 from tta4sr.evidence.index import Index
 from tta4sr.evidence.registry import Source
 from tta4sr.inference.candidates import Candidates
@@ -53,10 +55,14 @@ class LoadedIndex:
                 self._kinds[name] = plugins.load(source.path)(tensors)
         return self._kinds[name]
 
+    def form(self, part: Part) -> Form | None:
+        assert part.source
+        form = self.kind(part.source).built_in_form(**_for_scoring(part))
+        return None if str(part.source) in self._renumbered else form
+
     def add_to(self, scores: Scores, histories: Tensor, part: Part) -> None:
         assert part.source
-        kind = self.kind(part.source)
-        settings = dict(pair for pair in part.settings if pair not in part.source.settings)
+        kind, settings = self.kind(part.source), _for_scoring(part)
         if renumbering := self._renumbered.get(str(part.source)):
             own = Scores(scores.users, renumbering.size, self.device)
             kind.add_to(
@@ -65,6 +71,11 @@ class LoadedIndex:
             renumbering.add(own, scores)
         else:
             kind.add_to(scores, histories, **settings)
+
+
+def _for_scoring(part: Part) -> dict[str, Any]:
+    assert part.source
+    return dict(pair for pair in part.settings if pair not in part.source.settings)
 
 
 @dataclass(frozen=True)
@@ -79,7 +90,7 @@ class _Renumbering:
     def add(self, own: Scores, scores: Scores) -> None:
         for table, vectors in own.products.items():
             if table not in self.products:
-                self.products[table] = ProductTable(self._by_candidate(table.rows.T).T.contiguous())
+                self.products[table] = ProductTable(self._by_candidate(table.rows.T).T)
             scores.add_product(vectors, self.products[table])
         if own.terms or own.bias is not None:
             scores.add_term(Dense(partial(self._rows_of_scores, replace(own, products={}))))

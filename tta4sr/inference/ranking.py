@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from tta4sr import kernels
 from tta4sr.inference.budget import Budget
 from tta4sr.kernels.threads import spread
-from tta4sr.scores import Excluded, Scores, largest_of
+from tta4sr.scores import Dense, Excluded, Scores, largest_of
 from tta4sr.sequences import PAD, Sequences
 
 _USERS_PER_CALL = 192  # of the kernel that ranks without tiles
@@ -36,6 +36,18 @@ class Tiles:
         height = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
         width = min(self.width, self.scores.items - start)
         return self.scores.fill(self.buffer[: height * width].view(height, width), rows, start)
+
+
+def worked_out(scores: Scores, budget: Budget) -> Scores:
+    """The same scores as a whole matrix, for those that are needed several times."""
+    tiles, matrix = (
+        Tiles(scores, budget),
+        torch.empty(scores.users, scores.items, device=scores.device),
+    )
+    for rows in tiles.blocks():
+        for start in tiles.starts:
+            matrix[rows, start : start + tiles.width] = tiles.get(rows, start)
+    return Scores(scores.users, scores.items, scores.device, terms=[(Dense(matrix.__getitem__), 1)])
 
 
 def rank_targets(scores: Scores, targets: Tensor, budget: Budget, miss: int) -> Tensor:
@@ -118,6 +130,12 @@ def scores_at(scores: Scores, items: Tensor, budget: Budget) -> Tensor:
         for start in tiles.starts:
             found[rows] = _pick(tiles.get(rows, start), start, items[rows], found[rows])
     for table, vectors in scores.products.items():
+        if kernels.suit(table.rows):
+            from tta4sr.kernels.fitting import add_products_at
+
+            arrays = table.rows.numpy(), items.numpy(), found.numpy()
+            add_products_at(table.fitting(vectors), *arrays)
+            continue
         for rows in tiles.blocks():
             found[rows] += (F.embedding(items[rows], table.rows) @ vectors[rows, :, None])[..., 0]
     return found if scores.bias is None else found + scores.bias[items]

@@ -1,7 +1,8 @@
 """A batch of histories on the device, and the views that an operator makes of it."""
 
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from torch import Tensor
 
@@ -23,6 +24,11 @@ class Requests:
         """Like `histories`, with only the items that the model knows."""
         items = self.for_model.items[:, 0]
         return items if self.is_blank is None else items.masked_fill(self.is_blank[:, None], PAD)
+
+    def reseeded(self, item_keys: Tensor, seed: int) -> Self:
+        old = self.for_model
+        new = Batch.of(old.items[:, 0], item_keys, seed, old.nearest)
+        return replace(self, for_model=replace(new, is_key=old.is_key))
 
     def views(self, part: Part) -> list[Views]:
         with plugins.blaming(f"{part} raised") if part.is_users_own else nullcontext():

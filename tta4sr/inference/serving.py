@@ -16,6 +16,7 @@ from tta4sr.errors import InputError
 from tta4sr.ids import as_ids, is_sequence, plain
 from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.engine import Engine
+from tta4sr.inference.one_request import OneRequest
 from tta4sr.inference.request_lists import RequestLists
 from tta4sr.policy.stored import StoredPolicy
 from tta4sr.sequences import PAD, Sequences
@@ -51,6 +52,9 @@ class Recommender:
             engine.index.kind(source)
         for source in stored.policy.answer_sources:
             engine.answers.kind(source)
+        self._one = OneRequest(engine, stored.policy, stored.seed, self._rules)
+        if not any(part.is_users_own for part in stored.policy.parts):
+            self._one.top([0], 1)  # so that the first request does not wait for the kernels
 
     @classmethod
     @host.safe_after_fork()
@@ -99,14 +103,22 @@ class Recommender:
         given = [self._events(history) for history in histories]
         known = [[event for event in events if isinstance(event, int)] for events in given]
         lists = self._request_lists(len(given), exclude, allow)
-        arguments = int(top), self._stored.policy, self._stored.seed, self._rules, lists
-        items, scores = self._engine.top(Sequences.from_lists(known), *arguments)
         results, in_model = [], self._engine.candidates.in_model
-        for row, values, ids, kept in zip(items, scores.tolist(), given, known, strict=True):
-            best = [self._ids[item] for item in row.tolist() if item != PAD]
+        found = self._top(known, int(top), lists)
+        for (items, scores), ids, kept in zip(found, given, known, strict=True):
+            best = [self._ids[item] for item in items if item != PAD]
             unknown = len(ids) - sum(item < in_model for item in kept)
-            results.append(Recommendation(best, values[: len(best)], not kept, unknown))
+            results.append(Recommendation(best, scores[: len(best)], not kept, unknown))
         return results
+
+    def _top(
+        self, histories: list[list[int]], k: int, lists: RequestLists | None
+    ) -> Iterable[tuple[list[int], list[float]]]:
+        if len(histories) == 1:
+            return [self._one.top(histories[0], k, lists)]
+        arguments = k, self._stored.policy, self._stored.seed, self._rules, lists
+        items, scores = self._engine.top(Sequences.from_lists(histories), *arguments)
+        return zip(items.tolist(), scores.tolist(), strict=True)
 
     def _numbered(self, ids: Iterable[str]) -> list[int | str]:
         """Each id's candidate number, or the id itself if it has none."""

@@ -31,13 +31,16 @@ class ViewScorer:
     def encode(self, requests: Requests, part: Part, budget: Budget) -> Encoded:
         groups = requests.views(part)
         encoded = Encoded.join([self.encoder(views, budget.tokens) for views in groups])
-        largest_product = _largest(encoded.states) * self._largest_weight * encoded.states.shape[2]
-        if not largest_product * abs(part.weight) + self._largest_bias < 1e37:
-            raise InputError(f"the model gives NaN or infinite scores under {part}")
+        self.check_finite(_largest(encoded.states), part)
         check_weights(encoded.weights, part)
         if requests.is_blank is not None:
             encoded.states.masked_fill_(requests.is_blank[:, None, None], 0)
         return encoded
+
+    def check_finite(self, largest_state: float, part: Part) -> None:
+        largest_product = largest_state * self._largest_weight * self.table.rows.shape[1]
+        if not largest_product * abs(part.weight) + self._largest_bias < 1e37:
+            raise InputError(f"the model gives NaN or infinite scores under {part}")
 
     def add_to(self, scores: Scores, requests: Requests, part: Part, budget: Budget) -> None:
         encoded = self.encode(requests, part, budget)

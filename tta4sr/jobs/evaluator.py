@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import cycle
 from time import perf_counter
 
@@ -15,6 +14,7 @@ from tta4sr.data.cases import Cases
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import LabelledHistories
 from tta4sr.inference.engine import Engine
+from tta4sr.inference.one_request import OneRequest
 from tta4sr.jobs.evaluation import DETAILS, EvaluationJob, Pass
 from tta4sr.jobs.loaded_inputs import LoadedInputs
 from tta4sr.jobs.shards import Shard
@@ -23,7 +23,7 @@ from tta4sr.policy.text import Policy
 from tta4sr.sequences import PAD, Sequences
 
 _CHECK_EVERY = 8  # under bf16, one user in this many is ranked in float32 too
-_TIMED = 20  # requests per shard that are also served one at a time
+_TIMED = 40  # requests per worker and policy that are also served one at a time
 _LATEST_SHOWN = 5  # items of a history, in the report's examples
 
 
@@ -44,6 +44,7 @@ class Evaluator:
         self.frozen = LoadedInputs(self.asked.inputs, device)
         self.retrained = self.asked.retrained and LoadedInputs(self.asked.retrained, device)
         self.exact, self.rounding = self.frozen.engine, Counter[str]()
+        self.timed = Counter[Policy]()
         if self.asked.precision == "bf16":
             self.frozen.engine = self.exact.in_bfloat16()
         # Warm up, so that loading the kernels and the evidence counts as no policy's time.
@@ -109,12 +110,13 @@ class Evaluator:
 
     def _score(
         self, engine: Engine, cases: Cases, one: Pass, rules: Rules, tally: _Tally
-    ) -> list[np.ndarray]:
+    ) -> np.ndarray:
         """Return the ranks under each seed, and add all else to `tally`."""
         histories, policy, seeds = cases.histories, one.policy, self.asked.seeds[: len(tally.ranks)]
-        started = perf_counter() - engine.setup_seconds
-        ranks = [engine.ranks(histories, cases.baskets, policy, seed, rules) for seed in seeds]
-        tally.seconds += (perf_counter() - engine.setup_seconds - started) / len(seeds)
+        started = perf_counter() - engine.setup_seconds + engine.spared_seconds
+        ranks = engine.ranks_by_seed(histories, cases.baskets, policy, seeds, rules)
+        ended = perf_counter() - engine.setup_seconds + engine.spared_seconds
+        tally.seconds += (ended - started) / len(seeds)  # what one seed alone would take
         if self.asked.precision == "bf16":
             self._check_rounding(cases, policy, rules, ranks[0])
         if self.asked.similarity:
@@ -126,12 +128,19 @@ class Evaluator:
         self, histories: Sequences, policy: Policy, rules: Rules, tally: _Tally
     ) -> np.ndarray:
         """Return the top-10 lists, and time a few of them as single requests."""
-        top = partial(self.frozen.engine.top, k=10, policy=policy, seed=self.asked.seeds[0])
-        lists, _ = top(histories, rules=rules)
-        for row in range(min(len(histories), _TIMED - len(tally.latencies))):
-            history, started = histories.take(np.array([row])), perf_counter()
-            top(history, rules=rules)
-            tally.latencies.append(perf_counter() - started)
+        engine, seed = self.frozen.engine, self.asked.seeds[0]
+        lists, _ = engine.top(histories, 10, policy, seed, rules)
+        if count := min(len(histories), _TIMED - self.timed[policy]):
+            self.timed[policy] += count
+            server, timed = (
+                OneRequest(engine, policy, seed, rules),
+                histories.take(np.arange(count)),
+            )
+            server.top(timed.to_lists()[0], 10)  # warms up
+            for history in timed.to_lists():
+                started = perf_counter()
+                server.top(history, 10)
+                tally.latencies.append(perf_counter() - started)
         return lists
 
     def _check_rounding(

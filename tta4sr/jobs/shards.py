@@ -9,8 +9,8 @@ from tta4sr import storage
 from tta4sr.policy.text import Policy
 
 # Rough costs on one core, in seconds. They only size shards, and never change a result.
-_PER_TOKEN = 2e-6
-_PER_SCORE = 3e-9
+_PER_TOKEN = 1e-6
+_PER_SCORE = 1.5e-9
 _PER_SHARD = 4.0
 _FEWEST_USERS = 64
 _MOST_USERS = 2048

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from tta4sr.kernels.compiling import helper
-from tta4sr.kernels.vectors import clamp, multiply_add, power_of_two, rounded
+from tta4sr.kernels.vectors import binary_exponent, clamp, multiply_add, power_of_two, rounded
 
 _LN2_HIGH = 0.693359375  # few bits, so that its product with a whole number is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
@@ -22,6 +22,16 @@ def exp(x: Any) -> Any:
     r = multiply_add(n, -_LN2_LOW, multiply_add(n, -_LN2_HIGH, x))
     high = ((r * (1 / 5040) + 1 / 720) * r + 1 / 120) * r + 1 / 24
     return ((((high * r + 1 / 6) * r + 0.5) * r + 1) * r + 1) * power_of_two(n)
+
+
+@helper
+def log(x: Any) -> Any:
+    """Of 2^n m with m near 1, by the series of 2 artanh. For x up to 2^126, and exactly 0 at 1."""
+    n = binary_exponent(x * math.sqrt(2))
+    m = x * power_of_two(0 - n)
+    s = (m - 1) / (m + 1)
+    u = s * s
+    return s * ((((u * (2 / 9) + 2 / 7) * u + 2 / 5) * u + 2 / 3) * u + 2) + n * math.log(2)
 
 
 @helper

@@ -23,6 +23,7 @@ from tta4sr.kernels.vectors import (
 )
 
 _CACHE_LINE = 64  # bytes
+_AHEAD = 1024  # numbers
 _WIDE = 1024  # columns, beyond which a product is taken to be larger than the cache
 
 
@@ -83,6 +84,8 @@ def multiply(left: ndarray, panels: ndarray, base: ndarray, out: ndarray, start:
         if row == last:
             s0 = filled_panel(0)
             for k in range(np.uint64(depth)):
+                for at in range(0, PANEL, LANES):  # one row only waits for memory
+                    prefetch(panel, k, _AHEAD + at)
                 s0 = multiply_add(left[row, k], load_panel(panel, k, 0), s0)
             _write(s0, base, out, row, column)
 

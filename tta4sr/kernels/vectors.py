@@ -9,13 +9,15 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
+from numba import extending
 from numba.core import cgutils, types
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 LANES = 16
 # Lanes of a product's running sums. Six rows of them must fit the registers, with some to spare.
 PANEL = 64 if binding.get_host_cpu_features().get("avx512f") else 16
 
+intrinsic: Any = extending.intrinsic  # its result takes one argument less than its types say
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 
 
@@ -172,6 +174,11 @@ def rounded(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def root(_: Any, vector: Any) -> Any:
+    return vector(vector), _emitting(lambda builder, value: _lanewise(builder, "sqrt", value))
+
+
+@intrinsic
 def power_of_two(_: Any, vector: Any) -> Any:
     """For whole numbers from -126 to 127."""
 
@@ -180,6 +187,18 @@ def power_of_two(_: Any, vector: Any) -> Any:
         # The sum's low bits are the biased exponent.
         biased = builder.bitcast(builder.fadd(value, value.type(2.0**23 + 127)), bits)
         return builder.bitcast(builder.shl(biased, bits(23)), value.type)
+
+    return vector(vector), _emitting(emit)
+
+
+@intrinsic
+def binary_exponent(_: Any, vector: Any) -> Any:
+    """floor(log2), of positive numbers."""
+
+    def emit(builder: Any, value: Any) -> Any:
+        bits = ir.VectorType(_INT, vector.lanes)
+        exponent = builder.sub(builder.lshr(builder.bitcast(value, bits), bits(23)), bits(127))
+        return builder.sitofp(exponent, value.type)
 
     return vector(vector), _emitting(emit)
 

@@ -3,7 +3,19 @@
 import numpy as np
 from numpy import ndarray
 
+from tta4sr.kernels.activations import log
 from tta4sr.kernels.compiling import kernel
+from tta4sr.kernels.products import aligned
+from tta4sr.kernels.vectors import (
+    PANEL,
+    filled_panel,
+    load_edge,
+    load_panel,
+    multiply_add,
+    root,
+    store,
+    store_edge,
+)
 
 
 @kernel
@@ -12,50 +24,26 @@ def add_votes(
     start: int,
     weight: float,
     voters: ndarray,
-    recency: ndarray,
+    shares: ndarray,
     neighbours: ndarray,
     strengths: ndarray,
+    takes_log: bool,
 ) -> None:
-    """Each of a row's `voters` gives its neighbours their strength times its `recency`. An item
-    scores the square root of its sum."""
-    width, factor = tile.shape[1], np.float32(weight)
-    sums = np.empty(width + 1, np.float32)  # the last takes the votes for other tiles
+    """Each of a row's `voters` gives its neighbours their strength times its share. An item scores
+    the square root of its sum, or else log(1 + its sum)."""
+    width = tile.shape[1]
+    sums = aligned(1, width + PANEL + 1)  # the last takes the votes for other tiles
+    sums[:] = 0
     for row in range(len(tile)):
-        sums[:] = 0
         for place in range(voters.shape[1]):
-            voter, share = voters[row, place], recency[row, place]
-            for slot in range(neighbours.shape[1] if share else 0):
-                # Unsigned, so that an item before the tile is also too large.
-                column = min(np.uint64(neighbours[voter, slot] - start), np.uint64(width))
-                sums[column] += strengths[voter, slot] * share
-        for at in range(width):
-            tile[row, at] += factor * np.sqrt(sums[at])
-
-
-@kernel
-def add_log_votes(
-    tile: ndarray,
-    start: int,
-    weight: float,
-    voters: ndarray,
-    recency: ndarray,
-    neighbours: ndarray,
-    strengths: ndarray,
-) -> None:
-    """The same with log(1 + the sum). A log is slow, so only items that got a vote are visited."""
-    width, factor = tile.shape[1], np.float32(weight)
-    sums = np.zeros(width + 1, np.float32)
-    voted = np.empty(voters.shape[1] * neighbours.shape[1] + 1, np.uint64)
-    for row in range(len(tile)):
-        count = 0
-        for place in range(voters.shape[1]):
-            voter, share = voters[row, place], recency[row, place]
-            for slot in range(neighbours.shape[1] if share else 0):
-                column = min(np.uint64(neighbours[voter, slot] - start), np.uint64(width))
-                voted[count] = column
-                count += sums[column] == 0
-                sums[column] += strengths[voter, slot] * share
-        for column in voted[:count]:
-            if column < width:
-                tile[row, column] += factor * np.log(np.float32(1) + sums[column])
-            sums[column] = 0
+            voter, share = voters[row, place], shares[row, place]
+            for slot in range(np.uint64(neighbours.shape[1] if share else 0)):
+                column = np.uint64(neighbours[voter, slot] - start)  # before the tile is huge too
+                column = column if column < np.uint64(width) else np.uint64(width + PANEL)
+                sums[0, column] += strengths[voter, slot] * share
+        for at in range(0, width, PANEL):
+            votes = load_panel(sums, 0, at)
+            shaped = log(votes + 1) if takes_log else root(votes)
+            store(sums, 0, at, filled_panel(0))
+            shaped = multiply_add(weight, shaped, load_edge(tile, row, at))
+            store_edge(tile, row, at, shaped)

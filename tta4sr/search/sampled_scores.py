@@ -17,7 +17,7 @@ from tta4sr.policy.rules import Rules
 from tta4sr.policy.text import Policy
 from tta4sr.sequences import PAD, Sequences
 
-_LIKELIEST, _RANDOM = 200, 200
+_LIKELIEST, _RANDOM = 200, 200  # with _TARGETS, a multiple of the kernels' 16 lanes
 _TARGETS = 32  # a larger basket is represented by a random sample of this many
 
 
@@ -25,7 +25,7 @@ _TARGETS = 32  # a larger basket is represented by a random sample of this many
 class SampledScores:
     """The first columns are the targets. Each column counts for exp(its offset) items."""
 
-    scores: Tensor  # [requests, columns, parts]
+    scores: Tensor  # [requests, parts, columns]
     offsets: Tensor  # [requests, columns]; minus infinity where a column is unused
     shares: Tensor  # [requests, targets]: a request's weight of 1, split among its targets
 
@@ -66,9 +66,10 @@ def sample_scores(
             items = torch.cat([targets, rivals.masked_fill(_among(rivals, targets), PAD)], 1)
             offsets = F.pad(offsets, (_TARGETS, 0)).masked_fill_(items == PAD, -torch.inf)
             offsets += scores_at(exclusions, items.clamp_(min=0), engine.budget)
-            scores_by_part = torch.stack([scores_at(s, items, engine.budget) for s in parts], 2)
+            scores_by_part = torch.stack([scores_at(s, items, engine.budget) for s in parts], 1)
             shares = shares * (offsets[:, :_TARGETS] == 0)
-            pieces.append([x[shares.any(1)].cpu() for x in (scores_by_part, offsets, shares)])
+            (kept,), piece = shares.any(1).nonzero(as_tuple=True), (scores_by_part, offsets, shares)
+            pieces.append([x.index_select(0, kept).cpu() for x in piece])
     if not sum(len(piece[0]) for piece in pieces):
         raise InputError(
             "no validation target is among the candidates, so there is nothing to tune"

@@ -3,10 +3,13 @@
 import torch
 from torch import Tensor
 
+from tta4sr.kernels.fitting import blend, moments
 from tta4sr.search.sampled_scores import SampledScores
 
 _PRIOR_PRECISION = 0.25  # keeps the weights finite when a part predicts every target
 _MOST_STEPS = 30
+_CACHED = 16  # requests that are worked on at once
+_LEAST_LOG = -50.0  # of a probability. A lower one would be subnormal in products, which is slow
 _LEAST_PROGRESS = 0.02  # of the objective, which is a sum over requests
 
 
@@ -19,14 +22,19 @@ class Problem:
     def __init__(self, sample: SampledScores) -> None:
         self.offsets, self.shares = sample.offsets, sample.shares
         # Only differences within a request matter, and float32 holds those best around zero.
-        is_used = sample.offsets.isfinite()[..., None]
-        means = sample.scores.mul_(is_used).sum(1, keepdim=True) / is_used.sum(1, keepdim=True)
-        self.scores = sample.scores.sub_(means).mul_(is_used)
-        spread = torch.linalg.vector_norm(self.scores, dim=(0, 1)).double() ** 2 / is_used.sum()
+        is_used, self.scores = sample.offsets.isfinite()[:, None].float(), sample.scores
+        spread = torch.zeros(self.scores.shape[1], dtype=torch.float64)
+        for scores, used in zip(self.scores.split(_CACHED), is_used.split(_CACHED), strict=True):
+            means = scores.mul_(used).sum(2, keepdim=True) / used.sum(2, keepdim=True)
+            spread += scores.sub_(means).mul_(used).square().sum((0, 2))
+        spread /= is_used.sum()
         self.prior = _PRIOR_PRECISION * spread.clamp(min=1e-6)
 
     def keep(self, parts: list[int]) -> None:
-        self.scores, self.prior = self.scores[..., parts], self.prior[parts]
+        self.scores, self.prior = (
+            self.scores.index_select(1, torch.tensor(parts)),
+            self.prior[parts],
+        )
 
     def likeliest(self, start: Tensor | None = None) -> Tensor:
         return self._maximise(torch.zeros_like(self.prior) if start is None else start, 0)
@@ -36,7 +44,8 @@ class Problem:
 
     def likeliest_scale(self, weights: Tensor) -> float:
         """The factor for `weights` that makes the targets likeliest, kept above zero."""
-        blended = SampledScores(self.scores @ weights.float()[:, None], self.offsets, self.shares)
+        scores = self._blend(weights, torch.zeros_like(self.offsets))
+        blended = SampledScores(scores[:, None], self.offsets, self.shares)
         return max(float(Problem(blended).likeliest()), 0.05)
 
     def uncertainty(self, weights: Tensor) -> tuple[Tensor, Tensor]:
@@ -60,9 +69,13 @@ class Problem:
                 break
         return weights
 
+    def _blend(self, weights: Tensor, offsets: Tensor) -> Tensor:
+        given = self.scores, weights.float(), offsets
+        return torch.from_numpy(blend(*(tensor.numpy() for tensor in given)))
+
     def _evaluate(self, weights: Tensor, power: float) -> tuple[float, Tensor]:
         """The objective, and each column's log probability."""
-        logs = (self.scores @ weights.float()).add_(self.offsets).log_softmax(1)
+        logs = self._blend(weights, self.offsets).log_softmax(1)
         targets = logs[:, : self.shares.shape[1]].masked_fill(self.shares == 0, 0).double()
         merits = (targets * power).expm1() / power if power else targets
         return float((merits * self.shares).sum() - (self.prior * weights**2).sum() / 2), logs
@@ -72,13 +85,9 @@ class Problem:
 
         That is 1 - power times the likelihood's, weighted by p^power. It is never indefinite.
         """
-        chances, targets = logs.exp(), self.shares.shape[1]
+        chances, targets = logs.clamp(min=_LEAST_LOG).exp_(), self.shares.shape[1]
         pulls = self.shares * chances[:, :targets] ** power
-        totals, means = pulls.sum(1, keepdim=True), (chances[:, None] @ self.scores)[:, 0]
-        gradients = (pulls[:, None] @ self.scores[:, :targets])[:, 0] - totals * means
-        curvature = self.prior.diag()
-        pieces = (whole.split(128) for whole in (self.scores, means, chances * totals))
-        for scores, mean, weight in zip(*pieces, strict=True):
-            centred = (scores - mean[:, None]).mul_(weight.sqrt()[..., None]).flatten(0, 1)
-            curvature += centred.T @ centred
-        return gradients.double(), curvature * (1 - power)
+        given = self.scores, chances, (totals := pulls.sum(1))
+        means, covariance = map(torch.from_numpy, moments(*(tensor.numpy() for tensor in given)))
+        gradients = (self.scores[..., :targets] * pulls[:, None]).sum(2) - totals[:, None] * means
+        return gradients.double(), (self.prior.diag() + covariance) * (1 - power)

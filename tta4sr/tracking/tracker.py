@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import wraps
+from importlib import import_module
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 from urllib.parse import quote, unquote
@@ -47,6 +48,23 @@ class Finished:
     files: Mapping[str, str] = field(default_factory=dict)  # each location -> its artifact folder
     dataset: Mapping[str, str] | None = None  # its `name` and `fingerprint`
     status: str = "FINISHED"
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What a user is told of a recording."""
+
+    summary: str
+    is_recorded: bool
+    remark: str | None = None
+
+
+def import_ahead() -> None:
+    """Do the slow part of making a Tracker, without touching any store."""
+    with _quietly():
+        if (os.environ.get("MLFLOW_TRACKING_URI") or "sqlite").startswith("sqlite"):
+            import_module("mlflow.store.tracking.sqlalchemy_store")
+            import_module("sqlalchemy.orm").configure_mappers()
 
 
 @contextmanager
@@ -215,6 +233,9 @@ class Tracker:
         if run:
             self.finish(run, "FAILED" if error else "FINISHED")
         self.error = error or self.error
+
+    def receipt(self) -> Receipt:
+        return Receipt(self.summary(), not self.error, self.remark)
 
     def summary(self) -> str:
         """One line for the terminal: how to look at the runs, or why there are none."""

@@ -18,7 +18,7 @@ from tta4sr.policy.abilities import Abilities
 from tta4sr.policy.rules import HistoryRules, NamedRules
 from tta4sr.policy.stored import StoredPolicy
 from tta4sr.policy.text import Policy
-from tta4sr.tracking.runs import record_run
+from tta4sr.tracking.recorder import recorder
 from tta4sr.workflows import console
 from tta4sr.workflows.datasets import open_dataset
 from tta4sr.workflows.models import open_model
@@ -99,15 +99,17 @@ def run_evaluation(
         evaluations.append(asked)
 
     manifests = []
-    with ExitStack() as connections:
-        for card, asked, notes, folder in zip(cards, evaluations, caveats, folders, strict=True):
-            manifests.append(
-                RankingRun(executor, data, card).publish(asked, folder, notes, connections)
-            )
-            show_results(manifests[-1])
-            console.say(f"Results: {folder}")
-    for folder in folders:
-        report_tracking(record_run(folder), folder)
+    with recorder() as record:
+        with ExitStack() as connections:
+            for card, asked, notes, folder in zip(
+                cards, evaluations, caveats, folders, strict=True
+            ):
+                run = RankingRun(executor, data, card)
+                manifests.append(run.publish(asked, folder, notes, connections))
+                show_results(manifests[-1])
+                console.say(f"Results: {folder}")
+        for folder in folders:
+            report_tracking(record(folder), folder)
     return manifests
 
 

@@ -67,21 +67,28 @@ class RankingRun:
         """Build what `parts` score from: answers from the model, and evidence from the dataset's
         training rows. A stored policy's own index is never used, because it might hold the targets.
         """
-        everything = Policy(tuple(parts))
+        everything, jobs = Policy(tuple(parts)), list[AnswersJob | IndexJob]()
         if sources := everything.answer_sources:
-            if not storage.exists(file := storage.join(work, ANSWERS_FILE)):
+            inputs = replace(inputs, answers_file=(file := storage.join(work, ANSWERS_FILE)))
+            if not storage.exists(file):
                 console.say("Asking the model about each item alone.")
-                self.executor.run_task(AnswersJob(self.card.location, tuple(sources), file), work)
-            inputs = replace(inputs, answers_file=file)
-        if inputs.schedule or not everything.sources:
-            return inputs
-        return replace(inputs, index_file=self.build_index(everything.sources, work, work))
+            jobs.append(AnswersJob(self.card.location, tuple(sources), file))
+        if everything.sources and not inputs.schedule:
+            jobs.append(self._index_job(everything.sources, work))
+            inputs = replace(inputs, index_file=jobs[-1].out)
+        self._run_missing(jobs, work)
+        return inputs
 
     def build_index(self, sources: list[Source], folder: str, work: str) -> str:
-        if not storage.exists(file := storage.join(folder, INDEX_FILE)):
-            job = IndexJob(self.data.location, self.card.location, tuple(sources), file)
-            self.executor.run_task(job, work)
-        return file
+        self._run_missing([job := self._index_job(sources, folder)], work)
+        return job.out
+
+    def _index_job(self, sources: list[Source], folder: str) -> IndexJob:
+        file = storage.join(folder, INDEX_FILE)
+        return IndexJob(self.data.location, self.card.location, tuple(sources), file)
+
+    def _run_missing(self, jobs: list[AnswersJob | IndexJob], work: str) -> None:
+        self.executor.run_tasks([job for job in jobs if not storage.exists(job.out)], work)
 
     @property
     def candidates(self) -> Candidates:

@@ -8,29 +8,29 @@ from tta4sr.backbones.card import FORMAT, ITEMS, ModelCard
 from tta4sr.errors import InputError
 from tta4sr.policy.stored import StoredPolicy
 from tta4sr.tracking.runs import record_run
-from tta4sr.tracking.tracker import Tracker
+from tta4sr.tracking.tracker import Receipt, Tracker
 from tta4sr.tracking.training import record_training
 from tta4sr.workflows import console
 from tta4sr.workflows.models import open_model
 
 
-def report_tracking(tracker: Tracker, folder: str) -> None:
+def report_tracking(receipt: Receipt, folder: str) -> None:
     """Say where MLflow recorded `folder`, or how to try again."""
-    report(tracker, f"The results are safe; later run: tta4sr log {folder}")
+    report(receipt, f"The results are safe; later run: tta4sr log {folder}")
 
 
-def report(tracker: Tracker, advice: str) -> None:
+def report(receipt: Receipt, advice: str) -> None:
     """Say where the runs are. A failure only warns, with `advice`, since the files are written."""
-    if tracker.error:
-        console.warn(f"{tracker.summary()}. {advice}")
+    if receipt.is_recorded:
+        _say_where(receipt)
     else:
-        _say_where(tracker)
+        console.warn(f"{receipt.summary}. {advice}")
 
 
-def _say_where(tracker: Tracker) -> None:
-    console.say(tracker.summary())
-    if tracker.remark:
-        console.warn(tracker.remark)
+def _say_where(receipt: Receipt) -> None:
+    console.say(receipt.summary)
+    if receipt.remark:
+        console.warn(receipt.remark)
 
 
 def record_folder(run: str) -> None:
@@ -39,7 +39,7 @@ def record_folder(run: str) -> None:
     tracker = record_training(ModelCard.open(folder)) if is_model else record_run(folder)
     if tracker.error:
         raise InputError(tracker.summary())
-    _say_where(tracker)
+    _say_where(tracker.receipt())
 
 
 def record_model(model: str, policy: str | None, register_as: str | None, force: bool) -> str:

@@ -102,7 +102,7 @@ def run_reproduction(
     if written:
         console.say(f"Tables: {out}")
         recording.report(
-            record_tables(written), "The tables are safe; later run this command again"
+            record_tables(written).receipt(), "The tables are safe; later run this command again"
         )
     return [row for sheet, _ in written for row in rendering.records(sheet)]
 

@@ -23,7 +23,7 @@ from tta4sr.search.queue import TrialQueue
 from tta4sr.search.setting import Setting
 from tta4sr.search.space import Space
 from tta4sr.search.trials import SEARCH_SHARE, SweepJob, positions
-from tta4sr.tracking.runs import record_run
+from tta4sr.tracking.recorder import recorder
 from tta4sr.workflows import console
 from tta4sr.workflows.datasets import open_dataset
 from tta4sr.workflows.final_test import FinalTest
@@ -79,33 +79,38 @@ def run_sweep(
     options = [searched.model_dump(), per_operator, seeds, seed, similarity, rules.keep_seen]
     key = run.resume_key(inputs, search.parts, options, rival and rival.fingerprint)
 
-    with (
-        storage.publishing(out, SWEEP, key) as staging,
-        executor.connected(storage.join(staging.folder, "logs")),
-    ):
-        if staging.resumed:
-            console.say("Resuming: finished trials are not run again.")
-        inputs = run.with_tables(inputs, search.parts, staging.work)
-        job = SweepJob(inputs, seed, storage.join(staging.work, "trials"), setting.tries_both_rules)
-        with console.status() as show:
-            queue = TrialQueue(
-                search.rounds(),
-                job,
-                lambda done, planned: show(f"Trials on {search.stage}: {done} of {planned}"),
+    with recorder() as record:
+        with (
+            storage.publishing(out, SWEEP, key) as staging,
+            executor.connected(storage.join(staging.folder, "logs")),
+        ):
+            if staging.resumed:
+                console.say("Resuming: finished trials are not run again.")
+            inputs = run.with_tables(inputs, search.parts, staging.work)
+            job = SweepJob(
+                inputs, seed, storage.join(staging.work, "trials"), setting.tries_both_rules
             )
-            executor.run_trials(queue, staging.work)
+            with console.status() as show:
+                queue = TrialQueue(
+                    search.rounds(),
+                    job,
+                    lambda done, planned: show(f"Trials on {search.stage}: {done} of {planned}"),
+                )
+                executor.run_trials(queue, staging.work)
 
-        # The choice is made. Only now are the test targets ranked.
-        final = FinalTest(run, search, inputs, rival)
-        manifest = final.manifest(tuple(range(seed, seed + seeds)), similarity, notes, staging)
-        folders = Shipping(run, inputs, seed, code).store(final.rows, staging)
-        for row in manifest["policies"]:
-            row["stored"] = folders.get(row["policy"])
-        manifest["summary"] |= how_to_ship(final.chosen, model, typed_out, data.manifest["options"])
-        _write(staging.folder, manifest | {"max_users": max_users} | timing(started))
+            # The choice is made. Only now are the test targets ranked.
+            final = FinalTest(run, search, inputs, rival)
+            manifest = final.manifest(tuple(range(seed, seed + seeds)), similarity, notes, staging)
+            folders = Shipping(run, inputs, seed, code).store(final.rows, staging)
+            for row in manifest["policies"]:
+                row["stored"] = folders.get(row["policy"])
+            manifest["summary"] |= how_to_ship(
+                final.chosen, model, typed_out, data.manifest["options"]
+            )
+            _write(staging.folder, manifest | {"max_users": max_users} | timing(started))
 
-    show_verdict(manifest, out)
-    report_tracking(record_run(out), out)
+        show_verdict(manifest, out)
+        report_tracking(record(out), out)
     return storage.read_manifest(out, SWEEP)
 
 

@@ -51,7 +51,7 @@ def run_training(
     ndcg = result["validation_ndcg_at_10"]
     judged = "trained through validation" if ndcg is None else f"validation N@10 {ndcg:.4f}"
     console.say(f"Kept epoch {result['best_epoch']} of {result['epochs']}: {judged}\nModel: {out}")
-    report_tracking(tracker, out)
+    report_tracking(tracker.receipt(), out)
     return manifest
 
 

@@ -8,20 +8,25 @@ import socket
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import partial
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import ray
 from ray.exceptions import AuthenticationError
 
-from tta4sr import storage
+from tta4sr import environment, storage
 from tta4sr.errors import InputError
 from tta4sr.execution.on_ray import loopback, private_api
 from tta4sr.execution.on_ray.log_file import logging_to
 
 LOG_FILE = "ray.log"
+_LEAN = {
+    # Workers that start ahead of time lack the job's environment, and would never be used.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    "RAY_enable_metrics_collection": "0",
+}
 
 
 @contextmanager
@@ -35,10 +40,16 @@ def connected(log_folder: str) -> Iterator[None]:
         yield
 
 
-def _local() -> AbstractContextManager[None]:
+@contextmanager
+def _local() -> Iterator[None]:
     options = _options({"HOME": str(Path.home())})  # only Ray's own processes get a private one
-    start = partial(_init, "local", include_dashboard=False, **options)
-    return loopback.running(start, ray.shutdown)
+
+    def start() -> None:
+        with private_api.lean_node(), environment.defaulting(_LEAN):
+            _init("local", include_dashboard=False, **options)
+
+    with loopback.running(start, ray.shutdown), private_api.without_data_helpers():
+        yield
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 Each of those takes seconds to import, so a method imports only what it needs.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -32,10 +32,10 @@ class RayExecutor(Executor):
         gpus = usable_gpus()
         return (self.workers or gpus) if gpus else 0
 
-    def run_task(self, task: Callable[[], None], work: str) -> None:
-        from tta4sr.execution.on_ray.workers import Launch, run_task
+    def run_tasks(self, tasks: Sequence[Callable[[], None]], work: str) -> None:
+        from tta4sr.execution.on_ray.workers import Launch, run_tasks
 
-        run_task(Launch.of(task, work, self.workers))
+        run_tasks([Launch.of(task, work, self.workers) for task in tasks])
 
     def run_shards(self, job: Job, shards: list[Shard], work: str, most: int) -> Iterator[int]:
         from tta4sr.execution.on_ray.workers import Launch, run_shards

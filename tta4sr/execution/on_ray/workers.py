@@ -44,8 +44,8 @@ class Launch:
         return plugins.load(self.job.worker)(self.job, self.placement.device())
 
 
-def run_task(launch: Launch) -> None:
-    if error := ray.get(_call.remote(launch.job)):
+def run_tasks(launches: Sequence[Launch]) -> None:
+    for error in filter(None, ray.get([_call.remote(launch.job) for launch in launches])):
         raise InputError(error)
 
 

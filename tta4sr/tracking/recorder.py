@@ -1,0 +1,68 @@
+"""Records runs from a second process, which imports MLflow while the command does its work.
+
+That import takes longer than many evaluations. The process opens no store until it is given a run,
+so it can be ended at any time before.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from functools import partial
+
+from tta4sr import environment
+from tta4sr.errors import InputError
+from tta4sr.tracking.runs import record_run
+from tta4sr.tracking.tracker import Receipt, import_ahead
+
+
+@contextmanager
+def recorder() -> Iterator[Callable[[str], Receipt]]:
+    """Yield a function that records a RUN folder."""
+    if "mlflow" in sys.modules:  # which the calling program may also have set up in its own way
+        yield lambda folder: record_run(folder).receipt()
+        return
+    # The same search path, and a session of its own, so that Ctrl-C reaches only the command.
+    program = f"import sys; sys.path[:] = {sys.path!r}; import {__name__} as it; it.serve()"
+    with subprocess.Popen(
+        [sys.executable, "-c", program],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        try:
+            yield partial(_ask, process)
+        finally:
+            process.kill()
+
+
+def _ask(process: subprocess.Popen[str], folder: str) -> Receipt:
+    assert process.stdin and process.stdout
+    with suppress(BrokenPipeError):
+        os.write(process.stdin.fileno(), f"{json.dumps(folder)}\n".encode())
+    if not (line := process.stdout.readline()):
+        return Receipt("MLflow was not updated: the process that records to it died", False)
+    answer = json.loads(line)
+    if isinstance(answer, str):
+        raise InputError(answer)
+    return Receipt(**answer)
+
+
+def serve() -> None:
+    """Answer each line, which names a folder, with its receipt or with why it cannot be read."""
+    environment.collect_garbage_rarely()
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # what a library prints is no answer
+    with suppress(Exception):  # recording meets the same error, and reports it
+        import_ahead()
+    for line in sys.stdin:
+        answer: object
+        try:
+            answer = asdict(record_run(json.loads(line)).receipt())
+        except (InputError, OSError) as error:
+            answer = str(error)
+        print(json.dumps(answer), file=answers, flush=True)
