@@ -21,7 +21,6 @@ from time import perf_counter
 
 import numpy as np
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from tests import plain
 from tta4sr.jobs.evaluation import Inputs
@@ -62,8 +61,6 @@ def measure(arguments, core, barrier, results):
     def fast(policy, engine=bench.engine):
         return engine.ranks(cases.histories, cases.targets, policy)
 
-    square = torch.randn(2048, 2048, device=device)
-    timed("matmul", 5, lambda: square @ square)
     timed("fast", 1, lambda: fast(Policy.parse(TMASK)))  # warms up
     for policy in [*map(Policy.parse, arguments.tta), *([stored.policy] if stored else [])]:
         timed(f"policy {policy}", 3, lambda policy=policy: fast(policy))
@@ -81,21 +78,6 @@ def measure(arguments, core, barrier, results):
         ranks["plain"] += timed("plain", 1, partial(plain.tmask_r_ranks, backbone, *share, 0.5, 10))
         turns.append((found["fast"], found["plain"]))
     found["fast"], found["plain"] = np.mean(turns, 0) * [1, len(turns)]
-
-    def in_place_product(_, left, right, **__):
-        return 2 * left[0] * left[1] * right[1]
-
-    counted = {torch.ops.aten.addmm_: in_place_product}
-    with FlopCounterMode(display=False, custom_mapping=counted) as counter:
-        fast(Policy.parse(TMASK))
-    with torch.profiler.profile() as profile:
-        started = perf_counter()
-        fast(Policy.parse(TMASK))
-        whole = perf_counter() - started  # with the kernels and Python, which torch does not see
-    clock = "self_cpu_time_total" if device.type == "cpu" else "self_device_time_total"
-    events = (event for event in profile.key_averages() if event.key.rstrip("_").endswith("mm"))
-    products = sum(getattr(event, clock) for event in events) / 1e6
-    found |= {"flop": counter.get_total_flops(), "products": products / whole}
     results.put((found, ranks))
 
 
@@ -112,7 +94,7 @@ def main():
     for name in "dataset", "model", "--policy":
         parser.add_argument(name, type=os.path.abspath)
     parser.add_argument("--tta", action="append", default=[], help="another policy to time")
-    parser.add_argument("--commands", action="store_true", help="time `eval` through Ray too")
+    parser.add_argument("--commands", action="store_true", help="time `eval` as a whole too")
     parser.add_argument("--sweep", type=os.path.abspath, help="time a sweep into this new folder")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--bf16", action="store_true", help="time it, and compare its ranks")
@@ -138,22 +120,19 @@ def main():
         lines.append(f"{name}: {found[name]:.2f} s, {slow / found[name]:.1f}x, N@10 {ndcg:.4f}")
     if arguments.bf16:
         lines.append(f"bf16 moves {np.mean(joined['bf16'] != joined['fast']):.1%} of the ranks")
-    gflop, rate = sum(s["flop"] for s in shares) / 1e9, cores * 2 * 2048**3 / 1e9 / found["matmul"]
-    lines.append(
-        f"fast: {gflop:.0f} GFLOP at {gflop / fast:.0f} GFLOP/s; the matmul rate is {rate:.0f}; "
-        f"products take {found['products']:.0%} of the time; peak {found['megabytes']:.0f} MB"
-    )
+    lines.append(f"fast: peak {found['megabytes']:.0f} MB")
     for name in (name for name in found if name.startswith("policy")):
         lines.append(f"{name}: {found[name]:.2f} s, {found[name] / fast:.2f}x TMask-R")
     if arguments.commands:
         further = [f"--tta={TMASK},weight={weight}" for weight in range(1, 10)]  # the same work
+        commands = ["--tta", TMASK], ["--tta", TMASK, "--actors", "0"], further
         turns = [
-            [command_seconds(arguments, "eval", *flags) for flags in (["--tta", TMASK], further)]
-            for _ in range(3)
+            [command_seconds(arguments, "eval", *flags) for flags in commands] for _ in range(3)
         ]
-        one, many = np.median(turns, 0)
+        one, in_process, many = np.median(turns, 0)
         each = (many - one) / (len(further) - 1)
-        lines.append(f"eval, one policy: {one:.1f} s, {one / slow:.2f} of the plain pass")
+        lines.append(f"eval, one policy: {one:.1f} s, {slow / one:.1f}x")
+        lines.append(f"eval --actors 0: {in_process:.1f} s, {slow / in_process:.1f}x")
         lines.append(
             f"eval, each further policy: {each:.2f} s, {each / fast - 1:+.0%} on the engine"
         )

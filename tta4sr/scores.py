@@ -46,7 +46,7 @@ class Scores:
     items: int
     device: torch.device
     products: dict[ProductTable, Tensor] = field(default_factory=dict)  # the users' vectors
-    bias: Tensor | None = None
+    bias: Tensor | None = None  # [items], or [users, items] once scores have been worked out
     terms: list[tuple[Term, float]] = field(default_factory=list)  # each with its weight
 
     def add_product(self, vectors: Tensor, table: ProductTable) -> None:
@@ -85,7 +85,9 @@ class Scores:
     def fill(self, tile: Tensor, rows: Tensor | slice, start: int) -> Tensor:
         """Overwrite `tile` with the scores of users `rows` for the items from `start`."""
         base = None if self.bias is None else self.bias[start : start + tile.shape[1]]
-        if not self.products:
+        if self.bias is not None and self.bias.dim() == 2:
+            base = tile.copy_(self.bias[rows, start : start + tile.shape[1]])
+        elif not self.products:
             tile.zero_() if base is None else tile.copy_(base)
         return self._add_on(base, tile, rows, start)
 

@@ -38,7 +38,8 @@ def test_a_product_writes_only_its_tile_and_rounds_alike_everywhere(rows, depth,
 
 
 def test_activations_are_exact_to_float_precision():
-    gelu, sigmoid, exp = activations.gelu, activations.sigmoid, activations.exp
+    gelu, sigmoid = activations.gelu, activations.sigmoid
+    exp, log = activations.exp, activations.log
 
     @numba.njit(fastmath={"reassoc", "contract", "arcp", "nsz"})
     def apply(rows):
@@ -46,12 +47,15 @@ def test_activations_are_exact_to_float_precision():
             store(rows, 0, at, gelu(load(rows, 0, at)))
             store(rows, 1, at, sigmoid(load(rows, 1, at)))
             store(rows, 2, at, exp(load(rows, 2, at)))
+            store(rows, 3, at, log(load(rows, 3, at)))
 
     given = torch.cat([torch.linspace(-20, 20, 99_997), torch.tensor([torch.nan, -1e3, 60])])
-    found, exact = given.repeat(3, 1), given.double()
+    found, exact = given.repeat(4, 1), given.double()
+    found[3] = positive = given.exp() + 1
     apply(found.numpy())
     expected = torch.nn.functional.gelu(exact), exact.sigmoid(), exact.exp()
-    for row, wanted, slack in zip(found, expected, (5e-6, 1e-9, 1e-20), strict=True):
+    expected += (positive.double().log(),)
+    for row, wanted, slack in zip(found, expected, (5e-6, 1e-9, 1e-20, 1e-9), strict=True):
         kept = given != -1e3 if slack > 1e-6 else slice(None)  # GELU's error grows with -x
         torch.testing.assert_close(
             row[kept].double(), wanted[kept], atol=slack, rtol=5e-7, equal_nan=True

@@ -36,7 +36,7 @@ from tta4sr.scores import Excluded, Scores
 from tta4sr.sequences import PAD, Sequences
 
 _ALL_UNSEEN = Rules()
-_HELD_TILES = 8  # the room for scores that several seeds share
+_HELD_TILES = 5  # the room for scores that several seeds share
 
 
 class Engine:

@@ -11,9 +11,10 @@ from torch.nn import functional as F
 from tta4sr import kernels
 from tta4sr.inference.budget import Budget
 from tta4sr.kernels.threads import spread
-from tta4sr.scores import Dense, Excluded, Scores, largest_of
+from tta4sr.scores import Excluded, Scores, largest_of
 from tta4sr.sequences import PAD, Sequences
 
+_HUGE_PAGE = 2**19  # scores
 _USERS_PER_CALL = 192  # of the kernel that ranks without tiles
 
 
@@ -26,7 +27,7 @@ class Tiles:
         # Equal widths: BLAS would sum a last sliver in another order, and so break exact ties.
         self.width = math.ceil(scores.items / math.ceil(scores.items / budget.tile_items))
         self.starts = range(0, scores.items, self.width)
-        self.buffer = torch.empty(self.height * self.width, device=scores.device)
+        self.buffer = _room(self.height * self.width, scores.device)
 
     def blocks(self) -> Iterator[slice]:
         for first in range(0, self.scores.users, self.height):
@@ -40,14 +41,18 @@ class Tiles:
 
 def worked_out(scores: Scores, budget: Budget) -> Scores:
     """The same scores as a whole matrix, for those that are needed several times."""
-    tiles, matrix = (
-        Tiles(scores, budget),
-        torch.empty(scores.users, scores.items, device=scores.device),
-    )
-    for rows in tiles.blocks():
-        for start in tiles.starts:
-            matrix[rows, start : start + tiles.width] = tiles.get(rows, start)
-    return Scores(scores.users, scores.items, scores.device, terms=[(Dense(matrix.__getitem__), 1)])
+    matrix = _room(scores.users * scores.items, scores.device).view(scores.users, -1)
+    for rows in Tiles(scores, budget).blocks():
+        scores.fill(matrix[rows], rows, 0)
+    return Scores(scores.users, scores.items, scores.device, bias=matrix)
+
+
+def _room(size: int, device: torch.device) -> Tensor:
+    """NumPy asks Linux for huge pages, which make strides across a wide tile cheaper."""
+    if device.type != "cpu" or size < _HUGE_PAGE // 4:
+        return torch.empty(size, device=device)
+    room = np.empty(size + 2 * _HUGE_PAGE, np.float32)
+    return torch.from_numpy(room[-room.ctypes.data // 4 % _HUGE_PAGE :][:size])
 
 
 def rank_targets(scores: Scores, targets: Tensor, budget: Budget, miss: int) -> Tensor:
@@ -78,7 +83,7 @@ def rank_targets(scores: Scores, targets: Tensor, budget: Budget, miss: int) -> 
 
 
 def _rank_one_product(scores: Scores, targets: Tensor, miss: int) -> Tensor | None:
-    """A faster way for the scores of views alone, or None for any others."""
+    """A faster way for one product on a bias, or None for any other scores."""
     seen = [term.items for term, _ in scores.terms if isinstance(term, Excluded)]
     if len(scores.products) != 1 or len(seen) < len(scores.terms):
         return None
@@ -89,13 +94,13 @@ def _rank_one_product(scores: Scores, targets: Tensor, miss: int) -> Tensor | No
 
     left, wanted, ranks = table.fitting(vectors), targets.numpy(), torch.empty_like(targets).numpy()
     bias = torch.zeros(scores.items) if scores.bias is None else scores.bias.float().contiguous()
+    base = np.atleast_2d(bias.numpy())
     excluded = torch.cat([targets.new_empty(len(targets), 0), *seen], 1).numpy()
 
     def rank(first: int) -> None:
         rows = slice(first, first + _USERS_PER_CALL)
-        ranks[rows] = rank_products(
-            left[rows], panels, bias.numpy(), excluded[rows], wanted[rows], miss
-        )
+        own = base[rows] if len(base) > 1 else base
+        ranks[rows] = rank_products(left[rows], panels, own, excluded[rows], wanted[rows], miss)
 
     spread(rank, range(0, len(ranks), _USERS_PER_CALL))
     return torch.from_numpy(ranks)

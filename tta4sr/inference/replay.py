@@ -11,9 +11,9 @@ from tta4sr.data.cases import Cases
 from tta4sr.data.schedule import Schedule
 from tta4sr.evidence.base import Follower, Tables
 from tta4sr.evidence.events import Events
+from tta4sr.evidence.forms import LATEST
 from tta4sr.evidence.index import build_tables
 from tta4sr.evidence.registry import Source
-from tta4sr.evidence.forms import LATEST
 from tta4sr.inference.engine import Engine
 
 

@@ -5,18 +5,25 @@ from numpy import ndarray
 
 from tta4sr.kernels.compiling import kernel
 from tta4sr.kernels.products import aligned
-from tta4sr.kernels.vectors import LANES, filled, load, store, total
+from tta4sr.kernels.vectors import LANES, filled, load, prefetch, store, total
+
+_AHEAD = 12  # items
 
 
 @kernel
 def add_products_at(vectors: ndarray, table: ndarray, items: ndarray, out: ndarray) -> None:
     """Add each user's vector times the table's rows for that user's `items`."""
+    whole = table.shape[1] // LANES * LANES
     for user in range(len(items)):
         for place in range(items.shape[1]):
-            item, product = items[user, place], np.float32(0)
-            for at in range(table.shape[1]):
-                product += vectors[user, at] * table[item, at]
-            out[user, place] += product
+            item, later = items[user, place], items[user, min(place + _AHEAD, items.shape[1] - 1)]
+            products, rest = filled(0), np.float32(0)
+            for at in range(0, whole, LANES):
+                prefetch(table, later, at)
+                products += load(vectors, user, at) * load(table, item, at)
+            for at in range(whole, table.shape[1]):
+                rest += vectors[user, at] * table[item, at]
+            out[user, place] += total(products) + rest
 
 
 @kernel

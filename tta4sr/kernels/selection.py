@@ -35,17 +35,25 @@ def rank_products(
 ) -> ndarray:
     """Each target's rank by bias + left x the packed items, with scores that never leave the cache.
 
-    Ties count against a target. One that is `excluded`, or scores minus infinity, ranks `miss`.
+    `bias` has one row for all users, or one for each. Ties count against a target. One that is
+    `excluded`, or scores minus infinity, ranks `miss`.
     """
-    users, ranks = len(left), np.zeros(len(left), np.int64)
+    users, items, ranks = len(left), bias.shape[1], np.zeros(len(left), np.int64)
     own, room = np.empty((users, 1), np.float32), aligned(users, _STRIP).reshape(-1)
     for user in range(users):
-        item = targets[user]
-        multiply(left[user:], panels, bias[item : item + 1].reshape((1, 1)), own[user:][:1], item)
-    for start in range(0, len(bias), _STRIP):
-        width = min(_STRIP, len(bias) - start)
-        tile = room[: users * width].reshape((users, width))
-        multiply(left, panels, bias[start : start + width].reshape((1, width)), tile, start)
+        own[user, 0] = bias[min(user, len(bias) - 1), targets[user]]
+        multiply(left[user:], panels, own[user:], own[user : user + 1], targets[user])
+    for start in range(0, items, _STRIP):
+        width = min(_STRIP, items - start)
+        tile = base = room[: users * width].reshape((users, width))
+        if len(bias) == 1:
+            base = bias.reshape(-1)[start : start + width].reshape((1, width))
+        else:
+            for user in range(users):
+                row = bias[user, start:]
+                for column in range(width):
+                    tile[user, column] = row[column]
+        multiply(left, panels, base, tile, start)
         exclude(tile, start, excluded)
         counts = count_at_least(tile, own)
         for user in range(users):

@@ -39,7 +39,7 @@ def fit_weights(
 
     def problem(most: int, weights: Tensor | None) -> Problem:
         groups = steps(cases.take(np.sort(order[:most])))
-        return Problem(sample_scores(engine, groups, policy, weights, seed))
+        return Problem(sample_scores(engine, groups, min(most, len(cases)), policy, weights, seed))
 
     # Rough weights, from random rivals, tell which rivals matter.
     rough = problem(_ROUGH_REQUESTS, None).likeliest()

@@ -33,12 +33,19 @@ class SampledScores:
 def sample_scores(
     engine: Engine,
     groups: Iterable[tuple[Cases, Rules]],
+    size: int,
     policy: Policy,
     weights: Tensor | None,
     seed: int,
 ) -> SampledScores:
-    """The rivals are the likeliest items under `weights`, if given, and random others."""
-    random, pieces = np.random.default_rng(seed), []
+    """The rivals are the likeliest items under `weights`, if given, and random others.
+
+    The `groups` hold `size` cases in all.
+    """
+    random, columns, filled = np.random.default_rng(seed), _TARGETS + _LIKELIEST + _RANDOM, 0
+    shapes = (len(policy.parts), columns), (columns,), (_TARGETS,)
+    # From NumPy, whose huge pages are faster to fill.
+    sample = SampledScores(*(torch.from_numpy(np.empty((size, *s), np.float32)) for s in shapes))
     for cases, rules in groups:
         usable = engine.items if policy.evidence else engine.candidates.in_model
         pool = (
@@ -66,15 +73,19 @@ def sample_scores(
             items = torch.cat([targets, rivals.masked_fill(_among(rivals, targets), PAD)], 1)
             offsets = F.pad(offsets, (_TARGETS, 0)).masked_fill_(items == PAD, -torch.inf)
             offsets += scores_at(exclusions, items.clamp_(min=0), engine.budget)
-            scores_by_part = torch.stack([scores_at(s, items, engine.budget) for s in parts], 1)
             shares = shares * (offsets[:, :_TARGETS] == 0)
-            (kept,), piece = shares.any(1).nonzero(as_tuple=True), (scores_by_part, offsets, shares)
-            pieces.append([x.index_select(0, kept).cpu() for x in piece])
-    if not sum(len(piece[0]) for piece in pieces):
+            (kept,) = shares.any(1).nonzero(as_tuple=True)
+            own = slice(filled, filled := filled + len(kept))
+            sample.offsets[own], sample.shares[own] = offsets[kept].cpu(), shares[kept].cpu()
+            for number, scores in enumerate(parts):
+                sample.scores[own, number] = (
+                    scores_at(scores, items, engine.budget).index_select(0, kept).cpu()
+                )
+    if not filled:
         raise InputError(
             "no validation target is among the candidates, so there is nothing to tune"
         )
-    return SampledScores(*map(torch.cat, zip(*pieces, strict=True)))
+    return SampledScores(sample.scores[:filled], sample.offsets[:filled], sample.shares[:filled])
 
 
 def _targets(baskets: Sequences, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -32,7 +32,7 @@ class Problem:
 
     def keep(self, parts: list[int]) -> None:
         self.scores, self.prior = (
-            self.scores.index_select(1, torch.tensor(parts)),
+            torch.from_numpy(self.scores.numpy().take(parts, 1)),
             self.prior[parts],
         )
 

@@ -1,11 +1,11 @@
 """Records runs from a second process, which imports MLflow while the command does its work.
 
-That import takes longer than many evaluations. The process opens no store until it is given a run,
-so it can be ended at any time before.
+That import, and creating a local store, take longer than many evaluations.
 """
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -16,7 +16,7 @@ from functools import partial
 from tta4sr import environment
 from tta4sr.errors import InputError
 from tta4sr.tracking.runs import record_run
-from tta4sr.tracking.tracker import Receipt, import_ahead
+from tta4sr.tracking.tracker import Receipt, Tracker, import_mlflow, is_store_local
 
 
 @contextmanager
@@ -37,7 +37,7 @@ def recorder() -> Iterator[Callable[[str], Receipt]]:
         try:
             yield partial(_ask, process)
         finally:
-            process.kill()
+            process.terminate()
 
 
 def _ask(process: subprocess.Popen[str], folder: str) -> Receipt:
@@ -58,7 +58,11 @@ def serve() -> None:
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # what a library prints is no answer
     with suppress(Exception):  # recording meets the same error, and reports it
-        import_ahead()
+        import_mlflow()
+    if is_store_local():
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a store that is half created stays broken
+        Tracker()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
     for line in sys.stdin:
         answer: object
         try:

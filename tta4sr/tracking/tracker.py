@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import wraps
-from importlib import import_module
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 from urllib.parse import quote, unquote
@@ -59,12 +58,13 @@ class Receipt:
     remark: str | None = None
 
 
-def import_ahead() -> None:
-    """Do the slow part of making a Tracker, without touching any store."""
+def import_mlflow() -> None:
     with _quietly():
-        if (os.environ.get("MLFLOW_TRACKING_URI") or "sqlite").startswith("sqlite"):
-            import_module("mlflow.store.tracking.sqlalchemy_store")
-            import_module("sqlalchemy.orm").configure_mappers()
+        pass
+
+
+def is_store_local() -> bool:
+    return (os.environ.get("MLFLOW_TRACKING_URI") or "sqlite").startswith("sqlite")
 
 
 @contextmanager
@@ -108,7 +108,7 @@ class Tracker:
         """`suffix` is added to the experiment's name."""
         self.server = os.environ.get("MLFLOW_TRACKING_URI")
         self.uri = self.server or f"sqlite:///{quote(str(storage.home() / 'mlflow.db'))}"
-        self.is_local = self.uri.startswith("sqlite")
+        self.is_local = is_store_local()
         self.experiment = (os.environ.get("MLFLOW_EXPERIMENT_NAME") or "tta4sr") + suffix
         if self.uri.startswith("databricks") and not self.experiment.startswith("/"):
             self.experiment = f"/Shared/{self.experiment}"  # there a name is a workspace path

@@ -1,6 +1,7 @@
 """Every use of Ray's private API. It is why Ray is pinned to one minor version: check each of these
 against Ray's source before you raise that."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
@@ -17,6 +18,12 @@ from ray.experimental.internal_kv import internal_kv_get_gcs_client
 from ray.util.placement_group import PlacementGroup
 
 from tta4sr import environment
+
+# A node must have a dashboard agent. This runs its script with none of its modules.
+_WITHOUT_MODULES = (
+    "import runpy, sys, ray.dashboard.utils as agent; agent.get_all_modules = lambda _: []; "
+    "del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
+)
 
 
 @contextmanager
@@ -41,7 +48,15 @@ def loopback_environment(settings: dict[str, str]) -> Iterator[None]:
 def lean_node() -> Iterator[None]:
     """A Ray that starts in this block lacks the processes that only serve a dashboard, an
     autoscaler or the driver's terminal. Each would take a second or two of a core to import Ray."""
+
+    def interpreter(component: str, *_: object) -> list[str]:
+        is_agent = component == ray_constants.PROCESS_TYPE_DASHBOARD_AGENT
+        return [sys.executable, "-u", *(["-Pc", _WITHOUT_MODULES] if is_agent else [])]
+
     with ExitStack() as stack:
+        _replace(
+            stack, services, "_build_python_executable_command_memory_profileable", interpreter
+        )
         _replace(stack, services, "start_api_server", lambda *_, **__: ("", None))
         _replace(stack, Node, "start_monitor", lambda _: None)
         _replace(stack, Node, "start_log_monitor", lambda _: None)

@@ -49,7 +49,7 @@ def run_tasks(launches: Sequence[Launch]) -> None:
         raise InputError(error)
 
 
-@ray.remote(max_calls=1)  # its memory goes back when it is done
+@ray.remote  # its process then serves as an actor, which need not import torch again
 def _call(task: Callable[[], None]) -> str | None:
     environment.collect_garbage_rarely()
     try:
