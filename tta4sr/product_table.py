@@ -38,15 +38,15 @@ class ProductTable:
             tile += base
         return None
 
-    def fitting(self, vectors: Tensor) -> np.ndarray:
+    def as_left_side(self, vectors: Tensor) -> np.ndarray:
         """The vectors as the kernels take them, which check no bounds."""
         assert vectors.shape[1] == self.rows.shape[1]
-        return np.ascontiguousarray(vectors.numpy())
+        return np.ascontiguousarray(vectors.float().numpy())
 
     def _with_kernel(self, vectors: Tensor, tile: Tensor, start: int, base: Tensor | None) -> None:
         from tta4sr.kernels.products import multiply
 
-        left, out = self.fitting(vectors), tile.numpy()
+        left, out = self.as_left_side(vectors), tile.numpy()
         row = np.zeros(out.shape[1], np.float32) if base is None else base.numpy()
 
         def fill(bounds: tuple[int, int]) -> None:

@@ -46,7 +46,7 @@ class Scores:
     items: int
     device: torch.device
     products: dict[ProductTable, Tensor] = field(default_factory=dict)  # the users' vectors
-    bias: Tensor | None = None  # [items], or [users, items] once scores have been worked out
+    bias: Tensor | None = None  # [items], or [users, items] for scores that are held as a matrix
     terms: list[tuple[Term, float]] = field(default_factory=list)  # each with its weight
 
     def add_product(self, vectors: Tensor, table: ProductTable) -> None:
@@ -66,9 +66,9 @@ class Scores:
             self.add_bias(other.bias * weight)
         self.terms += [(term, weight * own) for term, own in other.terms]
 
-    def topped_with(self, others: list[tuple["Scores", float]]) -> "Scores":
+    def plus_last(self, others: list[tuple["Scores", float]]) -> "Scores":
         """A copy with these weighted scores added. They are summed last, so the result rounds alike
-        whether or not the present ones have been worked out."""
+        whether or not the present ones are held as a matrix."""
         whole = replace(self, products=dict(self.products), terms=list(self.terms))
         top = whole if self.is_plain else Scores(self.users, self.items, self.device)
         for scores, weight in others:
@@ -84,11 +84,11 @@ class Scores:
 
     def fill(self, tile: Tensor, rows: Tensor | slice, start: int) -> Tensor:
         """Overwrite `tile` with the scores of users `rows` for the items from `start`."""
-        base = None if self.bias is None else self.bias[start : start + tile.shape[1]]
-        if self.bias is not None and self.bias.dim() == 2:
-            base = tile.copy_(self.bias[rows, start : start + tile.shape[1]])
+        base = None if self.bias is None else self.bias[..., start : start + tile.shape[1]]
+        if base is not None and base.dim() == 2:
+            base = tile.copy_(base[rows])
         elif not self.products:
-            tile.zero_() if base is None else tile.copy_(base)
+            base = tile.zero_() if base is None else tile.copy_(base)
         return self._add_on(base, tile, rows, start)
 
     def add_to(self, tile: Tensor, rows: Tensor | slice, start: int, weight: float) -> None:

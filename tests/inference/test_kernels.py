@@ -100,6 +100,30 @@ def test_a_view_with_no_item_of_the_model_is_refused(number):
         Encoder(toy.model().backbone)(Views(torch.tensor([[[1, number]]])), 100)
 
 
+def test_a_subclass_of_a_built_in_backbone_runs_its_own_code():
+    backbone, views = toy.model().backbone, Views(torch.tensor([[[1, 2]]]))
+    with torch.inference_mode():
+        usual, _ = Encoder(backbone)(views, 100)
+        own = {"embed": lambda self, items: self.table[items + 1]}
+        backbone.__class__ = type("Shifted", (type(backbone),), own)
+        shifted, _ = Encoder(backbone)(Views(views.items - 1), 100)
+    torch.testing.assert_close(shifted, usual, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("views", "cause"),
+    [
+        (Views(torch.tensor([[[1], [2]]]), torch.tensor([[1, -1]])), "sum to 0"),
+        (Views(torch.tensor([[[1.5]]])), "integers"),
+        (Views(torch.zeros(1, 0, 1, dtype=torch.long)), "must survive"),
+    ],
+)
+def test_views_that_the_kernels_would_misread_are_refused(views, cause, monkeypatch):
+    monkeypatch.setattr("tta4sr.augment.classic.original", lambda batch: views)
+    with pytest.raises(InputError, match=cause):
+        Engine(toy.model()).top(Sequences.from_lists([[1]]), 3)
+
+
 class Drifting:
     """Scores that are a little lower each time, as when a GPU sums in another order."""
 

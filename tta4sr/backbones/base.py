@@ -1,7 +1,7 @@
 """What a next-item model must do for tta4sr to use it."""
 
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, ClassVar, dataclass_transform
+from typing import ClassVar, dataclass_transform
 
 import torch
 from torch import Tensor, nn
@@ -9,9 +9,6 @@ from torch.nn import functional as F
 
 from tta4sr.backbones.layout import Layout
 from tta4sr.sequences import BLANK, MASK
-
-if TYPE_CHECKING:
-    from tta4sr.backbones.kernel_layers import TreeEncoder
 
 INIT_STD = 0.02
 
@@ -67,7 +64,8 @@ class BuiltIn(Backbone):
     """A backbone that ships with tta4sr. One table both embeds and scores the items.
 
     Every subclass is a dataclass: its annotated attributes are the constructor's arguments.
-    `config` holds their values, which a saved model needs to rebuild the backbone.
+    `config` holds their values, which a saved model needs to rebuild the backbone. One that has
+    CPU kernels also defines `for_kernels`, which returns a TreeEncoder.
     """
 
     causal: ClassVar[bool] = False  # True if `states` exists: no step sees a later item
@@ -103,10 +101,6 @@ class BuiltIn(Backbone):
     def states(self, tokens: Tensor, layout: Layout) -> Tensor:
         """[tokens, width] -> [tokens, hidden]: the prediction after every token, for training."""
         raise NotImplementedError
-
-    def for_kernels(self) -> "TreeEncoder | None":
-        """The present weights in the form that the CPU kernels run, if there is one."""
-        return None
 
     def item_table(self) -> Tensor:
         return self.table

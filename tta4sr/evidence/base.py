@@ -43,7 +43,7 @@ class Evidence:
         raise NotImplementedError
 
     def built_in_form(self, **settings: Any) -> Form | None:
-        """Not public."""
+        """How a built-in kind scores from the latest items, if it does. Not public."""
         return None
 
     def add_to(self, scores: Scores, histories: Tensor, **settings: Any) -> None:

@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor
 from tta4sr import kernels
 from tta4sr.augment.batch import Noise, Views
 from tta4sr.augment.randomness import GOLDEN, mix
-from tta4sr.backbones.base import Backbone, BuiltIn
+from tta4sr.backbones.base import Backbone
 from tta4sr.backbones.layout import Layout
 from tta4sr.errors import InputError
 from tta4sr.inference.noise import draw, item_keys
@@ -50,7 +50,7 @@ class Encoder:
         """[users, views, hidden] states and their [users, views] weights, 0 for an empty view."""
         shape, noise = views.items.shape[:2], views.input_noise
         if self.compiled:
-            found, sizes = self.compiled(views.items.numpy().reshape(shape.numel(), -1), noise)
+            found, sizes = self.compiled(views.items.flatten(0, 1).numpy(), noise)
             states = torch.from_numpy(found.reshape(*shape, -1))
             weights = torch.from_numpy((sizes > 0).astype(np.float32).reshape(shape))
         else:
@@ -62,13 +62,14 @@ class Encoder:
 
     @cached_property
     def compiled(self) -> "CompiledEncoder | None":
-        backbone = self.backbone
-        if not (isinstance(backbone, BuiltIn) and kernels.suit(backbone.table)):
+        """Not for a subclass of a built-in backbone, which may have changed any step."""
+        backbone: Any = self.backbone
+        if "for_kernels" not in vars(type(backbone)) or not kernels.suit(backbone.table):
             return None
         from tta4sr.inference.compiled_encoding import CompiledEncoder  # needs Numba
 
-        network = backbone.for_kernels()
-        return CompiledEncoder(backbone, network) if network else None
+        with torch.autocast("cpu", enabled=False):
+            return CompiledEncoder(backbone, backbone.for_kernels())
 
 
 def _encode(

@@ -26,7 +26,7 @@ from tta4sr.inference.loaded_answers import LoadedAnswers
 from tta4sr.inference.loaded_index import LoadedIndex
 from tta4sr.inference.nearest import NearestItems
 from tta4sr.inference.opaque_scores import OpaqueScorer
-from tta4sr.inference.ranking import rank_baskets, rank_targets, top_items, worked_out
+from tta4sr.inference.ranking import as_matrix, rank_baskets, rank_targets, top_items
 from tta4sr.inference.request_lists import RequestLists
 from tta4sr.inference.requests import Requests
 from tta4sr.inference.view_scores import ViewScorer
@@ -218,7 +218,7 @@ class Engine:
 
     def scores(self, requests: Requests, policy: Policy, rules: Rules) -> Scores:
         views = [(self.part_scores(requests, part), part.weight) for part in policy.operators]
-        return self._without_views(requests, policy, rules).topped_with(views)
+        return self._without_views(requests, policy, rules).plus_last(views)
 
     def _without_views(self, requests: Requests, policy: Policy, rules: Rules) -> Scores:
         scores = self.exclusions(requests, policy, rules)
@@ -231,18 +231,18 @@ class Engine:
         self, histories: Sequences, policy: Policy, seeds: Sequence[int], rules: Rules
     ) -> Iterator[tuple[np.ndarray, int, Scores]]:
         """Each batch's rows, a seed's number and its scores. What no seed changes is done once."""
-        budget, room = self.budget, self.budget.tile_users * self.budget.tile_items * _HELD_TILES
-        is_held = len(seeds) > 1 and len(policy.parts) > len(policy.operators)
-        if is_held := is_held and room // self.items >= budget.tile_users:
-            budget = replace(budget, users=min(budget.users, room // self.items))
+        budget = self.budget
+        fitting = _HELD_TILES * budget.tile_users * budget.tile_items // self.items  # users
+        has_tables = len(policy.parts) > len(policy.operators)
+        if holds_matrix := len(seeds) > 1 and has_tables and fitting >= budget.tile_users:
+            budget = replace(budget, users=min(budget.users, fitting))
         for rows, requests in self.batches(histories, policy, seeds[0], budget):
             started = perf_counter() - self.setup_seconds
             rest = self._without_views(requests, policy, rules)
-            rest = worked_out(rest, budget) if is_held and not rest.is_plain else rest
+            rest = as_matrix(rest, budget) if holds_matrix and not rest.is_plain else rest
             fixed = {p: self.part_scores(requests, p) for p in policy.operators if not p.is_random}
-            self.spared_seconds += (perf_counter() - self.setup_seconds - started) * (
-                len(seeds) - 1
-            )
+            shared_seconds = perf_counter() - self.setup_seconds - started
+            self.spared_seconds += shared_seconds * (len(seeds) - 1)
             for run, seed in enumerate(seeds):
                 if run:
                     requests = requests.reseeded(self._item_hashes, seed)
@@ -250,7 +250,7 @@ class Engine:
                     (fixed.get(part) or self.part_scores(requests, part), part.weight)
                     for part in policy.operators
                 ]
-                yield rows, run, rest.topped_with(views)
+                yield rows, run, rest.plus_last(views)
 
     def part_scores(self, requests: Requests, part: Part) -> Scores:
         """One part's scores, before its weight is applied."""

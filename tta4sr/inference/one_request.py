@@ -40,7 +40,8 @@ class OneRequest:
     def top(
         self, history: list[int], k: int, lists: RequestLists | None = None
     ) -> tuple[list[int], list[float]]:
-        """As `Engine.top`, without the padding."""
+        """As `Engine.top`, without the padding. A blend is summed in another order, so its scores
+        may differ in the last digit."""
         in_model = self.engine.candidates.in_model
         known = [item for item in history if item < in_model]
         if self.bias is None or not known:
@@ -89,7 +90,9 @@ class OneRequest:
         for part in self.others:
             scores.add(engine.part_scores(requests, part), part.weight)
         for table in [table for table in scores.products if table.panels is not None]:
-            vectors[table] = vectors.get(table, 0) + table.fitting(scores.products.pop(table))[0]
+            vectors[table] = (
+                vectors.get(table, 0) + table.as_left_side(scores.products.pop(table))[0]
+            )
         scores.add_to(torch.from_numpy(row), slice(0, 1), 0, 1)
 
     def _sort_parts(self) -> None:

@@ -39,10 +39,11 @@ class Tiles:
         return self.scores.fill(self.buffer[: height * width].view(height, width), rows, start)
 
 
-def worked_out(scores: Scores, budget: Budget) -> Scores:
+def as_matrix(scores: Scores, budget: Budget) -> Scores:
     """The same scores as a whole matrix, for those that are needed several times."""
     matrix = _room(scores.users * scores.items, scores.device).view(scores.users, -1)
-    for rows in Tiles(scores, budget).blocks():
+    for first in range(0, scores.users, budget.tile_users):
+        rows = slice(first, first + budget.tile_users)
         scores.fill(matrix[rows], rows, 0)
     return Scores(scores.users, scores.items, scores.device, bias=matrix)
 
@@ -92,7 +93,11 @@ def _rank_one_product(scores: Scores, targets: Tensor, miss: int) -> Tensor | No
         return None
     from tta4sr.kernels.selection import rank_products
 
-    left, wanted, ranks = table.fitting(vectors), targets.numpy(), torch.empty_like(targets).numpy()
+    left, wanted, ranks = (
+        table.as_left_side(vectors),
+        targets.numpy(),
+        torch.empty_like(targets).numpy(),
+    )
     bias = torch.zeros(scores.items) if scores.bias is None else scores.bias.float().contiguous()
     base = np.atleast_2d(bias.numpy())
     excluded = torch.cat([targets.new_empty(len(targets), 0), *seen], 1).numpy()
@@ -139,7 +144,7 @@ def scores_at(scores: Scores, items: Tensor, budget: Budget) -> Tensor:
             from tta4sr.kernels.fitting import add_products_at
 
             arrays = table.rows.numpy(), items.numpy(), found.numpy()
-            add_products_at(table.fitting(vectors), *arrays)
+            add_products_at(table.as_left_side(vectors), *arrays)
             continue
         for rows in tiles.blocks():
             found[rows] += (F.embedding(items[rows], table.rows) @ vectors[rows, :, None])[..., 0]

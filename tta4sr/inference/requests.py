@@ -37,10 +37,15 @@ class Requests:
         for views in groups:
             if not isinstance(views, Views) or views.items.shape[:-2] != self.histories.shape[:1]:
                 raise InputError(f"{part} must return Views with items of [users, views, width]")
+            if views.items.is_floating_point():
+                raise InputError(f"{part} must return Views whose items are integers")
         return groups
 
 
 def check_weights(weights: Tensor, part: Part) -> None:
     """`weights` are those of each user's views, divided by their sum."""
+    if weights.isfinite().all():
+        return
     if weights.isnan().any():
         raise InputError(f"{part} left a user without any view; one item must survive")
+    raise InputError(f"{part} gave a user's views weights that sum to 0")

@@ -1,8 +1,8 @@
 """Inference on a CPU, as loops that Numba compiles.
 
 torch makes a pass over memory for each small operation, and its matrix products reach half of what
-a core can do at these sizes. Every kernel has a torch equivalent, which serves GPUs and hosts
-without Numba. Importing this package does not import Numba.
+a core can do at these sizes. Every kernel that scores has a torch equivalent, which serves GPUs
+and hosts without Numba. Importing this package does not import Numba.
 """
 
 from importlib.util import find_spec

@@ -1,7 +1,7 @@
 """Matrix products, against a right side that is laid out once.
 
 Every entry is summed in the same order, wherever it lies and whatever the number of rows. So equal
-items tie exactly, and a request gets the same scores alone as in a batch.
+items tie exactly, and a row's result does not depend on the other rows.
 """
 
 from typing import Any

@@ -69,7 +69,7 @@ def rank_products(
 def largest(tile: ndarray, k: int) -> tuple[ndarray, ndarray]:
     """Each row's k largest values and their columns, in no order. Of equal ones, the first stay."""
     rows, width = tile.shape
-    values, columns = np.empty((rows, k), np.float32), np.zeros((rows, k), np.int64)
+    values, columns = np.full((rows, k), -np.inf, np.float32), np.zeros((rows, k), np.int64)
     lanes = min(width, (4 * k + 63) // 64 * 64)
     tops, work = np.empty(lanes, np.float32), np.empty(width, np.float32)
     near = np.empty(width + 1, np.int64)

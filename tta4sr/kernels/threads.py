@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 
@@ -19,7 +20,10 @@ def spread(work: Callable[[Piece], object], pieces: Sequence[Piece]) -> None:
         for piece in left:
             work(piece)
 
-    helpers = [_pool().submit(drain) for _ in range(1, min(torch.get_num_threads(), len(pieces)))]
+    helpers = []
+    with suppress(RuntimeError):  # a pool takes no work once the main thread has ended
+        for _ in range(1, min(torch.get_num_threads(), len(pieces))):
+            helpers.append(_pool().submit(drain))
     try:
         drain()
     finally:

@@ -22,22 +22,25 @@ from tta4sr.tracking.tracker import Receipt, Tracker, import_mlflow, is_store_lo
 @contextmanager
 def recorder() -> Iterator[Callable[[str], Receipt]]:
     """Yield a function that records a RUN folder."""
-    if "mlflow" in sys.modules:  # which the calling program may also have set up in its own way
+    # A program that has imported MLflow may also have set it up in its own way.
+    if "mlflow" in sys.modules or not (process := _start()):
         yield lambda folder: record_run(folder).receipt()
         return
-    # The same search path, and a session of its own, so that Ctrl-C reaches only the command.
-    program = f"import sys; sys.path[:] = {sys.path!r}; import {__name__} as it; it.serve()"
-    with subprocess.Popen(
-        [sys.executable, "-c", program],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-    ) as process:
+    with process:
         try:
             yield partial(_ask, process)
         finally:
             process.terminate()
+
+
+def _start() -> subprocess.Popen[str] | None:
+    """With the same search path, and in a session of its own, which Ctrl-C does not reach."""
+    paths = list(map(str, sys.path))
+    program = f"import sys; sys.path[:] = {paths!r}; import {__name__} as it; it.serve()"
+    command, pipe = [sys.executable, "-c", program], subprocess.PIPE
+    with suppress(OSError):
+        return subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, start_new_session=True)
+    return None
 
 
 def _ask(process: subprocess.Popen[str], folder: str) -> Receipt:

@@ -80,24 +80,24 @@ def without_data_helpers() -> Iterator[None]:
         on_executor_shutdown=lambda: None,
     )
     with ExitStack() as stack:
-        _replace(stack, stats, "get_or_create_stats_actor", _Deaf)
+        _replace(stack, stats, "get_or_create_stats_actor", _AbsentActor)
         _replace(stack, stats._StatsManager, "gen_dataset_id_from_stats_actor", lambda: uuid4().hex)
         _replace(
             stack, streaming_executor, "create_cluster_autoscaler", lambda *_, **__: fixed_cluster
         )
-        _replace(stack, pools, "get_or_create_actor_location_tracker", _Deaf)
+        _replace(stack, pools, "get_or_create_actor_location_tracker", _AbsentActor)
         _replace(stack, pools, "get_actor_locations", lambda _: {})
         yield
 
 
-class _Deaf:
+class _AbsentActor:
     """An actor's handle whose calls go nowhere."""
 
     def remote(self, *_: object, **__: object) -> None:
         pass
 
     @property
-    def register_dataset(self) -> "_Deaf":
+    def register_dataset(self) -> "_AbsentActor":
         return self
 
     update_execution_metrics = update_iteration_metrics = update_actor_location = register_dataset

@@ -51,6 +51,7 @@ def run_tasks(launches: Sequence[Launch]) -> None:
 
 @ray.remote  # its process then serves as an actor, which need not import torch again
 def _call(task: Callable[[], None]) -> str | None:
+    os.environ.update(SLEEPING_THREADS)
     environment.collect_garbage_rarely()
     try:
         task()
