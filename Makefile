@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: demo test test-all lint beauty install
+.PHONY: demo test test-all test-hosts lint beauty install
 
 demo: $(INSTALLED)
 	$(BIN)/tta4sr demo
@@ -13,6 +13,9 @@ test: $(INSTALLED)
 
 test-all: test
 	$(PYTEST) -m slow
+
+test-hosts: $(INSTALLED)
+	$(BIN)/python -m tests.hosts
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -43,7 +43,7 @@ def model(name: str, items: int, **sizes: Any) -> Model:
 
 
 def index(histories: Sequences, items: int) -> Index:
-    """The tables of EVIDENCE. Those that take SciPy to build are random, and of full width."""
+    """The tables of EVIDENCE. Those that take Numba to build are random, and of full width."""
     random = np.random.default_rng(0)
     events = Events(histories.owners, histories.values, None, _ids("i", items).to_pylist())
     counted = Index.build(events, Policy.parse("popularity+trend").sources)

@@ -7,7 +7,7 @@ metadata:
   labels: {tta4sr/part: prepare}
 spec:
   entrypoint: >-
-    python pipelines/prepare.py logs/events.csv
+    python pipelines/prepare.py logs/events.csv --split replay
     --out datasets/shop
   backoffLimit: 2
   shutdownAfterJobFinishes: true
@@ -51,11 +51,23 @@ spec:
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
+  name: refresh
+  labels: {tta4sr/part: refresh}
+spec:
+  entrypoint: >-
+    python pipelines/refresh.py --model models/shop --policy runs/sweep/policy.json
+    --input logs/events.csv --out policies/today
+  backoffLimit: 2
+  shutdownAfterJobFinishes: true
+---
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
   name: recommend
   labels: {tta4sr/part: recommend}
 spec:
   entrypoint: >-
-    python pipelines/recommend.py --model models/shop --policy runs/sweep/policy.json
+    python pipelines/recommend.py --model models/shop --policy policies/today
     --input logs/events.csv --out recommendations/top.parquet
   backoffLimit: 2
   shutdownAfterJobFinishes: true

@@ -9,6 +9,10 @@ resources:
   - mlflow.yaml
   - raycluster.yaml
   - jobs.yaml
+  - nightly.yaml
+  - recommender.yaml
+patches:
+  - {target: {kind: RayJob}, path: submitter.yaml}
 images:
   - {name: tta4sr-cpu, newName: registry.example.com/tta4sr, newTag: cpu}
   - {name: tta4sr-cuda, newName: registry.example.com/tta4sr, newTag: cuda}

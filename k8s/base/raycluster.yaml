@@ -34,7 +34,7 @@ spec:
               - configMapRef: {name: storage}
               - configMapRef: {name: jobs}
               - secretRef: {name: s3, optional: true}
-            resources:  # `prepare` and `recommend` hold the log's events in this memory
+            resources:  # `prepare`, `refresh` and `recommend` hold the log here: docs/kubernetes.md
               requests: {cpu: "2", memory: 8Gi}
               limits: {cpu: "2", memory: 8Gi}
             readinessProbe: &ready

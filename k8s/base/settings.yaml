@@ -15,4 +15,5 @@ metadata:
   labels: {tta4sr/part: platform}
 data:
   MLFLOW_TRACKING_URI: http://mlflow:5000
+  MLFLOW_DISABLE_TELEMETRY: "true"
   RAY_USAGE_STATS_ENABLED: "0"

@@ -32,7 +32,7 @@ def ray_pods(cluster_spec):
 def environment(resources, container, secrets):
     """`secrets` stands in for the Secrets that the user creates: name -> key -> value."""
     values = {}
-    for source in container["envFrom"]:
+    for source in container.get("envFrom", []):
         if "secretRef" in source:
             values |= secrets[source["secretRef"]["name"]]
         else:

@@ -1,8 +1,6 @@
 """Each RayJob's entry point and environment through `ray job submit`, against the MLflow server
 that the manifests start. Addresses, secrets and CPUs are replaced, and SMALLER is appended.
-
-TTA4SR_TEST_POSTGRES=HOST:PORT names a PostgreSQL with the manifests' user and an empty database,
-and PGPASSWORD its password. Without it the server keeps its runs in SQLite.
+The server keeps its runs in SQLite; tests/hosts gives it PostgreSQL.
 """
 
 import io
@@ -31,7 +29,7 @@ USERS = 150
 SMALLER = {"train": "--epochs 3", "sweep": "--space quick --seeds 1"}
 SECRETS = {
     "s3": {"AWS_ACCESS_KEY_ID": "testing", "AWS_SECRET_ACCESS_KEY": "testing"},
-    "postgres": {"password": os.environ.get("PGPASSWORD", "")},
+    "postgres": {"password": ""},
 }
 
 
@@ -50,10 +48,7 @@ def mlflow(home, tmp_path_factory):
     line = shlex.join(command_line(container, values))
     assert "--host=0.0.0.0 --port=5000" in line
     line = line.replace("--host=0.0.0.0 --port=5000", f"--host=127.0.0.1 --port={port}")
-    if postgres := os.environ.get("TTA4SR_TEST_POSTGRES"):
-        line = line.replace("@postgres:5432/", f"@{postgres}/")
-    else:
-        line = re.sub(r"postgresql\S+", "sqlite:///mlflow.db", line)
+    line = re.sub(r"postgresql\S+", "sqlite:///mlflow.db", line)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     inherited = {key: value for key, value in os.environ.items() if key != "MLFLOW_TRACKING_URI"}
     url = f"http://127.0.0.1:{port}"
@@ -66,7 +61,7 @@ def mlflow(home, tmp_path_factory):
 def done(home, mlflow, ray_head, s3):
     resources, printed = render("cpu"), {}
     write_log(f"{home}/logs/events.csv", users=USERS, aisles=2)
-    for name in "prepare", "train", "sweep", "eval", "recommend":
+    for name in "prepare", "train", "sweep", "eval", "refresh", "recommend":
         spec = resources["RayJob", name]["spec"]
         (container,) = ray_pods(spec["rayClusterSpec"])[0]["containers"]
         values = environment(resources, container, SECRETS)
@@ -98,11 +93,11 @@ def test_the_jobs_agree_with_each_other(done, home, s3):
         ranks_on_s3(s3, f"{home}/runs/{name}").filter(policy=swept["chosen"], seed=0)
         for name in ("sweep", "eval")
     )
-    assert len(first) == swept["counts"]["users"] and first.equals(second)
+    assert len(first) == swept["counts"]["targets"] and first.equals(second)
 
     top = pl.read_parquet(io.BytesIO(done.files["recommendations/top.parquet"]))
     events = pl.read_csv(done.files["logs/events.csv"]).filter(user_id="synthetic-user-0")
-    recommender = Recommender.load(f"{home}/models/shop", f"{home}/runs/sweep")
+    recommender = Recommender.load(f"{home}/models/shop", f"{home}/policies/today")
     (live,) = recommender.recommend([events["item_id"].to_list()])
     assert top["user_id"].n_unique() == USERS
     assert top.filter(user_id="synthetic-user-0")["item_id"].to_list() == live.items

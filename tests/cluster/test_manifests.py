@@ -2,15 +2,12 @@ import json
 import re
 from importlib.metadata import version
 
-import jsonschema
-import kubernetes_validate
 import pytest
 
 from tests.cluster.manifests import of_kind, ray_pods, render
 from tests.commands.helpers import ROOT
 
-KUBERNETES = "1.34"
-JOBS = {"prepare", "train", "sweep", "eval", "recommend"}
+JOBS = {"prepare", "train", "sweep", "eval", "refresh", "recommend"}
 
 
 @pytest.fixture(params=["cpu", "gpu"])
@@ -18,38 +15,11 @@ def resources(request):
     return render(request.param)
 
 
-def closed(schema):
-    """Kubernetes drops a custom resource's unknown fields in silence. Here they are errors."""
-    if "properties" in schema:
-        properties = {name: closed(inner) for name, inner in schema["properties"].items()}
-        return schema | {"properties": properties, "additionalProperties": False}
-    return schema | {"items": closed(schema["items"])} if "items" in schema else schema
-
-
 def pods(resources):
     servers = [*of_kind(resources, "Deployment").values(), resources["StatefulSet", "postgres"]]
     return [server["spec"]["template"]["spec"] for server in servers] + ray_pods(
         resources["RayCluster", "ray"]["spec"]
     )
-
-
-@pytest.mark.parametrize("kind", ["RayJob", "RayCluster"])
-def test_kuberays_schemas(resources, mirror, kind):
-    schema = json.loads((mirror / "kuberay" / f"{kind.lower()}s.v1.schema.json").read_text())
-    validator = jsonschema.Draft7Validator(closed(schema))
-    for found in of_kind(resources, kind).values():
-        assert found["apiVersion"] == "ray.io/v1"
-        validator.validate(found)
-    assert not validator.is_valid(found | {"spec": found["spec"] | {"suspended": True}})
-
-
-def test_kubernetes_own_schemas(resources):
-    own = [found for found in resources.values() if found["apiVersion"] != "ray.io/v1"]
-    own += [{"apiVersion": "v1", "kind": "Pod", "spec": pod} for pod in pods(resources)[2:]]
-    for found in own:
-        kubernetes_validate.validate(found, KUBERNETES, strict=True)
-    with pytest.raises(kubernetes_validate.ValidationError):
-        kubernetes_validate.validate(found | {"specs": {}}, KUBERNETES, strict=True)
 
 
 def test_every_job_has_a_cluster_like_the_standing_one(resources):

@@ -20,7 +20,8 @@ def as_csv(rows, header="user,item,time"):
 
 
 def histories(path, **options):
-    table = read_histories(str(path), LogOptions(**options))
+    found = read_histories(str(path), LogOptions(**options))
+    table = found.table(0, len(found.items))
     return dict(zip(table["user_id"].to_pylist(), table["items"].to_pylist(), strict=True))
 
 

@@ -10,10 +10,13 @@ from tests import toy
 from tests.evidence.test_kinds import LOG, MODEL
 from tests.inference.test_against_plain import assert_same, budgets
 from tta4sr import InputError
-from tta4sr.durations import DAY, HOUR, format_duration, parse_duration
+from tta4sr.durations import DAY, format_duration, parse_duration
+from tta4sr.evidence import fading_pairs
 from tta4sr.evidence.events import Events
-from tta4sr.evidence.fading import FadingSums
 from tta4sr.evidence.index import Index
+from tta4sr.evidence.recent import Recent
+from tta4sr.evidence.recent_cooccurrence import RecentCooccurrence
+from tta4sr.evidence.recent_transitions import RecentTransitions
 from tta4sr.inference.engine import Engine
 from tta4sr.policy.text import Policy
 from tta4sr.sequences import Sequences
@@ -79,18 +82,29 @@ def test_scores_follow_the_definition(text, lists, budget):
     assert_same(Engine(MODEL, budget, index), lists, text, expected)
 
 
-@given(st.lists(st.integers(0, 400), max_size=6), st.sampled_from([HOUR, DAY, 900 * DAY]))
-def test_the_steps_taken_to_a_moment_change_no_bit(days, half_life):
-    random = np.random.default_rng(0)
-    times = NOW + np.sort(random.integers(400 * DAY, size=3000))
-    entries = random.integers(5, size=3000), times, random.random(3000)
-    stepped, direct = (FadingSums(*entries, 5, half_life) for _ in range(2))
+@pytest.mark.parametrize("kind", [Recent, RecentCooccurrence, RecentTransitions])
+@given(st.lists(st.integers(0, 400), max_size=6), st.sampled_from(["1h", "1d", "900d"]))
+def test_the_steps_taken_to_a_moment_change_no_bit(kind, days, half_life):
+    random, moment = np.random.default_rng(0), NOW + 300 * DAY
+    times = NOW + np.sort(random.integers(400 * DAY, size=(100, 30))).ravel()
+    events = Events(np.arange(3000) // 30, random.integers(5, size=3000), times, list("abcde"))
+    tables_at = kind.follow(events, half_life=half_life)
     for day in days:
-        stepped.at(NOW + day * DAY)
-    found = stepped.values_at(moment := NOW + 300 * DAY)
-    assert found.tolist() == direct.values_at(moment).tolist()
-    faded = entries[2] * np.exp2((times - moment).clip(max=0) / half_life) * (times < moment)
-    np.testing.assert_allclose(found, np.bincount(entries[0], faded), rtol=1e-9)
+        tables_at(NOW + day * DAY, np.arange(5))
+    found = tables_at(moment, np.arange(5))
+    np.testing.assert_equal(found, kind.build(events.before(moment), half_life=half_life))
+    if kind is Recent:
+        faded = np.exp2((times - moment).clip(max=0) / parse_duration(half_life)) * (times < moment)
+        expected = np.log(0.05 + np.bincount(events.items, faded))
+        np.testing.assert_allclose(found["score"], expected, rtol=1e-6)
+
+
+def test_of_equal_neighbours_the_lower_numbers_stay(monkeypatch):
+    monkeypatch.setattr(fading_pairs, "NEIGHBOURS", 7)
+    items = np.stack([np.zeros(99, int), 1 + RANDOM.permutation(99)], 1).ravel()
+    events = Events(np.arange(198) // 2, items, np.full(198, NOW), list(map(str, range(100))))
+    neighbours = RecentTransitions.build(events, half_life="1d")["neighbours"]
+    assert sorted(neighbours[0]) == [1, 2, 3, 4, 5, 6, 7]
 
 
 def test_a_half_life_needs_times():

@@ -84,7 +84,7 @@ def read_log(random, folder):
     file.write_bytes(stored(random, content))
     names = random.sample(sorted(OPTIONS), random.choice([0, 0, 0, 1, 1, 3]))
     options = LogOptions(**{name: random.choice(OPTIONS[name]) for name in names})
-    assert all(read_histories(str(file), options)["items"].to_pylist())
+    assert read_histories(str(file), options).items.lengths.all()
 
 
 def _part(random):

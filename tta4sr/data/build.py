@@ -14,7 +14,7 @@ from tta4sr.data.k_core import check_not_empty, in_core
 from tta4sr.data.options import DatasetOptions
 from tta4sr.data.split import SplitPoints, describe_replay, split_events
 from tta4sr.errors import InputError
-from tta4sr.ingest.events import EventTable, read_events, refuse_after_fork
+from tta4sr.ingest.events import EventTable, close_gaps, read_events, refuse_after_fork
 from tta4sr.ingest.finding import find_files
 from tta4sr.ingest.id_checks import plainly_spelled
 from tta4sr.ingest.options import LogOptions
@@ -84,15 +84,10 @@ def _reduced(events: EventTable, min_count: int, log: str) -> EventTable:
     codes = events.table["user"].to_numpy(), events.table["item"].to_numpy()
     kept, dropped = in_core(*codes, min_count)
     check_not_empty(kept, *codes, min_count, log)
-    users, user_ids = _close_gaps(codes[0][kept], events.user_ids)
-    items, item_ids = _close_gaps(codes[1][kept], events.item_ids)
+    users, user_ids = close_gaps(codes[0][kept], events.user_ids)
+    items, item_ids = close_gaps(codes[1][kept], events.item_ids)
     table = events.table.filter(kept).with_columns(user=users, item=items)
     return EventTable(table, user_ids, item_ids, events.options, events.dropped | dropped)
-
-
-def _close_gaps(codes: np.ndarray, ids: pl.Series) -> tuple[np.ndarray, pl.Series]:
-    present = np.bincount(codes, minlength=len(ids)) > 0
-    return (np.cumsum(present, dtype=np.int32) - 1)[codes], ids.filter(present)
 
 
 def _read_titles(location: str | None, reading: LogOptions) -> pl.DataFrame:

@@ -10,6 +10,7 @@ NEIGHBOURS = 100
 class Cooccurrence(NeighbourVotes):
     @staticmethod
     def build(events: Events) -> Tables:
-        from tta4sr.evidence import pairs  # needs SciPy, which serving does not
+        from tta4sr.evidence.pairs import nearby  # needs Numba, which serving does not
 
-        return pairs.strongest(pairs.damped(pairs.nearby(events), events, 0.5, 0.25), NEIGHBOURS)
+        pairs = nearby(events)
+        return pairs.strongest(NEIGHBOURS, damped_by=pairs)

@@ -25,6 +25,12 @@ class Events:
         """For each event, how many more its user has: 0 for the user's latest."""
         return np.bincount(self.users).cumsum()[self.users] - 1 - np.arange(len(self.users))
 
+    @cached_property
+    def by_time(self) -> tuple[np.ndarray, np.ndarray]:
+        """The events' numbers in time order, and their times."""
+        order = self.clock().argsort(kind="stable")
+        return order, self.clock()[order]
+
     def where(self, kept: np.ndarray) -> Self:
         times = None if self.times is None else self.times[kept]
         return replace(self, users=self.users[kept], items=self.items[kept], times=times)

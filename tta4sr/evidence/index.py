@@ -48,7 +48,7 @@ class Index:
                 "sources": json.dumps(list(self.tables)),
             },
         )
-        storage.write_table(location, table)
+        storage.write_table(location, table, _ROWS_AT_ONCE)
 
     @classmethod
     def read(cls, location: str) -> Self:

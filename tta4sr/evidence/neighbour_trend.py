@@ -19,10 +19,11 @@ class NeighbourTrend(Evidence):
     @staticmethod
     def build(events: Events) -> Tables:
         """The log of the share of the neighbours' events that `trend` keeps."""
-        from tta4sr.evidence import pairs  # needs SciPy, which serving does not
+        from tta4sr.evidence.pairs import nearby  # needs Numba, which serving does not
 
-        near, kept = pairs.damped(pairs.nearby(events), events, 1, 1), 0.5**events.later
-        late, whole = (near @ np.bincount(events.items, w, near.shape[0]) for w in (kept, None))
+        kept = 0.5**events.later
+        counts = [np.bincount(events.items, w, len(events.item_ids)) for w in (kept, None)]
+        late, whole = nearby(events).product(np.stack(counts, 1), 1).T.astype(float)
         usual = kept.mean() if len(kept) else 1
         return {"score": np.log((late + _PRIOR * usual) / (whole + _PRIOR)).astype(np.float32)}
 

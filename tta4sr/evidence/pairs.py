@@ -1,54 +1,122 @@
-"""Sparse counts of the pairs of items in users' histories, which several kinds build on."""
+"""The pairs of items in users' histories, which several kinds build on.
 
-from weakref import WeakKeyDictionary
+They stand for a matrix of items by items. It is never stored, so memory follows the events alone.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import numpy as np
-from scipy import sparse
 
+from tta4sr.data.requests import opens_request
 from tta4sr.evidence.base import Tables
 from tta4sr.evidence.events import Events
+from tta4sr.kernels import pairs as kernels
+from tta4sr.kernels.threads import spread
 
-_nearby: WeakKeyDictionary[Events, sparse.csr_array] = WeakKeyDictionary()
-
-
-def following(events: Events, reach: int, decay: float) -> sparse.csr_array:
-    """Entry (a, b) sums gap^-decay over the times that b came at most `reach` steps after a."""
-    shape = (len(events.item_ids),) * 2
-    total = sparse.csr_array(shape, dtype=np.float64)
-    for gap in range(1, reach + 1):
-        earlier = np.flatnonzero(events.later >= gap)
-        pairs = events.items[earlier], events.items[earlier + gap]
-        total += sparse.csr_array((np.full(len(earlier), gap**-decay), pairs), shape=shape)
-    return total
+_ROWS_PER_PIECE, _COLUMNS_PER_PIECE = 4096, 64
 
 
-def nearby(events: Events) -> sparse.csr_array:
-    """Pairs at most ten steps apart, in both directions. Counted once per log."""
-    if events not in _nearby:
-        ahead = following(events, reach=10, decay=0.5)
-        _nearby[events] = (ahead + ahead.T).tocsr()
-    return _nearby[events]
+@dataclass(frozen=True)
+class Pairs:
+    """Two events of a user are a pair if they are at most `len(closeness) - 1` steps apart.
+
+    The pair weighs the `closeness` of the gap between their `places`, times both their `shares`.
+    Places leave a longer gap than that between users.
+    """
+
+    size: int  # of the catalogue
+    both_ways: bool  # or else only the earlier item of a pair has the later one as a neighbour
+    items: np.ndarray
+    places: np.ndarray
+    shares: np.ndarray
+    closeness: np.ndarray
+
+    @classmethod
+    def by_step(cls, events: Events, reach: int, decay: float, both_ways: bool) -> Self:
+        """A pair weighs (the steps from one to the other)^-decay."""
+        steps, shares = np.arange(len(events.items)), np.ones(len(events.items), np.float32)
+        closeness = np.append(0, np.arange(1.0, reach + 1) ** -decay)
+        return cls._of(events, both_ways, steps, shares, closeness)
+
+    @classmethod
+    def by_basket(cls, events: Events, reach: int, decay: float, both_ways: bool) -> Self:
+        """A user's events at one time are a basket. Wherever its events stand in theirs, a pair
+        weighs (1 + the baskets from one to the other)^-decay, over the fourth root of both sizes.
+        """
+        baskets = opens_request(events.users, events.clock()).cumsum() - 1
+        shares = (np.bincount(baskets) ** -0.25).astype(np.float32)[baskets]
+        return cls._of(events, both_ways, baskets, shares, np.arange(1.0, reach + 2) ** -decay)
+
+    @classmethod
+    def _of(
+        cls,
+        events: Events,
+        both_ways: bool,
+        places: np.ndarray,
+        shares: np.ndarray,
+        closeness: np.ndarray,
+    ) -> Self:
+        places += events.users.astype(np.int64, copy=False) * len(closeness)
+        items = events.items.astype(np.int32)
+        return cls(len(events.item_ids), both_ways, items, places, shares, closeness)
+
+    @property
+    def log(self) -> kernels.Log:
+        return self.items, self.places, self.shares, self.closeness
+
+    @cached_property
+    def _by_item(self) -> tuple[np.ndarray, np.ndarray]:
+        starts = np.append(0, np.bincount(self.items, minlength=self.size).cumsum())
+        kernels.group_by_item(self.items, starts, grouped := np.empty(len(self.items), np.uint32))
+        return starts, grouped
+
+    @cached_property
+    def degrees(self) -> np.ndarray:
+        """The summed weight of each item's pairs."""
+        totals, count = np.zeros((2, self.size)), len(self.items)
+        kernels.add_totals(self.log, np.arange(count), np.ones(count), totals)
+        return totals.sum(0)
+
+    def damping(self, power: float) -> np.ndarray:
+        """Popular items stand beside everything, so their pairs are scaled down by this."""
+        return np.where(self.degrees > 0, self.degrees.clip(min=1e-9) ** -power, 0)
+
+    def empty_tables(self, most: int) -> Tables:
+        shape = self.size, min(most, self.size)
+        return {"neighbours": np.zeros(shape, np.int32), "strengths": np.zeros(shape, np.float32)}
+
+    def keep_strongest(
+        self, tables: Tables, rows: np.ndarray, worth: np.ndarray, *factors: np.ndarray
+    ) -> Tables:
+        """Fill these rows of `tables`. `worth` has a number for each event, and `factors` are those
+        of the rows and of the columns."""
+        given = self.log, self.both_ways, self._by_item, worth, factors
+        filled = tables["neighbours"], tables["strengths"]
+        pieces = np.array_split(rows, 1 + len(rows) // _ROWS_PER_PIECE)
+        spread(lambda piece: kernels.keep_strongest(*given, piece, *filled), pieces)
+        return tables
+
+    def strongest(self, most: int, damped_by: "Pairs") -> Tables:
+        """Each item's `neighbours` and their `strengths`, in no particular order."""
+        factors = damped_by.damping(0.5), damped_by.damping(0.25)
+        rows, worth = np.arange(self.size), np.ones(len(self.items))
+        return self.keep_strongest(self.empty_tables(most), rows, worth, *factors)
+
+    def product(self, matrix: np.ndarray, power: float) -> np.ndarray:
+        """With the matrix of both ways, whose rows and columns are damped by this power."""
+        damping = self.damping(power).astype(np.float32)[:, None]
+        right = np.multiply(matrix, damping, dtype=np.float32, order="C")
+        out, width = np.zeros_like(right), right.shape[1]
+
+        def add(first: int) -> None:
+            kernels.add_product(self.log, right, out, first, min(first + _COLUMNS_PER_PIECE, width))
+
+        spread(add, range(0, width, _COLUMNS_PER_PIECE))
+        out *= damping
+        return out
 
 
-def damped(
-    matrix: sparse.csr_array, events: Events, row_power: float, column_power: float
-) -> sparse.csr_array:
-    """Popular items stand beside everything, so divide each pair by powers of its items' totals."""
-    degrees = nearby(events).sum(1).clip(min=1e-9)
-    left, right = (sparse.diags_array(degrees**-power) for power in (row_power, column_power))
-    return (left @ matrix @ right).tocsr().astype(np.float32)
-
-
-def strongest(matrix: sparse.csr_array, most: int) -> Tables:
-    """Each row's largest entries as `neighbours` and `strengths`. Unused slots have strength 0."""
-    matrix.sort_indices()
-    rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
-    # Positive floats sort as their bits do, so one integer orders by row, then by strength.
-    order = np.argsort((rows << 32) - matrix.data.view(np.int32), kind="stable")
-    places = np.arange(len(rows)) - matrix.indptr[rows]
-    kept = places < most
-    shape = matrix.shape[0], int(places[kept].max(initial=0)) + 1
-    items, strengths = np.zeros(shape, np.int32), np.zeros(shape, np.float32)
-    items[rows[kept], places[kept]] = matrix.indices[order[kept]]
-    strengths[rows[kept], places[kept]] = matrix.data[order[kept]]
-    return {"neighbours": items, "strengths": strengths}
+def nearby(events: Events) -> Pairs:
+    return Pairs.by_step(events, reach=10, decay=0.5, both_ways=True)

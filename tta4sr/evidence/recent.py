@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from tta4sr.durations import duration_of
-from tta4sr.evidence.base import Follower, Incremental
+from tta4sr.evidence.base import Follower, Incremental, Tables
 from tta4sr.evidence.events import Events
 from tta4sr.evidence.fading import FadingSums
 from tta4sr.scores import Scores
@@ -17,12 +17,18 @@ _FLOOR = 0.05
 class Recent(Incremental):
     @staticmethod
     def follow(events: Events, **settings: Any) -> Follower:
-        order, half_life = events.clock().argsort(kind="stable"), duration_of(settings["half_life"])
-        entries = events.items[order], events.clock()[order], np.ones(len(order))
-        counts = FadingSums(*entries, len(events.item_ids), half_life)
-        return lambda moment, _: {
-            "score": np.log(_FLOOR + counts.values_at(moment)).astype(np.float32)
-        }
+        counts = np.zeros(len(events.item_ids))
+
+        def add(new: np.ndarray, weights: np.ndarray) -> None:
+            np.add.at(counts, events.items[new], weights)
+
+        fading = FadingSums(events, duration_of(settings["half_life"]), [counts], add)
+
+        def tables_at(moment: int, _: np.ndarray) -> Tables:
+            scale = fading.move_to(moment)
+            return {"score": np.log(_FLOOR + counts * scale).astype(np.float32)}
+
+        return tables_at
 
     def add_to(self, scores: Scores, histories: Tensor, **settings: Any) -> None:
         scores.add_bias(self.tables["score"])

@@ -17,6 +17,7 @@ from tta4sr.product_table import ProductTable
 FACTORS = 128
 _ITEMS_PER_FACTOR = 8  # near full rank, factors would only repeat the neighbours
 _POWER_STEPS = 3
+_DAMPING = 0.3
 
 
 class Spectral(Evidence):
@@ -29,16 +30,18 @@ class Spectral(Evidence):
         """By seeded subspace iteration. Factors have length 1, or 0 for an item with no pair."""
         from scipy import linalg  # which serving does not need
 
-        from tta4sr.evidence import pairs
+        from tta4sr.evidence.pairs import nearby
 
-        matrix, size = pairs.damped(pairs.nearby(events), events, 0.3, 0.3), len(events.item_ids)
+        pairs, size = nearby(events), len(events.item_ids)
         rank = min(FACTORS, -(-size // _ITEMS_PER_FACTOR))
         basis = np.random.default_rng(0).standard_normal((size, min(size, rank + 16)), np.float32)
         for _ in range(_POWER_STEPS):
-            basis = linalg.qr(matrix @ (matrix @ basis), mode="economic", check_finite=False)[0]
-        values, vectors = np.linalg.eigh(basis.T @ (matrix @ basis))
+            for _ in range(2):
+                basis = pairs.product(basis, _DAMPING)
+            basis = linalg.qr(basis, mode="economic", check_finite=False)[0]
+        values, vectors = np.linalg.eigh(basis.T @ pairs.product(basis, _DAMPING))
         factors = basis @ (vectors[:, -rank:] * values[-rank:].clip(min=0))
-        factors[np.diff(matrix.indptr) == 0] = 0
+        factors[pairs.degrees == 0] = 0
         return {"factors": factors / np.linalg.norm(factors, axis=1, keepdims=True).clip(min=1e-12)}
 
     def built_in_form(self, **settings: Any) -> Taste:

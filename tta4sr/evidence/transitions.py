@@ -10,7 +10,7 @@ SUCCESSORS = 32
 class Transitions(NeighbourVotes):
     @staticmethod
     def build(events: Events) -> Tables:
-        from tta4sr.evidence import pairs  # needs SciPy, which serving does not
+        from tta4sr.evidence.pairs import Pairs, nearby  # needs Numba, which serving does not
 
-        following = pairs.following(events, reach=2, decay=1)
-        return pairs.strongest(pairs.damped(following, events, 0.5, 0.25), SUCCESSORS)
+        following = Pairs.by_step(events, reach=2, decay=1, both_ways=False)
+        return following.strongest(SUCCESSORS, damped_by=nearby(events))

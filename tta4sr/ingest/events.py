@@ -65,6 +65,12 @@ def read_events(location: str, options: LogOptions, as_spelled: bool = False) ->
     return EventTable(table, user_ids, item_ids, detected, causes, low_rated)
 
 
+def close_gaps(codes: np.ndarray, ids: pl.Series) -> tuple[np.ndarray, pl.Series]:
+    """Only the ids that `codes` use, and the codes as positions among those."""
+    present = np.bincount(codes, minlength=len(ids)) > 0
+    return (np.cumsum(present, dtype=np.int32) - 1)[codes], ids.filter(present)
+
+
 def refuse_after_fork() -> None:
     """Polars' threads do not survive a fork, and a child that waits for them waits for ever."""
     if _polars_user.setdefault("process", os.getpid()) != os.getpid():

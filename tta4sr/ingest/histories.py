@@ -1,32 +1,51 @@
 """Reads a log as one ordered history per user, with no k-core filter and no split."""
 
+from dataclasses import dataclass
+
 import numpy as np
-import polars as pl
 import pyarrow as pa
 
-from tta4sr.ingest.events import read_events
+from tta4sr.ingest.events import close_gaps, read_events
 from tta4sr.ingest.options import LogOptions
 from tta4sr.ingest.ordering import in_order
+from tta4sr.sequences import Sequences
 
 
-def read_histories(location: str, options: LogOptions, as_spelled: bool = False) -> pa.Table:
-    """`user_id` and `items` in the log's own ids, oldest first, and `times` if the log has them.
+@dataclass(frozen=True)
+class Histories:
+    user_ids: pa.Array
+    item_ids: pa.Array
+    items: Sequences  # each user's, oldest first, as positions in `item_ids`
+    times: np.ndarray | None  # of each event, if the log has them
+    low_rated: pa.Array | None  # under --min-rating, the ids that it dropped from each history
 
-    Under --min-rating, `low_rated` has each user's items that the filter dropped.
-    """
+    def table(self, start: int, stop: int) -> pa.Table:
+        """Users start..stop in the log's own ids, which take more memory than positions do."""
+        some = self.items.take(np.arange(start, stop))
+        columns = {
+            "user_id": self.user_ids[start:stop],
+            "items": pa.ListArray.from_arrays(some.offsets, self.item_ids.take(some.values)),
+        }
+        if self.low_rated is not None:
+            columns["low_rated"] = self.low_rated[start:stop]
+        return pa.table(columns)
+
+
+def read_histories(location: str, options: LogOptions, as_spelled: bool = False) -> Histories:
     events = in_order(read_events(location, options, as_spelled))
-    users = np.flatnonzero(np.bincount(events.table["user"].to_numpy()))
-    item_ids = events.item_ids.to_arrow().cast(pa.string())
-
-    def by_user(rows: pl.DataFrame, values: pa.Array | np.ndarray) -> pa.Array:
-        starts = rows["user"].to_numpy().searchsorted(users)
-        return pa.ListArray.from_arrays(np.append(starts, len(rows)), values)
-
-    columns = {"user_id": events.user_ids.gather(users).to_arrow().cast(pa.string())}
-    columns["items"] = by_user(events.table, item_ids.take(events.table["item"].to_arrow()))
-    if events.has_times:
-        columns["times"] = by_user(events.table, events.table["time"].to_numpy())
+    lengths = np.bincount(events.table["user"].to_numpy())
+    users, low_rated = np.flatnonzero(lengths), None
     if events.low_rated is not None:
         rows = events.low_rated.filter(np.isin(events.low_rated["user"], users)).sort("user")
-        columns["low_rated"] = by_user(rows, item_ids.take(rows["item"].to_arrow()))
-    return pa.table(columns)
+        offsets = np.append(rows["user"].to_numpy().searchsorted(users), len(rows))
+        low_rated = pa.ListArray.from_arrays(
+            offsets, events.item_ids.gather(rows["item"]).to_arrow()
+        )
+    items, item_ids = close_gaps(events.table["item"].to_numpy(), events.item_ids)
+    return Histories(
+        events.user_ids.gather(users).to_arrow().cast(pa.string()),
+        item_ids.to_arrow().cast(pa.string()),
+        Sequences.from_lengths(items, lengths[users]),
+        events.table["time"].to_numpy() if events.has_times else None,
+        low_rated,
+    )

@@ -50,3 +50,4 @@ from tta4sr.storage.locations import (
     resolve_input,
     resolve_output,
 )
+from tta4sr.storage.s3 import outlast_outages

@@ -28,6 +28,12 @@ _ONLY_REQUIRED_CHECKSUMS = {
     "AWS_REQUEST_CHECKSUM_CALCULATION": "when_required",
     "AWS_RESPONSE_CHECKSUM_VALIDATION": "when_required",
 }
+# Waits double from 25 ms, so twelve retries last about two minutes.
+_QUICK, _PATIENT = (
+    pyarrow.fs.AwsStandardS3RetryStrategy(3),
+    pyarrow.fs.AwsDefaultS3RetryStrategy(12),
+)
+_retries = _QUICK
 _appended: dict[str, str] = {}  # URI -> the local file that is appended to until it is uploaded
 
 
@@ -36,6 +42,13 @@ def filesystem(location: str) -> tuple[pyarrow.fs.FileSystem, str]:
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
     region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
     return _connect(key.partition("/")[0], endpoint or None, region, os.getpid()), key
+
+
+def outlast_outages() -> None:
+    """For a worker, whose driver has reached the store already: a lost link is then no mistake."""
+    global _retries
+    _retries = _PATIENT
+    _connect.cache_clear()
 
 
 @cache
@@ -58,6 +71,7 @@ def _client(endpoint: str | None, region: str) -> pyarrow.fs.FileSystem:
             region=region,
             connect_timeout=5,
             request_timeout=30,
+            retry_strategy=_retries,
             allow_delayed_open=True,  # a small object then takes one request instead of three
         )
 

@@ -1,6 +1,6 @@
 """Reads the log that `recommend` or `refresh` was given."""
 
-import pyarrow as pa
+from typing import TYPE_CHECKING
 
 from tta4sr.backbones.card import Catalogue
 from tta4sr.errors import InputError
@@ -9,10 +9,13 @@ from tta4sr.policy.rules import HistoryRules
 from tta4sr.sequences import PAD
 from tta4sr.workflows import console
 
+if TYPE_CHECKING:
+    from tta4sr.ingest.histories import Histories
+
 
 def read_log(
     given: str, options: LogOptions, judged: HistoryRules, candidates: Catalogue, force: bool
-) -> pa.Table:
+) -> "Histories":
     """A log's histories, made as those that a policy was judged on."""
     from tta4sr.ingest.histories import read_histories
 
@@ -23,7 +26,7 @@ def read_log(
         )
     # A model with ids such as 7.0 gets the log as it is spelled, which its ties' order depends on.
     histories = read_histories(given, judged.applied_to(options), candidates.has_float_ids)
-    items = histories["items"].combine_chunks().flatten()
+    items = histories.item_ids
     if not force and (candidates.numbers(items) == PAD).all():
         raise InputError(
             f"the model knows no item of {given}, such as {items[0].as_py()!r:.60}; "

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 
 from tta4sr import storage
@@ -17,7 +18,6 @@ from tta4sr.ingest.options import LogOptions, Ties
 from tta4sr.jobs.recommendation import RECOMMENDATIONS, RecommendationJob
 from tta4sr.jobs.shards import Shard, plan_shards
 from tta4sr.policy.stored import StoredPolicy, policy_inputs
-from tta4sr.sequences import Sequences
 from tta4sr.workflows import console
 from tta4sr.workflows.current_log import read_log
 from tta4sr.workflows.models import open_model
@@ -53,10 +53,8 @@ def write_recommendations(
     )
 
     log = read_log(input, reading, stored.histories, candidates, force)
-    _warn_if_stale(stored, log)
-    histories = log.select([name for name in log.column_names if name != "times"])
-    mean_length = len(histories["items"].combine_chunks().values) / len(histories)
-    load = len(histories), [stored.policy], mean_length, card.manifest["items"]
+    _warn_if_stale(stored, log.times)
+    load = len(log.items), [stored.policy], log.items.lengths.mean(), card.manifest["items"]
 
     counts: Counter[str] = Counter()
     with storage.scratch_beside(out) as work:
@@ -65,7 +63,7 @@ def write_recommendations(
         with executor.connected(work):
             shards = plan_shards(*load, gpu_workers=executor.gpu_workers())
             for shard in shards:
-                rows = histories.slice(shard.start, shard.users)
+                rows = log.table(shard.start, shard.stop)
                 storage.write_table(shard.file(job.histories, ".parquet"), rows)
             run_unfinished(executor, "Users served", job, shards, job.parts, work)
         card.check_unchanged()
@@ -91,10 +89,10 @@ def _row_groups(shards: list[Shard], folder: str) -> Iterator[pa.Table]:
             yield from map(file.read_row_group, range(file.num_row_groups))
 
 
-def _warn_if_stale(stored: StoredPolicy, log: pa.Table) -> None:
-    if not stored.replay or stored.evidence_until is None or "times" not in log.column_names:
+def _warn_if_stale(stored: StoredPolicy, times: np.ndarray | None) -> None:
+    if not stored.replay or stored.evidence_until is None or times is None:
         return
-    lag = int(Sequences.from_arrow(log["times"]).values.max()) - stored.evidence_until
+    lag = int(times.max()) - stored.evidence_until
     if lag > duration_of(stored.replay.longest_lag):
         console.warn(
             f"the evidence ends {roughly(lag)} before this log does, and the policy was judged "

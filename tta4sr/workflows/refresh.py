@@ -11,7 +11,6 @@ from tta4sr.ingest.dates import format_date
 from tta4sr.ingest.finding import log_files
 from tta4sr.ingest.options import LogOptions
 from tta4sr.policy.stored import FORMAT, INDEX_FILE, StoredPolicy, policy_file
-from tta4sr.sequences import Sequences
 from tta4sr.workflows import console
 from tta4sr.workflows.current_log import read_log
 from tta4sr.workflows.models import open_model
@@ -49,17 +48,13 @@ def _read_events(
 ) -> Events:
     """Only a policy that was judged by replay takes in items that the model does not know."""
     is_open = stored.replay is not None
-    table = read_log(input, reading, stored.histories, card.catalogue, force or is_open)
-    lists = table["items"].combine_chunks()
-    items = lists.flatten().dictionary_encode()
-    log = Sequences.from_lengths(items.indices.to_numpy(), lists.value_lengths().to_numpy())
-    times, until = None, reading.until
-    if "times" in table.column_names:
-        times = Sequences.from_arrow(table["times"]).values
-        until = int(times.max()) + 1 if until is None else until
-    _, events = number_log(card.catalogue, items.dictionary, log, times, is_open)
-    unknown = len(log.values) - int((events.items < len(card.catalogue)).sum())
-    if unknown == len(log.values):
+    log = read_log(input, reading, stored.histories, card.catalogue, force or is_open)
+    until = reading.until
+    if until is None and log.times is not None:
+        until = int(log.times.max()) + 1
+    _, events = number_log(card.catalogue, log.item_ids, log.items, log.times, is_open)
+    unknown = len(log.items.values) - int((events.items < len(card.catalogue)).sum())
+    if unknown == len(log.items.values):
         console.warn(f"the model knows no item of {input}; check --item and --model")
     moment = "" if until is None else f" before {format_date(until)}"
     console.say(

@@ -85,6 +85,7 @@ def fit(job: TrainingJob, placement: Placement) -> None:
 def _work(config: dict[str, Any]) -> str | None:
     """Returns a mistake in the input instead of raising it, since no restart would cure it."""
     context, placement = ray.train.get_context(), config["placement"]
+    storage.outlast_outages()
     if context.get_world_size() > 1 and not torch.distributed.is_initialized():
         _join_on_loopback(config["backend"], context.get_world_rank(), context.get_world_size())
     try:

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import ray.data
 
-from tta4sr import environment, plugins
+from tta4sr import environment, plugins, storage
 from tta4sr.errors import InputError
 from tta4sr.execution.on_ray.placement import SLEEPING_THREADS, Placement, place
 from tta4sr.execution.on_ray.shared_files import SharedFiles, share
@@ -36,6 +36,7 @@ class Launch:
     def start_worker(self) -> Any:
         """Build the job's worker in the calling actor."""
         self.files.check()
+        storage.outlast_outages()
         os.environ.update(SLEEPING_THREADS)
         environment.collect_garbage_rarely()
         import torch
@@ -53,6 +54,7 @@ def run_tasks(launches: Sequence[Launch]) -> None:
 def _call(task: Callable[[], None]) -> str | None:
     os.environ.update(SLEEPING_THREADS)
     environment.collect_garbage_rarely()
+    storage.outlast_outages()
     try:
         task()
     except (InputError, OSError) as error:

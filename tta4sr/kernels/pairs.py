@@ -1,0 +1,137 @@
+"""Sums over the pairs of nearby events in a log. There are far too many pairs to store.
+
+`log` is (items, places, shares, closeness), as `evidence.pairs.Pairs` describes them.
+"""
+
+import numpy as np
+from numpy import ndarray
+
+from tta4sr.kernels.compiling import helper, kernel
+from tta4sr.kernels.vectors import (
+    PANEL,
+    filled_panel,
+    load_edge,
+    multiply_add,
+    prefetch,
+    store_edge,
+)
+
+Log = tuple[ndarray, ndarray, ndarray, ndarray]
+_AHEAD = 16  # events. Their rows are fetched before the window comes to them
+_LINE = 16  # numbers in a cache line
+
+
+@helper
+def _window(log: Log, event: int) -> tuple[int, int]:
+    """The range of the user's events that are within reach of this one."""
+    _, places, _, closeness = log
+    reach = len(closeness) - 1
+    start, stop = max(0, event - reach), min(len(places), event + reach + 1)
+    while places[event] - places[start] > reach:
+        start += 1
+    while places[stop - 1] - places[event] > reach:
+        stop -= 1
+    return start, stop
+
+
+@helper
+def _weight(log: Log, event: int, other: int) -> float:
+    _, places, shares, closeness = log
+    return closeness[abs(places[other] - places[event])] * shares[event] * shares[other]
+
+
+@kernel
+def group_by_item(items: ndarray, starts: ndarray, grouped: ndarray) -> None:
+    """Fill `grouped` with the events' numbers, each item's from its entry of `starts` on."""
+    filled = starts.copy()
+    for event in range(len(items)):
+        grouped[filled[items[event]]] = event
+        filled[items[event]] += 1
+
+
+@kernel
+def add_totals(log: Log, events: ndarray, worth: ndarray, totals: ndarray) -> None:
+    """Add the pairs that end in `events` to `totals`: [as first or as second of a pair, item]."""
+    items = log[0]
+    for event in events:
+        for other in range(_window(log, event)[0], event):
+            weight = _weight(log, event, other) * worth[event]
+            totals[0, items[other]] += weight
+            totals[1, items[event]] += weight
+
+
+@kernel
+def keep_strongest(
+    log: Log,
+    both_ways: bool,
+    by_item: tuple[ndarray, ndarray],
+    worth: ndarray,
+    factors: tuple[ndarray, ndarray],
+    rows: ndarray,
+    neighbours: ndarray,
+    strengths: ndarray,
+) -> None:
+    """Overwrite these `rows` of the last two arrays. Unused slots get strength 0.
+
+    A pair counts with the `worth` of its later event. A strength is the sum of two items' pairs,
+    times the `factors` of its row and its column. Of equal ones, the lower column stays.
+    """
+    items, (starts, grouped), (row_factors, column_factors) = log[0], by_item, factors
+    size, width = neighbours.shape
+    sums, met = np.zeros(size), np.empty(size + 1, np.int32)
+    # Positive floats sort as their bits do, so one integer orders by strength and then by column.
+    keys = np.empty(size, np.int64)
+    low, high = keys.view(np.int32)[::2], keys.view(np.float32)[1::2]
+    for row in rows:
+        count = 0
+        for at in range(starts[row], starts[row + 1]):
+            event = np.intp(grouped[at])
+            start, stop = _window(log, event)
+            for other in range(start if both_ways else event, stop):
+                weight = _weight(log, event, other) * worth[max(event, other)]
+                if other != event and weight > 0:
+                    met[count] = column = items[other]
+                    count += sums[column] == 0
+                    sums[column] += weight
+        for at in range(count):
+            column = met[at]
+            low[at], high[at] = ~column, sums[column] * column_factors[column] * row_factors[row]
+            sums[column] = 0
+        _largest_first(keys, count, width)
+        for at in range(width):
+            is_used = at < count and high[at] > 0
+            neighbours[row, at] = ~low[at] if is_used else 0
+            strengths[row, at] = high[at] if is_used else 0
+
+
+@helper
+def _largest_first(keys: ndarray, count: int, most: int) -> None:
+    """Move the `most` largest of `count` distinct keys to the front, by quickselect."""
+    start, stop = 0, count
+    while start < most < stop:
+        middle, front = (start + stop) // 2, start
+        pivot, keys[middle] = keys[middle], keys[stop - 1]
+        for at in range(start, stop - 1):  # without a branch, which could not be predicted
+            key = keys[at]
+            keys[at], keys[front] = keys[front], key
+            front += key > pivot
+        keys[stop - 1], keys[front] = keys[front], pivot
+        start, stop = (front + 1, stop) if front < most else (start, front)
+
+
+@kernel
+def add_product(log: Log, matrix: ndarray, out: ndarray, first: int, last: int) -> None:
+    """out += (the pairs' sums, in both directions) @ matrix, for the columns first..last."""
+    items = log[0]
+    for event in range(len(items)):
+        coming = items[min(event + _AHEAD, len(items) - 1)]
+        for column in range(first, last + 1, _LINE):
+            prefetch(matrix, coming, column)
+            prefetch(out, coming, column)
+        start, stop = _window(log, event)
+        for column in range(first, last, PANEL):
+            total = filled_panel(0)
+            for other in range(start, stop):
+                weight = _weight(log, event, other) if other != event else 0.0
+                total = multiply_add(weight, load_edge(matrix, items[other], column), total)
+            store_edge(out, items[event], column, total + load_edge(out, items[event], column))
