@@ -62,7 +62,7 @@ def kubectl(mirror, tmp_path_factory):
         wait_until(lambda: server.poll() is not None or not kubectl("get --raw /readyz"))
         definitions = [definition(kind, mirror) for kind in ("RayJob", "RayCluster")]
         assert "rror" not in kubectl("create -f -", *definitions)
-        assert not kubectl("wait --for=condition=Established crd --all")
+        wait_until(lambda: not kubectl("get rayjobs,rayclusters --output=name"))
         yield kubectl
 
 

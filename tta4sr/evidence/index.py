@@ -48,7 +48,8 @@ class Index:
                 "sources": json.dumps(list(self.tables)),
             },
         )
-        storage.write_table(location, table, _ROWS_AT_ONCE)
+        with storage.writing(location) as path:  # dictionaries would take twice the time
+            pq.write_table(table, path, _ROWS_AT_ONCE, use_dictionary=False, compression="zstd")
 
     @classmethod
     def read(cls, location: str) -> Self:

@@ -69,7 +69,7 @@ class Pairs:
     @cached_property
     def _by_item(self) -> tuple[np.ndarray, np.ndarray]:
         starts = np.append(0, np.bincount(self.items, minlength=self.size).cumsum())
-        kernels.group_by_item(self.items, starts, grouped := np.empty(len(self.items), np.uint32))
+        kernels.group_by_item(self.items, starts, grouped := np.empty(len(self.items), np.int32))
         return starts, grouped
 
     @cached_property

@@ -85,7 +85,7 @@ def keep_strongest(
     for row in rows:
         count = 0
         for at in range(starts[row], starts[row + 1]):
-            event = np.intp(grouped[at])
+            event = grouped[at]
             start, stop = _window(log, event)
             for other in range(start if both_ways else event, stop):
                 weight = _weight(log, event, other) * worth[max(event, other)]
