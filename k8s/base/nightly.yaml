@@ -1,5 +1,5 @@
 # Each night: new evidence from the log, everyone's lists, and a new version of the served model.
-# The steps are Ray jobs on the standing cluster. Each starts only if the one before succeeded.
+# Each step starts only if the one before succeeded.
 apiVersion: batch/v1
 kind: CronJob
 metadata:
@@ -12,7 +12,6 @@ spec:
   jobTemplate:
     spec:
       backoffLimit: 2
-      activeDeadlineSeconds: 43200  # so that a stuck night cannot block the next
       template:
         spec:
           restartPolicy: Never
@@ -23,17 +22,20 @@ spec:
             runAsUser: 1000
             seccompProfile: {type: RuntimeDefault}
           initContainers:
-            - &step
-              name: refresh
+            - name: submit  # to the standing cluster, as one job, so that stopping it stops all
               image: tta4sr-cpu
               command: [ray, job, submit, "--address=http://ray-head-svc:8265", --]
               args:
-                - python
-                - pipelines/refresh.py
-                - --model=models/shop
-                - --policy=runs/sweep
-                - --input=logs/events.csv
-                - --out=policies/today
+                - timeout  # there and not here, or a stuck job would outlive this pod
+                - 6h
+                - sh
+                - -c
+                - >-
+                  python pipelines/refresh.py --model models/shop --policy runs/sweep
+                  --input logs/events.csv --out policies/today &&
+                  python pipelines/recommend.py --model models/shop --policy policies/today
+                  --input logs/events.csv --out recommendations/top.parquet &&
+                  tta4sr log-model --model models/shop --policy policies/today --register-as shop
               env:
                 - {name: RAY_AUTH_MODE, value: token}
                 - name: RAY_AUTH_TOKEN
@@ -45,27 +47,15 @@ spec:
               securityContext: &container
                 allowPrivilegeEscalation: false
                 capabilities: {drop: [ALL]}
-            - <<: *step
-              name: recommend
-              args:
-                - python
-                - pipelines/recommend.py
-                - --model=models/shop
-                - --policy=policies/today
-                - --input=logs/events.csv
-                - --out=recommendations/top.parquet
-            - <<: *step
-              name: log-model
-              args:
-                - tta4sr
-                - log-model
-                - --model=models/shop
-                - --policy=policies/today
-                - --register-as=shop
-          containers:
             - name: restart-servers  # a server looks up the latest version only as it starts
-              image: registry.k8s.io/kubectl:v1.34.0
+              image: &kubectl registry.k8s.io/kubectl:v1.34.0
               args: [rollout, restart, deployment/recommender]
+              resources: *small
+              securityContext: *container
+          containers:
+            - name: await-servers  # so that a version that cannot load fails the night
+              image: *kubectl
+              args: [rollout, status, deployment/recommender, --timeout=1h]
               resources: *small
               securityContext: *container
 ---
@@ -81,7 +71,10 @@ metadata:
   name: restart-recommender
   labels: {tta4sr/part: nightly}
 rules:
-  - {apiGroups: [apps], resources: [deployments], resourceNames: [recommender], verbs: [get, patch]}
+  - apiGroups: [apps]
+    resources: [deployments]
+    resourceNames: [recommender]
+    verbs: [get, list, watch, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -7,14 +7,14 @@ metadata:
 spec:
   replicas: 2
   strategy:
-    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}  # a version that cannot load replaces nothing
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}  # an old server stays until a new one answers
   selector:
     matchLabels: {app.kubernetes.io/name: recommender}
   template:
     metadata:
       labels: {app.kubernetes.io/name: recommender}
     spec:
-      automountServiceAccountToken: false  # the model's files come through MLflow, not from S3
+      automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true

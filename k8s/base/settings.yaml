@@ -15,5 +15,6 @@ metadata:
   labels: {tta4sr/part: platform}
 data:
   MLFLOW_TRACKING_URI: http://mlflow:5000
+  MLFLOW_HTTP_REQUEST_TIMEOUT: "300"  # seconds, for the upload of a large index
   MLFLOW_DISABLE_TELEMETRY: "true"
   RAY_USAGE_STATS_ENABLED: "0"

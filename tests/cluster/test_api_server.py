@@ -100,5 +100,9 @@ def test_a_laxer_pod_and_an_unknown_field_would_be_noticed(applied, kubectl):
 def test_the_nightly_job_may_restart_the_recommender_and_nothing_else(applied, kubectl):
     pod = applied["CronJob", "nightly"]["spec"]["jobTemplate"]["spec"]["template"]["spec"]
     account = f"--as=system:serviceaccount:tta4sr:{pod['serviceAccountName']}"
-    assert not kubectl(" ".join([account, *pod["containers"][0]["args"]]))
+    restart, wait = (" ".join(pod[key][-1]["args"]) for key in ("initContainers", "containers"))
+    assert not kubectl(f"{account} {restart}")
+    assert (
+        kubectl(f"{account} {wait} --timeout=1s") == "error: timed out waiting for the condition\n"
+    )
     assert "Forbidden" in kubectl(f"{account} rollout restart deployment/mlflow")

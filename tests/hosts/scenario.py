@@ -73,9 +73,9 @@ def restore_once_given_up(platform):
 
 def check_night(platform, log):
     pod = platform.resources["CronJob", "nightly"]["spec"]["jobTemplate"]["spec"]["template"]
-    for step in pod["spec"]["initContainers"]:
-        assert platform.run("client", step).wait(900) == 0, f"{step['name']} failed"
-        say(f"The nightly {step['name']} succeeded")
+    assert platform.run("client", pod["spec"]["initContainers"][0]).wait(900) == 0, (
+        "the night failed"
+    )
     home = platform.home
     # One event a day leaves no ties, so a history is a user's rows.
     users = log.group_by("user_id", maintain_order=True).agg("item_id").head(50)

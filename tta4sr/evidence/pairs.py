@@ -58,6 +58,7 @@ class Pairs:
         shares: np.ndarray,
         closeness: np.ndarray,
     ) -> Self:
+        assert (np.diff(events.users) >= 0).all()  # the kernels check no bounds
         places += events.users.astype(np.int64, copy=False) * len(closeness)
         items = events.items.astype(np.int32)
         return cls(len(events.item_ids), both_ways, items, places, shares, closeness)

@@ -47,8 +47,9 @@ def filesystem(location: str) -> tuple[pyarrow.fs.FileSystem, str]:
 def outlast_outages() -> None:
     """For a worker, whose driver has reached the store already: a lost link is then no mistake."""
     global _retries
-    _retries = _PATIENT
-    _connect.cache_clear()
+    if _retries is _QUICK:
+        _retries = _PATIENT
+        _connect.cache_clear()
 
 
 @cache
