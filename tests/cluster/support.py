@@ -22,7 +22,7 @@ def objects(s3, folder):
 
 def ranks_on_s3(s3, run):
     parts = [pl.read_parquet(io.BytesIO(part)) for part in objects(s3, f"{run}/ranks").values()]
-    return pl.concat(parts).sort(pl.exclude("rank"))
+    return pl.concat(parts).sort("policy", "seed", pl.exclude("policy", "seed", "rank"))
 
 
 def run_with_own_disk(folder, size, *arguments):

@@ -109,7 +109,9 @@ def check_everything(platform):
     client = MlflowClient("http://mlflow:5000")
     runs = client.search_runs([client.get_experiment_by_name("tta4sr").experiment_id])
     assert {run.info.status for run in runs} == {"FINISHED"}
-    assert {"train", "sweep", "eval"} <= {run.data.tags.get("tta4sr.command") for run in runs}
+    recorded = {run.data.tags.get("tta4sr.folder") for run in runs}
+    assert {f"{platform.home}/runs/{name}" for name in ("sweep", *cuts)} <= recorded
+    assert "train" in {run.data.tags.get("tta4sr.command") for run in runs}
     assert [key for key in platform.keys("mlflow/") if key.endswith("/report.html")]
     assert "Traceback" not in platform.network.output("client").read_text()
     say(f"MLflow holds {len(runs)} finished runs")

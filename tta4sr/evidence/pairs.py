@@ -103,7 +103,9 @@ class Pairs:
         """Each item's `neighbours` and their `strengths`, in no particular order."""
         factors = damped_by.damping(0.5), damped_by.damping(0.25)
         rows, worth = np.arange(self.size), np.ones(len(self.items))
-        return self.keep_strongest(self.empty_tables(most), rows, worth, *factors)
+        tables = self.keep_strongest(self.empty_tables(most), rows, worth, *factors)
+        used = max(1, np.count_nonzero(tables["strengths"].any(0)))
+        return {name: np.ascontiguousarray(table[:, :used]) for name, table in tables.items()}
 
     def product(self, matrix: np.ndarray, power: float) -> np.ndarray:
         """With the matrix of both ways, whose rows and columns are damped by this power."""
