@@ -104,7 +104,7 @@ def test_of_equal_neighbours_the_lower_numbers_stay(monkeypatch):
     items = np.stack([np.zeros(99, int), 1 + RANDOM.permutation(99)], 1).ravel()
     events = Events(np.arange(198) // 2, items, np.full(198, NOW), list(map(str, range(100))))
     neighbours = RecentTransitions.build(events, half_life="1d")["neighbours"]
-    assert sorted(neighbours[0]) == [1, 2, 3, 4, 5, 6, 7]
+    assert neighbours[0].tolist() == [1, 2, 3, 4, 5, 6, 7]
 
 
 def test_a_half_life_needs_times():

@@ -102,7 +102,7 @@ def test_only_the_strongest_neighbours_are_kept(monkeypatch):
     monkeypatch.setattr(cooccurrence, "NEIGHBOURS", 3)
     strengths = index_of(LOG).tables["cooccurrence"]["strengths"]
     strongest = -np.sort(-AROUND / DEGREES[:, None] ** 0.5 / DEGREES**0.25)[:, :3]
-    np.testing.assert_allclose(-np.sort(-strengths), strongest, rtol=1e-5)
+    np.testing.assert_allclose(strengths, strongest, rtol=1e-5)
 
 
 @pytest.mark.parametrize("budget", [None, TINY])

@@ -100,7 +100,7 @@ class Pairs:
         return tables
 
     def strongest(self, most: int, damped_by: "Pairs") -> Tables:
-        """Each item's `neighbours` and their `strengths`, in no particular order."""
+        """Each item's `neighbours` and their `strengths`."""
         factors = damped_by.damping(0.5), damped_by.damping(0.25)
         rows, worth = np.arange(self.size), np.ones(len(self.items))
         tables = self.keep_strongest(self.empty_tables(most), rows, worth, *factors)
@@ -111,13 +111,14 @@ class Pairs:
         """With the matrix of both ways, whose rows and columns are damped by this power."""
         damping = self.damping(power).astype(np.float32)[:, None]
         right = np.multiply(matrix, damping, dtype=np.float32, order="C")
-        out, width = np.zeros_like(right), right.shape[1]
+        out = np.empty_like(right)
 
-        def add(first: int) -> None:
-            kernels.add_product(self.log, right, out, first, min(first + _COLUMNS_PER_PIECE, width))
+        def fill(first: int) -> None:
+            columns = out[:, first : first + _COLUMNS_PER_PIECE]
+            kernels.add_product(self.log, right, first, sums := np.zeros(columns.shape))
+            np.multiply(sums, damping, out=columns)
 
-        spread(add, range(0, width, _COLUMNS_PER_PIECE))
-        out *= damping
+        spread(fill, range(0, right.shape[1], _COLUMNS_PER_PIECE))
         return out
 
 

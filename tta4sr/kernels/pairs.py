@@ -18,7 +18,7 @@ from tta4sr.kernels.vectors import (
 
 Log = tuple[ndarray, ndarray, ndarray, ndarray]
 _AHEAD = 16  # events. Their rows are fetched before the window comes to them
-_LINE = 16  # numbers in a cache line
+_LINE = 8  # float64 numbers in a cache line
 
 
 @helper
@@ -71,7 +71,7 @@ def keep_strongest(
     neighbours: ndarray,
     strengths: ndarray,
 ) -> None:
-    """Overwrite these `rows` of the last two arrays. Unused slots get strength 0.
+    """Overwrite these `rows` of the last two arrays, strongest first. Unused slots get strength 0.
 
     A pair counts with the `worth` of its later event. A strength is the sum of two items' pairs,
     times the `factors` of its row and its column. Of equal ones, the lower column stays.
@@ -98,10 +98,12 @@ def keep_strongest(
             low[at], high[at] = ~column, sums[column] * column_factors[column] * row_factors[row]
             sums[column] = 0
         _largest_first(keys, count, width)
-        for at in range(width):
-            is_used = at < count and high[at] > 0
-            neighbours[row, at] = ~low[at] if is_used else 0
-            strengths[row, at] = high[at] if is_used else 0
+        kept = min(count, width)
+        keys[:kept].sort()
+        neighbours[row], strengths[row] = 0, 0
+        for slot, at in enumerate(range(kept - 1, -1, -1)):
+            if high[at] > 0:
+                neighbours[row, slot], strengths[row, slot] = ~low[at], high[at]
 
 
 @helper
@@ -120,18 +122,25 @@ def _largest_first(keys: ndarray, count: int, most: int) -> None:
 
 
 @kernel
-def add_product(log: Log, matrix: ndarray, out: ndarray, first: int, last: int) -> None:
-    """out += (the pairs' sums, in both directions) @ matrix, for the columns first..last."""
-    items = log[0]
+def add_product(log: Log, matrix: ndarray, first: int, out: ndarray) -> None:
+    """out += (the pairs' sums, in both directions) @ the columns of `matrix` from `first` on.
+
+    `out` is float64, since a popular item's row gets millions of terms.
+    """
+    items, width = log[0], out.shape[1]
+    sums = np.empty((1, width), np.float32)
     for event in range(len(items)):
         coming = items[min(event + _AHEAD, len(items) - 1)]
-        for column in range(first, last + 1, _LINE):
-            prefetch(matrix, coming, column)
+        for column in range(0, width + 1, _LINE):
+            prefetch(matrix, coming, first + column)
             prefetch(out, coming, column)
         start, stop = _window(log, event)
-        for column in range(first, last, PANEL):
+        for column in range(0, width, PANEL):
             total = filled_panel(0)
             for other in range(start, stop):
                 weight = _weight(log, event, other) if other != event else 0.0
-                total = multiply_add(weight, load_edge(matrix, items[other], column), total)
-            store_edge(out, items[event], column, total + load_edge(out, items[event], column))
+                total = multiply_add(weight, load_edge(matrix, items[other], first + column), total)
+            store_edge(sums, 0, column, total)
+        row = out[items[event]]
+        for column in range(width):
+            row[column] += sums[0, column]
