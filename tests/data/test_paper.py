@@ -43,17 +43,30 @@ def test_downloads_once(site, tmp_path):
 
 def test_a_bad_download_is_refused_and_not_kept(site, tmp_path):
     write(site, "other", "Beauty.txt")
-    with pytest.raises(InputError, match="wrong SHA-256"):
+    with pytest.raises(InputError, match="wrong checksum"):
         paper.fetch("beauty")
     with pytest.raises(InputError, match=r"cannot download.*TTA4SR_MIRROR"):
         paper.fetch("sports")
     assert not list((tmp_path / "cache").rglob("*.txt"))
 
 
-def test_an_unknown_checksum_gets_a_warning(site, caplog):
-    write(site, CONTENT, "Yelp.txt")
-    paper.fetch("yelp")
-    assert "Yelp.txt is not known" in caplog.text
+def test_every_file_has_a_checksum():
+    assert {*paper.SHA256, *paper.GIT_BLOB_IDS} == {*paper.DATASETS, *paper.WEIGHTS}
+
+
+def test_a_blob_id_is_the_one_in_the_papers_repository(mirror):
+    content = Path(paper.fetch("beauty")).read_bytes()
+    assert paper.git_blob_id(content) == "ff15ea8f385c8b0ae0b62859aaa59f725f9fa135"
+
+
+def test_a_file_without_a_sha256_is_checked_by_its_blob_id(site, tmp_path, monkeypatch):
+    write(site, "test content\n", "Yelp.txt")
+    with pytest.raises(InputError, match="wrong checksum"):
+        paper.fetch("yelp")
+    assert not list((tmp_path / "cache").rglob("*.txt"))
+    from_git = "d670460b4b4aece5915caf5c68d12f560a9fe3e4"  # `git hash-object` of that file
+    monkeypatch.setitem(paper.GIT_BLOB_IDS, "yelp", from_git)
+    assert Path(paper.fetch("yelp")).read_text() == "test content\n"
 
 
 def test_a_mirror_is_checked_too(site, tmp_path, monkeypatch):
@@ -63,7 +76,7 @@ def test_a_mirror_is_checked_too(site, tmp_path, monkeypatch):
     copy = write(tmp_path, CONTENT, "tta4sr/Beauty.txt")
     assert paper.fetch("beauty") == str(copy)
     copy.write_text("other")
-    with pytest.raises(InputError, match="SHA-256"):
+    with pytest.raises(InputError, match="checksum"):
         paper.fetch("beauty")
 
 
