@@ -12,5 +12,9 @@ train:
     patience: 50
     validate_every: 10
   gru4rec: {patience: 0}  # its validation figure dips for a hundred epochs before it rises
+  # The paper runs the code of these three models' own authors, which has a softmax over all items.
+  narm: &softmax {loss: ce, patience: 10, validate_every: 2}
+  nextitnet: *softmax
+  lightsans: *softmax
 llm: {}          # options of `tta4sr keys`
 space: default   # of `tta4sr sweep`

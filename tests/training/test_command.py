@@ -167,5 +167,6 @@ def test_the_papers_recipes_are_valid(config, dataset, tmp_path, monkeypatch):
     with pytest.raises(StopIteration) as stopped:
         train(dataset=dataset, out=tmp_path / "model", **read_yaml(str(config)))
     recipe = stopped.value.value
-    assert (recipe.loss, recipe.learning_rate, recipe.batch_size) == ("bce", 0.001, 256)
+    loss = "ce" if recipe.backbone in ("narm", "nextitnet", "lightsans") else "bce"
+    assert (recipe.loss, recipe.learning_rate, recipe.batch_size) == (loss, 0.001, 256)
     assert Path(config).stem == f"paper-{recipe.backbone}"

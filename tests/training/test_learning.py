@@ -5,6 +5,7 @@ import torch
 from tests.training.support import ITEMS, SMALL, planted_rows, random_rows, trainer_on
 from tta4sr.backbones import BACKBONES
 from tta4sr.backbones.fmlp import FMLPRec
+from tta4sr.backbones.layout import Layout
 from tta4sr.sequences import Sequences
 from tta4sr.training.batches import Samples, Step
 
@@ -80,6 +81,21 @@ def test_every_backbone_learns_a_planted_pattern(backbone):
 )
 def test_every_loss_and_augmentation_learns_it_too(backbone, option):
     assert reaches(0.75, backbone, **option)
+
+
+def test_cl4srec_contrasts_the_mean_of_a_views_states():
+    trainer = trainer_on(random_rows(5), augment="cl4srec")
+    backbone, views = trainer.backbone.eval(), [[1, 2, 3], [3], [4, 5], [6, 4, 5, 7]]
+
+    def mean_state(view):
+        layout = Layout.uniform(1, len(view), "cpu")
+        return backbone.states(backbone.embed(torch.tensor(view)), layout).mean(0)
+
+    means = torch.stack([mean_state(view) for view in views])
+    scores = (means @ means.T).fill_diagonal_(-torch.inf)
+    expected = -scores.log_softmax(1)[[0, 1, 2, 3], [1, 0, 3, 2]].mean()
+    loss = trainer.objective()._contrastive_loss(Sequences.from_lists(views))
+    assert loss.item() == pytest.approx(expected.item(), rel=1e-4)
 
 
 def extended(rows, **recipe):

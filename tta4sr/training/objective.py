@@ -57,8 +57,15 @@ class Objective:
         rows = np.argsort(views.lengths, kind="stable")[self.group.share(len(views))]
         encoded = self.backbone.table.detach()[:0]
         if len(rows):
-            encoded = self._encode(self.backbone.encode_packed, views.take(rows))
+            encoded = self._encode(self._summarize, views.take(rows))
         return info_nce(encoded, torch.from_numpy(rows).to(encoded.device), len(views), self.group)
+
+    def _summarize(self, tokens: Tensor, layout: Layout) -> Tensor:
+        """Each view's mean state. Contrasting only the last trains a weaker model."""
+        if not self.backbone.causal:  # it has no other state
+            return self.backbone.encode_packed(tokens, layout)
+        states = self.backbone.states(tokens, layout)
+        return torch.cat([group.mean(1) for group in layout.split(states)])
 
     def _encode(self, encode: Callable[[Tensor, Layout], Tensor], inputs: Sequences) -> Tensor:
         layout = Layout(inputs.lengths, self.backbone.table.device)
