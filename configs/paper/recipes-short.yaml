@@ -1,8 +1,8 @@
 # Changes to recipes-full.yaml that train each Beauty model in under half an hour on one CPU core.
 train:
-  # Three times the paper's rate, for fewer epochs.
-  sasrec: {learning_rate: 0.003, epochs: 150, patience: 30}
-  sasrec-cl4srec: {patience: 50}
+  sasrec: {epochs: 100}
+  sasrec-windows: {epochs: 50}
+  sasrec-cl4srec: {learning_rate: 0.003, epochs: 200}
   gru4rec: {learning_rate: 0.003, epochs: 100}
   # These two train on one padded prefix per target, so an epoch costs many times as much.
   lightsans: &on_prefixes {epochs: 20, patience: 4, validate_every: 2, learning_rate: 0.003, batch_size: 1024, sizes: {window: 10}}

@@ -17,7 +17,8 @@ from tta4sr.training.worker_group import WorkerGroup
 
 # CL4SRec. Xie et al., "Contrastive Learning for Sequential Recommendation", ICDE 2022.
 CONTRAST_WEIGHT = 0.1
-CONTRAST_OPERATORS = [(classic.crop, 0.6), (classic.mask, 0.3), (classic.reorder, 0.6)]
+# Views that keep few items must be matched by what goes together, not by the items that they share.
+CONTRAST_OPERATORS = [(classic.crop, 0.2), (classic.mask, 0.7), (classic.reorder, 0.2)]
 
 
 @dataclass(frozen=True)
