@@ -44,7 +44,7 @@ def check_pairing(dataset: Dataset, card: ModelCard, splits: list[Split]) -> lis
             raise InputError(
                 f"the model trained until {date}, and {seen:,} of {len(times):,} {split} targets "
                 f"are earlier, so the result would measure memory; prepare the log with --split "
-                f"time and cut-offs from {date} on, or train a model on this dataset"
+                f"replay and cut-offs from {date} on, or train a model on this dataset"
             )
     return []
 

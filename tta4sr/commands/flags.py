@@ -57,7 +57,9 @@ def _executor(
 def _rules(
     *,
     keep_seen: Annotated[
-        bool | None, "Let items of the history be candidates. Default: no."
+        bool | None,
+        "Let items of the history be candidates. Default: a stored policy's own rule, else no. "
+        "A sweep of a replay with repeats tries both.",
     ] = None,
     allow: Annotated[Location | None, OR_IDS, "A file of item ids, one a line: only these."] = None,
     deny: Annotated[Location | None, OR_IDS, "A file of item ids, one a line: never these."] = None,
