@@ -1,8 +1,8 @@
-# Changes to recipes-full.yaml that train each model in about half an hour or less on one CPU core.
+# Changes to recipes-full.yaml that train each model in under an hour on one CPU core.
 train:
   sasrec: {epochs: 100}
   sasrec-windows: {epochs: 50}
-  sasrec-cl4srec: {learning_rate: 0.003, epochs: 200}
+  sasrec-cl4srec: {epochs: 240}
   gru4rec: {epochs: 300}
   gru4rec-cl4srec: {learning_rate: 0.003, epochs: 200, patience: 50}
   # These two train on one padded prefix per target, so an epoch costs many times as much.
