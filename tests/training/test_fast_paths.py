@@ -1,5 +1,7 @@
 """What the backbones do only while they train, against torch's own layers."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -35,20 +37,23 @@ def test_bucketed_attention_equals_one_call_per_sequence(layout, heads):
     )
 
 
+@pytest.mark.parametrize("hidden", [5, 16, 80])  # the kernels take the last two
 @given(layouts, st.integers(1, 2), st.booleans())
-def test_the_training_gru_equals_torchs(layout, depth, with_initial):
+def test_the_training_gru_equals_torchs_in_float64(hidden, layout, depth, with_initial):
     torch.manual_seed(0)
-    gru = PackedGRU(3, 5, depth).double()
-    tokens = torch.randn(layout.ends[-1], 3, dtype=torch.float64, requires_grad=True)
-    initial = torch.randn(depth, len(layout), 5, dtype=torch.float64) * with_initial
-    plain = [
-        gru(part, initial[:, n])[0] for n, part in enumerate(tokens.split(list(layout.lengths)))
-    ]
-    ours = gru.train().states(tokens, layout, initial if with_initial else None)
-    inputs = [tokens, *gru.parameters()]
-    torch.testing.assert_close(
-        with_gradients(ours, inputs), with_gradients(torch.cat(plain), inputs)
-    )
+    gru = PackedGRU(3, hidden, depth)
+    tokens = torch.randn(layout.ends[-1], 3, requires_grad=True)
+    initial = (torch.randn(depth, len(layout), hidden) * with_initial).requires_grad_()
+    leaves = [tokens, initial] if with_initial else [tokens]
+    states = gru.states(tokens, layout, initial if with_initial else None)
+    ours = with_gradients(states, [*leaves, *gru.parameters()])
+
+    exact, parts = copy.deepcopy(gru).double(), tokens.double().split(list(layout.lengths))
+    plain = torch.cat([exact(part, initial[:, n].double())[0] for n, part in enumerate(parts)])
+    theirs = with_gradients(plain, [*leaves, *exact.parameters()])
+    for found, expected in zip(ours, theirs, strict=True):
+        tolerance = 1e-5 * max(1, expected.abs().max().item())
+        torch.testing.assert_close(found, expected, rtol=0, atol=tolerance, check_dtype=False)
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.3, 0.5, 0.9])

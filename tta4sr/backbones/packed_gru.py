@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from tta4sr.backbones.gru_gradient import GRULayer
+from tta4sr import kernels
 from tta4sr.backbones.layout import Layout
 
 
@@ -19,12 +19,15 @@ class PackedGRU(nn.GRU):
         """[tokens, width] -> [tokens, hidden]. `initial` is [depth, sequences, hidden]."""
         order, active = step_order(layout)
         rows = tokens.index_select(0, order)
-        if tokens.is_cpu and torch.is_grad_enabled():
+        if torch.is_grad_enabled() and kernels.suit(tokens):
+            from tta4sr.backbones.gru_gradient import GRULayer  # needs Numba
+
             # Faster than torch's packed GRU, which fills a gradient of the whole input each step.
-            starts = self._starts(tokens, layout, initial)
-            for start, (input_map, state_map) in zip(starts, self.all_weights, strict=True):
-                rows = GRULayer.apply(rows @ input_map.T, start, state_map, active)
-            return rows.index_select(0, order.argsort())
+            if GRULayer.fits(self.hidden_size):
+                starts = self._starts(tokens, layout, initial)
+                for start, (input_map, state_map) in zip(starts, self.all_weights, strict=True):
+                    rows = GRULayer.apply(rows @ input_map.T, start, state_map, active)
+                return rows.index_select(0, order.argsort())
         packed = PackedSequence(rows, torch.tensor(active))
         output, _ = self(packed, None if initial is None else initial.flip(1))
         return torch.empty_like(output.data).index_copy(0, order, output.data)
@@ -38,7 +41,6 @@ class PackedGRU(nn.GRU):
         return states[-1].flip(0)
 
     def _step(self, inputs: Tensor, states: Tensor) -> None:
-        """The same cell as GRULayer's, which also has to keep every gate for the gradient."""
         cut = 2 * self.hidden_size
         for state, (input_map, state_map) in zip(states, self.all_weights, strict=True):
             gates, new = state @ state_map[:cut].T, state @ state_map[cut:].T

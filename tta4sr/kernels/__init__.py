@@ -1,4 +1,4 @@
-"""Inference on a CPU, as loops that Numba compiles.
+"""Inference and a GRU's training on a CPU, as loops that Numba compiles.
 
 torch makes a pass over memory for each small operation, and its matrix products reach half of what
 a core can do at these sizes. Every kernel that scores has a torch equivalent, which serves GPUs
