@@ -12,6 +12,7 @@ train:
     patience: 50
     validate_every: 10
   gru4rec: {patience: 0}  # its validation figure dips for a hundred epochs before it rises
+  gru4rec-cl4srec: {patience: 50}
   # The paper runs the code of these three models' own authors, which has a softmax over all items.
   narm: &softmax {loss: ce, patience: 10, validate_every: 2}
   nextitnet: *softmax

@@ -122,6 +122,24 @@ def test_only_what_is_missing_is_run_again(whole, tmp_path, monkeypatch, capsys)
     assert [str(step.policy) for step in ran] == [left["method"]]
 
 
+@together
+def test_a_cl4srec_of_the_first_release_is_reported_but_trained_again(whole, tmp_path, capsys):
+    given = whole.given | {"out": tmp_path, "backbone": "gru4rec"}
+    folder = shutil.copytree(whole.folder, tmp_path / "tiny")
+    fingerprint = json.loads((given["dataset"] / "dataset.json").read_text())["fingerprint"]
+    (model,) = folder.glob("models/gru4rec-cl4srec-*")
+    recipe = json.loads((model / "model.json").read_text())["trained_on"]["recipe"]
+    model.rename(model.with_name(f"gru4rec-cl4srec-{storage.digest([fingerprint, recipe])}"))
+    reproduce(7, **given, dry_run=True)
+    listed = capsys.readouterr().out
+    assert "2 row(s) to run\n  gru4rec, CL4SRec: train gru4rec with cl4srec" in listed
+
+    (figures,) = folder.glob("figures/*")
+    figures.rename(figures.with_name("0.1.0"))
+    reported = row_of(reproduce(7, **given, report_only=True), "table-7", "gru4rec", "CL4SRec")
+    assert reported == row_of(whole.rows, "table-7", "gru4rec", "CL4SRec")
+
+
 def test_figures_are_measured_again_after_a_change_of_the_code(tiny, tmp_path, monkeypatch, capsys):
     given = tiny | {"out": tmp_path, "backbone": "sasrec"}
     before = reproduce(10, **given)

@@ -72,6 +72,10 @@ def test_every_backbone_learns_a_planted_pattern(backbone):
     assert reaches(0.95, backbone)
 
 
+def test_a_gru_learns_it_with_cl4srec():
+    assert reaches(0.75, "gru4rec", augment="cl4srec")
+
+
 @pytest.mark.parametrize("backbone", ["sasrec", "fmlp"])
 @pytest.mark.parametrize(
     "option",
@@ -83,8 +87,9 @@ def test_every_loss_and_augmentation_learns_it_too(backbone, option):
     assert reaches(0.75, backbone, **option)
 
 
-def test_cl4srec_contrasts_the_mean_of_a_views_states():
-    trainer = trainer_on(random_rows(5), augment="cl4srec")
+@pytest.mark.parametrize("name", ["sasrec", "gru4rec"])
+def test_cl4srec_contrasts_mean_states_and_a_grus_by_their_cosines(name):
+    trainer = trainer_on(random_rows(5), backbone=name, augment="cl4srec")
     backbone, views = trainer.backbone.eval(), [[1, 2, 3], [3], [4, 5], [6, 4, 5, 7]]
 
     def mean_state(view):
@@ -92,9 +97,13 @@ def test_cl4srec_contrasts_the_mean_of_a_views_states():
         return backbone.states(backbone.embed(torch.tensor(view)), layout).mean(0)
 
     means = torch.stack([mean_state(view) for view in views])
-    scores = (means @ means.T).fill_diagonal_(-torch.inf)
-    expected = -scores.log_softmax(1)[[0, 1, 2, 3], [1, 0, 3, 2]].mean()
-    loss = trainer.objective()._contrastive_loss(Sequences.from_lists(views))
+    cosines = torch.cosine_similarity(means[:, None], means, dim=2)
+    weight, scores = (0.1, means @ means.T) if name == "sasrec" else (0.3, cosines / 0.2)
+    expected = (
+        -weight
+        * scores.fill_diagonal_(-torch.inf).log_softmax(1)[[0, 1, 2, 3], [1, 0, 3, 2]].mean()
+    )
+    loss = trainer.objective()._contrast(Sequences.from_lists(views))
     assert loss.item() == pytest.approx(expected.item(), rel=1e-4)
 
 

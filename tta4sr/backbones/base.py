@@ -69,6 +69,7 @@ class BuiltIn(Backbone):
     """
 
     causal: ClassVar[bool] = False  # True if `states` exists: no step sees a later item
+    ends_in_norm: ClassVar[bool] = False  # True if a layer norm is its last step
     items: int
     width: int = 64
     window: int = 50

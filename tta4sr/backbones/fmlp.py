@@ -16,6 +16,7 @@ from tta4sr.backbones.padding import padded_chunks
 class FMLPRec(BuiltIn):
     """Not causal: a filter mixes the whole window, with its padding on the left."""
 
+    ends_in_norm = True
     depth: int = 2
     inner: int = 256  # the feed-forward layer's width
     dropout: float = 0.5

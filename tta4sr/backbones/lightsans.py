@@ -16,6 +16,7 @@ from tta4sr.backbones.padding import padded_chunks
 class LightSANs(BuiltIn):
     """As in RecBole: padded on the right, with no mask and both softmaxes over the queries."""
 
+    ends_in_norm = True
     depth: int = 2
     heads: int = 2
     inner: int = 256  # the feed-forward layer's width

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 class SASRec(BuiltIn):
     causal = True
+    ends_in_norm = True
     depth: int = 2
     heads: int = 2
     inner: int = 256  # the feed-forward layer's width

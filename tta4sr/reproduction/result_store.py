@@ -25,6 +25,7 @@ from tta4sr.reproduction.configs import Method, Recipes, Selector, Table
 from tta4sr.reproduction.steps import Command, Conditions, Measurement, Pending
 from tta4sr.search.space import SHIPPED
 from tta4sr.training.curve import read_curve
+from tta4sr.training.recipe import CONTRAST_VERSION
 
 MEASUREMENT_VERSION = 1
 _FIRST_RELEASE = "0.1.0"  # it kept figures under its version, and labels under no code at all
@@ -90,7 +91,10 @@ class ResultStore:
             return ModelCard.open(_output_of(step, MODEL))
         recipe = self.recipes.recipe(self.paper_name or "", backbone, augment or "none")
         title = backbone if recipe.augment == "none" else f"{backbone}-{augment}"
-        out = self._location("models", title, asdict(recipe))
+        inputs = asdict(recipe)
+        if recipe.augment == "cl4srec" and self.code != _FIRST_RELEASE:
+            inputs["objective"] = CONTRAST_VERSION
+        out = self._location("models", title, inputs)
         model = recipe.backbone + _with_augment(recipe.augment)
         description = f"train {model}, up to {recipe.epochs} epochs"
         step = Command("train", out, {"recipe": recipe}, description)

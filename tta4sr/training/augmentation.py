@@ -17,6 +17,8 @@ from tta4sr.training.worker_group import WorkerGroup
 
 # CL4SRec. Xie et al., "Contrastive Learning for Sequential Recommendation", ICDE 2022.
 CONTRAST_WEIGHT = 0.1
+# Where no layer norm fixes the states' length, their dot products train a much weaker model.
+COSINE_WEIGHT, COSINE_TEMPERATURE = 0.3, 0.2
 # Views that keep few items must be matched by what goes together, not by the items that they share.
 CONTRAST_OPERATORS = [(classic.crop, 0.2), (classic.mask, 0.7), (classic.reorder, 0.2)]
 
@@ -51,6 +53,16 @@ class Augmenter:
     def _batch(self, segments: Sequences, random: np.random.Generator) -> Batch:
         seed = int(random.integers(2**31))
         return Batch.of(torch.from_numpy(segments.padded()), self.item_keys, seed, self.nearest)
+
+
+def contrastive_loss(
+    encoded: Tensor, rows: Tensor, count: int, group: WorkerGroup, is_normalized: bool
+) -> Tensor:
+    """CL4SRec's term of the loss: `info_nce`, of cosines unless the states end in a layer norm."""
+    if is_normalized:
+        return CONTRAST_WEIGHT * info_nce(encoded, rows, count, group)
+    directions = F.normalize(encoded) / COSINE_TEMPERATURE**0.5
+    return COSINE_WEIGHT * info_nce(directions, rows, count, group)
 
 
 def info_nce(encoded: Tensor, rows: Tensor, count: int, group: WorkerGroup) -> Tensor:

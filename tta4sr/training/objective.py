@@ -10,7 +10,7 @@ from torch import Tensor
 from tta4sr.backbones.base import BuiltIn
 from tta4sr.backbones.layout import Layout
 from tta4sr.sequences import Sequences
-from tta4sr.training.augmentation import CONTRAST_WEIGHT, Augmenter, info_nce
+from tta4sr.training.augmentation import Augmenter, contrastive_loss
 from tta4sr.training.batches import Samples, Step
 from tta4sr.training.losses import Loss, Predictions
 from tta4sr.training.worker_group import WorkerGroup
@@ -33,7 +33,7 @@ class Objective:
         total = self.backbone.table.new_zeros(())
         if self.augmenter.recipe.augment == "cl4srec":
             views = self.augmenter.pairs(step.inputs, random)
-            contrast = CONTRAST_WEIGHT * self._contrastive_loss(views)
+            contrast = self._contrast(views)
             if contrast.requires_grad:
                 contrast.backward()
             total += contrast.detach() / self.group.size
@@ -53,12 +53,13 @@ class Objective:
             hidden, mine = hidden[torch.from_numpy(real)], mine[real]
         return Predictions(hidden, backbone.item_table(), step, mine)
 
-    def _contrastive_loss(self, views: Sequences) -> Tensor:
+    def _contrast(self, views: Sequences) -> Tensor:
         rows = np.argsort(views.lengths, kind="stable")[self.group.share(len(views))]
         encoded = self.backbone.table.detach()[:0]
         if len(rows):
             encoded = self._encode(self._summarize, views.take(rows))
-        return info_nce(encoded, torch.from_numpy(rows).to(encoded.device), len(views), self.group)
+        own = torch.from_numpy(rows).to(encoded.device)
+        return contrastive_loss(encoded, own, len(views), self.group, self.backbone.ends_in_norm)
 
     def _summarize(self, tokens: Tensor, layout: Layout) -> Tensor:
         """Each view's mean state. Contrasting only the last trains a weaker model."""
