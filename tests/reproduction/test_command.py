@@ -123,21 +123,25 @@ def test_only_what_is_missing_is_run_again(whole, tmp_path, monkeypatch, capsys)
 
 
 @together
-def test_a_cl4srec_of_the_first_release_is_reported_but_trained_again(whole, tmp_path, capsys):
-    given = whole.given | {"out": tmp_path, "backbone": "gru4rec"}
-    folder = shutil.copytree(whole.folder, tmp_path / "tiny")
-    fingerprint = json.loads((given["dataset"] / "dataset.json").read_text())["fingerprint"]
-    (model,) = folder.glob("models/gru4rec-cl4srec-*")
-    recipe = json.loads((model / "model.json").read_text())["trained_on"]["recipe"]
-    model.rename(model.with_name(f"gru4rec-cl4srec-{storage.digest([fingerprint, recipe])}"))
-    reproduce(7, **given, dry_run=True)
+def test_a_cl4srec_with_an_earlier_objective_is_trained_again(whole, monkeypatch, capsys):
+    monkeypatch.setattr("tta4sr.reproduction.result_store.CONTRAST_VERSION", 99)
+    reproduce(7, **whole.given, backbone="gru4rec", dry_run=True)
     listed = capsys.readouterr().out
     assert "2 row(s) to run\n  gru4rec, CL4SRec: train gru4rec with cl4srec" in listed
 
-    (figures,) = folder.glob("figures/*")
-    figures.rename(figures.with_name("0.1.0"))
-    reported = row_of(reproduce(7, **given, report_only=True), "table-7", "gru4rec", "CL4SRec")
-    assert reported == row_of(whole.rows, "table-7", "gru4rec", "CL4SRec")
+
+@together
+def test_another_releases_figures_are_reported_whatever_its_recipes_were(
+    whole, tmp_path, monkeypatch
+):
+    shutil.copytree(whole.folder, tmp_path / "tiny")
+    recipes = json.loads(whole.given["recipes"].read_text())
+    recipes["train"]["all"]["epochs"] = 2
+    storage.write_json(file := str(tmp_path / "recipes.yaml"), recipes)
+    given = whole.given | {"out": tmp_path, "recipes": file, "report_only": True}
+    assert {row["status"] for row in reproduce(7, **given)} == {"not run"}
+    monkeypatch.setattr("tta4sr.workflows.reproduce.code_digest", lambda names: "later")
+    assert reproduce(7, **given) == [row for row in whole.rows if row["table"] == "table-7"]
 
 
 def test_figures_are_measured_again_after_a_change_of_the_code(tiny, tmp_path, monkeypatch, capsys):

@@ -37,15 +37,16 @@ def test_bucketed_attention_equals_one_call_per_sequence(layout, heads):
     )
 
 
-@pytest.mark.parametrize("hidden", [5, 16, 80])  # the kernels take the last two
+@pytest.mark.parametrize("hidden", [5, 16, 80])
 @given(layouts, st.integers(1, 2), st.booleans())
-def test_the_training_gru_equals_torchs_in_float64(hidden, layout, depth, with_initial):
+def test_the_training_gru_equals_torchs(hidden, layout, depth, with_initial):
     torch.manual_seed(0)
     gru = PackedGRU(3, hidden, depth)
     tokens = torch.randn(layout.ends[-1], 3, requires_grad=True)
     initial = (torch.randn(depth, len(layout), hidden) * with_initial).requires_grad_()
     leaves = [tokens, initial] if with_initial else [tokens]
     states = gru.states(tokens, layout, initial if with_initial else None)
+    assert ("GRULayer" in states.grad_fn.next_functions[0][0].name()) == (hidden != 5)
     ours = with_gradients(states, [*leaves, *gru.parameters()])
 
     exact, parts = copy.deepcopy(gru).double(), tokens.double().split(list(layout.lengths))

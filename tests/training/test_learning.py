@@ -107,6 +107,13 @@ def test_cl4srec_contrasts_mean_states_and_a_grus_by_their_cosines(name):
     assert loss.item() == pytest.approx(expected.item(), rel=1e-4)
 
 
+@pytest.mark.parametrize("name", BACKBONES)
+def test_a_backbone_knows_whether_it_ends_in_a_layer_norm(name):
+    backbone = trainer_on(random_rows(5), backbone=name).backbone.eval()
+    states = backbone.encode(backbone.embed(torch.tensor([[1, 2, 3], [4, 5, 6]])))
+    assert (states.mean(1).abs().max() < 1e-6) == backbone.ends_in_norm
+
+
 def extended(rows, **recipe):
     samples = Samples(Sequences.from_lists(rows), np.arange(len(rows)))
     augmenter = trainer_on(random_rows(5), **recipe).objective().augmenter

@@ -20,7 +20,7 @@ CASES |= {name: (random_rows(7), {"augment": name}) for name in ("windows", "cmr
 CASES |= {
     "an idle worker": (UNEVEN[:1], {}),
     "idle in cl4srec": (UNEVEN[:1], {"augment": "cl4srec"}),
-    "idle in cosines": (UNEVEN[:1], {"augment": "cl4srec", "backbone": "gru4rec"}),
+    "cl4srec by cosines": (random_rows(7), {"augment": "cl4srec", "backbone": "gru4rec"}),
 }
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from tta4sr.kernels.products import pack
 from tta4sr.kernels.recurrent_training import advance, retrace
@@ -33,6 +34,7 @@ class GRULayer(torch.autograd.Function):
         return torch.from_numpy(states)
 
     @staticmethod
+    @once_differentiable
     def backward(ctx: Any, d_states: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
         before, gates, state_map = ctx.saved_tensors
         derivatives = retrace(

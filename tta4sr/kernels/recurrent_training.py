@@ -2,6 +2,7 @@
 
 Rows are tokens, ordered by time step and then longest sequence first. Step t has `active[t]` of
 them. The gates have torch's names: reset, update and new. `d_x` is the loss's derivative by x.
+The state's size is a multiple of LANES, and the maps are laid out by `pack`.
 """
 
 import numpy as np

@@ -7,6 +7,7 @@ changes, because they cost hours or money.
 """
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
@@ -22,7 +23,7 @@ from tta4sr.data.key_labels import KeyLabels
 from tta4sr.data.requests import Split
 from tta4sr.policy.text import Policy
 from tta4sr.reproduction.configs import Method, Recipes, Selector, Table
-from tta4sr.reproduction.steps import Command, Conditions, Measurement, Pending
+from tta4sr.reproduction.steps import Command, Conditions, Measurement, Pending, Step
 from tta4sr.search.space import SHIPPED
 from tta4sr.training.curve import read_curve
 from tta4sr.training.recipe import CONTRAST_VERSION
@@ -45,11 +46,36 @@ class ResultStore:
     released: bool
     llm: dict[str, str]  # the options `llm` and `endpoint`, if given
     code: str  # a digest of the code that measures, under which the figures are kept
+    is_other_code: bool = False  # its figures are only reported, and its recipes may have differed
 
     def result(self, table: Table, backbone: str, row: str, selector: Selector) -> dict[str, Any]:
         """The row's metrics and times, and notes on its model and labels. Raises Pending."""
         method = self.methods.get(row)
-        card = self._model(backbone, method.trained if method else None)
+        try:
+            card = self._model(backbone, method.trained if method else None)
+        except Pending as pending:
+            for card in self._trained_otherwise(pending.steps[0]):
+                with suppress(Pending):
+                    return self._result_of(card, table, row, selector)
+            raise
+        return self._result_of(card, table, row, selector)
+
+    def with_any_figures(self) -> Self:
+        """This store, or if its code has measured nothing, that of the code that measured most."""
+        files = storage.all_files(storage.join(self.folder, "figures"), recursive=True)
+        codes = Counter(storage.name(storage.parent(file)) for file in files)
+        if self.code in codes or not codes:
+            return self
+        return replace(self, code=max(codes, key=codes.__getitem__), is_other_code=True)
+
+    def llm_labelling(self) -> Command:
+        """Its folder ignores the recipe's options, so that paid-for answers survive a change."""
+        return _labelling(self._location("keys", "llm", self.llm), self.recipes.llm | self.llm)
+
+    def _result_of(
+        self, card: ModelCard, table: Table, row: str, selector: Selector
+    ) -> dict[str, Any]:
+        method = self.methods.get(row)
         policy = self._chosen(card, method) if method else Policy.parse(row)
         labels = None
         if selector == "llm":  # only a sample is labelled, and all rows must use the same users
@@ -69,20 +95,6 @@ class ResultStore:
         labelled_by = _describe_labels(labels) if labels else ""
         return result | {"origin": _describe_model(card), "labelled_by": labelled_by}
 
-    def with_any_figures(self) -> Self:
-        """This store, or if its code has measured nothing, that of the code that measured most."""
-        files = storage.all_files(storage.join(self.folder, "figures"), recursive=True)
-        codes = Counter(storage.name(storage.parent(file)) for file in files)
-        return (
-            self
-            if self.code in codes or not codes
-            else replace(self, code=max(codes, key=codes.__getitem__))
-        )
-
-    def llm_labelling(self) -> Command:
-        """Its folder ignores the recipe's options, so that paid-for answers survive a change."""
-        return _labelling(self._location("keys", "llm", self.llm), self.recipes.llm | self.llm)
-
     def _model(self, backbone: str, augment: str | None) -> ModelCard:
         name = f"{backbone}-{self.paper_name}"
         if self.released and augment is None and paper.is_weights(name):
@@ -92,13 +104,22 @@ class ResultStore:
         recipe = self.recipes.recipe(self.paper_name or "", backbone, augment or "none")
         title = backbone if recipe.augment == "none" else f"{backbone}-{augment}"
         inputs = asdict(recipe)
-        if recipe.augment == "cl4srec" and self.code != _FIRST_RELEASE:
+        if recipe.augment == "cl4srec":
             inputs["objective"] = CONTRAST_VERSION
         out = self._location("models", title, inputs)
         model = recipe.backbone + _with_augment(recipe.augment)
         description = f"train {model}, up to {recipe.epochs} epochs"
         step = Command("train", out, {"recipe": recipe}, description)
         return ModelCard.open(_output_of(step, MODEL))
+
+    def _trained_otherwise(self, missing: Step) -> list[ModelCard]:
+        """The models that other code may have trained in place of a missing one."""
+        if not (self.is_other_code and isinstance(missing, Command) and missing.name == "train"):
+            return []
+        title, digest = storage.name(missing.out).rsplit("-", 1)
+        wildcard = f"{title}-{'[0-9a-f]' * len(digest)}/{MODEL.manifest}"
+        found = storage.matching(storage.parent(missing.out), [wildcard])
+        return [ModelCard.open(storage.parent(manifest)) for manifest in sorted(found)]
 
     def _chosen(self, card: ModelCard, method: Method) -> Policy:
         """The method's best setting on validation."""

@@ -16,8 +16,9 @@ from tta4sr.training.recipe import Recipe
 from tta4sr.training.worker_group import WorkerGroup
 
 # CL4SRec. Xie et al., "Contrastive Learning for Sequential Recommendation", ICDE 2022.
+# After a change to its objective, raise CONTRAST_VERSION in recipe.py.
 CONTRAST_WEIGHT = 0.1
-# Where no layer norm fixes the states' length, their dot products train a much weaker model.
+# For states whose length no layer norm fixes. Their dot products train a much weaker GRU4Rec.
 COSINE_WEIGHT, COSINE_TEMPERATURE = 0.3, 0.2
 # Views that keep few items must be matched by what goes together, not by the items that they share.
 CONTRAST_OPERATORS = [(classic.crop, 0.2), (classic.mask, 0.7), (classic.reorder, 0.2)]
@@ -56,10 +57,10 @@ class Augmenter:
 
 
 def contrastive_loss(
-    encoded: Tensor, rows: Tensor, count: int, group: WorkerGroup, is_normalized: bool
+    encoded: Tensor, rows: Tensor, count: int, group: WorkerGroup, ends_in_norm: bool
 ) -> Tensor:
     """CL4SRec's term of the loss: `info_nce`, of cosines unless the states end in a layer norm."""
-    if is_normalized:
+    if ends_in_norm:
         return CONTRAST_WEIGHT * info_nce(encoded, rows, count, group)
     directions = F.normalize(encoded) / COSINE_TEMPERATURE**0.5
     return COSINE_WEIGHT * info_nce(directions, rows, count, group)

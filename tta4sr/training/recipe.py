@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 LossName = Literal["ce", "sampled", "bce"]
 AugmentName = Literal["none", "windows", "cmr", "cmrsi", "cl4srec"]
 HistoryName = Literal["all", "latest"]
-CONTRAST_VERSION = 2  # raise it when `cl4srec` trains otherwise, so that `reproduce` retrains
+CONTRAST_VERSION = 2  # of `cl4srec`'s objective. `reproduce` reuses no model of another
 SIZES = ("width", "window", "depth", "dropout")
 
 
