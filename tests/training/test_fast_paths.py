@@ -46,7 +46,8 @@ def test_the_training_gru_equals_torchs(hidden, layout, depth, with_initial):
     initial = (torch.randn(depth, len(layout), hidden) * with_initial).requires_grad_()
     leaves = [tokens, initial] if with_initial else [tokens]
     states = gru.states(tokens, layout, initial if with_initial else None)
-    assert ("GRULayer" in states.grad_fn.next_functions[0][0].name()) == (hidden != 5)
+    steps = {step.name() for step, _ in states.grad_fn.next_functions if step}
+    assert ("GRULayerBackward" in steps) == (hidden != 5)  # the kernels take whole vectors
     ours = with_gradients(states, [*leaves, *gru.parameters()])
 
     exact, parts = copy.deepcopy(gru).double(), tokens.double().split(list(layout.lengths))
