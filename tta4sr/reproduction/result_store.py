@@ -25,7 +25,6 @@ from tta4sr.policy.text import Policy
 from tta4sr.reproduction.configs import Method, Recipes, Selector, Table
 from tta4sr.reproduction.steps import Command, Conditions, Measurement, Pending, Step
 from tta4sr.search.space import SHIPPED
-from tta4sr.storage.files import matching
 from tta4sr.training.curve import read_curve
 from tta4sr.training.recipe import CONTRAST_VERSION
 
@@ -119,7 +118,7 @@ class ResultStore:
             return []
         title, digest = storage.name(missing.out).rsplit("-", 1)
         wildcard = f"{title}-{'[0-9a-f]' * len(digest)}/{MODEL.manifest}"
-        found = matching(storage.parent(missing.out), [wildcard])
+        found = storage.matching(storage.parent(missing.out), [wildcard])
         return [ModelCard.open(storage.parent(manifest)) for manifest in sorted(found)]
 
     def _chosen(self, card: ModelCard, method: Method) -> Policy:

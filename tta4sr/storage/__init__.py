@@ -15,6 +15,7 @@ from tta4sr.storage.files import (
     filesystem,
     list_files,
     local_copy,
+    matching,
     open_binary,
     open_parquet,
     read_bytes,
