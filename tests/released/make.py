@@ -150,7 +150,7 @@ def lists(name):
 def write_files(scratch):
     """Into the working folder, by relative paths, so that no file names a machine's folders."""
     write_inputs()
-    tta4sr.prepare("log.csv", out="data/last", titles="titles.csv")
+    tta4sr.prepare("log.csv", out="data/last", split="last", titles="titles.csv")
     tta4sr.prepare("log.csv", out="data/time", split="time", ties="file")
     for name in BACKBONES:
         sizes = {"width": 8, "window": 6, "depth": 1, "epochs": 1, "workers": 0}

@@ -1,6 +1,7 @@
 """Programs written for a release keep working, and the files that it wrote keep opening.
 
-Each folder beside this file is a release, as make.py recorded it. Never edit or remake one.
+Each folder beside this file is a release, as make.py or make_replay.py recorded it. Never edit
+or remake one.
 """
 
 import copy
@@ -23,7 +24,10 @@ from tests.released import interface, make
 from tta4sr.cli import main
 
 HERE = Path(__file__).parent
-RELEASES = sorted(file.parent for file in HERE.glob("*/interface.json"))
+RELEASES = sorted(file.parent for file in HERE.glob("*/results.json"))
+INTERFACES = sorted(file.parent for file in HERE.glob("*/interface.json"))
+# Defaults that were changed on purpose, as `interface.broken` words them. CHANGELOG.md has each.
+CHANGED_DEFAULTS: set[str] = set()
 pytestmark = pytest.mark.xdist_group("released")
 
 
@@ -57,8 +61,10 @@ def assert_same_lists(found, expected):
         np.testing.assert_allclose(ours["scores"], theirs["scores"], rtol=1e-4, atol=1e-5)
 
 
-def test_no_name_argument_or_flag_is_lost(release):
-    assert interface.broken(recorded(release, "interface"), interface.describe()) == []
+@pytest.mark.parametrize("folder", INTERFACES, ids=lambda folder: folder.name)
+def test_no_name_argument_or_flag_is_lost(folder):
+    found = interface.broken(recorded(folder, "interface"), interface.describe())
+    assert set(found) - CHANGED_DEFAULTS == set()
 
 
 @pytest.mark.parametrize(
@@ -130,11 +136,10 @@ def test_refreshing_a_policy_from_the_same_log_changes_no_list(release, files):
 
 
 def test_the_same_log_gives_the_same_dataset(files):
-    for name, options in {"last": {}, "time": {"split": "time", "ties": "file"}}.items():
+    for name, options in {"last": {}, "time": {"ties": "file"}}.items():
         before = json.loads((files / "data" / name / "dataset.json").read_text())
-        assert (
-            tta4sr.prepare("log.csv", out=name, **options)["fingerprint"] == before["fingerprint"]
-        )
+        now = tta4sr.prepare("log.csv", out=name, split=name, **options)
+        assert now["fingerprint"] == before["fingerprint"]
 
 
 def test_cached_answers_are_not_asked_for_again(release, files, monkeypatch):
