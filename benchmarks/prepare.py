@@ -43,7 +43,7 @@ def generate(path: Path, rows: int) -> None:
 def with_tta4sr(log: str, out: str) -> list[int]:
     from tta4sr import prepare
 
-    manifest = prepare(log, out=out, min_count=MIN_COUNT)
+    manifest = prepare(log, out=out, min_count=MIN_COUNT, split="last")
     return [manifest[key] for key in ("users", "items", "interactions")]
 
 

@@ -47,7 +47,7 @@ def write_dataset(folder, users, items):
         chosen[random.choice(len(owners), items, replace=False)] = np.arange(items)
     log = folder.with_suffix(".parquet")
     pq.write_table(pa.table({"user": owners, "item": chosen, "time": np.arange(len(owners))}), log)
-    tta4sr.prepare(log, out=folder, min_count=1, keep_repeats=True)
+    tta4sr.prepare(log, out=folder, min_count=1, keep_repeats=True, split="last")
 
 
 def write_model(folder, items):

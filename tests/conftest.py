@@ -197,7 +197,7 @@ def shop(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shop")
     log, dataset, model = (str(folder / name) for name in ("shop.csv", "shop", "model"))
     write_log(log, users=2100, aisles=8)  # two shards
-    prepare(log, out=dataset)
+    prepare(log, out=dataset, split="last")
     recipe = Recipe(sizes={"width": 16, "depth": 1}, epochs=2, batch_size=128)
     worker.run(TrainingJob(dataset, recipe, str(folder / "work"), model))
     return SimpleNamespace(log=log, dataset=dataset, model=model)

@@ -17,7 +17,7 @@ LOG = market.events().filter(
 
 def sweep(folder, **options):
     LOG.write_csv(folder / "log.csv")
-    tta4sr.prepare(folder / "log.csv", out=folder / "data", **options)
+    tta4sr.prepare(folder / "log.csv", out=folder / "data", **{"split": "last"} | options)
     model = market.trained(folder / "data", folder / "model")
     (folder / "space.yaml").write_text("operators: {crop: {}}")
     given = {"dataset": folder / "data", "model": model, "space": folder / "space.yaml"}

@@ -25,7 +25,7 @@ if __name__ == "__main__":
     disk, log, dataset, model = Path(sys.argv[1]), *sys.argv[2:]
     shutil.copytree(model, disk / "model")
     commands = {
-        "dataset": partial(prepare, log),
+        "dataset": partial(prepare, log, split="last"),
         "run": partial(evaluate, dataset=dataset, model=model, tta="none", actors=0),
         "top.csv": partial(recommend, model=model, input=log, actors=0),
         "model": partial(train, dataset=dataset, width=16, depth=1, epochs=1, workers=0),

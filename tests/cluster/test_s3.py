@@ -51,7 +51,7 @@ def test_from_a_log_to_recommendations(shop, s3, bucket, put, tmp_path):
     put("log/_SUCCESS", b"done")
     log, dataset, model = (f"{bucket}/{name}" for name in ("log", "dataset", "model"))
     titles = put("titles.csv", b"item_id,title\nsynthetic-item-1,Soap\n")
-    made = prepare(log, out=dataset, titles=titles)
+    made = prepare(log, out=dataset, titles=titles, split="last")
     assert made["fingerprint"] == Dataset.open(shop.dataset).fingerprint and made["titles"] == 1
 
     card = ModelCard.open(shop.model)

@@ -43,7 +43,9 @@ def test_whichever_upload_fails_the_earlier_output_is_whole(
 
     def run(users):
         if command == "prepare":
-            return prepare(log_of(users, tmp_path), out=f"{bucket}/out/data", min_count=1)
+            return prepare(
+                log_of(users, tmp_path), out=f"{bucket}/out/data", min_count=1, split="last"
+            )
         out = f"{bucket}/out/top.csv"
         return recommend(model=model, input=log_of(users, tmp_path), out=out, actors=0)
 
@@ -85,7 +87,8 @@ def test_a_store_without_checksums_or_batch_deletes(s3, bucket, proxy, tmp_path)
 
     proxy.intercept = like_google
     for users in 4, 20:
-        assert prepare(log_of(users, tmp_path), out=f"{bucket}/a", min_count=1)["users"] == users
+        made = prepare(log_of(users, tmp_path), out=f"{bucket}/a", min_count=1, split="last")
+        assert made["users"] == users
     assert all(name.startswith("a/") for name in objects(s3, bucket))
 
 

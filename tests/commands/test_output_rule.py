@@ -45,7 +45,7 @@ def flags(shop, inputs):
     judging = {"dataset": shop.dataset, "model": model, "actors": 0}
     serving = {"model": model, "policy": inputs / "policy", "input": inputs / "log"}
     return {
-        "prepare": {"log": inputs / "log"},
+        "prepare": {"log": inputs / "log", "split": "last"},
         "import": {
             "checkpoint": model / "weights.safetensors",
             "dataset": shop.dataset,
@@ -148,5 +148,5 @@ def test_a_failed_swap_restores_a_linked_subfolder(shop, tmp_path, monkeypatch):
 
     monkeypatch.setattr(Path, "rename", failing)
     with pytest.raises(OSError, match="full"):
-        tta4sr.prepare(shop.log, out=out, min_count=7)
+        tta4sr.prepare(shop.log, out=out, min_count=7, split="last")
     assert snapshot(tmp_path) == before

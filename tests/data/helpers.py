@@ -30,7 +30,7 @@ def times(path, **options):
 
 
 def prepared(log, folder, **options):
-    prepare(log, out=folder / "dataset", **options)
+    prepare(log, out=folder / "dataset", **{"split": "last"} | options)
     return Dataset.open(str(folder / "dataset"))
 
 

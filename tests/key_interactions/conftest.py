@@ -40,7 +40,9 @@ def titled(tmp_path_factory):
     titles = [f"i{item},Thing {item:02d}" for item in range(70)]
     (folder / "titles.csv").write_text("\n".join(["item_id,title", *titles]))
     dataset, model = str(folder / "dataset"), str(folder / "model")
-    prepare(folder / "log.csv", out=dataset, titles=folder / "titles.csv", min_count=1)
+    prepare(
+        folder / "log.csv", out=dataset, titles=folder / "titles.csv", min_count=1, split="last"
+    )
     toy.model(items=60).save(model, {})
     histories = {f"u{user}": row[:-1].tolist() for user, row in enumerate(rows)}
     assert Dataset.open(dataset).users == len(histories)

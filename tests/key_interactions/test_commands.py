@@ -34,7 +34,7 @@ def labelled(titled, tmp_path_factory):
 @pytest.fixture
 def untitled(tmp_path):
     (tmp_path / "log.csv").write_text("user_id,item_id,timestamp\nu,i1,1\nu,i2,2\nu,i3,3\nu,i4,4")
-    prepare(tmp_path / "log.csv", out=tmp_path / "other", min_count=1)
+    prepare(tmp_path / "log.csv", out=tmp_path / "other", min_count=1, split="last")
     return tmp_path / "other"
 
 

@@ -36,9 +36,10 @@ def prepare(
         int, Field(ge=1, lt=2**31), "The events that every user and item must have."
     ] = 5,
     split: Annotated[
-        SplitRule,
-        "Hold out each user's last events, or their first after a date; or replay every event.",
-    ] = "last",
+        SplitRule | None,
+        "Hold out each user's last events, or their first after a date; or replay every event. "
+        "Default: replay if the log has times, else last.",
+    ] = None,
     validation_from: Annotated[Text, "The date that starts validation; by default at 80%."] = None,
     test_from: Annotated[Text, "The date that starts the test; by default at 90%."] = None,
     titles: Annotated[Location | None, OR_FRAME, "A file of item ids and titles."] = None,

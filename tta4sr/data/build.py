@@ -28,11 +28,11 @@ def build_dataset(
     """Write the dataset and return its manifest. A failure leaves `out` as it was."""
     refuse_after_fork()
     titles = _read_titles(options.titles, reading)
-    if is_replay := options.split == "replay":
-        reading = replace(reading, keep_repeats=True, merge_duplicates=True)
     events = read_events(log, reading)
-    if options.split != "last" and not events.has_times:
-        raise InputError(f"{log} has no times; use --split last, or a log with a time column")
+    options = _with_split(options, events.has_times, log)
+    if is_replay := options.split == "replay":
+        reading = replace(events.options, keep_repeats=True, merge_duplicates=True)
+        events = replace(events, options=reading)
     given = {
         "rows": len(events.table) + sum(events.dropped.values()),
         "users": len(events.user_ids),
@@ -49,7 +49,7 @@ def build_dataset(
     items = events.item_ids.to_frame("item_id").with_row_index()
     items = items.join(titles, "item_id", "left", maintain_order="left")
     times = events.table.get_column("time", default=None)
-    manifest = {
+    manifest: dict[str, Any] = {
         "name": name,
         "users": len(events.user_ids),
         "items": len(items),
@@ -64,6 +64,7 @@ def build_dataset(
         "titles": items["title"].count(),
         **tie_statistics(events),
     }
+    del manifest["options"]["drop_user_hashes"]  # a policy's form of `drop_user`
     if is_replay:
         manifest |= describe_replay(events, split, options.min_count, log)
         identity = [manifest["fingerprint"], split.cutoffs, options.min_count]
@@ -77,6 +78,16 @@ def build_dataset(
         storage.write_table(storage.join(staging.folder, "items.parquet"), catalogue)
         storage.write_manifest(staging.folder, dataset.FORMAT, manifest)
     return dataset.Dataset.open(out).manifest
+
+
+def _with_split(options: DatasetOptions, has_times: bool, log: str) -> DatasetOptions:
+    if has_times:
+        return replace(options, split=options.split or "replay")
+    if options.split not in (None, "last"):
+        raise InputError(f"{log} has no times; use --split last, or a log with a time column")
+    if (options.validation_from, options.test_from) != (None, None):
+        raise InputError(f"{log} has no times; leave out --validation-from and --test-from")
+    return replace(options, split="last")
 
 
 def _reduced(events: EventTable, min_count: int, log: str) -> EventTable:

@@ -13,7 +13,7 @@ class DatasetOptions:
     """How `tta4sr prepare` filters and splits a log's events, and where it finds item titles."""
 
     min_count: int = 5
-    split: SplitRule = "last"
+    split: SplitRule | None = None  # by default `replay` if the log has times, else `last`
     validation_from: int | None = None
     test_from: int | None = None
     titles: str | None = None

@@ -13,7 +13,7 @@ from tta4sr.ids import WHOLE_FLOAT, plain
 from tta4sr.ingest import files, id_checks
 from tta4sr.ingest.columns import PARTNERS, Wanted
 from tta4sr.ingest.finding import find_files
-from tta4sr.ingest.options import LogOptions
+from tta4sr.ingest.options import LogOptions, user_hash
 from tta4sr.ingest.readers import OpenFile, open_file
 from tta4sr.ingest.time_of_day import read_times
 
@@ -49,7 +49,7 @@ def read_events(location: str, options: LogOptions, as_spelled: bool = False) ->
     users, user_ids = _renumber(table["user"], codes["user"], as_spelled)
     items, item_ids = _renumber(table["item"], codes["item"], as_spelled)
     table = table.with_columns(user=users, item=items)
-    is_dropped = _dropped_users(user_ids, options.drop_user, location)
+    is_dropped = _dropped_users(user_ids, options, location)
     if is_dropped.any():
         table = _filter(table, pl.lit(~is_dropped.gather(users)), "dropped_user", dropped)
     id_checks.check_ids(user_ids.filter(~is_dropped), "user", location)
@@ -108,11 +108,14 @@ def _read_files(
     return pl.concat(tables), detected
 
 
-def _dropped_users(user_ids: pl.Series, named: tuple[str, ...], location: str) -> pl.Series:
+def _dropped_users(user_ids: pl.Series, options: LogOptions, location: str) -> pl.Series:
     known = user_ids.str.replace(WHOLE_FLOAT, "${1}")
-    for stranger in [user for user in named if plain(user) not in known]:
+    for stranger in [user for user in options.drop_user if plain(user) not in known]:
         warn(f"--drop-user {files.quoted(stranger)} is no user of {location}")
-    return known.is_in(list(map(plain, named)))
+    dropped = list(map(plain, options.drop_user))
+    if hashes := set(options.drop_user_hashes):
+        dropped += [user for user in known if user_hash(user) in hashes]
+    return known.is_in(dropped)
 
 
 def _filter(table: pl.DataFrame, test: pl.Expr, cause: str, dropped: Counter[str]) -> pl.DataFrame:

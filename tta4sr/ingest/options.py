@@ -1,10 +1,12 @@
 """The options for reading a log. Times are nanoseconds since 1970 UTC."""
 
+import hashlib
 from dataclasses import dataclass
 from io import BytesIO, TextIOWrapper
 from typing import Literal
 
 from tta4sr.errors import InputError
+from tta4sr.ids import plain
 from tta4sr.ingest.dates import UNITS
 
 LogFormat = Literal[
@@ -44,6 +46,7 @@ class LogOptions:
     merge_duplicates: bool = False  # rows with the same user, item and time count once
     encoding: str = "utf-8"
     drop_user: tuple[str, ...] = ()
+    drop_user_hashes: tuple[str, ...] = ()  # more users to drop, each as `user_hash` gives it
 
     def __post_init__(self) -> None:
         if self.date_format not in (None, *DATE_FORMATS) and "%" not in str(self.date_format):
@@ -59,3 +62,8 @@ class LogOptions:
             ) from None
         if self.since is not None and self.until is not None and self.since >= self.until:
             raise InputError("--since must be earlier than --until")
+
+
+def user_hash(id: str) -> str:
+    """Stands for a dropped user in files that must hold no user id."""
+    return hashlib.sha256(plain(id).encode(errors="surrogatepass")).hexdigest()[:16]

@@ -21,7 +21,7 @@ def run_demo(out: str, executor: Executor) -> None:
         raise InputError(f"{log} is not the demo's own log; choose another --out")
     console.say("1/3 Preparing a synthetic log. Its figures say nothing about real data.")
     synthetic.write_log(log)
-    prepare(log, dataset, LogOptions(), DatasetOptions())
+    prepare(log, dataset, LogOptions(), DatasetOptions(split="last"))
     with executor.connected(storage.join(out, "logs")):
         console.say("\n2/3 Training a small SASRec on Ray Train.")
         recipe = Recipe(sizes={"width": 32}, epochs=8)
