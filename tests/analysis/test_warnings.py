@@ -1,5 +1,6 @@
 """A shop with baskets, repeats and items that are gone, judged by leave-one-out."""
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -15,11 +16,11 @@ LOG = market.events().filter(
 )
 
 
-def sweep(folder, **options):
-    LOG.write_csv(folder / "log.csv")
-    tta4sr.prepare(folder / "log.csv", out=folder / "data", **{"split": "last"} | options)
+def sweep(folder, log=LOG, space="operators: {crop: {}}", split="last", **options):
+    log.write_csv(folder / "log.csv")
+    tta4sr.prepare(folder / "log.csv", out=folder / "data", split=split, **options)
     model = market.trained(folder / "data", folder / "model")
-    (folder / "space.yaml").write_text("operators: {crop: {}}")
+    (folder / "space.yaml").write_text(space)
     given = {"dataset": folder / "data", "model": model, "space": folder / "space.yaml"}
     return tta4sr.sweep(**given, out=folder / "run", seeds=1, actors=0)
 
@@ -51,10 +52,50 @@ def test_the_verdict_says_how_it_may_mislead(tmp_path, capsys):
 def test_a_baseline_that_beats_the_model_is_in_the_headline_but_not_chosen(tmp_path):
     metrics = sweep(tmp_path, keep_repeats=True)
     rows = {role: row for row in metrics["policies"] for role in row["roles"]}
-    assert rows["buy again"]["keep_seen"] and not metrics["keep_seen"] and "bestsellers" in rows
+    assert rows["buy again"]["keep_seen"] and "bestsellers" in rows
     assert "Plain buy-again lists beat the model" in metrics["verdict"][0]
     assert "stored in finalists/buy-again" in metrics["verdict"][0]
-    assert "repeat" not in metrics["chosen"] and "--keep-seen" in " ".join(metrics["verdict"])
+    assert "repeat" not in metrics["chosen"]
+
+
+def test_buy_again_can_be_chosen_outside_a_replay(tmp_path):
+    first = pl.col("item_id").first().over("user_id")
+    log = LOG.with_columns(item_id=first, timestamp=pl.col("timestamp") + pl.int_range(len(LOG)))
+    metrics = sweep(tmp_path, log, "blend: [trend]", keep_repeats=True)
+    assert metrics["summary"]["choice"] == "buy again" and metrics["keep_seen"]
+
+
+def test_a_log_with_no_order_is_refused_but_large_baskets_are_replayed(tmp_path):
+    random = np.random.default_rng(0)
+    rows = [
+        (f"u{user}", f"i{item}", market.START + (10 * visit + user % 10) * market.DAY)
+        for user in range(60)
+        for visit in range(4)
+        for item in 100 * visit + random.choice(100, 60, replace=False)
+    ]
+    log = pl.DataFrame(rows, ["user_id", "item_id", "timestamp"], orient="row")
+    with pytest.raises(tta4sr.InputError, match=r"no order to predict.*--split replay"):
+        sweep(tmp_path, log)
+    assert not [*tmp_path.glob("*run*")]
+    metrics = sweep(tmp_path, log, "blend: [recent]", "replay", validation_from="2023-12-12")
+    assert metrics["summary"]["choice"] == "bestsellers"
+
+
+def test_targets_out_of_the_models_reach_are_stated_beside_the_gain(tmp_path):
+    """From the cut-off on, half of the events are of items that last three days."""
+    era = (pl.col("timestamp") // (3 * market.DAY)).cast(pl.String)
+    is_news = (pl.col("timestamp") >= market.VALIDATION) & (pl.int_range(len(LOG)) % 2 == 0)
+    log = LOG.with_columns(item_id=pl.when(is_news).then("news" + era).otherwise("item_id"))
+    metrics = sweep(tmp_path, log, split="replay", **market.DATES)
+    targets = market.ranks(tmp_path / "run").filter(policy="none")
+    firsts = log.group_by("item_id").agg(first=pl.col("timestamp").min())
+    day = pl.col("time") // 10**9 // market.DAY
+    too_new = targets.join(firsts, "item_id").filter(pl.col("first") // market.DAY >= day)
+    known = 1 - metrics["counts"]["unknown_targets"] / len(targets)
+    assert metrics["counts"]["too_new_targets"] == len(too_new)
+    assert f"could list {len(too_new) / len(targets):.0%} of" in metrics["summary"]["gain"]
+    assert f"knows only {known:.0%} of" in metrics["summary"]["gain"]
+    assert f"only the {known:.0%} of the targets" in metrics["summary"]["tta"]
 
 
 @pytest.mark.parametrize(("coverage", "slots", "count"), [(0.45, 0.01, 0), (0.3, 0.03, 2)])

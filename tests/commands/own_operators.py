@@ -17,7 +17,9 @@ def oldest(batch, m=256):
 
 
 @operator
-def flaky(batch):
+def flaky(batch, keep=9):
+    if not keep:
+        return Views(batch.items.masked_fill(batch.ages != batch.lengths - 1, PAD))
     if os.environ.get("TEST_FLAKY"):
         raise ValueError("not today")
-    return Views(batch.items[..., -9:])
+    return Views(batch.items[..., -keep:])

@@ -71,10 +71,11 @@ def interrupted_at_the_report(monkeypatch, tmp_path, shop, operators):
 
 def test_a_resumed_sweep_publishes_no_ranks_of_its_earlier_finalists(shop, tmp_path, monkeypatch):
     """A trial that failed at first wins after the interruption, and needs fewer shards."""
-    operators = {f"tests.commands.own_operators.{name}": {} for name in ("oldest", "flaky")}
+    own = "tests.commands.own_operators"
+    operators = {f"{own}.oldest": {}, f"{own}.flaky": {"keep": [0, 9]}}
     metrics = sweep(**interrupted_at_the_report(monkeypatch, tmp_path, shop, operators))
     ranks, policies = read_ranks(tmp_path / "run"), [row["policy"] for row in metrics["policies"]]
-    assert "tests.commands.own_operators.flaky" in policies
+    assert f"{own}.flaky:keep=9" in policies
     assert set(ranks["policy"]) == set(policies)
     assert len(ranks) == metrics["counts"]["users"] * len(policies)
 

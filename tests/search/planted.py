@@ -38,32 +38,44 @@ class LastItem(tta4sr.Backbone):
         return self.table
 
 
-def swept(
-    folder, seed=0, users=1500, public=0.0, secret=0.0, older=0.0, sign=1, split="last", space=SPACE
-):
-    """`public` and `secret` are the chances that an event is that successor of the latest item, and
-    `older` that it is the secret one of any earlier item. The model scores the secret successor
-    with `sign`."""
+def swept(folder, seed=0, space=SPACE, keep_seen=True, **plant):
+    given = prepared(folder, seed, **plant)
+    (folder / "space.yaml").write_text(json.dumps(space))
+    given |= {"space": folder / "space.yaml", "out": folder / "run", "keep_seen": keep_seen}
+    return tta4sr.sweep(**given, seeds=1, seed=seed, actors=0)
+
+
+def prepared(folder, seed, users=1500, sign=1, split="last", in_test=None, **chances):
+    """The chances are those of `_next_items`, and `in_test` replaces them for each last event. The
+    model scores the secret successor with `sign`."""
     random = np.random.default_rng(seed)
     publics, secrets = random.permutation(ITEMS), random.permutation(ITEMS)
     items = random.integers(ITEMS, size=(users, LENGTH))
     for step in range(1, LENGTH):
-        last, earlier = items[:, step - 1], items[range(users), random.integers(step, size=users)]
-        chances = np.cumsum([public, secret, older] if step >= LENGTH - 2 else [public, 0, 0])
-        options = [publics[last], secrets[last], secrets[earlier], items[:, step]]
-        items[:, step] = np.choose(chances.searchsorted(random.random(users)), options)
+        own = chances if step >= LENGTH - 2 else {"public": chances.get("public", 0)}
+        own = in_test if in_test and step == LENGTH - 1 else own
+        items[:, step] = _next_items(random, items[:, : step + 1], publics, secrets, **own)
     times = (19_000 + 10 * np.arange(LENGTH)) * DAY + random.integers(10 * DAY, size=items.shape)
     log = {"user": np.arange(users).repeat(LENGTH), "item": items.ravel(), "time": times.ravel()}
     folder.mkdir(exist_ok=True)
     pl.DataFrame(log).write_csv(folder / "log.csv")
     dates = {"validation_from": 19_050 * DAY, "test_from": 19_060 * DAY} if split != "last" else {}
-    tta4sr.prepare(folder / "log.csv", out=folder / "data", split=split, keep_repeats=True, **dates)
+    options = {"split": split, "keep_repeats": True, "min_count": 1 if dates else 5}
+    tta4sr.prepare(folder / "log.csv", out=folder / "data", **options, **dates)
 
     backbone, ids = LastItem().requires_grad_(False), pa.array(map(str, range(ITEMS)))
     backbone.answers += torch.from_numpy(random.normal(0, 0.3, (ITEMS, ITEMS)))
     backbone.answers[range(ITEMS), secrets] += 5 * sign
     model = Model(f"{__name__}:LastItem", {}, backbone, Catalogue(ids, np.ones(ITEMS, np.int64)))
     model.save(str(folder / "model"), {"until": 19_000 * DAY * 10**9})
-    (folder / "space.yaml").write_text(json.dumps(space))
-    given = {"dataset": folder / "data", "model": folder / "model", "space": folder / "space.yaml"}
-    return tta4sr.sweep(**given, out=folder / "run", keep_seen=True, seeds=1, seed=seed, actors=0)
+    return {"dataset": folder / "data", "model": folder / "model"}
+
+
+def _next_items(random, items, publics, secrets, public=0, secret=0, older=0, again=0):
+    """`public` and `secret` are the chances that an event is that successor of the latest item,
+    `older` that it is the secret one of any earlier item, and `again` that it is that item."""
+    users, step = len(items), items.shape[1] - 1
+    last, earlier = items[:, step - 1], items[range(users), random.integers(step, size=users)]
+    options = [publics[last], secrets[last], secrets[earlier], earlier, items[:, step]]
+    chances = np.cumsum([public, secret, older, again])
+    return np.choose(chances.searchsorted(random.random(users)), options)

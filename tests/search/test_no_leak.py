@@ -47,7 +47,7 @@ def searched(dataset, model, work):
         assert runner(trial) is None
         return storage.read_json(job.file(trial))
 
-    return drive(Search(Space.of(SPACE, "space"), len(runner.validation), 0, False, Setting()), run)
+    return drive(Search(Space.of(SPACE, "space"), 1000, 0, False, Setting()), run)
 
 
 def test_test_targets_change_no_validation_figure_and_no_choice(shop, tmp_path):

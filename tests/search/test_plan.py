@@ -7,10 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tta4sr import InputError
+from tta4sr import InputError, limits
 from tta4sr.accuracy import per_request
 from tta4sr.analysis.metrics import Gain
 from tta4sr.config import read_yaml
+from tta4sr.durations import DAY
 from tta4sr.policy.text import NONE, Part, Policy
 from tta4sr.search.plan import Search
 from tta4sr.search.setting import Setting
@@ -48,7 +49,7 @@ def simulated(
         ranks = np.ceil(np.exp(logs))
         return {"ranks": ranks, "users": np.arange(len(own)) // 3, "seconds": random.random()}
 
-    return drive(Search(space, users, seed, per_operator, setting), run)
+    return drive(Search(space, users // 2, seed, per_operator, setting), run)
 
 
 def peak_at(name, key, value):
@@ -64,7 +65,7 @@ def test_where_nothing_helps_the_verdict_rarely_says_ship(users, setting):
     operators = {name: PAPER.operators[name] for name in ("tmask_r", "mask")}
     space = Space.of({"operators": operators, "blend": ["mask", "trend", "spectral"]}, "null")
     choices = [simulated(space, users, seed, setting=setting).choice for seed in range(400)]
-    tempted = [choice.gain(choice.winner) for choice in choices if choice.winner.policy != NONE]
+    tempted = [c.gain(c.leaders[0]) for c in choices if c.leaders[0].policy != NONE]
     assert len(tempted) > 350  # the search nearly always finds a lucky winner
     assert np.mean([choice.chosen.policy != NONE for choice in choices]) <= 0.05
     assert 0.93 <= np.mean([gain.low <= 0 <= gain.high for gain in tempted]) <= 0.98
@@ -110,7 +111,7 @@ def replayed(lift, blend=("cooccurrence",), tuned=lambda policy: policy, operato
         return {"ranks": np.ceil(np.exp(difficulty - gain)), "users": range(500), "seconds": 0}
 
     space = Space.of({"blend": list(blend), "operators": operators or {}}, "space")
-    return drive(Search(space, 1000, 0, False, REPLAY), run)
+    return drive(Search(space, 500, 0, False, REPLAY), run)
 
 
 @pytest.mark.parametrize(("later_lift", "role"), [(1.5, "blend without views"), (0.5, "evidence")])
@@ -174,17 +175,49 @@ def test_optuna_finds_the_peak_and_repeats_itself():
     assert list(first.records) == list(second.records)
 
 
-def test_a_failed_trial_is_kept_and_cannot_win():
+def failing(has_failed):
     def lift(part):
-        if part.name == "mask":
+        if has_failed(part):
             raise RuntimeError("out of memory")
         return 0.5 * (part.name == "crop")
 
-    search = simulated(PAPER, 24_000, 0, lift)
-    assert [found.error for found in search.records.values() if found.error] == [
-        "out of memory"
-    ] * 9
+    return simulated(PAPER, 24_000, 0, lift)
+
+
+def test_a_failed_setting_is_kept_and_cannot_win():
+    search = failing(lambda part: str(part) == "mask:ratio=0.5,m=10")
+    assert [found.error for found in search.records.values() if found.error] == ["out of memory"]
     assert search.choice.winner.policy.parts[0].name == "crop"
+
+
+def test_there_is_no_decision_without_an_operator_or_a_setting_that_led():
+    with pytest.raises(InputError, match=r"no decision, .* mask:.*out of memory"):
+        failing(lambda part: part.name == "mask")
+    calls = Counter()
+    with pytest.raises(InputError, match=r"no decision, .* crop:"):
+        failing(lambda part: calls.update([part]) or (part.name == "crop" and calls[part] > 1))
+
+
+def test_a_model_that_can_list_no_target_leaves_the_decision_to_the_evidence():
+    def run(trial):
+        if trial.fit:
+            return {"policy": str(trial.policy)} if trial.policy.evidence else {"error": "nothing"}
+        ranks = np.full(500, 2 if trial.policy.evidence else limits.TOP + 1)
+        return {"ranks": ranks, "seconds": 0}
+
+    space = Space.of({"blend": ["crop", "trend"]}, "space")
+    assert drive(Search(space, 500, 0, False, PLAIN), run).choice.chosen.role == "evidence"
+
+
+@pytest.mark.parametrize(
+    ("users", "settings", "parts"), [(140, 15, 3), (400, 39, 10), (1200, 103, 17)]
+)
+def test_the_search_grows_with_the_requests(users, settings, parts):
+    search = simulated(Space.read("default").for_replay(DAY, 8 * DAY), users, 0, setting=REPLAY)
+    assert sum(record.stage == "operators" for record in search.records.values()) == settings
+    names = [part.name for part in search.roles["blend"].evidence]
+    assert len(names) == parts and {"recent", "repeat", "recent_cooccurrence"} <= set(names)
+    assert search.is_reduced == (users < 1000)
 
 
 @pytest.mark.parametrize(

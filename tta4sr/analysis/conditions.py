@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.schedule import Schedule
 from tta4sr.durations import NEVER, format_duration
 from tta4sr.ingest.dates import format_date
+from tta4sr.jobs.evaluation import Sample
 from tta4sr.policy.rules import NamedRules
 
 _MANY_DORMANT = 0.02  # of the top-10 slots
@@ -44,6 +47,28 @@ def _day(time: int) -> str:
     return format_date(time)[:10]
 
 
+def too_new_targets(data: Dataset, schedule: Schedule, sample: Sample | None) -> int:
+    """The test's targets that had no event before their request's refresh."""
+    user_ids, items, times = data.whole_log
+    firsts = np.full(len(data.items), times.max())
+    np.minimum.at(firsts, items.values, times)
+    has_history = times > times[items.offsets[items.owners]]
+    is_target = has_history & (times >= data.manifest["cutoffs"]["test"])
+    if sample:
+        is_target &= sample.holds(user_ids.to_pylist())[items.owners]
+    return int(np.sum(firsts[items.values[is_target]] >= schedule.moments(times[is_target])))
+
+
+def needs_replay(data: Dataset) -> bool:
+    """Whether the log could be replayed, and this split of it is no ground for a decision."""
+    is_unlike_serving = not data.manifest["cutoffs"] or _dropped_repeats(data) >= _MANY_DROPPED
+    return bool(data.manifest["period"]) and is_unlike_serving
+
+
+def _dropped_repeats(data: Dataset) -> float:
+    return data.manifest["dropped"].get("repeat", 0) / data.manifest["input"]["rows"]
+
+
 def warn_about(data: Dataset, chosen: str, breakdown: dict[str, Any]) -> Iterator[str]:
     manifest, dormant = data.manifest, breakdown["dormant"]
     if manifest["period"] and not manifest["cutoffs"]:
@@ -60,12 +85,11 @@ def warn_about(data: Dataset, chosen: str, breakdown: dict[str, Any]) -> Iterato
             f"Catalogue coverage falls: {coverage[chosen]:.0%} of the items are in some top 10, "
             f"down from {coverage['none']:.0%}."
         )
-    if (
-        dropped := manifest["dropped"].get("repeat", 0) / manifest["input"]["rows"]
-    ) >= _MANY_DROPPED:
+    if (dropped := _dropped_repeats(data)) >= _MANY_DROPPED:
+        flag = "--split replay" if manifest["period"] else "--keep-repeats"
         yield (
             f"{dropped:.0%} of the log's rows repeat an item of their user and were dropped, so "
-            "buy-again lists could not be judged. `prepare --split replay` keeps them."
+            f"buy-again lists could not be judged. `prepare {flag}` keeps them."
         )
 
 

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from tta4sr.analysis.choice import Choice
+from tta4sr.analysis.choice import FEW_REQUESTS, Choice
 from tta4sr.analysis.metrics import Gain
 from tta4sr.analysis.results import Key, Results
 from tta4sr.policy.text import NONE, Policy
 
 BASELINE_NAMES = {"bestsellers": "recent bestsellers", "buy again": "buy-again lists"}
+_MOSTLY_KNOWN = 0.8  # of the targets
 
 
 def with_interval(gain: Gain) -> str:
@@ -22,11 +23,21 @@ def by_sign(gain: Gain, better: str, unclear: str, worse: str) -> str:
 class Findings:
     choice: Choice
     test: Results
-    roles: dict[str, Policy]  # the test's rows, `chosen` among them
+    roles: dict[str, Policy]  # the test's rows, `chosen` among them, and after a veto `rejected`
 
     @property
     def chosen(self) -> Policy:
         return self.roles["chosen"]
+
+    @property
+    def cases(self) -> str:
+        return "requests" if self.choice.is_replay else "users"
+
+    @property
+    def few_known(self) -> str | None:
+        """The share of the test's targets that the model knows, if it is low enough to matter."""
+        known = 1 - self.test.counts["unknown_targets"] / self.test.counts["targets"]
+        return f"{known:.0%}" if known < _MOSTLY_KNOWN else None
 
     def gain(self, role: str, over: str = "none") -> Gain:
         return self.test.gain(self.roles[role], self.roles[over])
@@ -68,6 +79,14 @@ class Findings:
 
     def on_tta(self) -> str:
         """The answer to "does TTA help this model?", whatever is shipped."""
+        if known := self.few_known:
+            return (
+                f"Views can reach only the {known} of the targets that the model knows, so this "
+                f"says little about a freshly trained one. For this one: {self._on_views()}"
+            )
+        return self._on_views()
+
+    def _on_views(self) -> str:
         alone = [role for role in ("operator", "views") if role in self.roles]
         role, beside = self.choice.chosen.role, self._beside_evidence()
         if not alone:
@@ -85,8 +104,12 @@ class Findings:
             answer = "Only beside evidence from the log."
         elif gain.low > 0:
             answer = "Not measurably more than the model's own priors and cosines do."
+        elif gain.high < 0:
+            answer = "No, it does harm."
+        elif self.test.counts["requests"] < FEW_REQUESTS:
+            answer = f"Too few {self.cases} to tell."
         else:
-            answer = "No, it does harm." if gain.high < 0 else "Not measurably."
+            answer = "Not measurably."
         figures = (
             f"With no log, the best views take N@10 from {gain.baseline:.4f} to {gain.reached:.4f} "
             f"(95% interval {gain.interval})."

@@ -24,12 +24,12 @@ from tta4sr.policy.text import Policy
 EVALUATION = storage.Format(
     "evaluation",
     "metrics.json",
-    2,
+    3,
     "`tta4sr eval`",
     (f"ranks/{storage.PARTS}", storage.LOG, *TABLES),
 )
 REPORT, FINALISTS = "report.html", "finalists"
-STORED_ROLES = *BY_COST, "paper", "control"
+STORED_ROLES = *BY_COST, "paper", "control", "rejected"
 
 
 def finalist_folder(role: str) -> str:
@@ -40,7 +40,7 @@ _POLICY_FILES = stored.FORMAT.manifest, *stored.FORMAT.entries
 SWEEP = storage.Format(
     "sweep",
     "metrics.json",
-    2,
+    3,
     "`tta4sr sweep`",
     (
         *EVALUATION.entries,
@@ -49,6 +49,7 @@ SWEEP = storage.Format(
         *(f"{finalist_folder(role)}/{name}" for role in STORED_ROLES for name in _POLICY_FILES),
     ),
 )
+_OUTCOMES = "chosen", "rejected"
 _ROLE_NAMES = {
     "control": "control: popularity prior",
     "priors": "priors and cosines, a control",
@@ -66,8 +67,7 @@ def describe(
     tried_both_rules: bool = False,
 ) -> dict[str, Any]:
     keep_seen = asked.inputs.rules.keep_seen
-    # Earlier releases read any run but a replay's.
-    replay: dict[str, Any] = {"format_version": 1}
+    replay = {}
     if asked.inputs.schedule:
         terms = replay_terms(asked.inputs.schedule, dataset, asked.policies)
         replay = {"replay": asdict(terms) | {"cutoffs": dataset.manifest["cutoffs"]}}
@@ -112,13 +112,13 @@ def _candidates(rules: NamedRules) -> str:
 def row_label(row: dict[str, Any]) -> str:
     """A short name for a row of metrics.json. A blend's text is too long for a table."""
     roles = row.get("roles", [])
-    role = next((role for role in roles if role != "chosen"), "")
+    role = next((role for role in roles if role not in _OUTCOMES), "")
     name = row["policy"]
     if role.endswith(" alone") or role in ("bestsellers", "control") or (role and "+" in name):
         name = _ROLE_NAMES.get(role, role)
     elif not role and roles:  # a baseline that is served with `retire`, unlike in its own row
         name = "baseline without dormant items"
-    return f"{name} (chosen)" if "chosen" in roles else name
+    return name + "".join(f" ({outcome})" for outcome in _OUTCOMES if outcome in roles)
 
 
 def timing(started: float) -> dict[str, float]:

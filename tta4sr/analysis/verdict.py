@@ -6,18 +6,33 @@ from tta4sr.analysis.results import Results
 from tta4sr.analysis.run_folder import finalist_folder
 from tta4sr.policy.text import NONE, Policy
 
-
-def headline(found: Findings) -> str:
-    return " ".join([_decision(found), *_baselines_ahead(found)])
+_MANY_TOO_NEW = 0.1  # of the targets
 
 
-def _decision(found: Findings) -> str:
+def headline(found: Findings, needs_replay: bool) -> str:
+    advice, finding = _decision(found)
+    start = "Run a replay before you decide. On this split," if needs_replay else f"{advice}:"
+    return " ".join([f"{start} {finding}.", *_baselines_ahead(found)])
+
+
+def _decision(found: Findings) -> tuple[str, str]:
+    """What to do, and why."""
+    won = "the policy beat the model on validation, but the test"
+    if "rejected" in found.roles:
+        gain = found.gain("rejected")
+        figures = f"N@10 {gain.reached:.4f}, against the model's {gain.baseline:.4f}"
+        return "Keep the model as it is", f"{won} finds it worse ({figures}), so it is rejected"
+    if needed := found.choice.requests_needed:
+        return "Keep the model for now", (
+            f"there are too few {found.cases} to tell whether anything helps. Validation has "
+            f"{len(found.choice.winner.held_back):,} to confirm a gain on, and about {needed:,} "
+            "would do"
+        )
     if found.chosen == NONE:
-        return "Keep the model as it is: nothing that was tried on it helps enough to ship."
-    if (gain := found.gain("chosen")).low <= 0:
-        doubt = "finds it worse" if gain.high < 0 else "does not confirm it"
-        return f"Ship with care: the policy beat the model on validation, but the test {doubt}."
-    return f"Ship the policy: {_cause(found)}."
+        return "Keep the model as it is", "nothing that was tried helps the model enough to ship"
+    if found.gain("chosen").low <= 0:
+        return "Ship with care", f"{won} does not confirm it"
+    return "Ship the policy", _cause(found)
 
 
 def _cause(found: Findings) -> str:
@@ -67,12 +82,25 @@ def _baselines_ahead(found: Findings) -> list[str]:
 
 
 def gain_in_words(found: Findings) -> str:
+    sentences, counts = [_gain(found)], found.test.counts
+    if known := found.few_known:
+        sentences.append(
+            f"The model knows only {known} of the test's targets, and misses the rest."
+        )
+    if (too_new := counts.get("too_new_targets", 0) / counts["targets"]) >= _MANY_TOO_NEW:
+        sentences.append(
+            f"No policy could list {too_new:.0%} of the targets, which were new since the last "
+            "refresh."
+        )
+    return " ".join(sentences)
+
+
+def _gain(found: Findings) -> str:
     hits, gain = found.test.gain(found.chosen, NONE, "hit_at_10"), found.gain("chosen")
     sizes, item = found.test.grouping.sizes, "The next item"
     if sizes is not None and sizes.max() > 1:
         item = "At least one of the next items"
-    cases = "users" if sizes is None else "requests"
-    share = f"{item} is in the top 10 for {hits.reached:.1%} of {cases}"
+    share = f"{item} is in the top 10 for {hits.reached:.1%} of {found.cases}"
     if found.chosen == NONE:
         return f"{share}. The ranking score, N@10, stays {gain.baseline:.4f}."
     return (
@@ -89,8 +117,8 @@ def reason(choice: Choice) -> str:
     held_back = f"{len(winner.held_back):,} {cases}"
     if choice.is_confirmed and winner.policy != NONE:
         return (
-            f"The chosen policy has the least to run of those within {TOLERANCE:.0%} of the best "
-            f"on validation, and it gained {with_interval(gain)}, on {held_back}."
+            f"Validation's choice has the least to run of those within {TOLERANCE:.0%} of the "
+            f"best, and it gained {with_interval(gain)}, on {held_back}."
         )
     if choice.is_confirmed:
         return f"On validation, the model alone is within {TOLERANCE:.0%} of the best policy."
@@ -98,7 +126,10 @@ def reason(choice: Choice) -> str:
         return "No policy beat the model in the search."
     failed = f"The search's best policy was not confirmed on {held_back}: {with_interval(gain)}."
     if len(choice.leaders) > 1:
-        failed += " Two policies shared that check, so each needed a 97.5% interval above zero."
+        failed += (
+            f" {len(choice.leaders)} policies shared that check, so each needed a "
+            f"{choice.confidence:.1%} interval above zero."
+        )
     return failed
 
 

@@ -1,12 +1,18 @@
 """Which blends a search tunes. Each leaves something out, so that the test can credit the rest."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 
 from tta4sr.policy.text import NONE, Part, Policy
 
 POPULARITY = Part.parse("popularity")
 # These kinds only correct others, or are a baseline already, so they get no row of their own.
 _NOT_ALONE = "recent", "novelty", "repeat", "new_items", "retire", "neighbour_trend"
+
+_REQUESTS_PER_PART = 20  # to search on, for each weight that is tuned
+# The kinds that a small search keeps first, after the user's own.
+_SUREST = "recent", "popularity", "repeat", "recent_cooccurrence", "cooccurrence", "new_items"
 
 Blends = dict[str, Policy]  # by role
 
@@ -59,6 +65,30 @@ class BlendPlan:
     @property
     def _evidence(self) -> list[Part]:
         return [part for part in self.parts if part.is_evidence]
+
+
+def affordable(parts: list[Part], requests: int) -> list[Part]:
+    """As many parts as `requests` can tune weights for: so many from the log, and so many from the
+    model, of which half are views."""
+    half = max(requests // _REQUESTS_PER_PART / 2, 1)
+    kept = [
+        *_varied([part for part in parts if part.is_evidence])[: int(2 * half)],
+        *_varied([part for part in parts if part.augments])[: int(half)],
+        *_varied([part for part in parts if not (part.is_evidence or part.augments)])[: int(half)],
+    ]
+    return [part for part in parts if part in kept]
+
+
+def _varied(parts: list[Part]) -> list[Part]:
+    """One of each kind before the second of any, and a kind's middle setting first."""
+    kinds: dict[str, list[Part]] = defaultdict(list)
+    order = {name: place for place, name in enumerate(_SUREST)}
+    for part in sorted(parts, key=lambda p: (not p.is_users_own, order.get(p.name, len(order)))):
+        kinds[part.name].append(part)
+    turns = zip_longest(
+        *(kind[len(kind) // 2 :] + kind[: len(kind) // 2] for kind in kinds.values())
+    )
+    return [part for turn in turns for part in turn if part]
 
 
 def _beside_model(parts: list[Part]) -> Policy:

@@ -12,14 +12,14 @@ import numpy as np
 
 from tta4sr import limits
 from tta4sr.accuracy import per_request
-from tta4sr.analysis.choice import BY_COST, TOLERANCE, Choice, Finalist
+from tta4sr.analysis.choice import BASELINES, BY_COST, TOLERANCE, Choice, Finalist
 from tta4sr.analysis.metrics import MAIN_METRIC
 from tta4sr.augment.registry import PAPER_OPERATORS
 from tta4sr.errors import InputError
 from tta4sr.policy.text import NONE, Part, Policy
-from tta4sr.search.blend_plan import POPULARITY, BlendPlan, Blends, with_model_in_favour
+from tta4sr.search.blend_plan import POPULARITY, BlendPlan, Blends, affordable, with_model_in_favour
 from tta4sr.search.record import Record
-from tta4sr.search.setting import BASELINES, Setting
+from tta4sr.search.setting import Setting
 from tta4sr.search.space import Space
 from tta4sr.search.trials import SEARCH_SHARE, Outcome, Trial
 
@@ -27,6 +27,7 @@ Rounds = Generator[list[Trial], list[Outcome], None]
 
 RUNGS = (SEARCH_SHARE / 6, SEARCH_SHARE / 2)  # after these shares of users, poor settings stop
 _FEWEST_USERS_TO_STOP = 1000
+_REQUESTS_PER_SETTING = 4  # the best of many settings on few requests is only the luckiest
 _SURVIVORS = 4  # one in this many goes on
 _EARLY_METRIC = "ndcg_at_100"  # on few users it is far less noisy than NDCG@10
 _SUGGESTIONS_PER_ROUND = 3
@@ -43,10 +44,15 @@ class Search:
     """Drive `rounds()` to its end; then `choice` and `rows` hold the result."""
 
     def __init__(
-        self, space: Space, users: int, seed: int, per_operator: bool, setting: Setting
+        self, space: Space, requests: int, seed: int, per_operator: bool, setting: Setting
     ) -> None:
+        """`requests` is how many there are to search on."""
         self.space, self.seed, self.per_operator, self.setting = space, seed, per_operator, setting
-        self.rungs = [rung for rung in RUNGS if rung * users >= _FEWEST_USERS_TO_STOP]
+        self.requests = requests
+        self.rungs = [r for r in RUNGS if r / SEARCH_SHARE * requests >= _FEWEST_USERS_TO_STOP]
+        self.most_settings = max(
+            requests // _REQUESTS_PER_SETTING // (len(space.operators) or 1), 1
+        )
         self.records: dict[Policy, Record] = {}
         self.tuned: dict[str, Policy] = {}  # each operator's best complete setting
         self.roles: dict[str, Policy] = {"none": NONE}  # as they were searched
@@ -60,6 +66,13 @@ class Search:
         """One part for each operator and each table that the search may use."""
         baselines = (part for policy in self.setting.baselines.values() for part in policy.parts)
         return [*filter(self._can_matter, self.space.parts()), POPULARITY, *baselines]
+
+    @property
+    def is_reduced(self) -> bool:
+        """Whether the requests are too few for all of the space."""
+        parts = [*filter(self._can_matter, self.space.blend_parts({}))]
+        settings = max(map(self.space.size, self.space.operators), default=0)
+        return settings > self.most_settings or affordable(parts, self.requests) != parts
 
     @property
     def rows(self) -> dict[str, Row]:
@@ -107,8 +120,6 @@ class Search:
 
     def _can_win(self, role: str) -> bool:
         """A space of views alone never ends in a policy from the log."""
-        if role == "buy again" and not self.setting.may_keep_seen:
-            return False
         return role not in BASELINES or any(part.is_evidence for part in self.space.parts())
 
     def _try_retiring(self) -> Rounds:
@@ -149,7 +160,8 @@ class Search:
         return max(complete, key=lambda policy: self.records[policy].score(), default=NONE)
 
     def _search_operators(self) -> Rounds:
-        space, budget = self.space, self.space.trials if self.per_operator else None
+        space, trials = self.space, min(self.space.trials, self.most_settings)
+        budget = trials if self.per_operator else self.most_settings
         sampled = [name for name in space.operators if space.is_sampled(name)]
         grids = [space.grid(name, budget) for name in space.operators if name not in sampled]
         settings = [policy for grid in grids for policy in grid]
@@ -161,7 +173,7 @@ class Search:
         if error := self.records[NONE].error:
             raise InputError(error)
         if sampled:
-            yield from self._sample(sampled)
+            yield from self._sample(sampled, trials)
             settings += [policy for policy in self.records if policy.parts[0].name in sampled]
         racing = [policy for policy in settings if not is_exempt(policy)]
         for rung in self.rungs:
@@ -171,20 +183,24 @@ class Search:
             racing = racing[: max(_SURVIVORS, len(racing) // _SURVIVORS)]
         yield from self._rank([*racing, *filter(is_exempt, settings)], SEARCH_SHARE)
         for name in space.operators:
-            if (best := self.best(p for p in self.records if p.parts[0].name == name)) != NONE:
+            # A bad setting may fail, but not one that survived a cut, nor all of an operator's.
+            tried = {p: r for p, r in self.records.items() if p.parts[0].name == name}
+            has_working = not all(record.error for record in tried.values())
+            self._check(p for p, record in tried.items() if record.reached or not has_working)
+            if (best := self.best(tried)) != NONE:
                 self.tuned[name] = best
         if self.tuned:
             self.roles["views"] = self.roles["operator"] = self.best(self.tuned.values())
         if papers := [policy for name, policy in self.tuned.items() if name in PAPER_OPERATORS]:
             self.roles["paper"] = self.best(papers)
 
-    def _sample(self, names: list[str]) -> Rounds:
+    def _sample(self, names: list[str], trials: int) -> Rounds:
         from tta4sr.search.sampler import Sampler
 
         samplers = [Sampler(name, self.space.operators[name], self.seed) for name in names]  # type: ignore[arg-type]
         is_final = self.per_operator or not self.rungs
         rung, metric = (SEARCH_SHARE, MAIN_METRIC) if is_final else (self.rungs[0], _EARLY_METRIC)
-        marks = [*range(0, self.space.trials, _SUGGESTIONS_PER_ROUND), self.space.trials]
+        marks = [*range(0, trials, _SUGGESTIONS_PER_ROUND), trials]
         for start, stop in pairwise(marks):
             asked = [sampler.ask() for sampler in samplers for _ in range(start, stop)]
             yield from self._rank(asked, rung)
@@ -203,7 +219,10 @@ class Search:
     def _fit_blends(self) -> Rounds:
         self.stage = "blends"
         parts = self.space.blend_parts(self._leaders() | self.tuned)
-        plan, found = BlendPlan([*filter(self._can_matter, parts)]), Blends()
+        plan, found = (
+            BlendPlan(affordable([*filter(self._can_matter, parts)], self.requests)),
+            Blends(),
+        )
         yield from self._fit(plan.first_round(), found)
         yield from self._fit(plan.second_round(found), found)
         if "views" in found:
@@ -214,15 +233,22 @@ class Search:
                 del found["views"]
         found |= self.setting.baselines | plan.alone()
         yield from self._rank(found.values(), SEARCH_SHARE)
-        self.roles |= {role: p for role, p in found.items() if not self.records[p].error}
+        self._check(found.values())
+        self.roles |= found
+
+    def _check(self, policies: Iterable[Policy]) -> None:
+        for policy in policies:
+            if error := self.records[policy].error:
+                raise _no_decision(policy, error)
 
     def _fit(self, blends: Blends, found: Blends) -> Rounds:
         """Add each blend to `found` with tuned weights."""
         trials = [Trial(policy, 0, SEARCH_SHARE, fit=True) for policy in blends.values()]
         for role, outcome in zip(blends, (yield trials) if trials else (), strict=True):
             if "error" in outcome:
-                self.records[blends[role]] = Record(self.stage, error=outcome["error"])
-                continue
+                if blends[role].evidence or self.records[NONE].score("mrr"):
+                    raise _no_decision(blends[role], outcome["error"])
+                continue  # the model can list none of the targets, so it has nothing to tune on
             found[role] = with_model_in_favour(tuned := Policy.parse(outcome["policy"]))
             if found[role] != tuned:
                 self.turned.add(found[role])
@@ -252,8 +278,16 @@ class Search:
 def _succeeded(trials: list[Trial], outcomes: list[Outcome]) -> list[Outcome]:
     for trial, outcome in zip(trials, outcomes, strict=True):
         if "error" in outcome:
-            raise InputError(f"{trial.policy} failed on the held-back users: {outcome['error']}")
+            raise _no_decision(trial.policy, outcome["error"])
     return outcomes
+
+
+def _no_decision(policy: Policy, error: str) -> InputError:
+    names = "+".join(dict.fromkeys(part.name for part in policy.parts))
+    return InputError(
+        f"no decision, because the trial of {names if policy.parts[1:] else policy} failed: "
+        f"{error}. Run the same command to try it again, or leave the failing part out of --space"
+    )
 
 
 def _values(outcome: Outcome) -> np.ndarray:

@@ -8,8 +8,6 @@ from tta4sr.data.schedule import dormancy, pace
 from tta4sr.durations import format_duration
 from tta4sr.policy.text import Part, Policy
 
-BASELINES = "bestsellers", "buy again"
-
 
 @dataclass(frozen=True)
 class Setting:
@@ -31,7 +29,7 @@ class Setting:
         return cls(
             data.is_replay,
             bool(keep_seen),
-            data.is_replay and has_repeats and keep_seen is None,
+            has_repeats and keep_seen is None,
             {role: Policy.parse(text) for role, text in texts.items()},
             Part.of("retire", {"after": dormancy(data)}) if data.is_replay else None,
         )

@@ -67,7 +67,7 @@ class Space(_Strict):
     def _check(self) -> None:
         if not (self.operators or self.blend or self.replay_blend or self.model_blend):
             raise InputError("give `operators`, `blend` or both")
-        if sum(map(self._size, self.operators)) > limits.SETTINGS:
+        if sum(map(self.size, self.operators)) > limits.SETTINGS:
             raise InputError(f"it holds more than the limit of {limits.SETTINGS:,} settings")
         for name in self.operators:
             if not Part.of(name, {}).is_operator:
@@ -106,7 +106,7 @@ class Space(_Strict):
         blend = [re.sub(r"(\d{1,9}(?:\.\d+)?)\*(pace|period)", duration, text) for text in given]
         return self.model_copy(update={"blend": list(dict.fromkeys(blend)), "replay_blend": None})
 
-    def _size(self, name: str) -> int:
+    def size(self, name: str) -> int:
         given = self.operators[name]
         if isinstance(given, list):
             return len(given)

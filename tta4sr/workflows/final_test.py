@@ -7,11 +7,11 @@ from tta4sr import storage
 from tta4sr.analysis import verdict
 from tta4sr.analysis.breakdown import breakdown, over_time
 from tta4sr.analysis.caveats import as_warning, describe_coverage
-from tta4sr.analysis.conditions import judged_under, warn_about
+from tta4sr.analysis.conditions import judged_under, needs_replay, too_new_targets, warn_about
 from tta4sr.analysis.findings import Findings
 from tta4sr.analysis.metrics import MAIN_METRIC
 from tta4sr.analysis.policy_words import policy_in_words
-from tta4sr.analysis.results import Key
+from tta4sr.analysis.results import Key, Results
 from tta4sr.analysis.run_folder import describe
 from tta4sr.backbones.card import ModelCard
 from tta4sr.data.schedule import Schedule
@@ -19,7 +19,7 @@ from tta4sr.durations import duration_of, format_duration
 from tta4sr.ingest.dates import format_date
 from tta4sr.jobs.evaluation import Evaluation, Inputs, Pass
 from tta4sr.policy.text import NONE, Policy
-from tta4sr.search.plan import Search
+from tta4sr.search.plan import Row, Search
 from tta4sr.workflows.ranking_run import RankingRun
 from tta4sr.workflows.resuming import check_unchanged
 
@@ -32,18 +32,21 @@ class FinalTest:
         self, run: RankingRun, search: Search, inputs: Inputs, retrained: ModelCard | None
     ) -> None:
         self.run, self.search, self.retrained, self.rows = run, search, retrained, search.rows
-        self.chosen, keep_seen, _ = self.rows["chosen"]
-        self.inputs = replace(inputs, rules=replace(inputs.rules, keep_seen=keep_seen))
+        self.inputs = inputs
+        self._choose(self.rows["chosen"])
 
-    def manifest(
-        self, seeds: tuple[int, ...], similarity: bool, notes: list[str], staging: storage.Staging
-    ) -> dict[str, Any]:
-        search, data, inputs, rows = self.search, self.run.data, self.inputs, self.rows
+    def _choose(self, row: Row) -> None:
+        self.rows["chosen"], self.chosen = row, row.policy
+        self.inputs = replace(
+            self.inputs, rules=replace(self.inputs.rules, keep_seen=row.keep_seen)
+        )
+
+    def _rank(
+        self, seeds: tuple[int, ...], similarity: bool, staging: storage.Staging
+    ) -> tuple[Evaluation, Results]:
+        inputs, rows = self.inputs, self.rows
         roles = {role: row.policy for role, row in rows.items()}
-        # If nothing is shipped, the report still shows who would have gained from the best try.
-        tries = self.chosen, roles[search.choice.winner.role], roles.get("views", NONE)
-        explained = next((policy for policy in tries if policy != NONE), NONE)
-        detailed = NONE, explained, roles.get("operator", NONE), roles.get("views", NONE)
+        detailed = NONE, self._explained, roles.get("operator", NONE), roles.get("views", NONE)
         retrained, intervals = self._retrained_passes(), self._interval_passes()
         keeps_seen = {row.policy: row.keep_seen for row in reversed(rows.values())}
         asked = Evaluation(
@@ -59,6 +62,33 @@ class FinalTest:
         )
         results = self.run.rank(asked, staging)
         check_unchanged([self.retrained] if self.retrained else [], staging.work)
+        return asked, results
+
+    @property
+    def _explained(self) -> Policy:
+        """If nothing is shipped, the report still shows who would have gained from the best try."""
+        roles = "chosen", "rejected", self.search.choice.winner.role, "views"
+        tries = (self.rows[role].policy for role in roles if role in self.rows)
+        return next((policy for policy in tries if policy != NONE), NONE)
+
+    def manifest(
+        self, seeds: tuple[int, ...], similarity: bool, notes: list[str], staging: storage.Staging
+    ) -> dict[str, Any]:
+        """Afterwards `chosen` and `rows` are final. The test can veto the choice, but it never
+        picks another finalist, whose figure would then be the best of several tries."""
+        search, data, rows = self.search, self.run.data, self.rows
+        asked, results = self._rank(seeds, similarity, staging)
+        if results.gain(self.chosen, NONE).high < 0:
+            rows["rejected"] = rows["chosen"]
+            self._choose(rows["none"])
+            # The counts, the retrained model's rows and the charts all depend on what is chosen.
+            asked, results = self._rank(seeds, similarity, staging)
+        inputs, roles = self.inputs, {role: row.policy for role, row in rows.items()}
+        retrained, intervals = self._retrained_passes(), self._interval_passes()
+        if inputs.schedule:
+            results.counts["too_new_targets"] = too_new_targets(
+                data, inputs.schedule, inputs.sample
+            )
 
         notes = [*notes, describe_coverage(results.counts, data), *_failures(search)]
         tried_both = search.setting.tries_both_rules
@@ -73,7 +103,7 @@ class FinalTest:
             "decision": "keep" if self.chosen == NONE else "ship",
             "chosen": str(self.chosen),
             "validation": _validation(search),
-            "breakdown": breakdown(results, explained, self.run.candidates, data),
+            "breakdown": breakdown(results, self._explained, self.run.candidates, data),
         }
         keys = [one.key for one in retrained.values()]
         manifest |= self._verdict(Findings(search.choice, results, roles), manifest, keys)
@@ -92,7 +122,8 @@ class FinalTest:
         self, found: Findings, manifest: dict[str, Any], retrained: list[Key]
     ) -> dict[str, Any]:
         """`summary` has each statement by name, and `verdict` those about the result in order."""
-        data, inputs, test, role = self.run.data, self.inputs, found.test, found.choice.chosen.role
+        data, inputs, test = self.run.data, self.inputs, found.test
+        role = "none" if self.chosen == NONE else found.choice.chosen.role
         findings = [verdict.reason(found.choice), *found.sentences()]
         if turned := [
             name for name, row in self.rows.items() if row.searched in self.search.turned
@@ -107,7 +138,8 @@ class FinalTest:
         warnings += warn_about(data, manifest["chosen"], manifest["breakdown"])
         summary: dict[str, Any] = {
             "choice": role,
-            "headline": verdict.headline(found),
+            "headline": verdict.headline(found, needs_replay(data)),
+            "needs_replay": needs_replay(data),
             "gain": verdict.gain_in_words(found),
             "warnings": warnings,
             "policy": policy_in_words(self.chosen, role),
@@ -192,6 +224,7 @@ def _validation(search: Search) -> dict[str, Any]:
         "winner": str(choice.winner.policy),
         "search_users": search.records[NONE].requests,
         "held_back_users": len(choice.winner.held_back),
+        "held_back_users_needed": choice.requests_needed,
         "held_back_gain": asdict(choice.gain(choice.winner)),
         "finalists": finalists,
         "trials": trials,

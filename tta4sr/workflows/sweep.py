@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tta4sr import storage
-from tta4sr.analysis.caveats import check_pairing
+from tta4sr.analysis.caveats import check_pairing, lack_of_order
 from tta4sr.analysis.exports import export_results
 from tta4sr.analysis.run_folder import REPORT, SWEEP, timing
 from tta4sr.data.dataset import Dataset
@@ -58,6 +58,7 @@ def run_sweep(
     storage.check_destination(out, SWEEP, [space, rules.allow, rules.deny])
     searched = Space.read(space)
     data, card = open_dataset(dataset), open_model(model)
+    _check_has_order(data)
     schedule, run = Schedule.of(data, refresh_every), RankingRun(executor, data, card)
     notes = check_pairing(data, card, ["validation", "test"])
     rival = open_model(retrained) if retrained else None
@@ -73,8 +74,13 @@ def run_sweep(
         notes += left_out
         if similarity:
             Abilities.of(one).check_shows_embeddings("--similarity")
-    cases, setting = _validation_cases(data, sample, seed), Setting.of(data, rules.keep_seen)
+    cases, setting = _cases_to_search(data, sample, seed), Setting.of(data, rules.keep_seen)
     search = Search(searched, cases, seed, per_operator, setting)
+    if search.is_reduced:
+        notes.append(
+            f"With only {cases:,} {'requests' if schedule else 'users'} to search on, the sweep "
+            "tried fewer settings or parts than its space has, so as not to overfit."
+        )
     code = code_hashes(part.name for part in search.parts)  # now, before anyone edits it
     options = [searched.model_dump(), per_operator, seeds, seed, similarity, rules.keep_seen]
     key = run.resume_key(inputs, search.parts, options, rival and rival.fingerprint)
@@ -129,7 +135,13 @@ def _within_abilities(space: Space, abilities: Abilities) -> tuple[Space, list[s
     ]
 
 
-def _validation_cases(data: Dataset, sample: Sample | None, seed: int) -> int:
+def _check_has_order(data: Dataset) -> None:
+    """A split by time always predicts a later time, however large the baskets are."""
+    if data.tied_share("test") > 1 / 2 and (unordered := lack_of_order(data.manifest)):
+        raise InputError(f"{unordered}. If users come back at later times, prepare --split replay")
+
+
+def _cases_to_search(data: Dataset, sample: Sample | None, seed: int) -> int:
     users, times = data.validation_users()
     found = positions(data, users, times, seed)[sample.holds(users) if sample else slice(None)]
     searched = int(np.count_nonzero(found < SEARCH_SHARE))
@@ -137,9 +149,9 @@ def _validation_cases(data: Dataset, sample: Sample | None, seed: int) -> int:
         cases = "requests" if data.is_replay else "users"
         raise InputError(
             f"{len(found)} validation {cases} are too few to search on one half and check on the "
-            f"other; give the sweep more {cases}"
+            "other; a large gain shows on a few hundred, and a small one needs thousands"
         )
-    return len(found)
+    return searched
 
 
 def _write(folder: str, manifest: dict[str, Any]) -> None:
