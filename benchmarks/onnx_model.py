@@ -91,7 +91,9 @@ def main():
 
     file, lines = export_sasrec(Model.load(str(given.model)), given.scratch)
     imported = given.scratch / "model"
-    tta4sr.import_model(file, dataset=given.dataset, item_ids=lines, out=imported)
+    tta4sr.import_model(
+        file, dataset=given.dataset, item_ids=lines, out=imported, targets_unseen=True
+    )
     compare_speed(file, imported, given.dataset, given.users, given.turns)
     evaluate(given.dataset, given.model, given.scratch / "native")
     evaluate(given.dataset, imported, given.scratch / "onnx")

@@ -65,7 +65,10 @@ def main() -> None:
     description = {"model": config["model"], "config": settings, "item_tokens": tokens}
     Path(f"{out}.json").write_text(json.dumps(description))
     Path(f"{out}.top.jsonl").write_text("\n".join(lists) + "\n")
-    print(f"Next: tta4sr import {out}.safetensors --verify {out}.top.jsonl --dataset ... --out ...")
+    print(
+        f"Next: tta4sr import {out}.safetensors --verify {out}.top.jsonl"
+        " --dataset DATASET --trained-until DATE --out MODEL"
+    )
 
 
 def top_list(model: Any, tokens: list, seed: int) -> dict:

@@ -106,7 +106,7 @@ def export(model: Any, out: Path | str) -> None:
     Path(f"{out}.top.jsonl").write_text("\n".join(lists) + "\n")
     print(
         f"Next: tta4sr import {out}.onnx --item-ids {out}.items.txt --verify {out}.top.jsonl"
-        " --dataset DATASET --out MODEL"
+        " --dataset DATASET --trained-until DATE --out MODEL"
     )
 
 

@@ -32,8 +32,11 @@ def test_targets_that_the_model_trained_on_are_refused(shop, tmp_path):
 def test_what_cannot_be_known_is_said(shop):
     dataset = Dataset.open(shop.dataset)
     assert check_pairing(dataset, ModelCard.open(shop.model), BOTH) == []
-    (note,) = check_pairing(dataset, imported(shop, None), BOTH)
+    (note,) = check_pairing(dataset, imported(shop, None), BOTH, decides=False)
     assert "Cannot tell" in note and "--trained-until" in note
+    dataset.manifest["period"] = None
+    (note,) = check_pairing(dataset, imported(shop, None), BOTH)
+    assert note.endswith("the dataset has no times.")
 
 
 def test_many_excluded_repeats_get_a_warning(shop):

@@ -62,6 +62,7 @@ def test_from_a_log_to_recommendations(shop, s3, bucket, put, tmp_path):
         out=model,
         backbone="tta4sr.backbones.sasrec:SASRec",
         argument=[f"{key}={json.dumps(value)}" for key, value in card.manifest["config"].items()],
+        targets_unseen=True,
         item_ids=put("ids.txt", "\n".join(card.catalogue.ids.to_pylist())),
     )
 

@@ -12,6 +12,7 @@ from tta4sr.cli import main
 
 def evaluated(moving, out, **options):
     given = {"dataset": moving.dataset, "model": moving.model, "tta": ["none", "crop"]}
+    given["keep_seen"] = False
     return tta4sr.evaluate(**given | options, out=out, actors=0)[0]
 
 

@@ -52,6 +52,7 @@ def flags(shop, inputs):
             "backbone": "tta4sr.backbones.sasrec:SASRec",
             "argument": [f"{key}={value}".lower() for key, value in config.items()],
             "item_ids": inputs / "ids.csv",
+            "targets_unseen": True,
         },
         "train": {"dataset": shop.dataset, "epochs": 1, "width": 8, "depth": 1, "workers": 0},
         "eval": judging | {"tta": "none", "deny": inputs / "deny.csv"},

@@ -17,6 +17,7 @@ from tests.opaque import graphs
 from tta4sr import InputError, Recommender, evaluate, import_model, keys, recommend, refresh, sweep
 from tta4sr.answers import one_item
 from tta4sr.answers import opaque as opaque_answers
+from tta4sr.backbones.card import ModelCard
 from tta4sr.backbones.model import Model
 from tta4sr.importing.opaque import from_onnx
 from tta4sr.inference.budget import Budget
@@ -94,7 +95,8 @@ def folder(shop, tmp_path_factory):
     folder, model = tmp_path_factory.mktemp("onnx"), Model.load(shop.model)
     file, lines = graphs.export_sasrec(model, folder)
     opaque = from_onnx(str(file), [*lines[:-1], "[PAD]"], "left", None)
-    replace(opaque, catalogue=model.catalogue).save(str(folder / "model"), {})
+    trained_on = ModelCard.open(shop.model).manifest["trained_on"]
+    replace(opaque, catalogue=model.catalogue).save(str(folder / "model"), trained_on)
     return folder / "model"
 
 
@@ -173,5 +175,9 @@ def test_shifted_ids_are_named(shop, folder, tmp_path, shift):
     lines = np.roll(["[PAD]", *Model.load(shop.model).catalogue.ids.to_pylist(), "[MASK]"], shift)
     with pytest.raises(InputError, match="--item-ids is shifted"):
         import_model(
-            folder / "model.onnx", item_ids=lines, dataset=shop.dataset, out=tmp_path / "m"
+            folder / "model.onnx",
+            item_ids=lines,
+            dataset=shop.dataset,
+            out=tmp_path / "m",
+            targets_unseen=True,
         )

@@ -77,6 +77,7 @@ def import_models(scratch):
         if ids:
             options["item_ids"] = scratch / "ids.txt"
             options["item_ids"].write_text("\n".join(map(str, ids)))
+        options["targets_unseen"] = "trained_until" not in options
         tta4sr.import_model(
             checkpoint, dataset="data/last", out=f"models/{name}", force=True, **options
         )

@@ -139,7 +139,7 @@ def test_public_logs(mirror, tmp_path, name, cutoffs, requests, targets, figures
     assert list(manifest["cases"].values()) == requests
     toy.model(ids=Dataset.open(str(dataset)).item_ids[:40]).save(str(model), {})
     given = {"dataset": dataset, "model": model, "out": tmp_path / "run", "actors": 0}
-    (excluded,) = tta4sr.evaluate(**given, tta=BESTSELLERS)
+    (excluded,) = tta4sr.evaluate(**given, tta=BESTSELLERS, keep_seen=False)
     (kept,) = tta4sr.evaluate(**given, tta=[BESTSELLERS, BUY_AGAIN], keep_seen=True)
     assert (kept["counts"]["requests"], kept["counts"]["targets"]) == (requests[1], targets)
     assert [
@@ -156,5 +156,7 @@ def test_a_numbered_checkpoint_does_not_know_items_that_came_later(moving, tmp_p
     shapes |= {"gru_layers.weight_ih_l0": (12, 8), "gru_layers.weight_hh_l0": (12, 4)}
     torch.save({name: torch.randn(shape) for name, shape in shapes.items()}, tmp_path / "gru.pt")
     dataset, out = market.prepared(log, tmp_path / "data"), tmp_path / "model"
-    tta4sr.import_model(tmp_path / "gru.pt", dataset=dataset, out=out, force=True)
+    tta4sr.import_model(
+        tmp_path / "gru.pt", dataset=dataset, out=out, targets_unseen=True, force=True
+    )
     assert len(ModelCard.open(str(out)).catalogue) == known < len(numbers)

@@ -4,18 +4,24 @@ from typing import Any
 
 from tta4sr.backbones.card import ModelCard
 from tta4sr.data.dataset import Dataset
+from tta4sr.data.repeats import MANY_REPEATS
 from tta4sr.data.requests import Split
 from tta4sr.errors import InputError
 from tta4sr.ingest.dates import format_date
 from tta4sr.sequences import PAD
 
-_MANY_REPEATS = _MANY_TIED = 0.05
+_MANY_TIED = 0.05
 _NEARLY_ALL = 0.98
 _CANNOT_KNOW = "Cannot tell whether the model trained on these targets"
 
 
-def check_pairing(dataset: Dataset, card: ModelCard, splits: list[Split]) -> list[str]:
-    """Refuse a model that cannot be judged on these splits. Return notes on possible leaks."""
+def check_pairing(
+    dataset: Dataset, card: ModelCard, splits: list[Split], decides: bool = True
+) -> list[str]:
+    """Refuse a model that cannot be judged on these splits. Return notes on possible leaks.
+
+    A command that `decides` what to ship also refuses a doubt that a date would settle.
+    """
     for split in splits:
         if not dataset.manifest["cases"][split]:
             raise InputError(f"no user of {dataset.location} has a {split} target and a history")
@@ -32,21 +38,33 @@ def check_pairing(dataset: Dataset, card: ModelCard, splits: list[Split]) -> lis
                 "measure memory; evaluate it --on test, or give it to `sweep` as --retrained"
             )
         return []
-    if (until := trained_on.get("until")) is None:
-        if trained_on.get("dataset"):
-            return [f"{_CANNOT_KNOW}: it was trained on another dataset."]
-        return [f"{_CANNOT_KNOW}: it was imported without --trained-until."]
+    until = trained_on.get("until")
     for split in splits:
         if (times := dataset.target_times(split)) is None:
             return [f"{_CANNOT_KNOW}: the dataset has no times."]
+        if until is None:
+            return [_without_date(card, decides)]
         if seen := int((times < until).sum()):
             date = format_date(until)
             raise InputError(
                 f"the model trained until {date}, and {seen:,} of {len(times):,} {split} targets "
                 f"are earlier, so the result would measure memory; prepare the log with --split "
-                f"replay and cut-offs from {date} on, or train a model on this dataset"
+                f"replay and cut-offs from {date} on, or train or import a model for this dataset"
             )
     return []
+
+
+def _without_date(card: ModelCard, decides: bool) -> str:
+    cause = "it was imported without --trained-until"
+    remedy = "import it again on this dataset, with that date or --targets-unseen"
+    if card.manifest["trained_on"].get("dataset"):
+        cause, remedy = "it was trained on a dataset without times", "train it on this one"
+    if decides:
+        raise InputError(
+            f"model {card.location} may have trained on these targets, which would reverse the "
+            f"verdict: {cause}; {remedy}"
+        )
+    return f"{_CANNOT_KNOW}: {cause}."
 
 
 def describe_counts(
@@ -80,7 +98,7 @@ def describe_counts(
             f"{counts['bf16_left_top_10']:,} left it."
         )
     share = counts["repeated_targets"] / counts.get("targets", counts["users"])
-    if not has_tried_seen and share >= _MANY_REPEATS:
+    if not has_tried_seen and share >= MANY_REPEATS:
         notes.append(
             f"Warning: {share:.0%} of the targets repeat an item of their history, and the "
             "seen-item rule excludes them. If you recommend repeats, use --keep-seen."

@@ -10,6 +10,8 @@ import pyarrow.compute as pc
 
 from tta4sr import storage
 from tta4sr.backbones.interface import ONNX, Interface
+from tta4sr.data.dataset import Dataset
+from tta4sr.data.repeats import has_many_repeats
 from tta4sr.errors import InputError
 from tta4sr.ids import WHOLE_FLOAT
 from tta4sr.own_code import code_hash
@@ -23,7 +25,7 @@ _RESTORE = "restore the folder, or import the model again"
 FORMAT = storage.Format(
     "model",
     "model.json",
-    2,
+    3,
     "`tta4sr import` or `tta4sr train`",
     (WEIGHTS, GRAPH, ITEMS, CURVE, storage.LOG),
 )
@@ -81,6 +83,14 @@ class ModelCard(storage.Folder):
     @property
     def weights_file(self) -> str:
         return GRAPH if self.manifest["backbone"] == ONNX else WEIGHTS
+
+    @property
+    def keep_seen(self) -> bool | None:
+        """The seen-item rule that it was trained or imported with. Before version 3, None."""
+        return self.manifest["trained_on"].get("keep_seen")
+
+    def keeps_seen_on(self, data: Dataset) -> bool:
+        return has_many_repeats(data) if self.keep_seen is None else self.keep_seen
 
     @cached_property
     def interface(self) -> Interface | None:

@@ -83,8 +83,6 @@ class Model:
             "fingerprint": fingerprint(described, self.catalogue.ids, weights_sha256),
             "trained_on": trained_on,
         }
-        if described.keys() == {"backbone", "config"}:
-            fields["format_version"] = 1  # so that earlier releases still open it
         storage.write_manifest(folder, FORMAT, fields)
 
 

@@ -12,6 +12,7 @@ from tta4sr.commands.decorator import command
 from tta4sr.commands.flags import Location, NotNegative, Positive, Text, Texts
 from tta4sr.commands.in_memory import OR_IDS
 from tta4sr.data.dataset import Through
+from tta4sr.errors import InputError
 from tta4sr.execution import executor_for
 from tta4sr.training.recipe import AugmentName, HistoryName, LossName, Recipe
 from tta4sr.workflows import models
@@ -49,7 +50,14 @@ def import_model(
     verify: Annotated[
         Location | None, "Top-k lists from the original system, as JSON Lines."
     ] = None,
-    trained_until: Annotated[Text, "The date at which the model's training data ends."] = None,
+    trained_until: Annotated[
+        Text,
+        "The date at which the model's training data ends. A dataset with times needs this "
+        "or --targets-unseen.",
+    ] = None,
+    targets_unseen: Annotated[
+        bool, "The model has not trained on the events that this dataset holds out."
+    ] = False,
     force: Annotated[bool, "Import weights that fail the checks."] = False,
 ) -> dict[str, Any]:
     """Turn a trained model's checkpoint into a MODEL folder."""
@@ -78,12 +86,17 @@ def train(
     history: Annotated[
         HistoryName, "Train on all of a long history, or on its latest window."
     ] = Recipe.history,
-    epochs: Annotated[Count, "The most passes over the data."] = Recipe.epochs,
+    epochs: Annotated[
+        Count | None, f"The most passes over the data. Default: {Recipe.epochs}."
+    ] = None,
     patience: Annotated[
         NotNegative, "Stop after this many epochs with no better validation; 0: never."
     ] = Recipe.patience,
     validate_every: Annotated[Count, "Epochs between validations."] = Recipe.validate_every,
-    keep_seen: Annotated[bool, "Let validation rank items of the history."] = Recipe.keep_seen,
+    keep_seen: Annotated[
+        bool | None,
+        "Let items of the history be candidates. Default: if 5% of validation targets are repeats.",
+    ] = None,
     learning_rate: Annotated[float, Field(gt=0, le=1), "Adam's."] = Recipe.learning_rate,
     batch_size: Annotated[
         Count | None, "Sequences per step, over all workers. Default: by the data."
@@ -102,7 +115,7 @@ def train(
     ] = None,
     dropout: Annotated[float | None, Field(ge=0, le=0.99), "Default: the backbone's."] = None,
     through: Annotated[
-        Through, "validation: also learn from that period, for exactly --epochs."
+        Through, "validation: also learn from that period, for exactly --epochs, which it needs."
     ] = "training",
     seed: flags.Seed = Recipe.seed,
     workers: Annotated[
@@ -114,4 +127,10 @@ def train(
 
     After an interruption, the same command goes on from the last whole epoch.
     """
+    if epochs is None and through == "validation":
+        raise InputError(
+            "--through validation leaves no targets to stop the run by; give --epochs, such as "
+            "the epoch that `train` kept without it"
+        )
+    epochs = epochs or Recipe.epochs
     return run_training(dataset, out, Recipe.of(locals()), executor_for(workers), threads, through)

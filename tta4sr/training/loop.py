@@ -123,7 +123,7 @@ class Trainer:
         cases = validation.take(self.group.share(len(validation)))
         gain = 0.0
         if len(cases):
-            rules = Rules(keep_seen=self.recipe.keep_seen)
+            rules = Rules(keep_seen=bool(self.recipe.keep_seen))
             ranks = self._engine().ranks(cases.histories, cases.baskets, rules=rules)
             gain = per_request(ranks, sizes=cases.sizes).sum()
         total = torch.tensor(gain, dtype=torch.float64, device=self.backbone.table.device)

@@ -41,8 +41,8 @@ def build_loss(recipe: Recipe, histories: Sequences, items: int) -> Loss:
     if recipe.loss == "bce":
         return BinaryCrossEntropy(histories, items)
     if recipe.loss == "sampled":
-        return SampledSoftmax(histories, items, recipe.negatives, recipe.keep_seen)
-    return FullSoftmax(recipe.keep_seen)
+        return SampledSoftmax(histories, items, recipe.negatives, bool(recipe.keep_seen))
+    return FullSoftmax(bool(recipe.keep_seen))
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ class Recipe:
     epochs: int = 200
     patience: int = 5
     validate_every: int = 1
-    keep_seen: bool = False
+    keep_seen: bool | None = False  # for None, `run_training` chooses from the dataset
     seed: int = 0
 
     @classmethod

@@ -111,6 +111,7 @@ def _describe_dataset(dataset: Dataset, through: Through) -> dict[str, Any]:
 def _outcome(trainer: Trainer) -> dict[str, Any]:
     chosen = best(trainer.curve) or trainer.curve[-1]  # without validation, the last epoch
     return {
+        "keep_seen": bool(trainer.recipe.keep_seen),
         "recipe": asdict(trainer.recipe),
         "workers": trainer.group.size,
         "epochs": len(trainer.curve),

@@ -65,9 +65,8 @@ def run_evaluation(
         refresh_every = refresh_every or stored.replay.refresh_every
     schedule = Schedule.of(data, refresh_every)
     cards = [open_model(location) for location in model]
-    caveats = [check_pairing(data, card, [on]) for card in cards]
-    base, first_seed = (stored.rules, stored.seed) if stored else (NamedRules(), 0)
-    first_seed = first_seed if seed is None else seed
+    caveats = [check_pairing(data, card, [on], decides=False) for card in cards]
+    first_seed = (stored.seed if stored else 0) if seed is None else seed
     every_seed = tuple(range(first_seed, first_seed + seeds))
     evaluations = []
     for card, notes in zip(cards, caveats, strict=True):
@@ -87,6 +86,7 @@ def run_evaluation(
                 "Warning: a replay lets evidence offer new items, but this policy is served over "
                 "the model's items only. Sweep on this dataset for one that is served as judged."
             )
+        base = stored.rules if stored else NamedRules(card.keeps_seen_on(data))
         judged = rules.applied_to(base, RankingRun(executor, data, card).candidates)
         inputs = Inputs(data.location, card.location, judged, None, batch_size, schedule=schedule)
         if labels:

@@ -12,6 +12,7 @@ from tta4sr.backbones.card import FORMAT, ModelCard
 from tta4sr.backbones.interface import Padding
 from tta4sr.data import paper
 from tta4sr.data.dataset import Dataset
+from tta4sr.data.repeats import KEEPS_SEEN, has_many_repeats
 from tta4sr.errors import InputError
 from tta4sr.ingest.dates import parse_date_flag
 from tta4sr.ingest.id_lists import read_table_ids
@@ -30,6 +31,7 @@ def import_model(
     item_ids: str | None = None,
     verify: str | None = None,
     trained_until: str | None = None,
+    targets_unseen: bool = False,
     force: bool = False,
     padding: Padding | None = None,
 ) -> dict[str, Any]:
@@ -48,6 +50,7 @@ def import_model(
     is_named = paper.is_weights(checkpoint) and not is_file
     source = paper.fetch(checkpoint) if is_named else _existing("checkpoint", checkpoint)
     data = open_dataset(dataset)
+    learned_from = _learned_from(data, until, targets_unseen)
 
     from tta4sr.importing import numbered, opaque, own_backbone, recbole
     from tta4sr.importing.interface_check import InterfaceCheck
@@ -78,13 +81,16 @@ def import_model(
     trained_on = {
         "source": storage.name(source),
         "dataset": None,  # only `train` can vouch for what the weights have seen
-        "until": until,
+        **learned_from,
+        "keep_seen": not is_named and has_many_repeats(data),  # the paper excludes seen items
         "options": data.manifest["options"],
         "checks": run_checks(model, data, training, verify, force),
     }
     data.check_unchanged()
     with storage.publishing(out, FORMAT) as staging:
         model.save(staging.folder, trained_on)
+    if trained_on["keep_seen"]:
+        say(KEEPS_SEEN)
     say(f"Imported {model.name} with {len(catalogue):,} items to {out}")
     return ModelCard.open(out).manifest
 
@@ -100,6 +106,20 @@ def released_model(name: str) -> ModelCard:
     """Dang et al.'s published weights of that name, downloaded and imported on first use."""
     build = partial(import_model, name, paper.dataset_of(name))
     return ModelCard.open(paper.prepared_once(name, build))
+
+
+def _learned_from(data: Dataset, until: int | None, targets_unseen: bool) -> dict[str, Any]:
+    """What the user says that the model has seen, in the fields that `train` fills itself."""
+    if targets_unseen and until is not None:
+        raise InputError("give --trained-until or --targets-unseen, but not both")
+    if targets_unseen:
+        return {"training_rows": data.training_fingerprint(), "until": data.training_end()}
+    if until is None and data.manifest["period"]:
+        raise InputError(
+            f"a model that trained on the events that {data.location} holds out would be judged "
+            "on its memory; give --trained-until DATE, or --targets-unseen if it saw none of them"
+        )
+    return {"until": until}
 
 
 def _existing(what: str, given: str) -> str:

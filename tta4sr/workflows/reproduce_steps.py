@@ -22,6 +22,7 @@ from tta4sr.workflows.datasets import prepare
 from tta4sr.workflows.key_interactions import label_key_interactions
 from tta4sr.workflows.models import released_model
 from tta4sr.workflows.ranking_run import RankingRun
+from tta4sr.workflows.rule_files import RuleChanges
 from tta4sr.workflows.sweep import run_sweep
 from tta4sr.workflows.train import run_training
 
@@ -58,7 +59,8 @@ class StepRunner:
                 dataset = self._with_titles() if "llm" in step.options else dataset
                 label_key_interactions(dataset, step.out, executor, **step.options)
             case "sweep":
-                run_sweep(dataset, out=step.out, executor=executor, **step.options)
+                rules = RuleChanges(keep_seen=False)  # the paper's, whatever the data
+                run_sweep(dataset, out=step.out, executor=executor, rules=rules, **step.options)
 
     def _with_titles(self) -> str:
         """The paper's datasets have no titles, so a language model gets a copy with --titles."""

@@ -9,6 +9,7 @@ from tta4sr.backbones import BACKBONES
 from tta4sr.backbones.card import FORMAT
 from tta4sr.code_digest import code_digest
 from tta4sr.data.dataset import Dataset, Through
+from tta4sr.data.repeats import KEEPS_SEEN, has_many_repeats
 from tta4sr.errors import InputError, unknown
 from tta4sr.execution.executor import Executor
 from tta4sr.tracking.tracker import Tracker
@@ -39,12 +40,14 @@ def run_training(
     storage.check_destination(out, FORMAT)
     data = open_dataset(dataset)
     if through == "validation":
-        if recipe.epochs == Recipe.epochs:
-            console.warn("nothing stops this run early; give the frozen model's best --epochs")
         recipe = replace(recipe, patience=0)
     elif data.is_replay:
         data.searched_requests()
     _check_data(data, recipe)
+    if recipe.keep_seen is None:
+        recipe = replace(recipe, keep_seen=has_many_repeats(data))
+        if recipe.keep_seen:
+            console.say(KEEPS_SEEN)
     tracker = _run(data, recipe, out, executor, threads, through)
     manifest = storage.read_manifest(out, FORMAT)
     result = manifest["trained_on"]
