@@ -15,7 +15,8 @@ SHARDS = 10
 def gate(batch):
     """Each call waits for a ticket, or for the gate to open, and says who waits."""
     folder = Path(os.environ["TEST_GATE"])
-    while not (folder / "open").exists():
+    is_trial = len(batch.keys.unique()) == 1  # on copies of one history, before the real call
+    while not (is_trial or (folder / "open").exists()):
         (folder / f"{os.getpid()}.pid").touch()
         with suppress(FileNotFoundError):
             (folder / "ticket").unlink()

@@ -2,15 +2,19 @@
 
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 from torch import Tensor
 
 from tta4sr import plugins
 from tta4sr.augment.batch import Batch, Views
+from tta4sr.augment.repeatable import is_repeatable
 from tta4sr.errors import InputError
 from tta4sr.policy.text import Part
 from tta4sr.sequences import PAD
+
+_repeatable: set[object] = set()  # the cases that `_check_repeatable` has passed
 
 
 @dataclass(frozen=True)
@@ -31,15 +35,33 @@ class Requests:
         return replace(self, for_model=replace(new, is_key=old.is_key))
 
     def views(self, part: Part) -> list[Views]:
-        with plugins.blaming(f"{part} raised") if part.is_users_own else nullcontext():
-            made = plugins.load(part.path)(self.for_model, **dict(part.settings))
-        groups = made if isinstance(made, list) else [made]
-        for views in groups:
-            if not isinstance(views, Views) or views.items.shape[:-2] != self.histories.shape[:1]:
-                raise InputError(f"{part} must return Views with items of [users, views, width]")
-            if views.items.is_floating_point():
-                raise InputError(f"{part} must return Views whose items are integers")
-        return groups
+        if part.is_users_own:
+            _check_repeatable(part, self.for_model)
+        return _views(part, self.for_model)
+
+
+def _views(part: Part, batch: Batch) -> list[Views]:
+    with plugins.blaming(f"{part} raised") if part.is_users_own else nullcontext():
+        made = plugins.load(part.path)(batch, **dict(part.settings))
+    groups = made if isinstance(made, list) else [made]
+    for views in groups:
+        if not isinstance(views, Views) or views.items.shape[:-2] != batch.items.shape[:1]:
+            raise InputError(f"{part} must return Views with items of [users, views, width]")
+        if views.items.is_floating_point():
+            raise InputError(f"{part} must return Views whose items are integers")
+    return groups
+
+
+def _check_repeatable(part: Part, batch: Batch) -> None:
+    """Once for each doubling of the length, since a short history may leave nothing to chance."""
+    case = plugins.load(part.path), part.settings, batch.items.shape[2].bit_length()
+    if case not in _repeatable and not is_repeatable(partial(_views, part), batch):
+        raise InputError(
+            f"{part} makes different views of one history at one seed, so what is served would "
+            "not be what was judged; in place of torch's, NumPy's or Python's random numbers, "
+            "use batch.choose, batch.below or batch.position_keys"
+        )
+    _repeatable.add(case)
 
 
 def check_weights(weights: Tensor, part: Part) -> None:
