@@ -32,6 +32,7 @@ class Entry:
     is_answer: bool = False  # scores from tables of the model's answers to one-item histories
     is_incremental: bool = False  # evidence that a replay adds to, instead of building it again
     for_build: tuple[str, ...] = ()  # the parameters that its stored tables depend on
+    span: float = 0.0  # how far apart its scores can be on another day, whatever validation shows
 
 
 def ratio(default: float) -> Parameter:

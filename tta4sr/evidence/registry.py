@@ -9,9 +9,11 @@ def _kind(path: str, words: str, **parameters: Parameter) -> Entry:
     return Entry(f"tta4sr.evidence.{path}", words, parameters, is_evidence=True)
 
 
-def _incremental(path: str, words: str, **parameters: Parameter) -> Entry:
+def _incremental(path: str, words: str, span: float = 0.0, **parameters: Parameter) -> Entry:
     for_build = tuple(name for name in parameters if name in ("half_life", "after"))
-    return replace(_kind(path, words, **parameters), is_incremental=True, for_build=for_build)
+    return replace(
+        _kind(path, words, **parameters), is_incremental=True, for_build=for_build, span=span
+    )
 
 
 _TOGETHER = "what goes with the user's items"
@@ -34,14 +36,15 @@ EVIDENCE = {
     "recent_transitions": _incremental(
         "recent_transitions:RecentTransitions", _NEXT, half_life=duration("30d"), decay=decay(2.0)
     ),
-    "novelty": _incremental("novelty:Novelty", "what is new", half_life=duration("30d")),
+    "novelty": _incremental("novelty:Novelty", "what is new", span=1, half_life=duration("30d")),
     "repeat": _incremental(
         "repeat:Repeat",
         "what the user has had before",
+        span=1,
         by=choice("place", "count", "seen"),
         decay=decay(0.5),
     ),
-    "new_items": _incremental("new_items:NewItems", "what is new"),
+    "new_items": _incremental("new_items:NewItems", "what is new", span=1),
     "retire": _incremental(
         "retire:Retire", "items with no event in the last {after}", after=duration("60d")
     ),

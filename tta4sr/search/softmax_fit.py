@@ -7,6 +7,7 @@ from tta4sr.kernels.fitting import blend, moments
 from tta4sr.search.sampled_scores import SampledScores
 
 _PRIOR_PRECISION = 0.25  # keeps the weights finite when a part predicts every target
+_DEVIATIONS_PER_RANGE = 10  # at most, or the prior would not hold a part that few items have
 _MOST_STEPS = 30
 _CACHED = 16  # requests that are worked on at once
 _LEAST_LOG = -50.0  # of a probability. A lower one would be subnormal in products, which is slow
@@ -28,13 +29,18 @@ class Problem:
             means = scores.mul_(used).sum(2, keepdim=True) / used.sum(2, keepdim=True)
             spread += scores.sub_(means).mul_(used).square().sum((0, 2))
         spread /= is_used.sum()
+        # Of each part, the largest difference between two items of one request.
+        self.ranges = (self.scores.amax(2) - self.scores.amin(2)).amax(0).double()
         self.prior = _PRIOR_PRECISION * spread.clamp(min=1e-6)
+        self.allow_for(self.ranges / _DEVIATIONS_PER_RANGE)
+
+    def allow_for(self, deviations: Tensor) -> None:
+        """Hold each weight as if its part varied at least this much."""
+        self.prior = self.prior.maximum(_PRIOR_PRECISION * deviations**2)
 
     def keep(self, parts: list[int]) -> None:
-        self.scores, self.prior = (
-            torch.from_numpy(self.scores.numpy().take(parts, 1)),
-            self.prior[parts],
-        )
+        self.scores = torch.from_numpy(self.scores.numpy().take(parts, 1))
+        self.prior, self.ranges = self.prior[parts], self.ranges[parts]
 
     def likeliest(self, start: Tensor | None = None) -> Tensor:
         return self._maximise(torch.zeros_like(self.prior) if start is None else start, 0)
@@ -48,10 +54,18 @@ class Problem:
         blended = SampledScores(scores[:, None], self.offsets, self.shares)
         return max(float(Problem(blended).likeliest()), 0.05)
 
+    def worth(self, weights: Tensor) -> Tensor:
+        """At the likeliest weights: about how much log likelihood the loss of each part costs."""
+        _, curvature = self._derivatives(self._evaluate(weights, 0)[1], 0)
+        return weights**2 / curvature.inverse().diagonal() / 2
+
     def uncertainty(self, weights: Tensor) -> tuple[Tensor, Tensor]:
-        """At the best weights by sqrt(p): the curvature, and the covariance of the gradient."""
+        """At the best weights by sqrt(p): the curvature, and the covariance of the gradient.
+
+        The prior adds to that, so that a weight which only the prior holds is not taken as certain.
+        """
         gradients, curvature = self._derivatives(self._evaluate(weights, 0.5)[1], 0.5)
-        return curvature, gradients.T @ gradients
+        return curvature, gradients.T @ gradients + self.prior.diag() / 4
 
     def _maximise(self, weights: Tensor, power: float) -> Tensor:
         value, logs = self._evaluate(weights, power)
