@@ -109,6 +109,9 @@ READ = {
         {},
     ),
     "a value of several lines": (with_notes(";", {2: '"one;\ntwo; and; three"'}), {}),
+    "a review with numbers": (with_notes(",", {2: '"Sizes:\n8, 9, 10, all small"'}), {}),
+    "a review with a date": (with_notes(",", {2: '"Hi,\nme, again, 2024-01-05, ok\nbye"'}), {}),
+    "notes as wide as the header": (f"Export,by,Kim\n{CLEAN}", {}),
     "hhmm after the date": (text("{u},{i},{t:%Y%m%d %H%M}", "user,item,time"), {}),
     "hhmmss after the date": (text("{u},{i},{t:%Y-%m-%d %H%M%S}", "user,item,time"), {}),
     "utf-16": (CLEAN.replace(",", "\t").encode("utf-16"), {"encoding": "utf-16"}),
@@ -148,6 +151,29 @@ REFUSED = {
     "lists in cells": (text('{u},"[{i}, {n}]",{s}', "user,item,time"), "cells hold lists"),
     "parquet lists": (parquet(table(item=[[1]] * len(ROWS))), "holds lists"),
     "utf-16": (CLEAN.encode("utf-16"), "row 1: .* --encoding utf-16"),
+    "baskets in cells": (
+        CLEAN + text('{u},"{i},2{u},2{n}",{s}'),
+        "cells hold lists, such as '20,",
+    ),
+    "two stray quotes": (
+        with_notes(",", {2: '"so good', 9: 'a 12"'}),
+        "row 4: a quoted value holds the next 7",
+    ),
+    "stray quotes on neighbours": (with_notes(",", {2: '"so', 3: 'a 12"'}), "row 4: a quoted"),
+    "stray quotes and a row without a time": (
+        with_notes(",", {2: '"so good', 9: 'a 12"'}).replace("1710436200", ""),
+        "row 4: a quoted",
+    ),
+    "stray quotes in ids": (
+        CLEAN.replace("5,24,", '5,"24,').replace("4,20,", '4,20",'),
+        "row 4: a quoted",
+    ),
+    "stray quotes and a counter": (
+        'user,item,time\nu,"a,1\nu,b,2\nu,c",3\n',
+        "row 2: a quoted",
+    ),
+    "stray quotes in sequences": ('u,1,"2,3\nv,2,3,4,5\nw,1",2,4\n', "row 1: a quoted"),
+    "rows above the header": (f"1,20,1710000000\n{CLEAN}", "row 2: this header has rows of data"),
     "utf-16 without its mark": (CLEAN.encode("utf-16-le"), "--encoding"),
     "cp1252": (with_notes(",", {20: "crème"}).encode("cp1252"), "row 22: .* --encoding cp1252"),
     "a workbook": (zipped(**{"[Content_Types].xml": "", "xl/a.xml": ""}), "Excel workbook"),
@@ -185,7 +211,6 @@ def test_what_would_be_misread_is_refused(tmp_path, content, message):
         (text("{n} {u} {i} {u} {i}"), "each line was read as a user and their items"),
         (CLEAN + '1,"[20, 21]",1710000000\n', "'[20, 21]' was read as one item id"),
         (CLEAN + "1,20.0,1710000000\n1,2.5,1710000000\n", "20 and 20.0 were read as two items"),
-        (with_notes(",", {2: '"so good', 9: 'a 12"'}), "row 4: a quoted value holds the next 7"),
     ],
 )
 def test_a_doubtful_reading_is_named(tmp_path, caplog, content, message):
@@ -244,16 +269,17 @@ def test_a_date_may_exist_only_in_folder_names(tmp_path):
     assert histories(tmp_path / "log") == {"u": ["a", "b"]}
 
 
-def test_placeholder_users_are_named_and_stay_valid(tmp_path, caplog):
+def test_placeholder_users_are_dropped_and_heavy_ones_named(tmp_path, caplog):
     assert histories(write(tmp_path, CLEAN)) and not caplog.text
     nobodies = ["NULL", "None", "NaN", r"\N", "-1"]
     rows = [(user, 20, 1_710_000_000) for user in nobodies + ["anon"] * 70]
     log = write(tmp_path, CLEAN + as_csv(rows))
-    assert histories(log).keys() == {*EXPECTED, *nobodies, "anon"}
+    assert histories(log).keys() == {*EXPECTED, "anon"}
     assert all(user in caplog.text for user in nobodies) and "--drop-user" in caplog.text
-    assert "'anon' has 70% of the rows" in caplog.text
-    dataset = prepared(log, tmp_path, min_count=1, drop_user={*nobodies, "anon"})
-    assert sequences(dataset) == EXPECTED and dataset.manifest["dropped"]["dropped_user"] == 75
+    assert "'anon' has 74% of the rows" in caplog.text
+    dataset = prepared(log, tmp_path, min_count=1, drop_user={"-1", "anon"})
+    assert sequences(dataset) == EXPECTED
+    assert dataset.manifest["dropped"] == {"dropped_user": 71, "placeholder_user": 4}
 
 
 def test_a_log_without_an_order_says_so(tmp_path, capsys):

@@ -31,11 +31,20 @@ def in_core(users: np.ndarray, items: np.ndarray, k: int) -> tuple[np.ndarray, d
     return kept, dropped
 
 
+def check_sequences(users: np.ndarray, of: str) -> None:
+    if np.bincount(users).max() < 2:
+        raise InputError(
+            f"{of}: every user has only one event, repeats aside, so there is no next one to "
+            "predict; give --user a column that stays the same over a person's or session's events"
+        )
+
+
 def check_not_empty(
     kept: np.ndarray, users: np.ndarray, items: np.ndarray, k: int, of: str
 ) -> None:
     if kept.any():
         return
+    check_sequences(users, of)
     tried = range(1, min(k, len(users) + 1))
     largest = bisect_left(tried, True, key=lambda less: not in_core(users, items, less)[0].any())
     core, _ = in_core(users, items, largest)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tta4sr import limits
-from tta4sr.data.k_core import check_not_empty, in_core
+from tta4sr.data.k_core import check_not_empty, check_sequences, in_core
 from tta4sr.data.options import DatasetOptions
 from tta4sr.data.requests import PERIODS, RequestList, find_requests
 from tta4sr.errors import InputError
@@ -32,10 +32,17 @@ class SplitPoints:
 
 def split_events(events: EventTable, options: DatasetOptions) -> SplitPoints:
     users = events.table["user"].to_numpy()
+    check_sequences(users, "the log")
     lengths = np.bincount(users)
     if options.split == "last":  # a user's first event is always a training event
         return SplitPoints(lengths, np.maximum(lengths - 2, 1), np.maximum(lengths - 1, 1), None)
     times = events.table["time"].to_numpy()
+    if not (np.diff(times)[users[1:] == users[:-1]]).any():
+        whose = "the log's" if times.min() == times.max() else "each user's"
+        raise InputError(
+            f"all of {whose} events have the same time, so none can be predicted from an earlier "
+            "one; check --time and --user, or use --split last --ties file if the rows are in order"
+        )
     cutoffs = _cutoffs(times, options.validation_from, options.test_from)
     before = [np.bincount(users[times < at], minlength=len(lengths)) for at in cutoffs.values()]
     split = SplitPoints(lengths, before[0], before[1], cutoffs)

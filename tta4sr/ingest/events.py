@@ -12,12 +12,15 @@ from tta4sr.errors import InputError, warn
 from tta4sr.ids import WHOLE_FLOAT, plain
 from tta4sr.ingest import files, id_checks
 from tta4sr.ingest.columns import PARTNERS, Wanted
+from tta4sr.ingest.dates import format_date
 from tta4sr.ingest.finding import find_files
 from tta4sr.ingest.options import LogOptions, user_hash
 from tta4sr.ingest.readers import OpenFile, open_file
+from tta4sr.ingest.stray_times import real_period
 from tta4sr.ingest.time_of_day import read_times
 
 _ITEM_COLUMNS = {"amazon2023": "parent_asin"}  # its `asin` is one colour or size of the item
+_FEW_ROWS = 10  # so many incomplete rows are let through, however small the log
 _polars_user: dict[str, int] = {}
 
 
@@ -46,14 +49,19 @@ def read_events(location: str, options: LogOptions, as_spelled: bool = False) ->
     }
     dropped: Counter[str] = Counter()
     table, detected = _read_files(location, options, codes, dropped)
+    _check_complete(len(table), +dropped, options.max_incomplete, location)
     users, user_ids = _renumber(table["user"], codes["user"], as_spelled)
     items, item_ids = _renumber(table["item"], codes["item"], as_spelled)
     table = table.with_columns(user=users, item=items)
     is_dropped = _dropped_users(user_ids, options, location)
-    if is_dropped.any():
-        table = _filter(table, pl.lit(~is_dropped.gather(users)), "dropped_user", dropped)
-    id_checks.check_ids(user_ids.filter(~is_dropped), "user", location)
+    is_nobody = id_checks.are_placeholders(user_ids)
+    for cause, marks in ("dropped_user", is_dropped), ("placeholder_user", is_nobody):
+        if marks.any():
+            table = _filter(table, ~pl.lit(marks).gather(pl.col("user")), cause, dropped)
+    id_checks.check_ids(user_ids.filter(~is_dropped & ~is_nobody), "user", location)
     id_checks.check_ids(item_ids, "item", location)
+    if "time" in table.columns:
+        table = _without_stray_times(table, options, dropped, location)
     table, low_rated = _apply_filters(table, options, dropped)
     causes = {cause: rows for cause, rows in dropped.items() if rows}
     if table.is_empty():
@@ -61,7 +69,10 @@ def read_events(location: str, options: LogOptions, as_spelled: bool = False) ->
     for cause, rows in causes.items():
         if cause.startswith("no_"):
             warn(f"{location}: dropped {rows:,} rows with {cause.replace('_', ' ')}")
-    id_checks.warn_of_placeholders(table["user"].to_numpy(), user_ids, location)
+    if rows := dropped["placeholder_user"]:
+        named = ", ".join(user_ids.filter(is_nobody & ~is_dropped))
+        warn(f"{location}: dropped {rows:,} rows whose user stands for no one: {named}")
+    id_checks.warn_of_heavy_users(table["user"].to_numpy(), user_ids, location)
     return EventTable(table, user_ids, item_ids, detected, causes, low_rated)
 
 
@@ -106,6 +117,39 @@ def _read_files(
     if not any(map(len, tables)):
         raise InputError(_why_empty(location, +dropped))
     return pl.concat(tables), detected
+
+
+def _check_complete(complete: int, incomplete: dict[str, int], most: float, location: str) -> None:
+    rows = sum(incomplete.values())
+    if rows > _FEW_ROWS and (share := rows / (rows + complete)) > most:
+        enough = min(round(share + 0.1, 1), 1)
+        raise InputError(
+            f"{location}: {share:.1%} of the rows are incomplete ({_listed(incomplete)}) and the "
+            f"limit is {100 * most:g}%; check the export, or add --max-incomplete {enough:g} if "
+            "such rows are normal, as those of anonymous visitors are"
+        )
+
+
+def _without_stray_times(
+    table: pl.DataFrame, options: LogOptions, dropped: Counter[str], location: str
+) -> pl.DataFrame:
+    """--since and --until each say where the log ends on their side, in place of the rule."""
+    time = table["time"]
+    start, end = real_period(table["user"].to_numpy(), time.to_numpy())
+    sides = (
+        (time < start, options.since, "before", "--since"),
+        (time > end, options.until, "after", "--until"),
+    )
+    is_kept = pl.lit(True)
+    for is_stray, given, side, flag in sides:
+        if given is None and len(strays := time.filter(is_stray).sort()):
+            dates = " to ".join(dict.fromkeys(map(format_date, (strays[0], strays[-1]))))
+            warn(
+                f"{location}: dropped {len(strays):,} rows dated {dates}, long {side} the rest of "
+                f"the log; if their times are right, take them in with {flag}"
+            )
+            is_kept &= ~pl.lit(is_stray)
+    return _filter(table, is_kept, "stray_time", dropped)
 
 
 def _dropped_users(user_ids: pl.Series, options: LogOptions, location: str) -> pl.Series:
@@ -202,8 +246,12 @@ def _detected_options(options: LogOptions, opened: OpenFile) -> LogOptions:
 def _why_empty(location: str, dropped: dict[str, int]) -> str:
     if not dropped:
         return f"{location} holds no events; check the export"
-    causes = ", ".join(f"{rows:,} {cause.replace('_', ' ')}" for cause, rows in dropped.items())
+    causes = _listed(dropped)
     return f"every row of {location} was dropped ({causes}); check the columns and the filters"
+
+
+def _listed(dropped: dict[str, int]) -> str:
+    return ", ".join(f"{rows:,} {cause.replace('_', ' ')}" for cause, rows in dropped.items())
 
 
 def _renumber(

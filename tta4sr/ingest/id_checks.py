@@ -35,23 +35,29 @@ def check_ids(ids: pl.Series, role: str, location: str) -> None:
     if role != "item":
         return
     lists, several = (ids.filter(ids.str.contains(pattern)) for pattern in (_LIST, _SEVERAL_IDS))
+    pieces = several.str.extract_all(r"[^\s,;|]+").explode()
+    are_mostly_several = len(several) > len(ids) / 2
+    if are_mostly_several and pieces.is_in(ids.implode()).sum() > len(pieces) / 2:
+        lists = several  # their pieces are items of the log too, so these are baskets
     if len(lists) > len(ids) / 2:
         example = quoted(lists[0])
         raise InputError(f"{location}: the item cells hold lists, such as {example}; {ONE_PER_ROW}")
-    for item in (several if len(several) > len(ids) / 2 else lists).head(1):
+    for item in (several if are_mostly_several else lists).head(1):
         warn(f"{location}: {quoted(item)} was read as one item id; if it is a list, {ONE_PER_ROW}")
 
 
-def warn_of_placeholders(users: np.ndarray, ids: pl.Series, location: str) -> None:
+def are_placeholders(user_ids: pl.Series) -> pl.Series:
+    """Whether each id is what an export writes where it has no user."""
+    return user_ids.str.replace(WHOLE_FLOAT, "${1}").str.to_lowercase().is_in(_PLACEHOLDERS)
+
+
+def warn_of_heavy_users(users: np.ndarray, ids: pl.Series, location: str) -> None:
     """`users` has each row's position in `ids`."""
     rows = np.bincount(users, minlength=len(ids))
-    remedy = "if that is no single person, leave the rows out with --drop-user"
-    names = ids.str.replace(WHOLE_FLOAT, "${1}").str.to_lowercase()
-    if (marks := names.is_in(_PLACEHOLDERS).to_numpy() & (rows > 0)).any():
-        named = ", ".join(ids.filter(marks))
-        warn(f"{location}: {rows[marks].sum():,} rows have the user {named}; {remedy}")
     typical = np.quantile(rows[rows > 0], 0.5, method="lower")
     least = max(_LARGE_SHARE * len(users), _TIMES_THE_MEDIAN * typical)
-    for user in np.flatnonzero((rows >= least) & ~marks).tolist():
-        share = f"{rows[user] / len(users):.0%} of the rows"
-        warn(f"{location}: the user {quoted(ids[user])} has {share}; {remedy}")
+    for user in np.flatnonzero(rows >= least).tolist():
+        warn(
+            f"{location}: the user {quoted(ids[user])} has {rows[user] / len(users):.0%} of the "
+            "rows; if that is no single person, leave the rows out with --drop-user"
+        )

@@ -47,6 +47,7 @@ class LogOptions:
     encoding: str = "utf-8"
     drop_user: tuple[str, ...] = ()
     drop_user_hashes: tuple[str, ...] = ()  # more users to drop, each as `user_hash` gives it
+    max_incomplete: float = 0.05  # the share of rows that may lack a user, an item or a time
 
     def __post_init__(self) -> None:
         if self.date_format not in (None, *DATE_FORMATS) and "%" not in str(self.date_format):

@@ -7,11 +7,11 @@ from itertools import count
 from typing import TextIO
 
 from tta4sr import limits
-from tta4sr.errors import warn
 from tta4sr.ingest import files
 from tta4sr.ingest.text_layout import TextLayout
 
 UNIT_SEPARATOR = "\x1f"  # joins fields that may hold the file's own separator
+_DATE = re.compile(r"\d{8}|\d([-/. ])\w+\1\d|\d:\d\d")
 
 
 def _from_spark(line: str) -> str:
@@ -49,9 +49,7 @@ class QuotedBlock:
             return bare, 1
         readings = []
         for dialect in str, _from_spark:
-            if (parsed := self._parse(start, dialect)) and not self._swallows_rows(
-                start, parsed[1]
-            ):
+            if (parsed := self._parse(start, dialect)) and not self._swallows_rows(start, *parsed):
                 if len(parsed[0]) == self.width or not self.width:
                     return parsed
                 readings.append(parsed)
@@ -69,26 +67,37 @@ class QuotedBlock:
         except csv.Error:
             return None
 
-    def _swallows_rows(self, start: int, lines: int) -> bool:
+    def _swallows_rows(self, start: int, fields: list[str], lines: int) -> bool:
         """Whether two stray quotes have made one value of lines that are rows of their own."""
-        first, *later = self.lines[start : start + lines]
-        if not (later and (shape := self._shape(first)) and shape in map(self._shape, later)):
+        if lines == 1:
             return False
-        if self.separator == ",":  # here quoting is the standard, so it stands
-            warn(
-                f"{self.path}, row {self.first_row + start}: a quoted value holds the "
-                f"next {lines - 1:,} lines; if they are events, remove the stray quote"
+        rows = [line.split(self.separator) for line in self.lines[start : start + lines]]
+        rows = [row for row in rows if "".join(row).strip()]
+        is_row = self._has_date if any(map(self._has_date, (fields, rows[0]))) else self._is_whole
+        are_rows = list(map(is_row, rows))
+        # The line that holds the record's other fields looks like a row in any case.
+        if min(sum(are_rows[1:]), sum(are_rows[:-1])) <= (len(rows) - 1) / 2:
+            return False
+        if self.separator == ",":  # here quoting is the standard, so the quotes may be meant
+            raise files.fault(
+                self.path,
+                self.first_row + start,
+                f"a quoted value holds the next {lines - 1:,} lines, which look like rows; remove "
+                "the stray quote, or the value's line breaks if it is meant",
             )
-        return self.separator != ","
+        return True
 
-    def _shape(self, line: str) -> str | None:
-        """What all rows share, such as `0-a-0` for the spelling of the time. None for no row."""
-        fields, at = line.split(self.separator), self.layout.positions.get("time")
-        if at is None:
-            return "row" if len(fields) == self.width else None
-        if len(fields) < self.layout.needed or not re.search(r"\d", fields[at]):
-            return None
-        return re.sub(r"\d+", "0", re.sub(r"[^\W\d]+", "a", fields[at].strip()))
+    def _has_date(self, fields: list[str]) -> bool:
+        at = self.layout.positions.get("time", len(fields))
+        return len(fields) >= max(self.layout.needed, at + 1) and bool(_DATE.search(fields[at]))
+
+    def _is_whole(self, fields: list[str]) -> bool:
+        """The weaker sign of a row, for a file without dates. Prose has spaces, and ids seldom."""
+        if len(fields) != self.width:
+            return not self.width  # a line of a user and their items has any length
+        at = self.layout.positions
+        has_time = "time" not in at or bool(re.search(r"\d", fields[at["time"]]))
+        return has_time and " " not in fields[at.get("user", at["item"])].strip()
 
     def _lines_from(self, start: int) -> Iterator[str]:
         for index in count(start):

@@ -10,6 +10,7 @@ from statistics import mode
 from tta4sr.errors import InputError, warn
 from tta4sr.ingest import columns
 from tta4sr.ingest.columns import Wanted
+from tta4sr.ingest.files import quoted
 from tta4sr.ingest.options import LogFormat
 
 SPACES = " "  # as a separator: any run of spaces and tabs
@@ -94,11 +95,13 @@ def _with_header(
         return None
     _, index, separator, names, above = max(candidates, key=lambda candidate: candidate[0])
     positions = columns.locate(names, wanted, f"{path}, row {index + 1}")
-    if any(len(row) == len(names) and all(row[at] for at in positions.values()) for row in above):
-        warn(
-            f"{path}: row {index + 1} was taken for the header, and the rows above it "
-            "were skipped; if they are data, put a header on top"
-        )
+    for row in above:
+        is_whole = len(row) == len(names) and all(row[at] for at in positions.values())
+        if is_whole and ("time" not in positions or re.search(r"\d", row[positions["time"]])):
+            raise InputError(
+                f"{path}, row {index + 1}: this header has rows of data above it, such as "
+                f"{quoted(separator.join(row))}; put it on top, or remove them if they are notes"
+            )
     format = "csv" if format == "auto" else format
     return TextLayout(format, separator, index + 1, names, positions, has_header=True)
 

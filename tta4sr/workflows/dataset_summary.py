@@ -13,6 +13,8 @@ _CAUSES = {
     "no_item": "no item",
     "no_time": "no time",
     "dropped_user": "--drop-user",
+    "placeholder_user": "placeholder user",
+    "stray_time": "stray time",
     "no_rating": "no rating",
     "below_min_rating": "below --min-rating",
     "outside_dates": "outside --since and --until",
@@ -77,5 +79,3 @@ def _warn_about(manifest: dict[str, Any]) -> None:
         warn(unordered)
     if manifest["options"]["titles"] and not manifest["titles"]:
         warn("no id in --titles is an item of this log")
-    if not manifest["cases"]["test"]:
-        warn("no user has two events, so there is nothing to evaluate; check the user column")
