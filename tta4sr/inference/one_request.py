@@ -34,7 +34,7 @@ class OneRequest:
         self.votings: list[tuple[Voting, Part]] = []
         self.others: list[Part] = []
         self.bias: ndarray | None = None
-        if kernels.INSTALLED and engine.device.type == "cpu":
+        if engine.device.type == "cpu" and kernels.usable():
             self._sort_parts()
 
     def top(

@@ -1,10 +1,16 @@
 """How every kernel is compiled."""
 
+# ruff: noqa: E402
+
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from tta4sr import kernels
+
+kernels.require()  # before Numba is imported
 
 import numba
 from numba.core.caching import FunctionCache

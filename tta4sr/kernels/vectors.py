@@ -4,9 +4,15 @@ LLVM splits a vector into the registers that the CPU has. In `+ - * /` one side 
 which then stands in every lane. Nothing here checks bounds.
 """
 
+# ruff: noqa: E402
+
 import operator
 from collections.abc import Callable
 from typing import Any
+
+from tta4sr import kernels
+
+kernels.require()  # before Numba is imported
 
 from llvmlite import binding, ir
 from numba import extending
