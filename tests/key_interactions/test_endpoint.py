@@ -17,6 +17,7 @@ SECRET = "sk-made-up-for-this-test"
 @pytest.fixture
 def run(titled, server, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", SECRET)
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     given = {"dataset": titled.dataset, "out": tmp_path / "keys", "endpoint": server.url}
     return lambda **changes: keys(**given | {"llm": "chat", "actors": 0, "retries": 1} | changes)
 

@@ -143,7 +143,7 @@ def test_the_same_log_gives_the_same_dataset(files):
 
 
 def test_cached_answers_are_not_asked_for_again(release, files, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "\n\a")  # refused before any connection is made
+    monkeypatch.setenv("TTA4SR_ENDPOINT_KEY", "\n\a")  # refused before any connection is made
     before = json.loads((files / "keys/llm/keys.json").read_text())
     again = make.label_by_llm(recorded(release, "results")["endpoint"])
     assert again["fingerprint"] == before["fingerprint"]

@@ -3,18 +3,18 @@
 No error quotes the server or the client: their messages may repeat the API key.
 """
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn
 
 import openai
 
+from tta4sr import environment
 from tta4sr.errors import InputError
+from tta4sr.key_interactions.api_key import OPENAI_KEY, is_loopback, key_variable, read_key
 from tta4sr.key_interactions.jobs import Llm
 from tta4sr.key_interactions.prompt import Answer, Question, Receiver, Unusable
 
-API_KEY = "OPENAI_API_KEY"
 MOST_FAILURES_IN_A_ROW = 16
 _LONGEST_ANSWER = 2000  # characters
 _REASONING_TOKENS = 8192
@@ -25,19 +25,23 @@ class Endpoint:
     def __init__(self, llm: Llm, cached: Callable[[], int] = lambda: 0) -> None:
         """`cached` returns how many questions this run has answered from the cache so far."""
         assert llm.endpoint  # or the client would pick a server of its own
-        key = os.environ.get(API_KEY, "").strip() or "none"
-        if not (key.isascii() and key.isprintable()):
-            raise InputError(f"{API_KEY} holds characters that no key has; set it again")
+        self.key_variable = key_variable(llm.endpoint)
         self.llm, self.cached = llm, cached
         self.failures, self.has_answered = 0, False
         self.rejected: set[str | None] = set()  # the parameters that this model does not take
-        self.client = openai.OpenAI(
-            base_url=llm.endpoint,
-            api_key=key,
-            timeout=llm.timeout,
-            max_retries=llm.retries,
-            http_client=openai.DefaultHttpxClient(follow_redirects=False),
-        )
+        is_openais = self.key_variable == OPENAI_KEY
+        # A proxy would take plain HTTP for loopback off this machine.
+        trust_env = not (llm.endpoint.lower().startswith("http:") and is_loopback(llm.endpoint))
+        with environment.overridden({} if is_openais else {"OPENAI_CUSTOM_HEADERS": ""}):
+            self.client = openai.OpenAI(
+                base_url=llm.endpoint,
+                api_key=read_key(self.key_variable),
+                timeout=llm.timeout,
+                max_retries=llm.retries,
+                http_client=openai.DefaultHttpxClient(follow_redirects=False, trust_env=trust_env),
+            )
+        if not is_openais:
+            self.client.organization = self.client.project = None
 
     def ask(self, questions: list[Question], receive: Receiver) -> None:
         def deliver(question: Question) -> None:
@@ -98,7 +102,8 @@ class Endpoint:
             self._fail(f"http_{status}", "check that it takes max_tokens and temperature=0")
         if status >= 500 or status in (408, 409, 429):
             self._fail(f"http_{status}")
-        advice = f"{API_KEY} where the workers run" if status in (401, 403) else "it and --llm"
+        is_about_key = status in (401, 403)
+        advice = f"{self.key_variable} where the workers run" if is_about_key else "it and --llm"
         raise InputError(f"{self.llm.endpoint} answered HTTP {status}; check {advice}") from None
 
     def _fail(self, cause: str, advice: str = "run this again when it works") -> NoReturn:
