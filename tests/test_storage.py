@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -70,10 +72,10 @@ def dying_at(fatal_call, monkeypatch, owner, *names):
     calls = count(1)
     for name in names:
 
-        def dying(*arguments, original=getattr(owner, name)):  # noqa: B008
+        def dying(*arguments, original=getattr(owner, name), **options):  # noqa: B008
             if next(calls) >= fatal_call:
                 raise KeyboardInterrupt
-            return original(*arguments)
+            return original(*arguments, **options)
 
         monkeypatch.setattr(owner, name, dying)
 
@@ -84,7 +86,7 @@ def test_a_death_at_any_step_of_the_swap_is_undone_and_never_published(tmp_path,
     (out / "notes.txt").write_text("mine")
     for step in count(1):
         with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
-            dying_at(step, patch, Path, "rename")
+            dying_at(step, patch, Path, "rename", "mkdir")
             publish(out, "a1 b1")
             break
         assert storage.read_manifest(str(out), KIND)["content"] == data(out) == "a0 b0"
@@ -210,3 +212,50 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     (tmp_path / "thing.json").write_text('{"format_version": 2}')
     with pytest.raises(InputError, match="upgrade tta4sr"):
         storage.read_manifest(str(tmp_path), KIND)
+
+
+def interrupt(out, key, options, finished=True):
+    guard = storage.WorkGuard(options, "epoch-*", force=False)
+    with pytest.raises(KeyboardInterrupt), storage.publishing(out, KIND, key, guard) as staging:
+        storage.write_bytes(f"{staging.work}/{'epoch-1' if finished else 'plan'}", b"")
+        raise KeyboardInterrupt
+
+
+def test_finished_work_is_not_discarded_for_other_options_unless_forced(root):
+    interrupt(out := f"{root}/out", "a", {"learning_rate": 0.1})
+    before, changed = everything(root), {"learning_rate": 0.2}
+    with pytest.raises(InputError, match=r"a run with --learning-rate 0\.1; .* add --force"):
+        interrupt(out, "b", changed)
+    with pytest.raises(InputError, match=r"another command; .* delete .*\.out\.partial"):
+        publish(out, "first")
+    assert everything(root) == before
+    with storage.publishing(out, KIND, "b", storage.WorkGuard(changed, "epoch-*", True)) as staging:
+        assert not staging.resumed and not any("epoch" in file for file in everything(root))
+
+
+@pytest.mark.parametrize(
+    ("finished", "rate"), [(False, 0.2), (True, 0.1)], ids=["nothing finished", "replaced input"]
+)
+def test_work_that_is_not_worth_keeping_needs_no_force(root, finished, rate):
+    interrupt(out := f"{root}/out", "a", {"rate": 0.1}, finished)
+    with storage.publishing(out, KIND, "b", storage.WorkGuard({"rate": rate}, "*", False)) as stage:
+        assert not stage.resumed
+
+
+def test_a_killed_runs_scratch_is_removed_and_a_live_ones_is_not(root, monkeypatch):
+    monkeypatch.setattr(lease, "SECONDS_UNTIL_DEAD", 1)
+    script = (
+        "import os, sys\nfrom tta4sr import storage\n"
+        "with storage.scratch_beside(sys.argv[1]) as work:\n"
+        "    storage.write_bytes(work + '/histories', b'')\n"
+        "    with storage.writing(sys.argv[1]):\n"
+        "        os.kill(os.getpid(), 9)"
+    )
+    with storage.scratch_beside(f"{root}/live.csv") as live:
+        storage.write_bytes(f"{live}/histories", b"")
+        subprocess.run([sys.executable, "-c", script, f"{root}/monday.csv"])
+        assert any("monday" in file and "histories" in file for file in everything(root))
+        with storage.scratch_beside(f"{root}/tuesday.csv"):
+            assert not any("monday" in file for file in everything(root))
+        assert storage.exists(f"{live}/histories")
+    assert not everything(root)

@@ -10,7 +10,7 @@ import pytest
 
 import tta4sr
 from tests.commands.helpers import read_ranks
-from tta4sr import InputError, Recommender
+from tta4sr import Recommender
 from tta4sr.data.dataset import Dataset
 from tta4sr.inference.loaded_answers import LoadedAnswers
 from tta4sr.policy.text import Policy
@@ -74,7 +74,6 @@ def test_without_the_file_or_for_other_weights_the_tables_are_computed(shop, vie
     whole = torn.read_bytes()
     for damaged in whole[:-9], whole[:-9] + b"\xff" * 9:
         torn.write_bytes(damaged)
-        with pytest.raises(InputError, match="is damaged; delete it"):
-            items(shop.model, torn.parent)
+        assert items(shop.model, torn.parent) == items(shop.model, stored)
     torn.unlink()
     assert items(shop.model, torn.parent) == items(shop.model, stored)

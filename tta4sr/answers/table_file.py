@@ -1,6 +1,6 @@
 """answers.safetensors: the tables of one model's answers, so that they are computed only once.
 
-It is a cache. Whatever it lacks, or holds for other weights, is computed again from the model.
+It is a cache. Whatever it lacks, holds for other weights or cannot give is computed from the model.
 """
 
 import zlib
@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from tta4sr import storage
-from tta4sr.errors import InputError
+from tta4sr.errors import InputError, warn
 
 ANSWERS_FILE = "answers.safetensors"
 _VERSION = "1"  # raise it when a table's definition changes
@@ -32,10 +32,12 @@ class TableFile:
                 if not self._identity.items() <= metadata.items():
                     return {}
                 arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
-        except SafetensorError as error:
-            raise self._damaged from error
-        if metadata.get("checksum") != _checksum(arrays):
-            raise self._damaged
+            is_whole = metadata.get("checksum") == _checksum(arrays)
+        except (SafetensorError, OSError, InputError, TypeError):  # the last for a damaged type
+            is_whole = False
+        if not is_whole:
+            warn(f"{self.location} is unreadable or damaged, so its tables are computed again")
+            return {}
         found: Stored = defaultdict(dict)
         for key, array in arrays.items():
             source, _, name = key.partition("/")
@@ -50,12 +52,6 @@ class TableFile:
     @property
     def _identity(self) -> dict[str, str]:
         return {"format_version": _VERSION, "model_fingerprint": self.model_fingerprint}
-
-    @property
-    def _damaged(self) -> InputError:
-        return InputError(
-            f"{self.location} is damaged; delete it, and its tables are computed anew"
-        )
 
 
 def _checksum(arrays: dict[str, np.ndarray]) -> str:

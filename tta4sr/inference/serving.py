@@ -18,7 +18,7 @@ from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.engine import Engine
 from tta4sr.inference.one_request import OneRequest
 from tta4sr.inference.request_lists import RequestLists
-from tta4sr.policy.stored import StoredPolicy
+from tta4sr.policy.stored import FORMAT, StoredPolicy
 from tta4sr.sequences import PAD, Sequences
 
 PerRequest = Sequence[Iterable[str] | None]
@@ -72,15 +72,21 @@ class Recommender:
     ) -> Self:
         """`policy` is a sweep's policy.json or policy text. Rules left at None are the policy's."""
         card = ModelCard.open(storage.resolve_input(os.fspath(model)))
-        stored = StoredPolicy.find(os.fspath(policy) if policy else None, card, force)
         allowed, denied = (None if ids is None else as_ids(ids) for ids in (allow, deny))
-        stored = replace(stored, rules=stored.rules.overridden(keep_seen, allowed, denied))
-        if keep_repeats is not None:
-            stored = replace(stored, histories=replace(stored.histories, keep_repeats=keep_repeats))
-        recommender = cls(load_engine(card, stored, torch.device(device)), stored)
-        stored.rules.warn_of_strangers(recommender._engine.candidates)
+
+        def read(given: str | None) -> Self:
+            stored = StoredPolicy.find(given, card, force)
+            stored = replace(stored, rules=stored.rules.overridden(keep_seen, allowed, denied))
+            if keep_repeats is not None:
+                histories = replace(stored.histories, keep_repeats=keep_repeats)
+                stored = replace(stored, histories=histories)
+            recommender = cls(load_engine(card, stored, torch.device(device)), stored)
+            stored.check_index()
+            return recommender
+
+        recommender = storage.read_whole(os.fspath(policy) if policy else None, FORMAT, read)
+        recommender._stored.rules.warn_of_strangers(recommender._engine.candidates)
         card.check_unchanged()
-        stored.check_index()
         return recommender
 
     @host.safe_after_fork()

@@ -22,7 +22,6 @@ from tta4sr.storage.files import (
     read_json,
     read_table,
     remove,
-    scratch_beside,
     sha256,
     write_bytes,
     write_json,
@@ -51,4 +50,7 @@ from tta4sr.storage.locations import (
     resolve_input,
     resolve_output,
 )
+from tta4sr.storage.reading import read_whole
 from tta4sr.storage.s3 import outlast_outages
+from tta4sr.storage.scratch import scratch_beside
+from tta4sr.storage.unfinished import WorkGuard

@@ -4,10 +4,9 @@ import hashlib
 import json
 import os
 import shutil
-import uuid
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,8 +16,8 @@ import pyarrow.fs
 import pyarrow.parquet as pq
 
 from tta4sr.errors import InputError
-from tta4sr.storage import local, s3
-from tta4sr.storage.locations import beside, is_s3, is_within, name, resolve_input
+from tta4sr.storage import lease, local, s3
+from tta4sr.storage.locations import is_s3, is_within, name, resolve_input
 
 
 def filesystem(location: str) -> tuple[pyarrow.fs.FileSystem, str]:
@@ -124,16 +123,10 @@ def copy(source: str, target: str) -> None:
         shutil.copyfile(original, path)
 
 
-@contextmanager
-def scratch_beside(location: str) -> Iterator[str]:
-    """Yield a temporary folder next to `location`, so that workers on other nodes can use it."""
-    folder = beside(location, f"{uuid.uuid4().hex[:8]}.partial")
-    make_folder(folder)
-    try:
-        yield folder
-    finally:
-        with suppress(OSError):
-            remove(folder)
+def locked(stem: str, output: str) -> AbstractContextManager[Callable[[], None]]:
+    """Hold the lock named `stem`, or raise. Yields a function that raises if it has been lost."""
+    refusal = InputError(f"another run is writing {output}; wait for it, or use another folder")
+    return lease.held(*s3.filesystem(stem), refusal) if is_s3(stem) else local.locked(stem, refusal)
 
 
 def check_writable(location: str) -> None:

@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from tta4sr.errors import InputError, warn
-from tta4sr.storage import files, lease, local, s3, swap
+from tta4sr.storage import files, local, s3, swap
 from tta4sr.storage.files import exists, read_json, remove, write_json
 from tta4sr.storage.formats import Format
-from tta4sr.storage.locations import beside, is_s3, is_within, join, parent, resolve_input
+from tta4sr.storage.locations import is_s3, is_within, join, parent, resolve_input
+from tta4sr.storage.unfinished import WorkGuard, check_may_discard
 
 _FIRST_RELEASES_JOURNAL = "ready.json"  # its swap moved the user's own files too
 
@@ -113,20 +114,23 @@ class Staging:
 
 
 @contextmanager
-def publishing(folder: str, kind: Format, resume_key: str | None = None) -> Iterator[Staging]:
+def publishing(
+    folder: str, kind: Format, resume_key: str | None = None, guard: WorkGuard | None = None
+) -> Iterator[Staging]:
     """Yield a place to build `folder`, and put it there if the block succeeds.
 
     With `resume_key`, unfinished work outlives a failure, and the next call with the same key finds
-    it again. Work left under another key is discarded.
+    it again. Work left under another key is discarded, unless its `guard` forbids that.
     """
     check_destination(folder, kind)
-    partial = _partial_folder(folder)
+    partial = swap.partial_folder(folder)
     key = join(partial, swap.KEY)
     with _locked(folder) as confirm_lock:
         swap.recover(partial, folder)
         resumed = exists(key) and files.read_bytes(key).decode() == resume_key
         if not resumed:
             if exists(key):
+                check_may_discard(partial, folder, guard)
                 warn(
                     f"the unfinished work for {folder} had other inputs, options or code; "
                     "starting afresh"
@@ -140,6 +144,8 @@ def publishing(folder: str, kind: Format, resume_key: str | None = None) -> Iter
         files.make_folder(work)
         if resume_key is not None and not resumed:
             files.write_bytes(key, resume_key.encode())
+        if guard:
+            guard.write(partial)
         try:
             yield Staging(new, work, resumed)
             s3.flush(new)  # logs that are still open belong to the output too
@@ -157,21 +163,13 @@ def publishing(folder: str, kind: Format, resume_key: str | None = None) -> Iter
                 remove(leftover)
 
 
-def _partial_folder(folder: str) -> str:
-    return beside(folder, "partial")
-
-
 def _locked(folder: str) -> AbstractContextManager[Callable[[], None]]:
-    """Yields a function that raises if the lock has been lost to another run."""
-    refusal = InputError(f"another run is writing {folder}; wait for it, or use another folder")
-    if is_s3(folder):
-        return lease.held(*s3.filesystem(_partial_folder(folder)), refusal)
-    return local.locked(_partial_folder(folder), refusal)
+    return files.locked(swap.partial_folder(folder), folder)
 
 
 def _recover(folder: str) -> None:
     """Put back the output that a run was replacing when it was killed."""
-    partial = _partial_folder(folder)
+    partial = swap.partial_folder(folder)
     if exists(join(partial, _FIRST_RELEASES_JOURNAL)):
         raise InputError(
             f"an earlier release stopped while it replaced {folder}; take what you need from "

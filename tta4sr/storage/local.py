@@ -1,7 +1,9 @@
 """Safe writing to local and mounted paths: a rename replaces output, and `flock` locks it."""
 
+import errno
 import fcntl
 import os
+import shutil
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -16,8 +18,14 @@ def writing(location: str) -> Iterator[str]:
     temporary = Path(beside(location, f"{uuid.uuid4().hex[:8]}.tmp"))
     temporary.parent.mkdir(parents=True, exist_ok=True)
     try:
+        temporary.touch()
+        usual_mode = temporary.stat().st_mode
         yield str(temporary)
+        if temporary.stat().st_mode != usual_mode:  # safetensors makes its files private
+            temporary.chmod(usual_mode)
+        _sync(temporary)
         temporary.replace(location)
+        _sync(temporary.parent)
     finally:
         temporary.unlink(missing_ok=True)
 
@@ -32,13 +40,60 @@ def check_writable(location: str) -> None:
 
 
 def move_files(paths: Sequence[str], source: str, target: str) -> None:
-    """Move these paths inside `source` to `target`, and drop the subfolders that this empties."""
+    """Move these paths inside `source` to `target`."""
     for path in paths:
         Path(target, path).parent.mkdir(parents=True, exist_ok=True)
+        _sync(Path(source, path))
         Path(source, path).rename(Path(target, path))
+    _drop_empty_subfolders(paths, source)
+    _sync_folders(paths, target)
+
+
+def copy_files(paths: Sequence[str], source: str, target: str) -> None:
+    """Copy these paths inside `source` to `target`, by hard links where the disk allows them."""
+    for path in paths:
+        original, copy = Path(source, path), Path(target, path)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.unlink(missing_ok=True)
+        try:
+            os.link(original, copy, follow_symlinks=False)
+        except OSError:
+            with writing(str(copy)) as temporary:
+                shutil.copyfile(original, temporary)
+    _sync_folders(paths, target)
+
+
+def remove_files(paths: Sequence[str], folder: str) -> None:
+    for path in paths:
+        Path(folder, path).unlink(missing_ok=True)
+    _drop_empty_subfolders(paths, folder)
+    _sync_folders(paths, folder)
+
+
+def _drop_empty_subfolders(paths: Sequence[str], folder: str) -> None:
+    for path in paths:
         with suppress(OSError):
             for subfolder in Path(path).parents[:-1]:
-                Path(source, subfolder).rmdir()
+                Path(folder, subfolder).rmdir()
+
+
+def _sync_folders(paths: Sequence[str], folder: str) -> None:
+    """Those that lead to `paths`, and the one above `folder`, which may be new."""
+    for inner in {inner for path in paths for inner in (*Path(path).parents, Path(".."))}:
+        _sync(Path(folder, inner))
+
+
+def _sync(path: Path) -> None:
+    """Or after a power cut, a rename could have reached the disk without what came before it."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno in (errno.EIO, errno.ENOSPC, errno.EDQUOT):  # some mounts just cannot sync
+            raise
 
 
 @contextmanager

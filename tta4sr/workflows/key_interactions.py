@@ -17,6 +17,7 @@ from tta4sr.execution.executor import Executor
 from tta4sr.jobs.evaluation import Sample
 from tta4sr.jobs.shards import equal_shards
 from tta4sr.key_interactions import answer_cache, labels
+from tta4sr.key_interactions.api_key import OWN_KEY
 from tta4sr.key_interactions.jobs import InfluenceJob, LabellingJob, Llm, LlmJob
 from tta4sr.policy.abilities import Abilities
 from tta4sr.workflows import console
@@ -66,7 +67,8 @@ def label_key_interactions(
 
     # The resume key never changes, so that answers outlive a failure and a change of options. The
     # shards do depend on the options, so their folder is named by a digest of those.
-    with storage.publishing(out, FORMAT, resume_key="keys") as staging:
+    guard = storage.WorkGuard({"command": "keys"}, "answers/*.json")
+    with storage.publishing(out, FORMAT, "keys", guard) as staging:
         common = data.location, on, sample, storage.join(staging.work, digest)
         cache = storage.join(out, ANSWERS), storage.join(staging.work, "answers")
         job: LabellingJob
@@ -134,7 +136,7 @@ def check_llm(llm: str | None, endpoint: str | None) -> None:
 def _check_endpoint(endpoint: str) -> None:
     """The messages leave the URL out, since it may hold a secret."""
     if "@" in endpoint or "?" in endpoint:
-        raise InputError("--endpoint must hold no password or query; put the key in OPENAI_API_KEY")
+        raise InputError(f"--endpoint must hold no password or query; put the key in {OWN_KEY}")
     try:
         url = urlsplit(endpoint)
         is_url = url.scheme in ("http", "https") and url.hostname and url.port != 0
