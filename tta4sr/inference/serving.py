@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import pyarrow.compute as pc
@@ -74,7 +74,7 @@ class Recommender:
         card = ModelCard.open(storage.resolve_input(os.fspath(model)))
         allowed, denied = (None if ids is None else as_ids(ids) for ids in (allow, deny))
 
-        def read(given: str | None) -> Self:
+        def read(given: str | None) -> "Recommender":
             stored = StoredPolicy.find(given, card, force)
             stored = replace(stored, rules=stored.rules.overridden(keep_seen, allowed, denied))
             if keep_repeats is not None:
@@ -87,7 +87,7 @@ class Recommender:
         recommender = storage.read_whole(os.fspath(policy) if policy else None, FORMAT, read)
         recommender._stored.rules.warn_of_strangers(recommender._engine.candidates)
         card.check_unchanged()
-        return recommender
+        return cast(Self, recommender)
 
     @host.safe_after_fork()
     def recommend(

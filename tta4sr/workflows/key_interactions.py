@@ -52,7 +52,7 @@ def label_key_interactions(
     if model:
         card = open_model(model)
         Abilities.of(card).check_shows_embeddings("`keys --model`")
-        check_pairing(data, card, [on])
+        check_pairing(data, card, [on], decides=False)
         name = storage.name(card.location)
         selector = {"kind": "influence", "model": name, "fingerprint": card.fingerprint}
         label = f"selected by leave-one-out influence on {name}"
