@@ -1,6 +1,7 @@
 """The source files behind a user's own backbone, operator or evidence, and their hash."""
 
 import ast
+import csv
 import hashlib
 import sys
 from collections.abc import Iterable, Iterator
@@ -37,15 +38,27 @@ def source_files(path: str) -> dict[str, Path]:
 
 
 def files_to_ship(path: str) -> dict[str, Path]:
-    """`source_files`, or all of an installed package, since the copy will stand in for it."""
+    """`source_files`, and the rest of an installed package, which the copy will stand in for."""
     name, root = _module_and_root(path)
     package = _installed_name(name, root)
     return source_files(path) | (package_files(root / package) if root and package else {})
 
 
-def package_files(package: Path) -> dict[str, Path]:
-    files = [file for file in package.rglob("*") if "__pycache__" not in file.parts]
-    return {str(file.relative_to(package.parent)): file for file in files if file.is_file()}
+def package_files(package: Path, *patterns: str) -> dict[str, Path]:
+    """The files that its installer recorded, or else its modules and those that match `patterns`.
+
+    Dot-files, and whatever else lies in its folder, may be secrets or users' data.
+    """
+    root, files = package.parent, []
+    for record in root.glob("*.dist-info/RECORD"):
+        rows = filter(None, csv.reader(record.read_text("utf-8").splitlines()))
+        files += [root / row[0] for row in rows if row[0].startswith(f"{package.name}/")]
+    files = files or [f for glob in ("**/*.py", "**/*.so", *patterns) for f in package.glob(glob)]
+    return {
+        str(inside): root / inside
+        for inside in (file.relative_to(root) for file in files if file.is_file())
+        if not any(part.startswith((".", "__pycache__")) for part in inside.parts)
+    }
 
 
 def code_hash(path: str) -> str | None:

@@ -118,8 +118,8 @@ def test_mlflow_has_the_runs_and_keeps_their_files_in_the_bucket(done, home, mlf
     for row in json.loads(done.files["runs/eval/metrics.json"])["policies"]:
         run = logged[row["policy"]]
         assert run.data.metrics["ndcg_at_10"] == row["ndcg_at_10"]
-        stored = f"mlflow/{run.info.experiment_id}/{run.info.run_id}/artifacts/ranks.parquet"
-        assert pl.read_parquet(io.BytesIO(done.files[stored]))["policy"][0] == row["policy"]
+        stored = f"mlflow/{run.info.experiment_id}/{run.info.run_id}/artifacts/metrics.json"
+        assert row in json.loads(done.files[stored])["policies"]
 
 
 def test_mlflow_answers_to_the_name_that_the_jobs_use(mlflow, ray_head):

@@ -83,6 +83,8 @@ def test_mlflow_has_one_run_per_policy(run, tracking_uri, tmp_path):
     assert first.data.params["sigma"] == "0.5"
     assert first.data.params["model_fingerprint"] == metrics(run)["model"]["fingerprint"]
     assert first.data.metrics["ndcg_at_10"] == row["ndcg_at_10"]
+    assert [file.path for file in client.list_artifacts(first.info.run_id)] == ["metrics.json"]
+    record_run(str(run), with_users=True)
     ranks = pl.read_parquet(client.download_artifacts(first.info.run_id, "ranks.parquet", tmp_path))
     assert ranks["policy"].unique().to_list() == POLICIES[:1]
 

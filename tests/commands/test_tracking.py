@@ -65,7 +65,7 @@ def test_logging_again_adds_only_what_an_outage_left_out(moving, swept, experime
 
     def fails_once(client, run, path, *others):
         calls.append(Path(path).name)
-        if calls.count("ranks.parquet") == 3 and calls[-1] == "ranks.parquet":
+        if calls.count("metrics.json") == 4 and calls[-1] == "metrics.json":
             raise ConnectionError("down")
         upload(client, run, path, *others)
 

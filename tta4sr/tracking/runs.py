@@ -13,29 +13,45 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tta4sr import storage
-from tta4sr.analysis.run_folder import EVALUATION, SWEEP, row_label
+from tta4sr.analysis.run_folder import EVALUATION, REPORT, SWEEP, row_label
 from tta4sr.policy.text import Part, Policy
 from tta4sr.tracking import fields
+from tta4sr.tracking.redaction import redacted_manifest, redacted_report
 from tta4sr.tracking.tracker import Finished, Tracker
 
 Row = dict[str, Any]
 _TRIALS = " trials"  # the suffix of their experiment, where they cannot bury other runs
+_REDACTED = EVALUATION.manifest, REPORT
 
 
-def record_run(folder: str) -> Tracker:
-    """One MLflow run per policy. A sweep's are nested in a run of its own."""
+def record_run(folder: str, with_users: bool = False) -> Tracker:
+    """One MLflow run per policy. A sweep's are nested in a run of its own.
+
+    `with_users` adds the files that hold users' ids and events, also to runs that are there.
+    """
     manifest, tracker = storage.read_manifest(folder, EVALUATION), Tracker()
     if tracker.error:
         return tracker
-    runs = _Runs(folder, manifest, manifest.get("started", time.time()))
-    parent = tracker.record(runs.of_sweep()) if "chosen" in manifest else None
     with tempfile.TemporaryDirectory() as scratch:
+        redacted, started = redacted_manifest(manifest), manifest.get("started", time.time())
+        runs = _Runs(folder, scratch, storage.digest(manifest), redacted, started)
+        storage.write_json(storage.join(scratch, EVALUATION.manifest), redacted)
+        if storage.exists(report := storage.join(folder, REPORT)):
+            page = redacted_report(storage.read_bytes(report).decode())
+            storage.write_bytes(storage.join(scratch, REPORT), page.encode())
         rows = sorted(manifest["policies"], key=_importance, reverse=True)
         ranks = {row["policy"]: f"{scratch}/{n}/ranks.parquet" for n, row in enumerate(rows)}
-        _split_ranks(folder, ranks)
+        if with_users:
+            _split_ranks(folder, ranks)
         storage.check_unchanged(folder, EVALUATION, manifest)
+        parent = tracker.record(runs.of_sweep()) if "chosen" in manifest else None
+        if with_users and parent:
+            whole = [path for path in SWEEP.files_in(folder) if path in _REDACTED]
+            tracker.add_files(parent, {storage.join(folder, path): "" for path in whole})
         for place, row in enumerate(reversed(rows)):
-            tracker.record(runs.of_row(row, place, ranks[row["policy"]]), parent)
+            run = tracker.record(runs.of_row(row, place), parent)
+            if with_users:
+                tracker.add_files(run, {ranks[row["policy"]]: ""})
     if parent and not tracker.error:
         trials = Tracker(_TRIALS)
         for place, trial in enumerate(reversed(manifest["validation"]["trials"])):
@@ -75,12 +91,10 @@ class _Runs:
     """MLflow cuts names short, so each begins with what sets it apart from its neighbours."""
 
     folder: str
+    redacted: str  # the folder with the copies of `_REDACTED`
+    id: str
     manifest: dict[str, Any]
     started: float
-
-    @cached_property
-    def id(self) -> str:
-        return storage.digest(self.manifest)
 
     def of_sweep(self) -> Finished:
         manifest = self.manifest
@@ -103,7 +117,7 @@ class _Runs:
             files=self._sweep_files(),
         )
 
-    def of_row(self, row: Row, place: int, ranks: str) -> Finished:
+    def of_row(self, row: Row, place: int) -> Finished:
         manifest = self.manifest
         name = f"{_label(row)} | {manifest['model']['name']} #{self.id[:4]}"
         run = self._run(name, f"row {row['policy']}", place)
@@ -118,7 +132,7 @@ class _Runs:
                     tags["tta4sr.status"] = trial["status"]
         else:
             tags |= fields.caveat_tags(manifest)
-        files = {storage.join(self.folder, EVALUATION.manifest): "", ranks: ""}
+        files = {storage.join(self.redacted, EVALUATION.manifest): ""}
         return replace(
             run, seconds=row["seconds"], params=params, metrics=metrics, tags=tags, files=files
         )
@@ -162,8 +176,9 @@ class _Runs:
 
     def _sweep_files(self) -> dict[str, str]:
         """As the folder has them, so that a download is a policy that `recommend` takes."""
+        sources = dict.fromkeys(_REDACTED, self.redacted)
         return {
-            storage.join(self.folder, path): path.rpartition("/")[0]
+            storage.join(sources.get(path, self.folder), path): path.rpartition("/")[0]
             for path in SWEEP.files_in(self.folder)
             if not path.startswith(("ranks/", "logs/"))
         }

@@ -27,6 +27,8 @@ _DEFAULTS = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
 
+NO_TELEMETRY = "MLFLOW_DISABLE_TELEMETRY=true"  # before every `mlflow` command that we print
+SERVED = "served"  # the alias of a registered model's version that servers load
 _RESULT = "tta4sr.result"  # a tag that is the same whenever the same result is recorded
 
 P = ParamSpec("P")
@@ -137,7 +139,8 @@ class Tracker:
             if found.lifecycle_stage == "deleted":
                 raise LookupError(
                     f"the experiment {self.experiment!r} was deleted; set MLFLOW_EXPERIMENT_NAME "
-                    f"to another, or run `mlflow experiments restore -x {found.experiment_id}`"
+                    f"to another, or run `{NO_TELEMETRY} mlflow experiments restore -x "
+                    f"{found.experiment_id}`"
                 )
             self.experiment_id = found.experiment_id
             return
@@ -175,6 +178,13 @@ class Tracker:
         self.client.log_batch(str(run), [Metric(k, v, now, step) for k, v in metrics.items()])
 
     @_unless_down
+    def add_files(self, run: str | None, files: Mapping[str, str]) -> None:
+        """`files` maps each location to its artifact folder."""
+        for file, folder in files.items():
+            with storage.local_copy(file) as path:
+                self.client.log_artifact(str(run), path, folder or None)
+
+    @_unless_down
     def finish(
         self,
         run: str | None,
@@ -210,21 +220,20 @@ class Tracker:
         if work.dataset:
             data = Dataset(work.dataset["name"], work.dataset["fingerprint"], "tta4sr", "{}")
             self.client.log_inputs(run, [DatasetInput(data, [])])
-        for file, folder in work.files.items():
-            with storage.local_copy(file) as path:
-                self.client.log_artifact(run, path, folder or None)
+        self.add_files(run, work.files)
         self.add_metrics(run, work.metrics)
         self.finish(run, work.status, ended=work.started + work.seconds)
         return run
 
     @_unless_down
     def add_model(self, run: str | None, bundle: str, example: list[str], name: str | None) -> str:
-        """Log a folder with a model and its policy, and register it if it has a `name`."""
+        """Log a folder with a model and its policy. With `name`, test it and then register it."""
         from tta4sr.tracking import models
 
         model_id = models.log_model(self.client, str(run), bundle, example)
         if name:
-            models.register(self.client, str(run), model_id, name)
+            models.smoke_test(self.client, model_id, example)
+            models.register(self.client, str(run), model_id, name, SERVED)
         return f"models:/{model_id}"
 
     def close(self, run: str | None) -> None:
@@ -244,7 +253,7 @@ class Tracker:
         page = f"/#/experiments/{self.experiment_id}/runs?workflowType=machine_learning"
         if self.is_local:
             command = shlex.join(["mlflow", "ui", "--backend-store-uri", self.uri])
-            return f"MLflow: run `{command}`, and open http://127.0.0.1:5000{page}"
+            return f"MLflow: run `{NO_TELEMETRY} {command}`, and open http://127.0.0.1:5000{page}"
         if self.uri.startswith("http"):
             return f"MLflow: {_without_password(self.uri).rstrip('/')}{page}"
         return f"MLflow: experiment {self.experiment!r} at MLFLOW_TRACKING_URI"

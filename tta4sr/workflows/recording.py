@@ -7,8 +7,9 @@ from tta4sr import storage
 from tta4sr.backbones.card import FORMAT, ITEMS, ModelCard
 from tta4sr.errors import InputError
 from tta4sr.policy.stored import StoredPolicy
+from tta4sr.tracking.redaction import redacted_manifest
 from tta4sr.tracking.runs import record_run
-from tta4sr.tracking.tracker import Receipt, Tracker
+from tta4sr.tracking.tracker import NO_TELEMETRY, SERVED, Receipt, Tracker
 from tta4sr.tracking.training import record_training
 from tta4sr.workflows import console
 from tta4sr.workflows.models import open_model
@@ -33,10 +34,12 @@ def _say_where(receipt: Receipt) -> None:
         console.warn(receipt.remark)
 
 
-def record_folder(run: str) -> None:
+def record_folder(run: str, with_users: bool = False) -> None:
     folder = storage.resolve_input(run)
     is_model = storage.exists(storage.join(folder, FORMAT.manifest))
-    tracker = record_training(ModelCard.open(folder)) if is_model else record_run(folder)
+    tracker = (
+        record_training(ModelCard.open(folder)) if is_model else record_run(folder, with_users)
+    )
     if tracker.error:
         raise InputError(tracker.summary())
     _say_where(tracker.receipt())
@@ -48,8 +51,10 @@ def record_model(model: str, policy: str | None, register_as: str | None, force:
     params = {"policy": str(stored.policy), "model_fingerprint": card.fingerprint}
     with tempfile.TemporaryDirectory() as scratch:
         bundle = storage.join(scratch, "bundle")
-        for file in FORMAT.manifest, card.weights_file, ITEMS:
+        for file in card.weights_file, ITEMS:
             storage.copy(storage.join(card.location, file), storage.join(bundle, "model", file))
+        manifest = card.manifest | {"trained_on": redacted_manifest(card.manifest["trained_on"])}
+        storage.write_json(storage.join(bundle, "model", FORMAT.manifest), manifest)
         stored.write(bundle)
         card.verify(storage.join(bundle, "model", card.weights_file))
         stored.check_index()
@@ -59,6 +64,10 @@ def record_model(model: str, policy: str | None, register_as: str | None, force:
     tracker.close(run)
     if not uri or tracker.error:
         raise InputError(tracker.summary())
-    prefix = "" if tracker.server else f"MLFLOW_TRACKING_URI={shlex.quote(tracker.uri)} "
-    console.say(f"Serve it: {prefix}mlflow models serve --env-manager local --model-uri {uri}")
+    store = "" if tracker.server else f"MLFLOW_TRACKING_URI={shlex.quote(tracker.uri)} "
+    served = shlex.quote(f"models:/{register_as}@{SERVED}") if register_as else uri
+    console.say(
+        f"Serve it: {NO_TELEMETRY} ORT_DISABLE_TELEMETRY=1 {store}"
+        f"mlflow models serve --env-manager local --model-uri {served}"
+    )
     return uri
