@@ -3,6 +3,7 @@
 #   docker build --platform linux/amd64 --file k8s/Dockerfile --target cuda --tag REGISTRY/tta4sr:cuda .
 FROM python:3.11-slim-bookworm AS base
 ENV PIP_NO_CACHE_DIR=1 PIP_CONSTRAINT=/opt/tta4sr/constraints.txt PYTHONUNBUFFERED=1
+ENV MLFLOW_DISABLE_TELEMETRY=true ORT_DISABLE_TELEMETRY=1
 RUN useradd --create-home --uid 1000 tta4sr
 WORKDIR /opt/tta4sr
 COPY constraints.txt ./

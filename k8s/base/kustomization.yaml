@@ -13,6 +13,13 @@ resources:
   - recommender.yaml
 patches:
   - {target: {kind: RayJob}, path: submitter.yaml}
+# By digest, as `docker push` prints it. Under a tag alone, each node keeps the build that it has.
 images:
-  - {name: tta4sr-cpu, newName: registry.example.com/tta4sr, newTag: cpu}
-  - {name: tta4sr-cuda, newName: registry.example.com/tta4sr, newTag: cuda}
+  - name: tta4sr-cpu
+    newName: registry.example.com/tta4sr
+    newTag: cpu
+    digest: sha256:YOUR_CPU_DIGEST
+  - name: tta4sr-cuda
+    newName: registry.example.com/tta4sr
+    newTag: cuda
+    digest: sha256:YOUR_CUDA_DIGEST

@@ -65,7 +65,8 @@ spec:
   ports:
     - {name: http, port: 5000, targetPort: http}
 ---
-# MLflow has no login, so only this namespace may reach it.
+# MLflow has no login, and the servers run the code that is registered in it. So it admits only
+# Ray's heads, where the jobs' drivers run, and the servers.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -76,4 +77,7 @@ spec:
     matchLabels: {app.kubernetes.io/name: mlflow}
   ingress:
     - from:
-        - podSelector: {}
+        - podSelector:
+            matchLabels: {ray.io/node-type: head}
+        - podSelector:
+            matchLabels: {app.kubernetes.io/name: recommender}

@@ -1,5 +1,5 @@
 # Each night: new evidence from the log, everyone's lists, and a new version of the served model.
-# Each step starts only if the one before succeeded.
+# Each step starts only if the one before succeeded. The alias `served` moves after a smoke test.
 apiVersion: batch/v1
 kind: CronJob
 metadata:
@@ -24,19 +24,29 @@ spec:
           initContainers:
             - name: submit  # to the standing cluster, as one job, so that stopping it stops all
               image: tta4sr-cpu
-              command: [ray, job, submit, "--address=http://ray-head-svc:8265", --]
+              command:
+                - sh
+                - -ec
+                - |
+                  id=nightly-$(date +%s)
+                  ray job submit --submission-id "$id" -- "$@"
+                  # That also succeeds for a job that was stopped.
+                  ray job status "$id" | grep "Job '$id' succeeded"
+                - submit
               args:
                 - timeout  # there and not here, or a stuck job would outlive this pod
                 - 6h
                 - sh
                 - -c
                 - >-
+                  python pipelines/verdict.py runs/sweep &&
                   python pipelines/refresh.py --model models/shop --policy runs/sweep
                   --input logs/events.csv --out policies/today &&
                   python pipelines/recommend.py --model models/shop --policy policies/today
                   --input logs/events.csv --out recommendations/top.parquet &&
                   tta4sr log-model --model models/shop --policy policies/today --register-as shop
               env:
+                - {name: RAY_ADDRESS, value: "http://ray-head-svc:8265"}
                 - {name: RAY_AUTH_MODE, value: token}
                 - name: RAY_AUTH_TOKEN
                   valueFrom:
@@ -47,7 +57,7 @@ spec:
               securityContext: &container
                 allowPrivilegeEscalation: false
                 capabilities: {drop: [ALL]}
-            - name: restart-servers  # a server looks up the latest version only as it starts
+            - name: restart-servers  # a server looks up the alias only as it starts
               image: &kubectl registry.k8s.io/kubectl:v1.34.0
               args: [rollout, restart, deployment/recommender]
               resources: *small

@@ -14,6 +14,8 @@ spec:
     resources:
       requests: {cpu: 250m, memory: 512Mi}
       limits: {cpu: 500m, memory: 512Mi}
+    volumeMounts:
+      - {name: kubernetes-api, mountPath: /var/run/secrets/kubernetes.io/serviceaccount}
     securityContext: &container
       allowPrivilegeEscalation: false
       capabilities: {drop: [ALL]}
@@ -23,6 +25,15 @@ spec:
     template:
       spec:
         serviceAccountName: tta4sr
+        # KubeRay lets this account patch every pod of the namespace. Jobs run in the container
+        # `ray`, so only the autoscaler's container gets the token.
+        automountServiceAccountToken: false
+        volumes:
+          - name: kubernetes-api
+            projected:
+              sources:
+                - serviceAccountToken: {path: token}
+                - configMap: {name: kube-root-ca.crt, items: [{key: ca.crt, path: ca.crt}]}
         securityContext: &pod
           runAsNonRoot: true
           seccompProfile: {type: RuntimeDefault}
@@ -56,7 +67,7 @@ spec:
       template:
         spec:
           serviceAccountName: tta4sr
-          automountServiceAccountToken: false  # only the head's autoscaler talks to Kubernetes
+          automountServiceAccountToken: false
           securityContext: *pod
           enableServiceLinks: false
           containers:

@@ -1,4 +1,4 @@
-# Serves the latest version of the model that the nightly job registers.
+# Serves the version of the model that has the alias `served`, which the nightly job moves.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -24,7 +24,7 @@ spec:
           image: tta4sr-cpu
           command: [mlflow, models, serve]
           args:
-            - --model-uri=models:/shop/latest
+            - --model-uri=models:/shop@served
             - --env-manager=local
             - --host=0.0.0.0
             - --port=8080

@@ -17,4 +17,5 @@ data:
   MLFLOW_TRACKING_URI: http://mlflow:5000
   MLFLOW_HTTP_REQUEST_TIMEOUT: "300"  # seconds, for the upload of a large index
   MLFLOW_DISABLE_TELEMETRY: "true"
+  ORT_DISABLE_TELEMETRY: "1"
   RAY_USAGE_STATS_ENABLED: "0"

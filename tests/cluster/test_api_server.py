@@ -79,8 +79,9 @@ def as_pod(spec):
 def test_the_pods_that_kuberay_will_make_are_admitted(applied, kubectl):
     cluster = applied["RayCluster", "ray"]["spec"]
     head, *workers = ray_pods(cluster)
+    own = "resources", "securityContext", "volumeMounts"
     sidecar = {"name": "autoscaler", "image": "any"}
-    sidecar |= {key: cluster["autoscalerOptions"][key] for key in ("resources", "securityContext")}
+    sidecar |= {key: cluster["autoscalerOptions"][key] for key in own}
     pods = [head | {"containers": [*head["containers"], sidecar]}, *workers]
     pods += [j["spec"]["submitterPodTemplate"]["spec"] for j in of_kind(applied, "RayJob").values()]
     assert not kubectl("create --dry-run=server --validate=strict -f -", *map(as_pod, pods))

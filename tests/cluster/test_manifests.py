@@ -6,6 +6,7 @@ import pytest
 
 from tests.cluster.manifests import of_kind, ray_pods, render
 from tests.commands.helpers import ROOT
+from tta4sr.tracking.tracker import SERVED
 
 JOBS = {"prepare", "train", "sweep", "eval", "refresh", "recommend"}
 
@@ -47,12 +48,41 @@ def test_nothing_is_exposed_and_no_secret_is_written_down(resources):
     assert not re.search(r'(PASSWORD|TOKEN|KEY\w*)"(: "|, "value")', text)
 
 
+def test_our_images_are_named_by_digest(resources):
+    images = set(re.findall(r'"image": "([^"]*tta4sr[^"]*)"', json.dumps(list(resources.values()))))
+    assert images and all("@sha256:" in image for image in images)
+
+
+def test_only_the_autoscaler_and_the_nightly_job_can_talk_to_kubernetes(resources):
+    for pod in pods(resources):
+        assert pod["automountServiceAccountToken"] is False
+        assert "kubernetes-api" not in json.dumps(pod["containers"])
+    cluster = resources["RayCluster", "ray"]["spec"]
+    (mount,), (volume,) = (
+        cluster["autoscalerOptions"]["volumeMounts"],
+        ray_pods(cluster)[0]["volumes"],
+    )
+    token, authority = volume["projected"]["sources"]
+    names = token["serviceAccountToken"]["path"], authority["configMap"]["items"][0]["path"]
+    assert mount["name"] == volume["name"]
+    assert mount["mountPath"] == "/var/run/secrets/kubernetes.io/serviceaccount"
+    assert names == ("token", "ca.crt")  # which the autoscaler reads
+
+
+def test_mlflow_admits_only_the_heads_and_the_servers(resources):
+    server = resources["Deployment", "recommender"]["spec"]["template"]
+    (rule,) = resources["NetworkPolicy", "mlflow"]["spec"]["ingress"]
+    labels = {"ray.io/node-type": "head"}, server["metadata"]["labels"]
+    assert rule["from"] == [{"podSelector": {"matchLabels": one}} for one in labels]
+    assert f"--model-uri=models:/shop@{SERVED}" in server["spec"]["containers"][0]["args"]
+
+
 def test_the_gpu_overlay_adds_a_group_that_scales_from_zero_and_asks_for_it():
     cpu, gpu = render("cpu"), render("gpu")
     group = gpu["RayCluster", "ray"]["spec"]["workerGroupSpecs"][1]
     (container,) = group["template"]["spec"]["containers"]
     assert container["resources"]["limits"]["nvidia.com/gpu"] == "1"
-    assert container["image"].endswith(":cuda") and group["minReplicas"] == 0
+    assert ":cuda@" in container["image"] and group["minReplicas"] == 0
     assert 0 < int(gpu["ConfigMap", "jobs"]["data"]["TTA4SR_GPUS"]) <= group["maxReplicas"]
     assert "nvidia" not in json.dumps(list(cpu.values()))
     for name in JOBS:  # so the jobs that are run from the cpu overlay stand for both

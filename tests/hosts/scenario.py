@@ -77,6 +77,7 @@ def check_night(platform, log):
         "the night failed"
     )
     home = platform.home
+    assert MlflowClient("http://mlflow:5000").get_model_version_by_alias("shop", "served")
     # One event a day leaves no ties, so a history is a user's rows.
     users = log.group_by("user_id", maintain_order=True).agg("item_id").head(50)
     histories = users["item_id"].to_list()
