@@ -10,7 +10,7 @@ POPULARITY = Part.parse("popularity")
 # These kinds only correct others, or are a baseline already, so they get no row of their own.
 _NOT_ALONE = "recent", "novelty", "repeat", "new_items", "retire", "neighbour_trend"
 
-_REQUESTS_PER_PART = 20  # to search on, for each weight that is tuned
+_REQUESTS_PER_PART = 10  # to search on, for each weight that is tuned
 # The kinds that a small search keeps first, after the user's own.
 _SUREST = "recent", "popularity", "repeat", "recent_cooccurrence", "cooccurrence", "new_items"
 
@@ -80,7 +80,10 @@ def affordable(parts: list[Part], requests: int) -> list[Part]:
 
 
 def _varied(parts: list[Part]) -> list[Part]:
-    """One of each kind before the second of any, and a kind's middle setting first."""
+    """One of each kind before the second of any, and a kind's middle setting first.
+
+    `recent` has two at once, since it does most of the work and its best half-life varies widely.
+    """
     kinds: dict[str, list[Part]] = defaultdict(list)
     order = {name: place for place, name in enumerate(_SUREST)}
     for part in sorted(parts, key=lambda p: (not p.is_users_own, order.get(p.name, len(order)))):
@@ -88,7 +91,9 @@ def _varied(parts: list[Part]) -> list[Part]:
     turns = zip_longest(
         *(kind[len(kind) // 2 :] + kind[: len(kind) // 2] for kind in kinds.values())
     )
-    return [part for turn in turns for part in turn if part]
+    varied = [part for turn in turns for part in turn if part]
+    recents = [part for part in varied if part.name == "recent"][:2]
+    return sorted(varied, key=lambda part: not (part.is_users_own or part in recents))
 
 
 def _beside_model(parts: list[Part]) -> Policy:
