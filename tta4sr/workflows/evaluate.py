@@ -8,6 +8,7 @@ from typing import Any
 from tta4sr import limits, storage
 from tta4sr.analysis.caveats import check_pairing
 from tta4sr.analysis.run_folder import EVALUATION
+from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import KeyLabels
 from tta4sr.data.requests import Split
 from tta4sr.data.schedule import Schedule
@@ -76,16 +77,10 @@ def run_evaluation(
             abilities.check_shows_embeddings("--similarity" if similarity else "--precision bf16")
         if stored:
             stored.check_model(card, force)
-        if stored and stored.histories != HistoryRules.of(data.manifest["options"]):
-            notes.append(
-                "Warning: this dataset treats repeats, ties or ratings otherwise than the policy's "
-                "did, so `recommend` would make other histories than these."
-            )
-        if stored and stored.policy.evidence and data.is_replay and not stored.replay:
-            notes.append(
-                "Warning: a replay lets evidence offer new items, but this policy is served over "
-                "the model's items only. Sweep on this dataset for one that is served as judged."
-            )
+            if mismatch := _otherwise_than_served(stored, data):
+                if not force:
+                    raise InputError(f"{mismatch}; sweep on this dataset, or use --force")
+                notes.append(f"Warning: {mismatch}.")
         base = stored.rules if stored else NamedRules(card.keeps_seen_on(data))
         judged = rules.applied_to(base, RankingRun(executor, data, card).candidates)
         inputs = Inputs(data.location, card.location, judged, None, batch_size, schedule=schedule)
@@ -111,6 +106,17 @@ def run_evaluation(
         for folder in folders:
             report_tracking(record(folder), folder)
     return manifests
+
+
+def _otherwise_than_served(stored: StoredPolicy, data: Dataset) -> str | None:
+    """Why this dataset's figures would not be those of the policy as it is served."""
+    ours, theirs = HistoryRules.of(data.manifest["options"]), stored.histories
+    for name in "keep_repeats", "ties", "min_rating":
+        if (found := getattr(ours, name)) != (wanted := getattr(theirs, name)):
+            return f"this dataset has {name} {found}, but the policy is served with {wanted}"
+    if stored.policy.evidence and data.is_replay and not stored.replay:
+        return "a replay lets evidence offer new items, but this policy serves only the model's"
+    return None
 
 
 def _parse_policies(texts: Sequence[str], stored: StoredPolicy | None) -> tuple[Policy, ...]:
