@@ -99,20 +99,18 @@ def test_the_lines_of_an_open_file_are_ids(model):
     assert recommender.recommend([["100"]], exclude=[["111\n"]])[0].items == ["112"]
 
 
-def test_a_rule_in_the_wrong_place_of_a_policy_is_not_lost(model, tmp_path, caplog):
+def test_a_rule_in_the_wrong_place_of_a_policy_is_not_lost(model, tmp_path):
     fingerprint, file = ModelCard.open(model).fingerprint, tmp_path / "policy.json"
     StoredPolicy(NONE, 0, NamedRules(), HistoryRules(), fingerprint).write(str(tmp_path))
     text = file.read_text()
     for edited, cause in [
         (json.dumps(json.loads(text) | {"deny": ["110"]}), "'deny' both at the top and in"),
         (text.replace('"deny"', '"deny": ["110"], "deny"'), "the key 'deny' is repeated"),
+        (text.replace('"deny"', '"exclude": ["110"], "deny"'), "unknown key 'exclude'"),
     ]:
         file.write_text(edited)
         with pytest.raises(InputError, match=cause):
             Recommender.load(model, file)
-    file.write_text(text.replace('"deny"', '"exclude": ["110"], "deny"'))
-    Recommender.load(model, file)
-    assert "the key 'exclude' is unknown" in caplog.text
 
 
 def test_an_item_that_was_rated_low_is_still_seen(offered):

@@ -1,5 +1,7 @@
 """What happens after a moment changes nothing before it."""
 
+import json
+
 import numpy as np
 import polars as pl
 import pytest
@@ -50,5 +52,7 @@ def test_the_test_period_changes_no_weight_and_no_choice(moving, swept, tmp_path
         for found in (metrics, swept.metrics)
     ]
     assert trials[0].equals(trials[1])
-    assert (run / "policy.json").read_text() == (swept.run / "policy.json").read_text()
+    ours, theirs = (json.loads((one / "policy.json").read_text()) for one in (run, swept.run))
+    differing = {key for key in ours if ours[key] != theirs[key]}
+    assert differing <= {"evidence_sha256", "evidence_until", "judged_log", "last_log"}
     assert not np.isclose(*(m["policies"][0]["ndcg_at_10"] for m in (metrics, swept.metrics)))

@@ -70,14 +70,14 @@ def new_items(moving):
 
 def test_an_item_is_served_as_soon_as_the_evidence_has_seen_it(moving, swept, tmp_path):
     first, *others = new_items(moving)
-    (stale,) = Recommender.load(moving.model, swept.run).recommend([[first]], top=market.ITEMS)
+    before = refreshed(moving, swept.run, tmp_path / "before", TEST)
+    (stale,) = Recommender.load(moving.model, before).recommend([[first]], top=market.ITEMS)
     assert (stale.fallback, stale.unknown) == (True, 1) and not {*others} & {*stale.items}
 
     policy = refreshed(moving, swept.run, tmp_path / "fresh", moment=None)
     (fresh,) = Recommender.load(moving.model, policy).recommend([[first]], top=market.ITEMS)
     assert (fresh.fallback, fresh.unknown) == (False, 1) and {*others} <= {*fresh.items}
-    last = moving.events["timestamp"].max()
-    assert json.loads((policy / "policy.json").read_text())["evidence_until"] == last * 10**9 + 1
+    assert json.loads((policy / "policy.json").read_text())["evidence_until"] == END * 10**9
 
     (denied,) = Recommender.load(moving.model, policy, deny=others).recommend([[first]], 99)
     assert not {*others} & {*denied.items}
@@ -93,12 +93,14 @@ def test_a_logged_model_serves_new_items(moving, swept, tmp_path):
     assert (found["items"], found["fallback"]) == (expected.items, False)
 
 
-@pytest.mark.parametrize(("moment", "warns"), [(END - DAY, False), (END - 2 * DAY, True)])
-def test_recommend_warns_of_stale_evidence(moving, swept, tmp_path, capsys, moment, warns):
-    policy, out = refreshed(moving, swept.run, tmp_path / "fresh", moment), tmp_path / "top.csv"
-    tta4sr.recommend(model=moving.model, policy=policy, input=moving.log, out=out, actors=0)
-    assert ("run `tta4sr refresh` first" in " ".join(capsys.readouterr().err.split())) == warns
-    assert pl.read_csv(out)["item_id"].is_in(new_items(moving).to_list()).any()
+def test_recommend_never_serves_stale_evidence(moving, swept, tmp_path):
+    given, lists = {"model": moving.model, "input": moving.log, "actors": 0}, []
+    for moment in TEST, None:
+        policy = refreshed(moving, swept.run, tmp_path / str(moment), moment)
+        tta4sr.recommend(**given, policy=policy, out=tmp_path / "top.csv")
+        lists.append(pl.read_csv(tmp_path / "top.csv"))
+    assert lists[0].equals(lists[1])
+    assert lists[0]["item_id"].is_in(new_items(moving).to_list()).any()
 
 
 def test_refresh_leaves_a_policy_without_evidence_as_it_is(moving, swept, tmp_path, capsys):
@@ -113,7 +115,10 @@ def test_each_finalist_is_stored_as_it_was_judged(moving, swept):
     assert {f"finalists/{name}" for name in ("none", "evidence", "buy-again")} <= rows.keys()
     for folder, row in rows.items():
         stored = json.loads((swept.run / folder / "policy.json").read_text())
-        assert (stored["policy"], stored["keep_seen"]) == (row["policy"], row["keep_seen"])
+        assert (stored["policy"], stored["keep_seen"]) == (
+            row.get("runs_policy", row["policy"]),
+            row["keep_seen"],
+        )
         assert Recommender.load(moving.model, swept.run / folder).recommend([["i1"]])[0].items
 
 

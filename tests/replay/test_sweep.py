@@ -32,6 +32,8 @@ def test_eval_repeats_each_row_and_each_point_of_the_refresh_chart(moving, swept
         return tta4sr.evaluate(**given, **options)[0]["policies"][0]["ndcg_at_10"]
 
     for row in swept.metrics["policies"]:
+        if "nightly lists" in row["roles"]:  # test_nights.py repeats that one with `recommend`
+            continue
         model = moving.retrained if "runs_policy" in row else moving.model
         text = row.get("runs_policy", row["policy"])
         assert ndcg(model, tta=text, keep_seen=row["keep_seen"]) == pytest.approx(row["ndcg_at_10"])

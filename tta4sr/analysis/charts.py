@@ -12,7 +12,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from tta4sr.analysis.metrics import MAIN_METRIC, Gain
-from tta4sr.analysis.run_folder import row_label
+from tta4sr.analysis.run_folder import NIGHTLY, row_label
 from tta4sr.augment.registry import PAPER_OPERATORS
 from tta4sr.policy.text import Part, Policy, format_value
 
@@ -24,6 +24,7 @@ COLOURS = {
     "Controls": "#9333ea",
     "Evidence alone, no model": "#d97706",
     "Blends": "#059669",
+    "Lists made at each refresh": "#6b7280",
     "Retrained": "#dc2626",
 }
 _GREY = "#6b7280"
@@ -38,6 +39,8 @@ _STYLE: Any = {
 
 
 def family(row: Row) -> str:
+    if NIGHTLY in row["roles"]:
+        return "Lists made at each refresh"
     if "runs_policy" in row:
         return "Retrained"
     policy = Policy.parse(row["policy"])

@@ -29,6 +29,7 @@ EVALUATION = storage.Format(
     (f"ranks/{storage.PARTS}", storage.LOG, *TABLES),
 )
 REPORT, FINALISTS = "report.html", "finalists"
+NIGHTLY = "nightly lists"  # the name and role of a replay sweep's row for the file of `recommend`
 STORED_ROLES = *BY_COST, "paper", "control", "rejected"
 
 
@@ -97,7 +98,9 @@ def replay_terms(schedule: Schedule, dataset: Dataset, policies: Iterable[Policy
     lagging = [str(s) for policy in policies for s in policy.sources if not s.is_incremental]
     lags = dict.fromkeys(lagging, format_duration(schedule.rebuild_every))
     longest = min(schedule.every, dataset.manifest["period"]["last"] - schedule.start)
-    return ReplayTerms(format_duration(schedule.every), format_duration(longest), lags)
+    return ReplayTerms(
+        format_duration(schedule.every), format_duration(longest), lags, schedule.start
+    )
 
 
 def _candidates(rules: NamedRules) -> str:

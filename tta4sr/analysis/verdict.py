@@ -2,6 +2,7 @@
 
 from tta4sr.analysis.choice import TOLERANCE, Choice
 from tta4sr.analysis.findings import BASELINE_NAMES, Findings, by_sign, with_interval
+from tta4sr.analysis.metrics import Gain
 from tta4sr.analysis.results import Results
 from tta4sr.analysis.run_folder import finalist_folder
 from tta4sr.policy.text import NONE, Policy
@@ -131,6 +132,20 @@ def reason(choice: Choice) -> str:
             f"{choice.confidence:.1%} interval above zero."
         )
     return failed
+
+
+def nightly_in_words(gain: Gain, role: str) -> str:
+    """`gain` is over the model's own nightly lists, and `role` that of the finalist they use."""
+    score = (
+        "`recommend` makes its lists at a refresh, so they miss the user's later events, and new "
+        f"users. They score N@10 {gain.reached:.4f}"
+    )
+    if role == "none":
+        return f"{score} with the model alone, which they use since nothing did better for them."
+    other = f", with `{finalist_folder(role)}`, which does best for them and is the one it uses"
+    return (
+        f"{score}{'' if role == 'chosen' else other}. The model's would score {gain.baseline:.4f}."
+    )
 
 
 def latency_in_words(test: Results, chosen: Policy) -> str:

@@ -1,6 +1,5 @@
 """The commands that prepare and label data."""
 
-from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -12,7 +11,7 @@ from tta4sr.commands.in_memory import OR_FRAME
 from tta4sr.data.options import DatasetOptions, SplitRule
 from tta4sr.data.requests import Split
 from tta4sr.ingest.dates import parse_date_flag
-from tta4sr.ingest.options import Ties
+from tta4sr.ingest.options import LogOptions, Ties
 from tta4sr.key_interactions.jobs import Llm
 from tta4sr.workflows import datasets
 from tta4sr.workflows.key_interactions import label_key_interactions
@@ -46,7 +45,7 @@ def prepare(
     seed: flags.Seed = 0,
 ) -> dict[str, Any]:
     """Turn a log into a dataset: ordered, filtered to its k-core, and split."""
-    reading = replace(reading, ties=ties, keep_repeats=keep_repeats, seed=seed)
+    log_options = LogOptions(**reading, ties=ties, keep_repeats=keep_repeats, seed=seed)
     options = DatasetOptions(
         min_count=min_count,
         split=split,
@@ -54,7 +53,7 @@ def prepare(
         test_from=parse_date_flag(test_from, "--test-from"),
         titles=titles,
     )
-    return datasets.prepare(log, out, reading, options)
+    return datasets.prepare(log, out, log_options, options)
 
 
 @command

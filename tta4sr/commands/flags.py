@@ -42,7 +42,7 @@ Dataset = Annotated[Location, "A folder from `prepare`, or beauty, sports, home 
 Model = Annotated[Location, "A folder from `import` or `train`, or a name like sasrec-beauty."]
 BatchSize = Annotated[Positive | None, "The most users in a batch."]
 Seed = Annotated[int, Field(ge=0, lt=2**31), "Fixes every random choice."]
-Force = Annotated[bool, "Go on though the model does not fit the policy or log."]
+Force = Annotated[bool, "Go on though the model or the log does not fit the policy."]
 
 
 def _executor(
@@ -58,19 +58,25 @@ def _rules(
     *,
     keep_seen: Annotated[
         bool | None,
-        "Let items of the history be candidates. Default: a stored policy's own rule, else no. "
-        "A sweep of a replay with repeats tries both.",
+        "Let items of the history be candidates. Default: the policy's own rule, else the model's. "
+        "A sweep of a log with repeats tries both.",
     ] = None,
-    allow: Annotated[Location | None, OR_IDS, "A file of item ids, one a line: only these."] = None,
-    deny: Annotated[Location | None, OR_IDS, "A file of item ids, one a line: never these."] = None,
+    allow: Annotated[
+        Location | None,
+        OR_IDS,
+        "A file of item ids, one a line: only these, within a policy's own.",
+    ] = None,
+    deny: Annotated[
+        Location | None, OR_IDS, "A file of item ids, one a line: never these, nor a policy's own."
+    ] = None,
 ) -> RuleChanges:
     return RuleChanges(keep_seen, allow, deny)
 
 
 def _reading(
     *,
-    encoding: Annotated[str, "Of text files, such as cp1252 or utf-16."] = "utf-8",
-    format: Annotated[LogFormat, "Needed only where the file cannot say."] = "auto",
+    encoding: Annotated[str | None, "Of text files, such as cp1252. Default: utf-8."] = None,
+    format: Annotated[LogFormat | None, "Needed only where the file cannot say."] = None,
     user: Annotated[Text, "The user column's name, or its number from 1."] = None,
     item: Annotated[Text, "The item column's name or number."] = None,
     time: Annotated[Text, "The time column's name or number."] = None,
@@ -88,13 +94,21 @@ def _reading(
         BeforeValidator(lambda users: as_ids(users if is_sequence(users) else [users])),
         "Drop this user's rows, such as those of `guest`. May repeat.",
     ] = (),
-) -> LogOptions:
+    max_incomplete: Annotated[
+        float | None,
+        Field(ge=0, le=1),
+        "The share of rows that may lack a user, an item or a time. Default: 0.05.",
+    ] = None,
+) -> dict[str, Any]:
+    """Only the flags that were given, as fields of `LogOptions`. A policy supplies the others."""
     flags = dict(locals())
-    flags["drop_user"] = tuple(drop_user)
+    flags["drop_user"] = tuple(drop_user) or None
     flags |= {name: parse_date_flag(flags[name], f"--{name}") for name in ("since", "until")}
-    return LogOptions(**flags)
+    given = {name: value for name, value in flags.items() if value is not None}
+    LogOptions(**given)  # refuses a mistake before any work
+    return given
 
 
 Actors = Annotated[Executor, FlagGroup(_executor)]
 Rules = Annotated[RuleChanges, FlagGroup(_rules)]
-Reading = Annotated[LogOptions, FlagGroup(_reading)]
+Reading = Annotated[dict[str, Any], FlagGroup(_reading)]

@@ -57,8 +57,12 @@ def log_model(
     *,
     model: flags.Model,
     policy: PolicyArgument = None,
+    input: Annotated[
+        Location | None, OR_FRAME, "A current log, to refresh the policy on first."
+    ] = None,
     register_as: Annotated[str | None, "Also register it under this name."] = None,
     force: flags.Force = False,
+    reading: flags.Reading,
 ) -> str:
     """Log a model with its policy as an MLflow pyfunc model, which `mlflow models serve` serves."""
     return record_model(**locals())

@@ -11,6 +11,7 @@ import pyarrow as pa
 from tta4sr import limits, storage
 from tta4sr.data import dataset
 from tta4sr.data.k_core import check_not_empty, in_core
+from tta4sr.data.log_profile import Log, LogProfile
 from tta4sr.data.options import DatasetOptions
 from tta4sr.data.split import SplitPoints, describe_replay, split_events
 from tta4sr.errors import InputError
@@ -29,6 +30,7 @@ def build_dataset(
     refuse_after_fork()
     titles = _read_titles(options.titles, reading)
     events = read_events(log, reading)
+    detected = [name for name in ("format", "time") if getattr(reading, name) in (None, "auto")]
     options = _with_split(options, events.has_times, log)
     if is_replay := options.split == "replay":
         reading = replace(events.options, keep_repeats=True, merge_duplicates=True)
@@ -38,6 +40,7 @@ def build_dataset(
         "users": len(events.user_ids),
     }
     events = in_order(events)
+    profile = LogProfile.of(_as_log(events))
     # Under replay the core decides only what the model learns, so every event stays.
     events = _reduced(events, 1 if is_replay else options.min_count, log)
     if len(events.item_ids) > limits.CATALOGUE_SIZE:
@@ -55,7 +58,7 @@ def build_dataset(
         "items": len(items),
         "interactions": len(events.table),
         "fingerprint": _fingerprint(events, split),
-        "options": asdict(events.options) | asdict(options),
+        "options": asdict(events.options) | asdict(options) | {"detected": detected},
         "input": given,
         "dropped": {cause: rows for cause, rows in events.dropped.items() if rows},
         "period": None if times is None else {"first": times.min(), "last": times.max()},
@@ -63,14 +66,13 @@ def build_dataset(
         "cases": split.cases,
         "titles": items["title"].count(),
         **tie_statistics(events),
+        "log": asdict(profile),
     }
     del manifest["options"]["drop_user_hashes"]  # a policy's form of `drop_user`
     if is_replay:
         manifest |= describe_replay(events, split, options.min_count, log)
         identity = [manifest["fingerprint"], split.cutoffs, options.min_count]
         manifest["fingerprint"] = storage.digest(identity)
-    else:
-        manifest["format_version"] = 1  # which earlier releases read too
     with storage.publishing(out, dataset.FORMAT) as staging:
         sequences = storage.join(staging.folder, "sequences", "part-00000.parquet")
         storage.write_table(sequences, _sequences_table(events, split), dataset.USERS_PER_ROW_GROUP)
@@ -88,6 +90,12 @@ def _with_split(options: DatasetOptions, has_times: bool, log: str) -> DatasetOp
     if (options.validation_from, options.test_from) != (None, None):
         raise InputError(f"{log} has no times; leave out --validation-from and --test-from")
     return replace(options, split="last")
+
+
+def _as_log(events: EventTable) -> Log:
+    times = events.table["time"].to_numpy() if events.has_times else None
+    users, items = (events.table[name].to_numpy() for name in ("user", "item"))
+    return Log(users, items, times, events.item_ids.to_arrow().cast(pa.string()))
 
 
 def _reduced(events: EventTable, min_count: int, log: str) -> EventTable:

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from tta4sr.sequences import Sequences
+from tta4sr.sequences import PAD, Sequences
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class Cases:
     targets: np.ndarray  # of all cases, end to end
     sizes: np.ndarray | None = None  # under replay, each case's number of targets
     times: np.ndarray | None = None  # under replay
+    at_refresh: np.ndarray | None = None  # under replay, each history's length at its refresh
 
     def __len__(self) -> int:
         return len(self.histories)
@@ -41,9 +42,20 @@ class Cases:
         return Sequences.from_lengths(np.arange(len(self.targets)), self._sizes)
 
     def take(self, rows: np.ndarray) -> Self:
-        sizes, times = (None if one is None else one[rows] for one in (self.sizes, self.times))
+        replayed = (self.sizes, self.times, self.at_refresh)
         user_ids, histories = self.user_ids.take(rows), self.histories.take(rows)
-        return type(self)(user_ids, histories, self.targets[self.target_rows(rows)], sizes, times)
+        targets = self.targets[self.target_rows(rows)]
+        return type(self)(
+            user_ids, histories, targets, *(None if one is None else one[rows] for one in replayed)
+        )
+
+    def for_nightly_lists(self) -> Self:
+        """As a list that was made at the latest refresh meets them: it knows none of the user's
+        later events, and a user who came since has no list, so their targets are misses."""
+        assert self.at_refresh is not None
+        histories = self.histories.slices(np.arange(len(self)), 0, self.at_refresh)
+        has_list = (self.at_refresh > 0)[self.baskets.owners]
+        return replace(self, histories=histories, targets=np.where(has_list, self.targets, PAD))
 
     def translate(self, numbers: np.ndarray) -> Self:
         """Item i becomes `numbers[i]`. If that is PAD, it leaves a history but stays a target."""

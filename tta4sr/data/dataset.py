@@ -10,7 +10,9 @@ import pyarrow as pa
 from tta4sr import storage
 from tta4sr.data.cases import Cases
 from tta4sr.data.k_core import in_core
+from tta4sr.data.log_profile import Log, LogProfile
 from tta4sr.data.requests import PERIODS, RequestList, Split, find_requests
+from tta4sr.data.time_grain import TimeGrain
 from tta4sr.errors import InputError
 from tta4sr.hashing import hash_ids
 from tta4sr.sequences import Sequences
@@ -18,7 +20,7 @@ from tta4sr.sequences import Sequences
 FORMAT = storage.Format(
     "dataset",
     "dataset.json",
-    2,
+    3,
     "`tta4sr prepare`",
     (f"sequences/{storage.PARTS}", "items.parquet"),
 )
@@ -112,6 +114,22 @@ class Dataset(storage.Folder):
         if cutoffs := self.manifest["cutoffs"]:
             return cutoffs["validation" if through == "training" else "test"]
         return None if (times := self.training_times(through)) is None else int(times.max()) + 1
+
+    @cached_property
+    def grain(self) -> TimeGrain:
+        """Of a log with times. The test period has no say in it."""
+        return TimeGrain.of(self._training_part("times", "validation").values)
+
+    @cached_property
+    def profile(self) -> LogProfile | None:
+        """Of the whole log. Before version 3 it was not stored, and only a replay kept that log."""
+        if "log" in self.manifest:
+            return LogProfile.from_json(self.manifest["log"])
+        if not self.is_replay:
+            return None
+        _, items, times = self.whole_log
+        ids = self.items["item_id"].combine_chunks()
+        return LogProfile.of(Log(items.owners, items.values, times, ids))
 
     @cached_property
     def whole_log(self) -> tuple[pa.Array, Sequences, np.ndarray]:

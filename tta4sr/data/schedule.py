@@ -8,16 +8,58 @@ import numpy as np
 
 from tta4sr import limits
 from tta4sr.data.dataset import Dataset
-from tta4sr.durations import DAY, EXPECTED, HOUR, NEVER, format_duration, parse_duration, roughly
+from tta4sr.data.time_grain import TimeGrain
+from tta4sr.durations import (
+    DAY,
+    EXPECTED,
+    HOUR,
+    NEVER,
+    SECOND,
+    format_duration,
+    parse_duration,
+    roughly,
+)
 from tta4sr.errors import InputError
 
 _EVENTS_RECOUNTED = 2_000_000  # per validation period, by a kind that has to be built again
 _FEWEST = 4  # rebuilds per validation period, or weights would be tuned on stale tables
+_COMPARED_REFRESHES = 30
+_LONGER_PAUSE = 3  # times the longest pause before any of those refreshes
 
 
 def pace(dataset: Dataset) -> int:
-    """The default time between refreshes: a day, or an hour for a log that moves fast."""
-    return DAY if validation_period(dataset) >= 7 * DAY else HOUR
+    """The default time between refreshes: a day, or an hour for a log that moves fast. It is
+    never finer than the log's own times."""
+    usual = DAY if validation_period(dataset) >= 7 * DAY else HOUR
+    return max(usual, dataset.grain.step // SECOND * SECOND)
+
+
+def first_refresh(dataset: Dataset) -> int:
+    """The validation cut-off. Local dates are refreshed an hour before their midnight, or summer
+    time would move each day's events from just after a refresh to just before it."""
+    cutoff, midnight = dataset.manifest["cutoffs"]["validation"], dataset.grain.local_midnight
+    return cutoff if midnight is None else cutoff - (cutoff - midnight + HOUR) % DAY
+
+
+def next_refresh(times: np.ndarray, start: int | None, every: int) -> int:
+    """The moment for the evidence of a log that ends with these events.
+
+    That is the refresh at which a replay would first have counted them all. But if the log stops
+    much longer before it than it ever paused before one, then it was exported at another hour, and
+    the evidence is for that hour. `start` is any refresh of the replay, if it is known.
+    """
+    last, step = int(times.max()), TimeGrain.of(times).step
+    soonest = last + step  # when the next event can come
+    if start is None:
+        return soonest
+    due = soonest - (soonest - start) % every
+    if due > last:
+        return due
+    ordered = np.sort(times)
+    earlier = range(due, int(ordered[0]), -every)[:_COMPARED_REFRESHES]
+    pauses = [moment - ordered[ordered.searchsorted(moment) - 1] - step for moment in earlier]
+    is_usual_pause = due + every - soonest <= _LONGER_PAUSE * max(pauses, default=0)
+    return due + every if is_usual_pause else soonest
 
 
 def validation_period(dataset: Dataset) -> int:
@@ -65,9 +107,9 @@ class Schedule:
     def every_so_often(cls, dataset: Dataset, every: int) -> Self:
         """Rebuilds come at the log's own pace at most, and the more rarely the larger it is."""
         rebuilds = max(_EVENTS_RECOUNTED / dataset.manifest["replay"]["earlier_events"], _FEWEST)
-        lag = pace(dataset) * math.ceil(validation_period(dataset) / rebuilds / pace(dataset))
-        start = dataset.manifest["cutoffs"]["validation"]
-        return cls(start, every, min(NEVER, every * -(-lag // every)))
+        usual = pace(dataset)
+        lag = usual * math.ceil(validation_period(dataset) / rebuilds / usual)
+        return cls(first_refresh(dataset), every, min(NEVER, every * -(-lag // every)))
 
     def moments(self, times: np.ndarray) -> np.ndarray:
         """The latest refresh at or before each time."""

@@ -85,7 +85,7 @@ class Recommender:
             return recommender
 
         recommender = storage.read_whole(os.fspath(policy) if policy else None, FORMAT, read)
-        recommender._stored.rules.warn_of_strangers(recommender._engine.candidates)
+        recommender._stored.rules.check_ids(recommender._engine.candidates)
         card.check_unchanged()
         return cast(Self, recommender)
 
@@ -113,8 +113,11 @@ class Recommender:
         found = self._top(known, int(top), lists)
         for (items, scores), ids, kept in zip(found, given, known, strict=True):
             best = [self._ids[item] for item in items if item != PAD]
-            unknown = len(ids) - sum(item < in_model for item in kept)
-            results.append(Recommendation(best, scores[: len(best)], not kept, unknown))
+            for_model = sum(item < in_model for item in kept)
+            fallback = not (kept if self._stored.policy.evidence else for_model)
+            results.append(
+                Recommendation(best, scores[: len(best)], fallback, len(ids) - for_model)
+            )
         return results
 
     def _top(

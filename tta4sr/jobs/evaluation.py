@@ -68,6 +68,7 @@ class Pass:
     name: str | None = None  # needed if the policy's text does not tell it apart
     schedule: Schedule | None = None
     is_retrained: bool = False
+    is_nightly: bool = False  # with each history as it was at the latest refresh
     is_published: bool = True  # whether it gets a row of metrics, and its ranks are kept
 
     @property

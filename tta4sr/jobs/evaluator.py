@@ -91,11 +91,12 @@ class Evaluator:
             seeds = len(self.asked.seeds) if one.policy.is_random else 1
             lists = np.full((len(given), 10), PAD) if one.key in self.asked.detailed else None
             tallies.append(_Tally(np.empty((seeds, len(given.targets)), np.int32), lists))
-            needs = one.is_retrained, one.schedule, bool(one.policy.evidence)
+            needs = one.is_retrained, one.is_nightly, one.schedule, bool(one.policy.evidence)
             groups[needs].append((one, tallies[-1]))
-        for (is_retrained, schedule, _), group in groups.items():
+        for (is_retrained, is_nightly, schedule, _), group in groups.items():
             loaded = self.retrained if is_retrained and self.retrained else self.frozen
             cases, policies = loaded.translate(given), [one.policy for one, _ in group]
+            cases = cases.for_nightly_lists() if is_nightly else cases
             for rows, some, rules in loaded.steps(cases, policies, schedule):
                 targets = cases.target_rows(rows)
                 for one, tally in group:

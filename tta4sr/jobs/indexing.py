@@ -15,25 +15,19 @@ class IndexJob:
     model: str
     sources: tuple[Source, ...]
     out: str
+    moment: int | None = None  # given only for an index to serve from, which counts every event
 
     def __call__(self) -> None:
-        """From training rows alone, so that no target can reach an evaluation's index.
-
-        A replay keeps its own evidence, and needs an index only to serve from. That one holds the
-        events before the test period.
-        """
+        """An evaluation's index is from training rows alone, so that no target can reach it."""
         from tta4sr.evidence.index import Index  # needs torch
 
         data, catalogue = Dataset.open(self.dataset), ModelCard.open(self.model).catalogue
-        if data.is_replay:
-            _, log, times = data.whole_log
-            _, events = number_log(catalogue, data.items["item_id"], log, times, is_open=True)
-            events = events.before(data.manifest["cutoffs"]["test"])
+        if self.moment is None:
+            log, times, until = data.training(), data.training_times(), data.training_end()
         else:
-            rows = data.items["item_id"], data.training(), data.training_times()
-            _, events = number_log(catalogue, *rows, is_open=False)
-            events = replace(events, until=data.training_end())
-        Index.build(events, self.sources).write(self.out)
+            (_, log, times), until = data.whole_log, self.moment
+        _, events = number_log(catalogue, data.items["item_id"], log, times, data.is_replay)
+        Index.build(replace(events, until=until), self.sources).write(self.out)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from tta4sr.backbones.card import ModelCard
 from tta4sr.data.cases import Cases
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import KeyLabels
-from tta4sr.data.requests import Split
+from tta4sr.data.requests import Split, opens_request
 from tta4sr.data.schedule import Schedule
 from tta4sr.inference.candidates import number_log
 from tta4sr.inference.engine import Engine
@@ -38,10 +39,23 @@ class LoadedInputs:
     def cases(self, split: Split, start: int = 0, stop: int | None = None) -> Cases:
         """The histories and targets of users start..stop, in the dataset's item numbers."""
         cases = self.dataset.cases(split, start, stop)
+        if self.inputs.schedule:
+            requests, rows = self.dataset.requests[split], slice(start, stop)
+            since = self._since_refresh[requests.firsts[rows]]
+            cases = replace(cases, at_refresh=cases.histories.lengths - since)
         if self.labels:
             self.labels.check(self.dataset, split)
             cases = self.labels.attach(cases, start, stop)
         return self.inputs.sample.select(cases) if self.inputs.sample else cases
+
+    @cached_property
+    def _since_refresh(self) -> np.ndarray:
+        """For each event of a replay, how many its user has had since the latest refresh."""
+        assert self.inputs.schedule
+        _, log, times = self.dataset.whole_log
+        is_first = opens_request(log.owners, self.inputs.schedule.moments(times))
+        numbers = np.arange(len(times), dtype=np.int32)
+        return numbers - np.maximum.accumulate(numbers * is_first)
 
     def translate(self, cases: Cases) -> Cases:
         """Renumber the items as the engine does."""

@@ -1,8 +1,10 @@
-"""The rules that a policy is judged and served under: which items may be recommended, and how
-events become a history."""
+"""The rules that a policy is judged and served under: which items may be recommended, how its log
+is read, and how events become a history."""
 
+import re
+import unicodedata
+from collections.abc import Container
 from dataclasses import dataclass, replace
-from itertools import zip_longest
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +12,9 @@ import pyarrow as pa
 
 from tta4sr.backbones.card import Catalogue
 from tta4sr.errors import InputError, warn
-from tta4sr.ingest.options import LogOptions, Ties
+from tta4sr.ids import plain
+from tta4sr.ingest.options import LogOptions, Ties, user_hash
+from tta4sr.policy.fields import READING
 from tta4sr.sequences import PAD
 
 
@@ -41,22 +45,39 @@ class NamedRules:
     def overridden(
         self, keep_seen: bool | None, allow: tuple[str, ...] | None, deny: tuple[str, ...] | None
     ) -> "NamedRules":
+        """Further lists only ever take items out, so that none can lift a ban by accident."""
+        if allow is not None and self.allow is not None:
+            earlier = set(map(plain, self.allow))
+            allow = tuple(item for item in allow if plain(item) in earlier)
         return NamedRules(
             self.keep_seen if keep_seen is None else keep_seen,
             self.allow if allow is None else allow,
-            self.deny if deny is None else deny,
+            tuple(dict.fromkeys([*self.deny, *(deny or ())])),
         )
 
-    def warn_of_strangers(self, catalogue: Catalogue, *files: str | None) -> None:
-        """Of ids that match nothing. `files` are those that the two lists came from, if any."""
-        lists = {"the allow list": self.allow or (), "the deny list": self.deny}
-        for (name, ids), file in zip_longest(lists.items(), files):
+    def check_ids(self, catalogue: Catalogue) -> None:
+        """An id that matches nothing may be a future item's, and gets a warning. One that looks
+        like a misspelled candidate is refused, since the list would silently miss that item."""
+        for name, ids in {"allow": self.allow or (), "deny": self.deny}.items():
             numbers = catalogue.numbers(pa.array(ids, pa.string()))
-            if len(strangers := np.flatnonzero(numbers == PAD)):
-                warn(
-                    f"{len(strangers):,} ids in {file or name} are not among the "
-                    f"candidates, such as {ids[strangers[0]]!r:.60}"
-                )
+            if not (unknown := [ids[at] for at in np.flatnonzero(numbers == PAD)]):
+                continue
+            unlisted = np.ones(len(catalogue), bool)
+            unlisted[numbers[numbers != PAD]] = False
+            by_spelling = {
+                _folded(item): item for item in catalogue.ids.filter(unlisted).to_pylist()
+            }
+            for entry in unknown:
+                for piece in entry, *_pieces(entry, by_spelling):
+                    if meant := by_spelling.get(_folded(piece)):
+                        raise InputError(
+                            f"{entry!r:.60} in the {name} list is no item, but {meant!r:.60} is; "
+                            "give each id on its own, spelled as in the log"
+                        )
+            warn(
+                f"{len(unknown):,} ids in the {name} list are not among the candidates, "
+                f"such as {unknown[0]!r:.60}"
+            )
 
     def resolve(self, catalogue: Catalogue) -> Rules:
         if self.allow is None and not self.deny:
@@ -68,6 +89,18 @@ class NamedRules:
         if not allowed.any():
             raise InputError("the allow and deny lists leave none of the model's items")
         return Rules(self.keep_seen, allowed)
+
+
+def _folded(item: str) -> str:
+    """The same for spellings that differ in case, Unicode form, quotes or leading zeros."""
+    text = unicodedata.normalize("NFKC", item).casefold().strip(" \t\"'[]\ufeff\u200b")
+    return re.sub(r"^0+(?=\d+$)", "", plain(text))
+
+
+def _pieces(entry: str, known: Container[str]) -> list[str]:
+    """The ids that one entry may have been meant to hold. Spaces part them only if all are ids."""
+    words = entry.split()
+    return re.split(r"[,;|\t\n]", entry) + words * all(_folded(word) in known for word in words)
 
 
 @dataclass(frozen=True)
@@ -87,7 +120,17 @@ class HistoryRules:
         return replace(cls(*(dataset_options[name] for name in names)), merge_duplicates=merges)
 
     def applied_to(self, options: LogOptions) -> LogOptions:
-        options = replace(options, ties=self.ties, seed=self.tie_seed)
+        options = replace(options, ties=self.ties, seed=self.tie_seed, min_rating=self.min_rating)
         return replace(
             options, keep_repeats=self.keep_repeats, merge_duplicates=self.merge_duplicates
         )
+
+
+def reading_of(dataset_options: dict[str, Any]) -> LogOptions:
+    """How a dataset's log was read. A format or a time column that was detected is left to be
+    detected again, since a detected date is joined with its time of day and a named one is not."""
+    options = {name: dataset_options[name] for name in READING if name in dataset_options}
+    options["drop_user_hashes"] = tuple(map(user_hash, dataset_options.get("drop_user", ())))
+    is_date = str(options.get("time")).casefold().endswith("date")
+    detected = dataset_options.get("detected", ["time"] * is_date)  # stored since version 3
+    return LogOptions(**{name: value for name, value in options.items() if name not in detected})

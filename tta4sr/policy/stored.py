@@ -1,83 +1,45 @@
 """policy.json: a policy with everything that it was judged under."""
 
-import re
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
-from typing import Any, Self, get_args
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self
 
 import pyarrow as pa
 
 from tta4sr import storage
 from tta4sr.answers.table_file import ANSWERS_FILE
 from tta4sr.backbones.card import ModelCard
-from tta4sr.durations import parse_duration
-from tta4sr.errors import InputError, warn
-from tta4sr.ingest.options import Ties
+from tta4sr.data.log_profile import LogProfile
+from tta4sr.errors import InputError
+from tta4sr.evidence.registry import Source
+from tta4sr.ingest.options import LogOptions
 from tta4sr.own_code import code_hashes
 from tta4sr.policy.abilities import Abilities
-from tta4sr.policy.rules import HistoryRules, NamedRules
-from tta4sr.policy.text import Policy
+from tta4sr.policy.fields import READING, checked_fields
+from tta4sr.policy.rules import HistoryRules, NamedRules, reading_of
+from tta4sr.policy.text import Part, Policy
 
 INDEX_FILE = "evidence.parquet"
 HAS_EVENTS = "candidates/has_events"  # a column of it, under replay
-FORMAT = storage.Format("policy", "policy.json", 2, "`tta4sr sweep`", (INDEX_FILE, ANSWERS_FILE))
-
-
-def _is_text(value: Any) -> bool:
-    return type(value) is str and not re.search("[\ud800-\udfff]", value)  # JSON allows halves
-
-
-def _is_ids(value: Any) -> bool:
-    return type(value) is list and all(map(_is_text, value))
-
-
-def _is_duration(value: Any) -> bool:
-    return type(value) is str and bool(parse_duration(value))
-
-
-# People edit this file, and "false" or a lone id must not pass for something else.
-_FIELDS: dict[str, Callable[[Any], bool]] = {
-    "policy": _is_text,
-    "seed": lambda value: type(value) is int and 0 <= value < 2**31,
-    "model_fingerprint": lambda value: type(value) is str,
-    "evidence_sha256": lambda value: value is None or type(value) is str,
-    "keep_repeats": lambda value: type(value) is bool,
-    "ties": lambda value: value in get_args(Ties),
-    "tie_seed": lambda value: type(value) is int and 0 <= value < 2**31,
-    "min_rating": lambda value: (
-        value is None or (type(value) in (int, float) and abs(value) < 1e300)
-    ),
-    "keep_seen": lambda value: type(value) is bool,
-    "allow": lambda value: value is None or _is_ids(value),
-    "deny": _is_ids,
-    "code": lambda value: type(value) is dict and _is_ids([*value, *value.values()]),
-    "merge_duplicates": lambda value: type(value) is bool,
-    "evidence_until": lambda value: value is None or (type(value) is int and abs(value) < 2**63),
-    "replay": lambda value: (
-        value is None
-        or (
-            type(value) is dict
-            and value.keys() == {"refresh_every", "longest_lag", "lags"}
-            and type(value["lags"]) is dict
-            and all(map(_is_duration, [value["refresh_every"], value["longest_lag"]]))
-        )
-    ),
-}
-_SINCE_VERSION_2: dict[str, Any] = {
-    "merge_duplicates": False,
-    "evidence_until": None,
-    "replay": None,
-    "code": {},
-}
+FORMAT = storage.Format("policy", "policy.json", 3, "`tta4sr sweep`", (INDEX_FILE, ANSWERS_FILE))
 
 
 @dataclass(frozen=True)
 class ReplayTerms:
-    """How fresh a policy's evidence was when it was judged, each as the text of a duration."""
+    """When a policy's evidence was refreshed while it was judged. Durations are text."""
 
     refresh_every: str
     longest_lag: str  # the same, unless the evidence was never refreshed
     lags: dict[str, str]  # of the kinds that were rebuilt less often
+    first_refresh: int | None = None  # the others follow at whole multiples of `refresh_every`
+
+
+@dataclass(frozen=True)
+class Nightly:
+    """What does best for lists that are made at a refresh, and miss the user's later events."""
+
+    policy: Policy
+    keep_seen: bool
 
 
 @dataclass(frozen=True)
@@ -87,37 +49,54 @@ class StoredPolicy:
     rules: NamedRules
     histories: HistoryRules
     model_fingerprint: str
-    index_file: str | None = None  # if the policy uses evidence
+    index_file: str | None = None  # if it has evidence, or `only_logged_items`
     evidence_sha256: str | None = field(default=None, compare=False)  # as policy.json has it
     evidence_until: int | None = field(default=None, compare=False)  # the index's moment
     replay: ReplayTerms | None = None  # if it was judged by a replay
     answers_file: str | None = field(default=None, compare=False)  # if its tables are on file
     code: dict[str, str] = field(default_factory=dict, compare=False)  # own part -> its hash
+    nightly: Nightly | None = None  # if that differs from `policy`
+    only_logged_items: bool = False  # the model may know items that the replay never offered
+    reading: LogOptions = field(default_factory=LogOptions)
+    judged_log: dict[str, Any] | None = None  # the summary of the sweep's log
+    last_log: LogProfile | None = field(default=None, compare=False)  # the latest that it counted
+    is_refreshed: bool = field(default=False, compare=False)  # or else that log is the sweep's
 
     @classmethod
     def read(cls, location: str) -> Self:
         """`location` is a policy.json, or the folder that holds one."""
         location = policy_file(location)
         content = storage.check_version(storage.read_json(location), location, FORMAT.version)
-        fields = _SINCE_VERSION_2 | _flattened(content, location)
-        for key, fits in _FIELDS.items():
-            if key not in fields or not fits(fields[key]):
-                raise InputError(f"{location} is not a whole policy.json: check {key!r}")
+        fields = checked_fields(content, location)
         allow = None if fields["allow"] is None else tuple(fields["allow"])
-        policy = Policy.parse(fields["policy"])
-        answers = storage.join(storage.parent(location), ANSWERS_FILE)
-        return cls(
-            policy,
+        reading = fields["reading"] or {}
+        reading["drop_user_hashes"] = tuple(reading.get("drop_user_hashes", ()))
+        stored = cls(
+            Policy.parse(fields["policy"]),
             fields["seed"],
             NamedRules(fields["keep_seen"], allow, tuple(fields["deny"])),
             HistoryRules(*(fields[key] for key in asdict(HistoryRules()))),
             fields["model_fingerprint"],
-            storage.join(storage.parent(location), INDEX_FILE) if policy.evidence else None,
-            fields["evidence_sha256"],
-            fields["evidence_until"],
-            fields["replay"] and ReplayTerms(**fields["replay"]),
-            answers if policy.answer_sources and storage.exists(answers) else None,
-            fields["code"],
+            evidence_sha256=fields["evidence_sha256"],
+            evidence_until=fields["evidence_until"],
+            replay=fields["replay"] and ReplayTerms(**fields["replay"]),
+            code=fields["code"],
+            only_logged_items=fields["only_logged_items"],
+            reading=LogOptions(**reading),
+            judged_log=fields["judged_log"],
+            last_log=fields["last_log"] and LogProfile.from_json(fields["last_log"]),
+            is_refreshed=fields["is_refreshed"],
+        )
+        # Someone who writes another policy into the file wants it for the nightly lists too.
+        if (nightly := fields["nightly"]) and nightly["in_place_of"] == fields["policy"]:
+            chosen = Nightly(Policy.parse(nightly["policy"]), nightly["keep_seen"])
+            stored = replace(stored, nightly=chosen)
+        index, answers = (storage.join(storage.parent(location), name) for name in FORMAT.entries)
+        has_answers = stored.answer_sources and storage.exists(answers)
+        return replace(
+            stored,
+            index_file=index if stored.needs_index else None,
+            answers_file=answers if has_answers else None,
         )
 
     @classmethod
@@ -136,17 +115,66 @@ class StoredPolicy:
             raise InputError(f"{policy} needs an evidence index; give the policy.json of a sweep")
         options = card.manifest["trained_on"].get("options")
         histories = HistoryRules.of(options) if options else HistoryRules()
-        return cls(policy, 0, NamedRules(), histories, card.fingerprint)
+        reading = reading_of(options or {})
+        rules = NamedRules(bool(card.keep_seen))
+        return cls(policy, 0, rules, histories, card.fingerprint, reading=reading)
+
+    @classmethod
+    def snapshot(
+        cls, given: str | None, card: ModelCard, force: bool, folder: str
+    ) -> "StoredPolicy":
+        """As `find`, with its tables copied into `folder`, where no `refresh` replaces them."""
+
+        def copied(source: str | None) -> StoredPolicy:
+            stored = cls.find(source, card, force)._with_tables_in(folder)
+            stored.check_index()
+            return stored
+
+        return storage.read_whole(given, FORMAT, copied)
+
+    def _with_tables_in(self, folder: str) -> Self:
+        def copied(file: str | None, name: str) -> str | None:
+            if file and file != storage.join(folder, name):
+                storage.copy(file, storage.join(folder, name))
+            return file and storage.join(folder, name)
+
+        answers = None
+        with suppress(InputError, OSError):  # they are a cache, and can be computed again
+            answers = copied(self.answers_file, ANSWERS_FILE)
+        return replace(self, index_file=copied(self.index_file, INDEX_FILE), answers_file=answers)
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        """Its own, and those for nightly lists."""
+        return self.policy.parts + (self.nightly.policy.parts if self.nightly else ())
+
+    @property
+    def sources(self) -> list[Source]:
+        return Policy(self.parts).sources
+
+    @property
+    def answer_sources(self) -> list[Source]:
+        return Policy(self.parts).answer_sources
+
+    @property
+    def needs_index(self) -> bool:
+        return bool(self.sources) or self.only_logged_items
+
+    def for_nightly_lists(self) -> Self:
+        if not self.nightly:
+            return self
+        rules = replace(self.rules, keep_seen=self.nightly.keep_seen)
+        return replace(self, policy=self.nightly.policy, rules=rules, nightly=None)
 
     def check_model(self, card: ModelCard, force: bool) -> None:
         """Raise unless the model, and the code of the policy's own parts, are those judged."""
-        Abilities.of(card).check(self.policy.parts)
+        Abilities.of(card).check(self.parts)
         if force:
             return
         remedy = "sweep again, or use --force"
         edited = [
             name
-            for name, current in code_hashes(part.name for part in self.policy.parts).items()
+            for name, current in code_hashes(part.name for part in self.parts).items()
             if self.code.get(name, current) != current
         ]
         is_edited_since_import = card.fingerprint != card.manifest["fingerprint"]
@@ -190,30 +218,21 @@ class StoredPolicy:
             "candidates": {"allow": self.rules.allow, "deny": self.rules.deny},
             "evidence_until": self.evidence_until,
             "replay": self.replay and asdict(self.replay),
+            "nightly": self.nightly
+            and {
+                "policy": str(self.nightly.policy),
+                "keep_seen": self.nightly.keep_seen,
+                "in_place_of": str(self.policy),
+            },
+            "only_logged_items": self.only_logged_items,
+            "code": self.code,
+            "reading": {name: getattr(self.reading, name) for name in READING},
+            "judged_log": self.judged_log,
+            "is_refreshed": self.is_refreshed,
+            "last_log": self.last_log and asdict(self.last_log),
         }
-        if self.code:
-            fields["code"] = self.code
-        elif not self.replay:
-            fields["format_version"] = 1  # earlier releases can ignore the other fields
         storage.write_manifest(folder, FORMAT, fields)
-        for file, name in (self.index_file, INDEX_FILE), (self.answers_file, ANSWERS_FILE):
-            if file and file != (target := storage.join(folder, name)):
-                storage.copy(file, target)
-
-
-def _flattened(content: dict[str, Any], location: str) -> dict[str, Any]:
-    """The fields, with those of `candidates` among them. No hand-written rule may pass unseen."""
-    lists = content.pop("candidates", None) or {}
-    if not isinstance(lists, dict):
-        raise InputError(f"{location}: 'candidates' must hold the keys 'allow' and 'deny'")
-    for key in sorted(content.keys() & lists.keys()):
-        if content[key] != lists[key]:
-            raise InputError(
-                f"{location} has {key!r:.60} both at the top and in 'candidates'; keep only one"
-            )
-    for key in sorted((content | lists).keys() - {"kind", "format_version", *_FIELDS}):
-        warn(f"{location}: the key {key!r:.60} is unknown, and has no effect")
-    return content | lists
+        self._with_tables_in(folder)
 
 
 def policy_file(location: str) -> str:

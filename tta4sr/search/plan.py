@@ -58,6 +58,7 @@ class Search:
         self.roles: dict[str, Policy] = {"none": NONE}  # as they were searched
         self.stage = "operators"
         self.choice: Choice
+        self.nightly_scores: dict[str, float] = {}  # by role, on the held-back requests
         self.turned: set[Policy] = set()  # blends in which the model's weight was negative
         self._served: dict[Policy, Policy] = {}  # what a replay makes of a policy at the end
 
@@ -94,6 +95,7 @@ class Search:
         yield from self._fit_blends()
         yield from self._choose()
         yield from self._try_retiring()
+        yield from self._judge_nightly_lists()
 
     def _choose(self) -> Rounds:
         """Rank the held-back half. A replay also tunes its blends again, on all of validation."""
@@ -142,6 +144,27 @@ class Search:
             for one in self.choice.finalists.values():
                 if has_room(served := self._served.get(one.policy, one.policy)):
                     self._served[one.policy] = Policy((*served.parts, retire))
+
+    def _judge_nightly_lists(self) -> Rounds:
+        """A policy that leans on the user's latest events can be the worst one without them."""
+        if not self.setting.is_replay or self.choice.chosen.role == "none":
+            return
+        self.stage = "nightly lists"
+        finalists = [one for one in self.choice.finalists.values() if one.can_win]
+        policies = dict.fromkeys(one.policy for one in finalists)
+        trials = [Trial(p, SEARCH_SHARE, 1.0, False, self.keeps_seen(p), True) for p in policies]
+        outcomes = dict(zip(policies, _succeeded(trials, (yield trials)), strict=True))
+        self.nightly_scores = {f.role: float(_values(outcomes[f.policy]).mean()) for f in finalists}
+
+    @property
+    def nightly_role(self) -> str:
+        """The chosen one if it is about as good as the best for nightly lists, or the simplest."""
+        if not (scores := self.nightly_scores):
+            return "none"
+        enough = max(scores.values()) * (1 - TOLERANCE)
+        if scores[self.choice.chosen.role] >= enough:
+            return "chosen"
+        return next(role for role, score in scores.items() if score >= enough)
 
     @staticmethod
     def _held_back(policy: Policy, keep_seen: bool) -> Trial:

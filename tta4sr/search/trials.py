@@ -40,6 +40,7 @@ class Trial:
     high: float
     fit: bool = False
     keep_seen: bool | None = None  # once the search has settled the policy's parts and its rule
+    is_nightly: bool = False  # with each history as it was at the latest refresh
 
     @property
     def is_settled(self) -> bool:
@@ -57,6 +58,6 @@ class SweepJob:
 
     def file(self, trial: Trial) -> str:
         name = storage.digest(
-            [str(trial.policy), trial.low, trial.high, trial.fit, trial.keep_seen]
+            [str(trial.policy), trial.low, trial.high, trial.fit, trial.keep_seen, trial.is_nightly]
         )
         return storage.join(self.outcomes, f"{name}.json")

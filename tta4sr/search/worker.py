@@ -43,6 +43,7 @@ class TrialRunner(LoadedInputs):
         cases = self.validation.take(
             np.arange(*self.positions.searchsorted([trial.low, trial.high]))
         )
+        cases = cases.for_nightly_lists() if trial.is_nightly else cases
         rules = [False, True] if self.job.tries_both_rules else [self.rules.keep_seen]
         rules = rules if trial.keep_seen is None else [trial.keep_seen]
         outcome: Outcome

@@ -1,35 +1,167 @@
-"""Reads the log that `recommend` or `refresh` was given."""
+"""Reads the log that `refresh`, `recommend` or `log-model` was given, checks it against the log
+that the policy last saw, and counts the policy's evidence from it."""
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
 
-from tta4sr.backbones.card import Catalogue
+import pyarrow as pa
+
+from tta4sr import storage
+from tta4sr.backbones.card import ModelCard
+from tta4sr.data.log_profile import Comparison, Log, LogProfile
+from tta4sr.data.schedule import next_refresh
+from tta4sr.durations import duration_of, roughly
 from tta4sr.errors import InputError
+from tta4sr.inference.candidates import Candidates, number_log
+from tta4sr.ingest.dates import format_date
 from tta4sr.ingest.options import LogOptions
-from tta4sr.policy.rules import HistoryRules
+from tta4sr.policy.stored import INDEX_FILE, StoredPolicy
 from tta4sr.sequences import PAD
 from tta4sr.workflows import console
 
 if TYPE_CHECKING:
     from tta4sr.ingest.histories import Histories
 
+_PAST_NIGHTS = 0.75  # of a sweep's log. An export that ends after that may be of a past night
+_GROWTH_TO_SWEEP_AGAIN = 3
 
-def read_log(
-    given: str, options: LogOptions, judged: HistoryRules, candidates: Catalogue, force: bool
-) -> "Histories":
-    """A log's histories, made as those that a policy was judged on."""
-    from tta4sr.ingest.histories import read_histories
 
-    if judged.min_rating is not None and options.min_rating is None:
-        console.warn(
-            f"the policy was judged on events rated {judged.min_rating:g} or more; "
-            "give --min-rating, unless this log holds no others"
+@dataclass(frozen=True)
+class CurrentLog:
+    location: str
+    flags: dict[str, Any]  # those that the user typed
+    options: LogOptions  # the same over the policy's own
+    histories: "Histories"
+    stored: StoredPolicy
+    card: ModelCard
+
+    @classmethod
+    def read(
+        cls,
+        location: str,
+        flags: dict[str, Any],
+        stored: StoredPolicy,
+        card: ModelCard,
+        force: bool,
+    ) -> Self:
+        """As the log that the policy was judged on. A log with other ids is refused."""
+        from tta4sr.ingest.histories import read_histories
+        from tta4sr.ingest.stored_options import with_stored
+
+        options = with_stored(location, flags, stored.histories.applied_to(stored.reading), force)
+        # A model with ids such as 7.0 gets the log as spelled, which its ties' order depends on.
+        histories = read_histories(location, options, card.catalogue.has_float_ids)
+        log = cls(location, flags, options, histories, stored, card)
+        if not force and (change := log._changed_ids()):
+            raise InputError(
+                f"{location} does not fit the policy: {change}; check --user, --item and --model, "
+                "or use --force if the change was meant"
+            )
+        return log
+
+    @cached_property
+    def profile(self) -> LogProfile:
+        return LogProfile.of(self._log)
+
+    @cached_property
+    def shortfall(self) -> str | None:
+        """Words for what the log lacks, unless it may be the whole of a current export."""
+        stored, now = self.stored, self.profile
+        if self._comparison:
+            lack = self._comparison.missing_events()
+            return lack and f"{lack}. It has {now}, and the policy's last log had {stored.last_log}"
+        # Before version 3, only a replay's index tells anything of its log.
+        if self.flags.keys() & {"since", "until"} or not (known := self._indexed_items):
+            return None
+        if len(self.histories.item_ids) < len(known) / 2:
+            return f"it has {len(self.histories.item_ids):,} items, and the index {len(known):,}"
+        if -self.lag > self.longest_lag:
+            return f"it ends {roughly(-self.lag)} before the policy's evidence does"
+        return None
+
+    def check_is_whole(self, force: bool) -> None:
+        if self.shortfall and not force:
+            raise self.refusal("use --force if the change was meant")
+
+    def refusal(self, remedy: str) -> InputError:
+        return InputError(
+            f"{self.location} looks incomplete: {self.shortfall}; check the export, or {remedy}"
         )
-    # A model with ids such as 7.0 gets the log as it is spelled, which its ties' order depends on.
-    histories = read_histories(given, judged.applied_to(options), candidates.has_float_ids)
-    items = histories.item_ids
-    if not force and (candidates.numbers(items) == PAD).all():
-        raise InputError(
-            f"the model knows no item of {given}, such as {items[0].as_py()!r:.60}; "
-            "check --item and --model, or use --force"
+
+    @property
+    def lag(self) -> int:
+        """How far the log runs on past the moment of the policy's evidence."""
+        last, moment = self.profile.last, self.stored.evidence_until
+        return 0 if last is None or moment is None else last + 1 - moment
+
+    @property
+    def longest_lag(self) -> int:
+        """The same at its worst while the policy was judged."""
+        return duration_of(self.stored.replay.longest_lag if self.stored.replay else "never")
+
+    def refreshed(self, folder: str) -> StoredPolicy:
+        """The policy with an index of this log, which is written into `folder`."""
+        from tta4sr.evidence.index import Index
+
+        stored, log, catalogue = self.stored, self.histories, self.card.catalogue
+        is_open = stored.replay is not None  # only a replay judges items that the model lacks
+        candidates, events = number_log(catalogue, log.item_ids, log.items, log.times, is_open)
+        events, file = replace(events, until=self._moment()), storage.join(folder, INDEX_FILE)
+        stored.rules.check_ids(candidates)
+        Index.build(events, stored.sources).write(file)
+
+        unknown = self.profile.events - int((events.items < len(catalogue)).sum())
+        moment = "" if events.until is None else f" before {format_date(events.until)}"
+        console.say(
+            f"Indexed {len(events.items):,} events{moment}; {unknown:,} of the log's have an item "
+            f"that the model does not know, and were {'kept' if is_open else 'left out'}."
         )
-    return histories
+        judged = stored.judged_log
+        if judged and (growth := self.profile.events / judged["events"]) >= _GROWTH_TO_SWEEP_AGAIN:
+            console.say(f"The log is {growth:.0f} times as large as the judged one: sweep again.")
+        fresh = replace(stored, index_file=file, evidence_sha256=storage.sha256(file))
+        return replace(fresh, evidence_until=events.until, last_log=self.profile, is_refreshed=True)
+
+    def _moment(self) -> int | None:
+        times, replay = self.histories.times, self.stored.replay
+        if times is None or self.options.until is not None:
+            return self.options.until
+        if not replay:
+            return int(times.max()) + 1
+        return next_refresh(times, replay.first_refresh, duration_of(replay.refresh_every))
+
+    def _changed_ids(self) -> str | None:
+        ids, last = self.histories.item_ids, self.stored.last_log
+        bestsellers = [item for one in last.periods for item in one.bestsellers] if last else []
+        further = self._indexed_items or pa.array(bestsellers, pa.string())
+        known = Candidates.of(self.card.catalogue, further if self.stored.replay else None)
+        if (known.numbers(ids) == PAD).all():
+            return f"the model knows no item of it, such as {ids[0].as_py()!r:.60}"
+        return self._comparison.changed_ids() if self._comparison and not self.shortfall else None
+
+    @cached_property
+    def _log(self) -> Log:
+        log = self.histories
+        return Log(log.items.owners, log.items.values, log.times, log.item_ids)
+
+    @cached_property
+    def _comparison(self) -> Comparison | None:
+        stored = self.stored
+        if not (last := stored.last_log):
+            return None
+        reach = last.last
+        if not stored.is_refreshed:  # so that the sweep's own test nights can be served again
+            judged_from = stored.replay.first_refresh if stored.replay else None
+            reach = min(filter(None, [last.time_at(_PAST_NIGHTS), judged_from]), default=None)
+        if last.last is not None and self.options.until is not None:
+            reach = min(last.last, self.options.until - 1)
+        return Comparison(last, self._log, self.profile, self.flags.get("since"), reach)
+
+    @cached_property
+    def _indexed_items(self) -> pa.Array | None:
+        """Of a policy without a profile. `refresh` also repairs a folder that lost its index."""
+        try:
+            return None if self.stored.last_log else self.stored.items_with_events()
+        except InputError:
+            return None

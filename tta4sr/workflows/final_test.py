@@ -12,7 +12,7 @@ from tta4sr.analysis.findings import Findings
 from tta4sr.analysis.metrics import MAIN_METRIC
 from tta4sr.analysis.policy_words import policy_in_words
 from tta4sr.analysis.results import Key, Results
-from tta4sr.analysis.run_folder import describe
+from tta4sr.analysis.run_folder import NIGHTLY, describe
 from tta4sr.backbones.card import ModelCard
 from tta4sr.data.schedule import Schedule
 from tta4sr.durations import duration_of, format_duration
@@ -32,7 +32,7 @@ class FinalTest:
         self, run: RankingRun, search: Search, inputs: Inputs, retrained: ModelCard | None
     ) -> None:
         self.run, self.search, self.retrained, self.rows = run, search, retrained, search.rows
-        self.inputs = inputs
+        self.inputs, self.nightly_role = inputs, search.nightly_role
         self._choose(self.rows["chosen"])
 
     def _choose(self, row: Row) -> None:
@@ -47,7 +47,8 @@ class FinalTest:
         inputs, rows = self.inputs, self.rows
         roles = {role: row.policy for role, row in rows.items()}
         detailed = NONE, self._explained, roles.get("operator", NONE), roles.get("views", NONE)
-        retrained, intervals = self._retrained_passes(), self._interval_passes()
+        groups = self._nightly_passes(), self._retrained_passes(), self._interval_passes()
+        further = (one for group in groups for one in group.values())
         keeps_seen = {row.policy: row.keep_seen for row in reversed(rows.values())}
         asked = Evaluation(
             inputs,
@@ -57,7 +58,7 @@ class FinalTest:
             similarity,
             detailed=tuple(dict.fromkeys(detailed)),
             other_rule=tuple(p for p, rule in keeps_seen.items() if rule != inputs.rules.keep_seen),
-            further=(*retrained.values(), *(one for one in intervals.values() if one.name)),
+            further=tuple(one for one in further if one.name),
             retrained=replace(inputs, model=self.retrained.location) if self.retrained else None,
         )
         results = self.run.rank(asked, staging)
@@ -78,9 +79,7 @@ class FinalTest:
         picks another finalist, whose figure would then be the best of several tries."""
         search, data, rows = self.search, self.run.data, self.rows
         asked, results = self._rank(seeds, similarity, staging)
-        if results.gain(self.chosen, NONE).high < 0:
-            rows["rejected"] = rows["chosen"]
-            self._choose(rows["none"])
+        if self._vetoes(results):
             # The counts, the retrained model's rows and the charts all depend on what is chosen.
             asked, results = self._rank(seeds, similarity, staging)
         inputs, roles = self.inputs, {role: row.policy for role, row in rows.items()}
@@ -94,7 +93,7 @@ class FinalTest:
         tried_both = search.setting.tries_both_rules
         manifest = describe(asked, data, self.run.card, results, notes, tried_both)
         holders = {role: str(policy) for role, policy in roles.items()}
-        holders |= {role: str(one.key) for role, one in retrained.items()}
+        holders |= {role: str(one.key) for role, one in retrained.items()} | {NIGHTLY: NIGHTLY}
         for row in manifest["policies"]:
             row["roles"] = [role for role, holder in holders.items() if holder == row["policy"]]
             if row["roles"][0] in rows:
@@ -117,6 +116,33 @@ class FinalTest:
                 for text, one in intervals.items()
             ]
         return manifest
+
+    def _vetoes(self, results: Results) -> bool:
+        """Put the model in the place of what the test finds worse, and say whether there is any."""
+        if results.gain(self.chosen, NONE).high < 0:
+            self.rows["rejected"] = self.rows["chosen"]
+            self._choose(self.rows["none"])
+        elif not (self.inputs.schedule and results.gain(*self._nightly_passes()).high < 0):
+            return False
+        self.nightly_role = "none"
+        return True
+
+    @property
+    def nightly(self) -> Row | None:
+        """What `recommend` writes its lists with."""
+        return self.rows[self.nightly_role] if self.inputs.schedule else None
+
+    def _nightly_passes(self) -> dict[str, Pass]:
+        """By name: the nightly lists, and those of the model alone."""
+        if not self.nightly:
+            return {}
+        rows = {NIGHTLY: self.nightly, f"{NIGHTLY} of the model": self.rows["none"]}
+        return {
+            name: Pass(
+                row.policy, row.keep_seen, name, is_nightly=True, is_published=name == NIGHTLY
+            )
+            for name, row in rows.items()
+        }
 
     def _verdict(
         self, found: Findings, manifest: dict[str, Any], retrained: list[Key]
@@ -148,10 +174,15 @@ class FinalTest:
             "latency": verdict.latency_in_words(test, self.chosen),
             "findings": findings,
         }
+        nightly = []
+        if passes := self._nightly_passes():
+            own = "chosen" if self.nightly == self.rows["chosen"] else self.nightly_role
+            summary["nightly"] = verdict.nightly_in_words(test.gain(*passes), own)
+            nightly = [f"Nightly lists: {summary['nightly']}"]
         tta = f"Does TTA help this model? {summary['tta']}"
         return {
             "summary": summary,
-            "verdict": [summary["headline"], summary["gain"], *warnings, tta, *findings],
+            "verdict": [summary["headline"], summary["gain"], *warnings, tta, *nightly, *findings],
             "request_seconds": {
                 "chosen": test.latencies[self.chosen],
                 "none": test.latencies[NONE],
@@ -218,6 +249,7 @@ def _validation(search: Search) -> dict[str, Any]:
     finalists = [
         {"role": role, "policy": str(one.policy), "can_win": one.can_win}
         | {MAIN_METRIC: choice.score(one), "held_back_gain": asdict(choice.gain(one))}
+        | {f"nightly_{MAIN_METRIC}": search.nightly_scores.get(role)}
         for role, one in choice.finalists.items()
     ]
     return {

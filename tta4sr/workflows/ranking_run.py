@@ -79,13 +79,14 @@ class RankingRun:
         self._run_missing(jobs, work)
         return inputs
 
-    def build_index(self, sources: list[Source], folder: str, work: str) -> str:
-        self._run_missing([job := self._index_job(sources, folder)], work)
+    def index_to_serve(self, sources: list[Source], moment: int, work: str) -> str:
+        folder = storage.join(work, storage.digest([moment, *map(str, sources)]))
+        self._run_missing([job := self._index_job(sources, folder, moment)], work)
         return job.out
 
-    def _index_job(self, sources: list[Source], folder: str) -> IndexJob:
+    def _index_job(self, sources: list[Source], folder: str, moment: int | None = None) -> IndexJob:
         file = storage.join(folder, INDEX_FILE)
-        return IndexJob(self.data.location, self.card.location, tuple(sources), file)
+        return IndexJob(self.data.location, self.card.location, tuple(sources), file, moment)
 
     def _run_missing(self, jobs: list[AnswersJob | IndexJob], work: str) -> None:
         self.executor.run_tasks([job for job in jobs if not storage.exists(job.out)], work)

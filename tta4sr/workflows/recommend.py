@@ -3,26 +3,34 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 
 from tta4sr import storage
 from tta4sr.analysis.exports import check_table_destination, write_tables
 from tta4sr.analysis.run_folder import SWEEP
-from tta4sr.durations import duration_of, roughly
+from tta4sr.data.log_profile import LogProfile
+from tta4sr.errors import InputError
 from tta4sr.execution.executor import Executor
 from tta4sr.inference.candidates import Candidates
 from tta4sr.ingest.finding import log_files
-from tta4sr.ingest.options import LogOptions, Ties
+from tta4sr.ingest.options import Ties
 from tta4sr.jobs.recommendation import RECOMMENDATIONS, RecommendationJob
 from tta4sr.jobs.shards import Shard, plan_shards
 from tta4sr.policy.stored import StoredPolicy, policy_inputs
 from tta4sr.workflows import console
-from tta4sr.workflows.current_log import read_log
+from tta4sr.workflows.current_log import CurrentLog
 from tta4sr.workflows.models import open_model
 from tta4sr.workflows.resuming import run_unfinished
 from tta4sr.workflows.rule_files import RuleChanges
+
+if TYPE_CHECKING:
+    from tta4sr.ingest.histories import Histories
+
+_MOST = 0.7  # of a file's users, or of a log's span
+_FEW_EVENTS = 100
 
 
 def write_recommendations(
@@ -33,7 +41,7 @@ def write_recommendations(
     top: int,
     rules: RuleChanges,
     force: bool,
-    reading: LogOptions,
+    reading: dict[str, Any],
     ties: Ties | None,
     keep_repeats: bool | None,
     executor: Executor,
@@ -43,21 +51,20 @@ def write_recommendations(
     inputs = [*log_files(input, out), model, rules.allow, rules.deny]
     check_table_destination(out, inputs + policy_inputs(policy, SWEEP))
     card = open_model(model)
-    stored = StoredPolicy.find(policy, card, force)
-    judged, candidates = stored.histories, Candidates.of(card.catalogue, stored.items_with_events())
-    repeats = judged.keep_repeats if keep_repeats is None else keep_repeats
-    stored = replace(
-        stored,
-        rules=rules.applied_to(stored.rules, candidates),
-        histories=replace(judged, keep_repeats=repeats, ties=ties or judged.ties),
-    )
-
-    log = read_log(input, reading, stored.histories, candidates, force)
-    _warn_if_stale(stored, log.times)
-    load = len(log.items), [stored.policy], log.items.lengths.mean(), card.manifest["items"]
-
     counts: Counter[str] = Counter()
     with storage.scratch_beside(out) as work:
+        stored = StoredPolicy.snapshot(policy, card, force, work).for_nightly_lists()
+        current = CurrentLog.read(input, reading, stored, card, force)
+        if not force:
+            _check_export(current, out)
+        if _has_other_evidence(current):
+            stored = current.refreshed(work)
+        elif current.shortfall:
+            console.say(f"{input} is only a part of the policy's log, so nothing is counted again.")
+        candidates = Candidates.of(card.catalogue, stored.items_with_events())
+        stored = replace(stored, rules=rules.applied_to(stored.rules, candidates))
+        stored, log = _histories(current, stored, ties, keep_repeats)
+        load = len(log.items), [stored.policy], log.items.lengths.mean(), card.manifest["items"]
         folders = storage.join(work, "histories"), storage.join(work, "parts")
         job = RecommendationJob(card.location, stored, top, batch_size, *folders)
         with executor.connected(work):
@@ -67,7 +74,6 @@ def write_recommendations(
                 storage.write_table(shard.file(job.histories, ".parquet"), rows)
             run_unfinished(executor, "Users served", job, shards, job.parts, work)
         card.check_unchanged()
-        stored.check_index()
         for shard in shards:
             counts.update(storage.read_json(shard.file(job.parts, ".json")))
         write_tables(out, RECOMMENDATIONS, _row_groups(shards, job.parts))
@@ -89,12 +95,66 @@ def _row_groups(shards: list[Shard], folder: str) -> Iterator[pa.Table]:
             yield from map(file.read_row_group, range(file.num_row_groups))
 
 
-def _warn_if_stale(stored: StoredPolicy, times: np.ndarray | None) -> None:
-    if not stored.replay or stored.evidence_until is None or times is None:
-        return
-    lag = int(times.max()) - stored.evidence_until
-    if lag > duration_of(stored.replay.longest_lag):
-        console.warn(
-            f"the evidence ends {roughly(lag)} before this log does, and the policy was judged "
-            f"with at most {stored.replay.longest_lag}; run `tta4sr refresh` first"
+def _check_export(log: CurrentLog, out: str) -> None:
+    """A log may hold only some users, whom the stored evidence then serves. That is refused where
+    it would give stale lists, or lists from cut histories, or would lose yesterday's file."""
+    stored, last, now = log.stored, log.stored.last_log, log.profile
+    listed = _users_in(out) if (last or log.shortfall) and storage.exists(out) else 0
+    loses_users = now.users < _MOST * listed
+    if log.shortfall:
+        is_stale = bool(stored.index_file) and log.lag > log.longest_lag
+        replaces_whole = listed >= _MOST * last.users if last else loses_users
+        if is_stale or replaces_whole or (stored.replay and last and _is_cut(now, last)):
+            raise log.refusal("use --force to serve these histories with the evidence as it is")
+    elif loses_users:
+        raise InputError(
+            f"{out} has lists for {listed:,} users, and {log.location} has only {now.users:,}; "
+            "check the export, or use another --out, or --force if the change was meant"
         )
+
+
+def _is_cut(now: LogProfile, last: LogProfile) -> bool:
+    """Whether a log holds a stretch of time, and not the whole histories of some users."""
+    if now.last is None or last.first is None or last.last is None or now.last < last.first:
+        return False
+    is_by_hand = now.events <= _FEW_EVENTS and now.last <= last.last
+    return now.span < _MOST * last.span and not is_by_hand
+
+
+def _users_in(lists: str) -> int:
+    """The lists in an earlier output, or 0 if the file is not one."""
+    try:
+        if lists.lower().endswith(".csv"):
+            only_ranks = pyarrow.csv.ConvertOptions(include_columns=["rank"])
+            with storage.open_binary(lists) as file:
+                ranks = pyarrow.csv.read_csv(file, convert_options=only_ranks)
+        else:
+            ranks = storage.read_table(lists, ["rank"])
+        return int((ranks["rank"].to_numpy() == 1).sum())
+    except (InputError, KeyError, pa.ArrowException):
+        return 0
+
+
+def _has_other_evidence(log: CurrentLog) -> bool:
+    """Whether the log is whole, and counting it would give another index than the stored one."""
+    stored, last = log.stored, log.stored.last_log
+    if not stored.index_file or log.shortfall:
+        return False
+    if not last:
+        return bool(stored.replay) and log.lag > 0
+    if stored.replay:
+        return log.profile != last
+    return log.profile.events > last.events or (log.profile.last or 0) > (last.last or 0)
+
+
+def _histories(
+    log: CurrentLog, stored: StoredPolicy, ties: Ties | None, keep_repeats: bool | None
+) -> tuple[StoredPolicy, "Histories"]:
+    """These two flags change the histories, and not what the evidence counts."""
+    judged = stored.histories
+    repeats = judged.keep_repeats if keep_repeats is None else keep_repeats
+    rules = replace(judged, keep_repeats=repeats, ties=ties or judged.ties)
+    if rules == judged:
+        return stored, log.histories
+    stored = replace(stored, histories=rules)
+    return stored, CurrentLog.read(log.location, log.flags, stored, log.card, True).histories

@@ -2,16 +2,20 @@
 
 import shlex
 import tempfile
+from dataclasses import replace
+from typing import Any
 
 from tta4sr import storage
 from tta4sr.backbones.card import FORMAT, ITEMS, ModelCard
 from tta4sr.errors import InputError
+from tta4sr.inference.candidates import Candidates
 from tta4sr.policy.stored import StoredPolicy
 from tta4sr.tracking.redaction import redacted_manifest
 from tta4sr.tracking.runs import record_run
 from tta4sr.tracking.tracker import NO_TELEMETRY, SERVED, Receipt, Tracker
 from tta4sr.tracking.training import record_training
 from tta4sr.workflows import console
+from tta4sr.workflows.current_log import CurrentLog
 from tta4sr.workflows.models import open_model
 
 
@@ -45,19 +49,30 @@ def record_folder(run: str, with_users: bool = False) -> None:
     _say_where(tracker.receipt())
 
 
-def record_model(model: str, policy: str | None, register_as: str | None, force: bool) -> str:
+def record_model(
+    model: str,
+    policy: str | None,
+    input: str | None,
+    register_as: str | None,
+    force: bool,
+    reading: dict[str, Any],
+) -> str:
     card = open_model(model)
-    stored = StoredPolicy.find(policy, card, force)
-    params = {"policy": str(stored.policy), "model_fingerprint": card.fingerprint}
     with tempfile.TemporaryDirectory() as scratch:
         bundle = storage.join(scratch, "bundle")
+        stored = StoredPolicy.snapshot(policy, card, force, bundle)
+        if input and stored.index_file:
+            log = CurrentLog.read(input, reading, stored, card, force)
+            log.check_is_whole(force)
+            stored = log.refreshed(bundle)
+        stored.rules.check_ids(Candidates.of(card.catalogue, stored.items_with_events()))
+        replace(stored, nightly=None).write(bundle)  # a server has live histories
         for file in card.weights_file, ITEMS:
             storage.copy(storage.join(card.location, file), storage.join(bundle, "model", file))
         manifest = card.manifest | {"trained_on": redacted_manifest(card.manifest["trained_on"])}
         storage.write_json(storage.join(bundle, "model", FORMAT.manifest), manifest)
-        stored.write(bundle)
         card.verify(storage.join(bundle, "model", card.weights_file))
-        stored.check_index()
+        params = {"policy": str(stored.policy), "model_fingerprint": card.fingerprint}
         tracker, name = Tracker(), f"serve {storage.name(card.location)}"
         run = tracker.start(name, params, {"tta4sr.kind": "model"})
         uri = tracker.add_model(run, bundle, card.catalogue.ids[:3].to_pylist(), register_as)

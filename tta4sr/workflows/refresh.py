@@ -1,64 +1,58 @@
 """`refresh`: builds a policy's evidence again, from a current log."""
 
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from tta4sr import storage
 from tta4sr.answers.table_file import ANSWERS_FILE
-from tta4sr.backbones.card import ModelCard
-from tta4sr.evidence.events import Events
-from tta4sr.inference.candidates import number_log
-from tta4sr.ingest.dates import format_date
+from tta4sr.errors import InputError
 from tta4sr.ingest.finding import log_files
-from tta4sr.ingest.options import LogOptions
-from tta4sr.policy.stored import FORMAT, INDEX_FILE, StoredPolicy, policy_file
+from tta4sr.policy.stored import FORMAT, StoredPolicy, policy_file
 from tta4sr.workflows import console
-from tta4sr.workflows.current_log import read_log
+from tta4sr.workflows.current_log import CurrentLog
 from tta4sr.workflows.models import open_model
 
 
 def refresh_evidence(
-    model: str, policy: str, input: str, out: str, force: bool, reading: LogOptions
+    model: str, policy: str, input: str, out: str, force: bool, reading: dict[str, Any]
 ) -> None:
     out = storage.resolve_output(out)
     # `policy` is not among the inputs here: refreshing it in place changes only its evidence.
     storage.check_destination(out, FORMAT, log_files(input, out))
     card = open_model(model)
-    stored = StoredPolicy.read(storage.resolve_input(policy))
+    stored, content = storage.read_whole(policy, FORMAT, _read)
     stored.check_model(card, force)
-    if not stored.policy.evidence:
+    if not stored.index_file:
         with storage.publishing(out, FORMAT) as staging:
-            given = policy_file(storage.resolve_input(policy))
-            storage.copy(given, storage.join(staging.folder, FORMAT.manifest))
+            storage.write_bytes(storage.join(staging.folder, FORMAT.manifest), content)
             if stored.answers_file:
                 storage.copy(stored.answers_file, storage.join(staging.folder, ANSWERS_FILE))
         console.say(f"{stored.policy} uses no evidence, so it is written unchanged.")
     else:
-        from tta4sr.evidence.index import Index
-
-        events = _read_events(input, reading, stored, card, force)
+        log = CurrentLog.read(input, reading, _with_latest_log(stored, out), card, force)
+        log.check_is_whole(force)
         with storage.publishing(out, FORMAT) as staging:
-            file = storage.join(staging.folder, INDEX_FILE)
-            Index.build(events, stored.policy.sources).write(file)
-            replace(stored, index_file=file, evidence_until=events.until).write(staging.folder)
+            log.refreshed(staging.folder).write(staging.folder)
     console.say(f"Policy: {storage.join(out, FORMAT.manifest)}")
 
 
-def _read_events(
-    input: str, reading: LogOptions, stored: StoredPolicy, card: ModelCard, force: bool
-) -> Events:
-    """Only a policy that was judged by replay takes in items that the model does not know."""
-    is_open = stored.replay is not None
-    log = read_log(input, reading, stored.histories, card.catalogue, force or is_open)
-    until = reading.until
-    if until is None and log.times is not None:
-        until = int(log.times.max()) + 1
-    _, events = number_log(card.catalogue, log.item_ids, log.items, log.times, is_open)
-    unknown = len(log.items.values) - int((events.items < len(card.catalogue)).sum())
-    if unknown == len(log.items.values):
-        console.warn(f"the model knows no item of {input}; check --item and --model")
-    moment = "" if until is None else f" before {format_date(until)}"
-    console.say(
-        f"Indexed {len(events.items):,} events{moment}; {unknown:,} of the log's have an item that "
-        f"the model does not know, and were {'kept' if is_open else 'left out'}."
-    )
-    return replace(events, until=until)
+def _read(policy: str) -> tuple[StoredPolicy, bytes]:
+    file = policy_file(storage.resolve_input(policy))
+    return StoredPolicy.read(file), storage.read_bytes(file)
+
+
+def _with_latest_log(stored: StoredPolicy, out: str) -> StoredPolicy:
+    """A nightly job starts from the sweep's folder each time, so last night's log is in `out`."""
+    with suppress(InputError):  # there may be nothing, or a policy that no longer opens
+        old = StoredPolicy.read(out)
+        is_same_sweep = all(
+            getattr(old, name) == getattr(stored, name)
+            for name in ("judged_log", "model_fingerprint")
+        )
+        is_later = not stored.is_refreshed or (old.evidence_until or 0) > (
+            stored.evidence_until or 0
+        )
+        if is_same_sweep and old.is_refreshed and is_later:
+            return replace(stored, last_log=old.last_log, is_refreshed=True)
+    return stored

@@ -14,6 +14,7 @@ from tta4sr.workflows import console
 _TITLES = {
     "policy": "The policy:",
     "tta": "Does TTA help this model?",
+    "nightly": "Nightly lists:",
     "judged": "How it was judged:",
     "latency": "Latency:",
 }
@@ -25,7 +26,8 @@ def show_verdict(manifest: dict[str, Any], out: str) -> None:
     console.say(f"\n{summary['headline']}\n{summary['gain']}")
     for warning in summary["warnings"]:
         console.say(f"Warning: {warning}")
-    console.say("\n" + "\n".join(f"{title} {summary[key]}" for key, title in _TITLES.items()))
+    lines = (f"{title} {summary[key]}" for key, title in _TITLES.items() if key in summary)
+    console.say("\n" + "\n".join(lines))
     console.say("To serve it, with your current log as LOG:")
     console.say("\n".join(f"  {command}" for command in summary["commands"]))
     show_results(manifest | {"notes": [note for note in manifest["notes"] if not as_warning(note)]})

@@ -21,6 +21,6 @@ class RuleChanges:
             for file in (self.allow, self.deny)
         )
         rules = base.overridden(self.keep_seen, allow, deny)
-        rules.warn_of_strangers(candidates, self.allow, self.deny)
+        rules.check_ids(candidates)
         rules.resolve(candidates)  # refuses lists that leave no item
         return rules

@@ -7,10 +7,11 @@ from typing import Any
 from tta4sr import storage
 from tta4sr.analysis.run_folder import STORED_ROLES, finalist_folder, replay_terms
 from tta4sr.answers.table_file import ANSWERS_FILE, TableFile
+from tta4sr.data.schedule import next_refresh
 from tta4sr.evidence.index_columns import copy_sources
 from tta4sr.jobs.evaluation import Inputs
-from tta4sr.policy.rules import HistoryRules
-from tta4sr.policy.stored import FORMAT, INDEX_FILE, StoredPolicy
+from tta4sr.policy.rules import HistoryRules, reading_of
+from tta4sr.policy.stored import FORMAT, INDEX_FILE, Nightly, StoredPolicy
 from tta4sr.policy.text import Policy
 from tta4sr.search.plan import Row
 from tta4sr.workflows.ranking_run import RankingRun
@@ -24,74 +25,82 @@ class Shipping:
     seed: int
     code: dict[str, str]  # each of the user's own parts -> its hash
 
-    def store(self, rows: dict[str, Row], staging: storage.Staging) -> dict[str, str]:
+    def store(
+        self, rows: dict[str, Row], nightly: Row | None, staging: storage.Staging
+    ) -> dict[str, str]:
         """The chosen policy goes at the top of the folder, and each finalist in a folder of its
         own. Returns those folders by policy text."""
-        finalists: dict[Policy, tuple[str, Row]] = {}
+        top = self._stored(rows["chosen"], None if nightly == rows["chosen"] else nightly)
+        finalists: dict[Policy, tuple[str, StoredPolicy]] = {}
         for role in STORED_ROLES:
             if role in rows:
-                finalists.setdefault(rows[role].policy, (finalist_folder(role), rows[role]))
-        index = self._index([rows["chosen"].policy, *finalists], staging.work)
-        self._write(rows["chosen"], staging.folder, index, is_whole=not self.inputs.schedule)
-        self._write_answers(rows["chosen"].policy, staging.folder)
-        for folder, row in finalists.values():
-            self._write(row, storage.join(staging.folder, folder), index)
+                one = finalist_folder(role), self._stored(rows[role])
+                finalists.setdefault(rows[role].policy, one)
+        folders = {staging.folder: top}
+        folders |= {storage.join(staging.folder, name): one for name, one in finalists.values()}
+        index, moment = self._index([*folders.values()], staging.work)
+        for folder, stored in folders.items():
+            if index and stored.needs_index:
+                copy_sources(index, stored.sources, file := storage.join(folder, INDEX_FILE))
+                stored = replace(stored, index_file=file, evidence_until=moment)
+            stored.write(folder)
+        self._write_answers(top, staging.folder)
         return {str(policy): folder for policy, (folder, _) in finalists.items()}
 
-    def _write_answers(self, policy: Policy, folder: str) -> None:
+    def _stored(self, row: Row, nightly: Row | None = None) -> StoredPolicy:
+        data, card, schedule = self.run.data, self.run.card, self.inputs.schedule
+        policies = [row.policy, nightly.policy] if nightly else [row.policy]
+        names = [part.name for policy in policies for part in policy.parts]
+        is_trained_here = card.manifest["trained_on"].get("dataset") == data.fingerprint
+        return StoredPolicy(
+            row.policy,
+            self.seed,
+            replace(self.inputs.rules, keep_seen=row.keep_seen),
+            HistoryRules.of(data.manifest["options"]),
+            card.fingerprint,
+            replay=replay_terms(schedule, data, policies) if schedule else None,
+            code={name: self.code[name] for name in names if name in self.code},
+            nightly=Nightly(nightly.policy, nightly.keep_seen) if nightly else None,
+            only_logged_items=data.is_replay and not is_trained_here,
+            reading=reading_of(data.manifest["options"]),
+            judged_log=data.profile.summary if data.profile else None,
+            last_log=data.profile,
+        )
+
+    def _write_answers(self, stored: StoredPolicy, folder: str) -> None:
         """Only for the chosen policy. They are large, and the others' can be computed again."""
-        if (names := [*map(str, policy.answer_sources)]) and self.inputs.answers_file:
+        if (names := [*map(str, stored.answer_sources)]) and self.inputs.answers_file:
             whole = TableFile(self.inputs.answers_file, self.run.card.fingerprint)
             tables = whole.read()
             own = replace(whole, location=storage.join(folder, ANSWERS_FILE))
             own.write({name: tables[name] for name in names})
 
-    def _index(self, policies: list[Policy], work: str) -> str:
-        """A replay's workers kept their own evidence, so its index is built only now."""
-        if self.inputs.index_file:
-            return self.inputs.index_file
-        sources = [source for policy in policies for source in policy.sources]
-        folder = storage.join(work, storage.digest(list(map(str, sources))))
-        file = self.run.build_index(sources, folder, work)
-        check_unchanged([self.run.data, self.run.card], work)
-        return file
-
-    def _write(self, row: Row, folder: str, index: str, is_whole: bool = False) -> None:
-        data, schedule, policy = self.run.data, self.inputs.schedule, row.policy
-        stored = StoredPolicy(
-            policy,
-            self.seed,
-            replace(self.inputs.rules, keep_seen=row.keep_seen),
-            HistoryRules.of(data.manifest["options"]),
-            self.run.card.fingerprint,
-            replay=replay_terms(schedule, data, [policy]) if schedule else None,
-            code={p.name: self.code[p.name] for p in policy.parts if p.name in self.code},
-        )
-        if policy.evidence:
-            file = index if is_whole else storage.join(folder, INDEX_FILE)
-            if not is_whole:
-                copy_sources(index, policy.sources, file)
-            until = data.training_end("validation" if schedule else "training")
-            stored = replace(stored, index_file=file, evidence_until=until)
-        stored.write(folder)
+    def _index(self, policies: list[StoredPolicy], work: str) -> tuple[str | None, int | None]:
+        """With its moment. Where whole periods were held out, it is counted again to the log's
+        end. Leave-one-out holds out no period, and ships the index that it judged."""
+        data, schedule = self.run.data, self.inputs.schedule
+        if not (data.manifest["cutoffs"] and any(one.needs_index for one in policies)):
+            return self.inputs.index_file, data.training_end()
+        moment = data.manifest["period"]["last"] + 1
+        if schedule:
+            moment = next_refresh(data.whole_log[2], schedule.start, schedule.every)
+        sources = [source for one in policies for source in one.sources]
+        file = self.run.index_to_serve(sources, moment, work)
+        check_unchanged([data, self.run.card], work)
+        return file, moment
 
 
-def how_to_ship(policy: Policy, model: str, out: str, options: dict[str, Any]) -> dict[str, Any]:
-    """`model` and `out` are as the user typed them, and `options` the dataset's."""
+def how_to_ship(stored: StoredPolicy, model: str, out: str) -> dict[str, Any]:
+    """`model` and `out` are as the user typed them. The policy knows how to read the log."""
 
     def command(name: str, policy_folder: str, target: str) -> str:
         words = ["tta4sr", name, "--model", model, "--policy", policy_folder, "--input", "LOG"]
-        if options["min_rating"] is not None:
-            words += ["--min-rating", f"{options['min_rating']:g}"]
-        words += [f"--drop-user={user}" for user in options.get("drop_user", ())]
-        if options.get("encoding", "utf-8") != "utf-8":
-            words += ["--encoding", options["encoding"]]
         return shlex.join([*words, "--out", target])
 
-    needed = {INDEX_FILE: policy.sources, ANSWERS_FILE: policy.answer_sources}
-    files = [FORMAT.manifest, *(name for name, sources in needed.items() if sources)]
+    needed = {INDEX_FILE: stored.index_file, ANSWERS_FILE: stored.answers_file}
+    files = [FORMAT.manifest, *(name for name, file in needed.items() if file)]
     commands = [command("recommend", out, "top.parquet")]
-    if policy.evidence:
+    if stored.index_file:
         fresh = "policies/today"
         commands = [command("refresh", out, fresh), command("recommend", fresh, "top.parquet")]
     return {"files": files, "commands": commands}

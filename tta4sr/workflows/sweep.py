@@ -9,7 +9,7 @@ import numpy as np
 from tta4sr import storage
 from tta4sr.analysis.caveats import check_pairing, lack_of_order
 from tta4sr.analysis.exports import export_results
-from tta4sr.analysis.run_folder import REPORT, SWEEP, timing
+from tta4sr.analysis.run_folder import NIGHTLY, REPORT, SWEEP, timing
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.schedule import Schedule, pace, validation_period
 from tta4sr.errors import InputError
@@ -18,6 +18,7 @@ from tta4sr.jobs.evaluation import Inputs, Sample
 from tta4sr.own_code import code_hashes
 from tta4sr.policy.abilities import Abilities, short_name
 from tta4sr.policy.rules import NamedRules
+from tta4sr.policy.stored import StoredPolicy
 from tta4sr.search.plan import Search
 from tta4sr.search.queue import TrialQueue
 from tta4sr.search.setting import Setting
@@ -107,12 +108,12 @@ def run_sweep(
             # The choice is made. Only now are the test targets ranked.
             final = FinalTest(run, search, inputs, rival)
             manifest = final.manifest(tuple(range(seed, seed + seeds)), similarity, notes, staging)
-            folders = Shipping(run, inputs, seed, code).store(final.rows, staging)
+            folders = Shipping(run, inputs, seed, code).store(final.rows, final.nightly, staging)
             for row in manifest["policies"]:
-                row["stored"] = folders.get(row["policy"])
-            manifest["summary"] |= how_to_ship(
-                final.chosen, model, typed_out, data.manifest["options"]
-            )
+                row["stored"] = folders.get(
+                    row["runs_policy" if row["policy"] == NIGHTLY else "policy"]
+                )
+            manifest["summary"] |= how_to_ship(StoredPolicy.read(staging.folder), model, typed_out)
             _write(staging.folder, manifest | {"max_users": max_users} | timing(started))
 
         show_verdict(manifest, out)

@@ -1,0 +1,182 @@
+"""A summary of a log, by which a later export of it can be told from a broken one.
+
+A healthy export may grow at its end and lose its oldest events, but where it overlaps the earlier
+one it holds the same events. The summary names no user and no event.
+"""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tta4sr.durations import roughly
+from tta4sr.ids import WHOLE_FLOAT
+from tta4sr.ingest.dates import format_date
+
+# Shares of the events at which the periods end. The latest events matter most, so theirs are short.
+_PERIOD_ENDS = 0.125, 0.25, 0.375, 0.5, 0.625, 0.75, 0.83, 0.9, 0.95, 0.98, 0.995
+_BESTSELLERS = 60  # over all periods
+_KEPT_EVENTS = 0.9  # of the overlap. The rest allows for deleted accounts and bots
+_KEPT_SIZE = 0.7  # of a rolling window's length, or else of its events
+_FEW_EVENTS = 20  # a period with fewer is too small to be checked alone
+_KEPT_BESTSELLERS = 0.9
+_USERS_FACTOR = 1.5
+
+
+@dataclass(frozen=True)
+class Log:
+    """One entry per event. Each user's events stand together, oldest first."""
+
+    users: np.ndarray
+    items: np.ndarray  # positions in `item_ids`
+    times: np.ndarray | None
+    item_ids: pa.Array
+
+    def count(self, periods: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """The events and the users of each period. `periods` has each event's number."""
+        is_users_first = (np.diff(self.users, prepend=-1) | np.diff(periods, prepend=-1)) != 0
+        events, users = periods, periods[is_users_first]
+        return np.bincount(events, minlength=size), np.bincount(users, minlength=size)
+
+    @property
+    def plain_ids(self) -> pa.Array:
+        return pc.replace_substring_regex(self.item_ids, WHOLE_FLOAT, r"\1")
+
+
+@dataclass(frozen=True)
+class Period:
+    last: int | None  # it holds the times after the previous period's `last`, up to this one
+    events: int
+    users: int
+    bestsellers: dict[str, int]  # a few frequent items, with their events in this period
+
+
+@dataclass(frozen=True)
+class LogProfile:
+    events: int
+    users: int
+    first: int | None  # the times of its first and last event, if it has times
+    last: int | None
+    periods: tuple[Period, ...]
+
+    @classmethod
+    def of(cls, log: Log) -> Self:
+        first, ends = None, list[int | None]([None])
+        numbers = np.zeros(len(log.items), np.int64)
+        if log.times is not None:
+            first, ends = int(log.times.min()), [*_period_ends(log.times)]
+            numbers = np.searchsorted(np.array(ends), log.times)
+        events, users = log.count(numbers, len(ends))
+        periods, is_named = list[Period](), np.zeros(len(log.item_ids), bool)
+        for number in reversed(range(len(ends))):
+            counts = np.bincount(log.items[numbers == number], minlength=len(is_named)) * ~is_named
+            top = np.argsort(-counts, kind="stable")[: _BESTSELLERS // len(ends)]
+            is_named[top := top[counts[top] > 0]] = True
+            named = zip(log.plain_ids.take(top).to_pylist(), counts[top].tolist(), strict=True)
+            sizes = int(events[number]), int(users[number])
+            periods.insert(0, Period(ends[number], *sizes, dict(named)))
+        all_users = np.count_nonzero(np.diff(log.users, prepend=-1))
+        return cls(len(log.items), int(all_users), first, ends[-1], tuple(periods))
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        periods = tuple(Period(**one) for one in fields["periods"])
+        return cls(fields["events"], fields["users"], fields["first"], fields["last"], periods)
+
+    @property
+    def summary(self) -> dict[str, int | None]:
+        return {name: value for name, value in asdict(self).items() if name != "periods"}
+
+    @property
+    def span(self) -> int:
+        return 0 if self.first is None or self.last is None else self.last - self.first
+
+    def __str__(self) -> str:
+        size = f"{self.events:,} events of {self.users:,} users"
+        if self.first is None or self.last is None:
+            return size
+        return f"{size} from {format_date(self.first)} to {format_date(self.last)}"
+
+    def time_at(self, share: float) -> int | None:
+        """The end of the last period that lies within this share of the events."""
+        passed = np.cumsum([period.events for period in self.periods])
+        within = int(np.searchsorted(passed, share * self.events + 1, "right"))
+        return self.periods[within - 1].last if within else self.first
+
+
+def _period_ends(times: np.ndarray) -> list[int]:
+    """Each but the last lies between two events, so that rounding a time seldom moves it over."""
+    ordered = np.sort(times)
+    before = np.unique(ordered[(np.array(_PERIOD_ENDS) * (len(ordered) - 1)).astype(int)])
+    before = before[before < ordered[-1]]
+    after = ordered[ordered.searchsorted(before, "right")]
+    return [*(before + (after - before) // 2).tolist(), int(ordered[-1])]
+
+
+class Comparison:
+    """A log against the profile of an earlier export of it, in the periods that both should hold.
+
+    The log has to reach back to `since`, if that is given, and on to `until`.
+    """
+
+    def __init__(
+        self, earlier: LogProfile, log: Log, now: LogProfile, since: int | None, until: int | None
+    ) -> None:
+        self.earlier, self.log, self.now, self.since = earlier, log, now, since
+        self.periods, self.starts = list(earlier.periods), list[int | None]([None])
+        if log.times is None or earlier.first is None:
+            named = {item: n for one in self.periods for item, n in one.bestsellers.items()}
+            self.periods = [Period(None, earlier.events, earlier.users, named)]
+            self.numbers, self.shared = np.zeros(len(log.items), np.int64), [0]
+        else:
+            ends = np.array([earlier.first - 1, *(period.last for period in self.periods)])
+            low = log.times.min() if since is None else since
+            high = max(log.times.max(), log.times.max() if until is None else until)
+            self.numbers, self.starts = np.searchsorted(ends[1:], log.times), ends.tolist()
+            self.shared = np.flatnonzero((ends[:-1] + 1 >= low) & (ends[1:] <= high)).tolist()
+        self.events, self.users = log.count(self.numbers, len(self.periods) + 1)
+
+    def missing_events(self) -> str | None:
+        """Words for what the log lacks, if that is more than a healthy export would."""
+        earlier, now = self.earlier, self.now
+        is_smaller = now.events < _KEPT_SIZE * earlier.events
+        if now.first is None or earlier.first is None:
+            return "it is much smaller" if is_smaller else None
+        starts_later = self.since is None and 0 not in self.shared and now.first > earlier.first
+        if starts_later and is_smaller and now.span < _KEPT_SIZE * earlier.span:
+            return f"it covers {roughly(now.span)} in place of {roughly(earlier.span)}"
+        alone = [[n] for n in self.shared if self.periods[n].events >= _FEW_EVENTS]
+        for numbers, share in (self.shared, _KEPT_EVENTS), *((one, 0.5) for one in alone):
+            expected = sum(self.periods[number].events for number in numbers)
+            if (found := self.events[numbers].sum()) < share * expected:
+                dates = self.starts[numbers[0]], self.periods[numbers[-1]].last
+                when = " to ".join(format_date(date or 0)[:10] for date in dates)
+                return f"it has {found:,} of the {expected:,} events from {when}"
+        return None
+
+    def changed_ids(self) -> str | None:
+        """Words for ids that differ, in a log that lacks no events."""
+        ids, lost, named = self.log.plain_ids, [], 0
+        for number in self.shared:
+            counts = np.bincount(self.log.items[self.numbers == number], minlength=len(ids))
+            for item, expected in self.periods[number].bestsellers.items():
+                position, named = ids.index(item).as_py(), named + 1
+                if position < 0 or counts[position] < expected / 2:
+                    lost.append(item)
+        if len(lost) > max(1, (1 - _KEPT_BESTSELLERS) * named):
+            return (
+                f"{len(lost)} of {named} bestsellers, such as {lost[0]!r:.60}, have lost their "
+                "events, so the item ids or the columns have changed"
+            )
+        sizes = np.array([(one.users, one.events) for one in self.periods])[self.shared].sum(0)
+        found = self.users[self.shared].sum(), self.events[self.shared].sum()
+        if min(sizes[1], found[1]) >= _FEW_EVENTS:
+            factor = (found[0] / found[1]) / (sizes[0] / sizes[1])
+            if not 1 / _USERS_FACTOR < factor < _USERS_FACTOR:
+                return (
+                    f"the same events belong to {factor:.2g} times as many users, so the user "
+                    "column has changed"
+                )
+        return None
