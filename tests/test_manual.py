@@ -45,7 +45,7 @@ def what_make_runs(command):
 def test_the_readme(ray_head, folder):
     [commands] = blocks("README.md")
     demo, test = map(what_make_runs, commands.splitlines())
-    assert "Ship the policy" in shell(demo)
+    assert "Run a replay before you decide. On this split," in shell(demo)
     assert (folder / "runs/demo/sweep/report.html").exists()
     assert test.startswith("pytest ")  # which is running this
 

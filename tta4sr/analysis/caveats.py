@@ -117,6 +117,8 @@ def describe_counts(
 def lack_of_order(manifest: dict[str, Any]) -> str | None:
     """Words for a dataset whose times leave its order to chance."""
     share = manifest["tie_share"] or 0
+    if manifest["cutoffs"]:  # its targets come after their histories, however large the baskets
+        return None
     if share < _NEARLY_ALL or manifest["options"]["ties"] != "shuffle":
         return None
     return (

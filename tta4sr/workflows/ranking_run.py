@@ -114,7 +114,9 @@ class RankingRun:
         """
         asked, users = job.evaluation, self.data.users
         file = storage.join(job.tallies, "plan.json")
-        policies = storage.digest(repr((asked.passes, asked.detailed)))
+        policies = storage.digest(
+            repr((asked.passes, asked.detailed, asked.inputs.rules.keep_seen))
+        )
         plan = storage.read_json(file) if storage.exists(file) else {}
         if plan.get("policies") != policies:
             for stale in file, job.tallies, job.ranks:
