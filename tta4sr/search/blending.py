@@ -73,7 +73,7 @@ def _hold_to_spans(problem: Problem, parts: list[Part], start: Tensor) -> list[i
     if is_own.any():
         least = max(_CLEAR_WORTH, _CLEAR_WORTH_PER_REQUEST * len(problem.shares))
         spans[is_own & (problem.worth(problem.likeliest(start)) < least)] = 1
-    problem.allow_for(spans)
+    problem.allow_for(spans / 2)  # the most that scores within a span can deviate
     (judged,) = (problem.ranges >= _LEAST_SHARE_OF_SPAN * spans).nonzero(as_tuple=True)
     return judged.tolist() or [0]
 
