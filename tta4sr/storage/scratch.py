@@ -21,7 +21,8 @@ def scratch_beside(location: str) -> Iterator[str]:
     with suppress(OSError):
         _remove_abandoned(parent(location))
     folder = beside(location, f"{uuid.uuid4().hex[:8]}.scratch")
-    with files.locked(folder, location):
+    with files.locked(folder, location) as confirm_lock:
+        confirm_lock()
         files.make_folder(folder)
         try:
             yield folder
