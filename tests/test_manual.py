@@ -15,7 +15,7 @@ from tests.commands.helpers import ROOT
 from tests.conftest import free_port, serving
 from tests.replay import market
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *(ROOT / "docs").rglob("*.md")]
+PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")]
 
 
 def blocks(page):
