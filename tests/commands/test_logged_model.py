@@ -1,6 +1,7 @@
 """What `log-model` uploads, when the served alias moves, and what a server refuses."""
 
 import os
+import re
 import shlex
 import sys
 import uuid
@@ -15,7 +16,9 @@ from packaging.requirements import Requirement
 
 import tta4sr
 from tests import toy
+from tests.commands.helpers import ROOT
 from tests.conftest import free_port, serving
+from tta4sr.tracking.tracker import Tracker
 
 OPERATOR = """import tta4sr
 {}
@@ -105,3 +108,13 @@ def check_fields(url):
     ):
         answer = requests.post(url, json=body)
         assert answer.status_code == 400 and f"unknown {named}" in answer.json()["message"]
+
+
+def test_every_mlflow_command_that_we_give_has_its_telemetry_off():
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    blocks = [b for page in pages for b in page.read_text().split("```")[1::2]]
+    commands = re.findall(r".*\bmlflow (?:ui|server|models|artifacts)\b", "\n".join(blocks))
+    assert commands and "mlflow ui" in (printed := Tracker().summary())
+    assert [
+        line for line in [*commands, printed] if "MLFLOW_DISABLE_TELEMETRY=true" not in line
+    ] == []

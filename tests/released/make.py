@@ -178,6 +178,9 @@ def tracked_names():
     """The names of MLflow's params, metrics, tags and artifacts, and a logged model's layout."""
     import mlflow
 
+    from tta4sr.commands.judging import record
+
+    record("sweep", with_users=True)
     uri = tta4sr.log_model(model="models/sasrec", policy="refreshed")
     logged = Path(mlflow.artifacts.download_artifacts(uri))
     client = mlflow.MlflowClient()

@@ -116,9 +116,13 @@ def compare(
 
 
 @command
-def record(run: Annotated[Location, "A folder from `eval`, `sweep` or `train`."]) -> None:
+def record(
+    run: Annotated[Location, "A folder from `eval`, `sweep` or `train`."],
+    *,
+    with_users: Annotated[bool, "Also upload each user's ranks and the example histories."] = False,
+) -> None:
     """Record a finished run in MLflow, such as one that ended while the server was down."""
-    record_folder(run)
+    record_folder(run, with_users)
 
 
 @command
