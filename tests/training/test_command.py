@@ -122,7 +122,8 @@ def test_a_killed_driver_and_then_a_killed_worker_change_nothing(killed, capsys)
 @pytest.mark.slow
 def test_a_changed_config_starts_afresh(killed, capsys):
     folder = killed[0]
-    manifest = train(dataset=folder / "data", out=folder / "changed", **SMALL, epochs=1, workers=0)
+    given = {"dataset": folder / "data", "out": folder / "changed", "epochs": 1, "workers": 0}
+    manifest = train(**given, **SMALL, force=True)
     assert manifest["trained_on"]["epochs"] == 1  # the old checkpoint has two or more
     assert "Resuming" not in capsys.readouterr().out
 

@@ -43,6 +43,7 @@ Model = Annotated[Location, "A folder from `import` or `train`, or a name like s
 BatchSize = Annotated[Positive | None, "The most users in a batch."]
 Seed = Annotated[int, Field(ge=0, lt=2**31), "Fixes every random choice."]
 Force = Annotated[bool, "Go on though the model or the log does not fit the policy."]
+Discard = Annotated[bool, "Discard the unfinished work of a run with other options."]
 
 
 def _executor(

@@ -57,7 +57,9 @@ def evaluate(
         Location | None, "A folder from `keys`, for positions=. Only its users are ranked."
     ] = None,
     rules: flags.Rules,
-    force: flags.Force = False,
+    force: Annotated[
+        bool, "Go on though the model does not fit the policy, or --out has other unfinished work."
+    ] = False,
     similarity: Similarity = False,
     precision: Annotated[
         Precision, "Of the encoder. bf16 is for GPUs, and reports what it moves."
@@ -90,6 +92,7 @@ def sweep(
     ] = None,
     rules: flags.Rules,
     similarity: Similarity = False,
+    force: flags.Discard = False,
     executor: flags.Actors,
     batch_size: flags.BatchSize = None,
 ) -> dict[str, Any]:

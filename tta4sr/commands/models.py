@@ -122,6 +122,7 @@ def train(
         NotNegative, "Each gets a GPU where there are GPUs. 0: here, without Ray."
     ] = 1,
     threads: Annotated[Count | None, "CPUs per worker. Default: its share, up to 8."] = None,
+    force: flags.Discard = False,
 ) -> dict[str, Any]:
     """Train a backbone, and keep the epoch that does best on validation.
 
@@ -133,4 +134,5 @@ def train(
             "the epoch that `train` kept without it"
         )
     epochs = epochs or Recipe.epochs
-    return run_training(dataset, out, Recipe.of(locals()), executor_for(workers), threads, through)
+    recipe = Recipe.of(locals())
+    return run_training(dataset, out, recipe, executor_for(workers), threads, through, force)

@@ -8,6 +8,8 @@ from tta4sr.data.dataset import Through
 from tta4sr.training.curve import Point
 from tta4sr.training.recipe import Recipe
 
+CHECKPOINT = "checkpoint.safetensors"
+
 
 @dataclass(frozen=True)
 class TrainingJob:
@@ -22,7 +24,7 @@ class TrainingJob:
 
     @property
     def checkpoint(self) -> str:
-        return storage.join(self.work, "checkpoint.safetensors")
+        return storage.join(self.work, CHECKPOINT)
 
     @property
     def status(self) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from tta4sr import limits, storage
@@ -17,7 +17,7 @@ from tta4sr.execution.executor import Executor
 from tta4sr.jobs.evaluation import Evaluation, Inputs, Precision
 from tta4sr.policy.abilities import Abilities
 from tta4sr.policy.rules import HistoryRules, NamedRules
-from tta4sr.policy.stored import StoredPolicy
+from tta4sr.policy.stored import FORMAT, StoredPolicy
 from tta4sr.policy.text import Policy
 from tta4sr.tracking.recorder import recorder
 from tta4sr.workflows import console
@@ -48,7 +48,7 @@ def run_evaluation(
     executor: Executor,
     batch_size: int | None,
 ) -> list[dict[str, Any]]:
-    stored = StoredPolicy.read(storage.resolve_input(policy)) if policy else None
+    stored = storage.read_whole(policy, FORMAT, _read_policy) if policy else None
     policies = _parse_policies(tta, stored)
     for given in () if keys else policies:
         given.check_needs_no_labels()
@@ -93,6 +93,9 @@ def run_evaluation(
         asked = Evaluation(inputs, on, policies, every_seed, similarity, precision, tuple(k))
         evaluations.append(asked)
 
+    flags: dict[str, Any] = {"dataset": data.location, "tta": " --tta ".join(tta), "policy": policy}
+    flags |= {"seeds": seeds, "seed": first_seed, "on": on, "refresh_every": refresh_every}
+    flags |= {"keys": keys, "similarity": similarity, "precision": precision, **asdict(rules)}
     manifests = []
     with recorder() as record:
         with ExitStack() as connections:
@@ -100,7 +103,8 @@ def run_evaluation(
                 cards, evaluations, caveats, folders, strict=True
             ):
                 run = RankingRun(executor, data, card)
-                manifests.append(run.publish(asked, folder, notes, connections))
+                guard = storage.WorkGuard(flags | {"model": card.location}, "tallies/part-*", force)
+                manifests.append(run.publish(asked, folder, notes, connections, guard))
                 show_results(manifests[-1])
                 console.say(f"Results: {folder}")
         for folder in folders:
@@ -117,6 +121,10 @@ def _otherwise_than_served(stored: StoredPolicy, data: Dataset) -> str | None:
     if stored.policy.evidence and data.is_replay and not stored.replay:
         return "a replay lets evidence offer new items, but this policy serves only the model's"
     return None
+
+
+def _read_policy(given: str) -> StoredPolicy:
+    return StoredPolicy.read(storage.resolve_input(given))
 
 
 def _parse_policies(texts: Sequence[str], stored: StoredPolicy | None) -> tuple[Policy, ...]:

@@ -35,7 +35,12 @@ class RankingRun:
     card: ModelCard
 
     def publish(
-        self, asked: Evaluation, out: str, notes: list[str], connections: ExitStack
+        self,
+        asked: Evaluation,
+        out: str,
+        notes: list[str],
+        connections: ExitStack,
+        guard: storage.WorkGuard | None = None,
     ) -> dict[str, Any]:
         """Write a whole RUN folder and return its manifest. The same call resumes a failed one.
 
@@ -48,7 +53,7 @@ class RankingRun:
         key = self.resume_key(
             inputs, parts, *options, *map(str, asked.policies), labels and labels.fingerprint
         )
-        with storage.publishing(out, EVALUATION, key) as staging:
+        with storage.publishing(out, EVALUATION, key, guard) as staging:
             connections.enter_context(self.executor.connected(storage.join(staging.folder, "logs")))
             asked = replace(asked, inputs=self.with_tables(inputs, parts, staging.work))
             fields = describe(asked, self.data, self.card, self.rank(asked, staging), notes)

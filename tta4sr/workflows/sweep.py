@@ -2,11 +2,12 @@
 
 import time
 from collections import defaultdict
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from tta4sr import storage
+from tta4sr import kernels, storage
 from tta4sr.analysis.caveats import check_pairing, lack_of_order
 from tta4sr.analysis.exports import export_results
 from tta4sr.analysis.run_folder import NIGHTLY, REPORT, SWEEP, timing
@@ -53,11 +54,13 @@ def run_sweep(
     rules: RuleChanges | None = None,
     similarity: bool = False,
     batch_size: int | None = None,
+    force: bool | None = None,
 ) -> dict[str, Any]:
     started, typed_out = time.time(), out
     out, rules = storage.resolve_output(out), rules or RuleChanges()
     storage.check_destination(out, SWEEP, [space, rules.allow, rules.deny])
-    searched = Space.read(space)
+    kernels.require()  # now, and not in the first trial
+    searched = written = Space.read(space)
     data, card = open_dataset(dataset), open_model(model)
     _check_has_order(data)
     schedule, run = Schedule.of(data, refresh_every), RankingRun(executor, data, card)
@@ -85,10 +88,15 @@ def run_sweep(
     code = code_hashes(part.name for part in search.parts)  # now, before anyone edits it
     options = [searched.model_dump(), per_operator, seeds, seed, similarity, rules.keep_seen]
     key = run.resume_key(inputs, search.parts, options, rival and rival.fingerprint)
+    flags: dict[str, Any] = {"dataset": data.location, "model": card.location, "space": written}
+    flags |= {"retrained": rival and rival.location, "refresh_every": refresh_every, "seed": seed}
+    flags |= {"seeds": seeds, "max_users": max_users, "per_operator": per_operator}
+    flags |= {"similarity": similarity}
+    guard = storage.WorkGuard(flags | asdict(rules), "trials/*.json", force)
 
     with recorder() as record:
         with (
-            storage.publishing(out, SWEEP, key) as staging,
+            storage.publishing(out, SWEEP, key, guard) as staging,
             executor.connected(storage.join(staging.folder, "logs")),
         ):
             if staging.resumed:

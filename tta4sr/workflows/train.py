@@ -14,8 +14,8 @@ from tta4sr.errors import InputError, unknown
 from tta4sr.execution.executor import Executor
 from tta4sr.tracking.tracker import Tracker
 from tta4sr.tracking.training import TrainingRun
-from tta4sr.training.job import Status, TrainingJob
-from tta4sr.training.recipe import Recipe
+from tta4sr.training.job import CHECKPOINT, Status, TrainingJob
+from tta4sr.training.recipe import SIZES, Recipe
 from tta4sr.workflows import console
 from tta4sr.workflows.datasets import open_dataset
 from tta4sr.workflows.recording import report_tracking
@@ -31,6 +31,7 @@ def run_training(
     executor: Executor,
     threads: int | None = None,
     through: Through = "training",
+    force: bool | None = None,
 ) -> dict[str, Any]:
     if recipe.backbone not in BACKBONES:
         raise unknown("backbone", recipe.backbone, BACKBONES)
@@ -48,7 +49,7 @@ def run_training(
         recipe = replace(recipe, keep_seen=has_many_repeats(data))
         if recipe.keep_seen:
             console.say(KEEPS_SEEN)
-    tracker = _run(data, recipe, out, executor, threads, through)
+    tracker = _run(data, recipe, out, executor, threads, through, force)
     manifest = storage.read_manifest(out, FORMAT)
     result = manifest["trained_on"]
     ndcg = result["validation_ndcg_at_10"]
@@ -80,17 +81,21 @@ def _run(
     executor: Executor,
     threads: int | None,
     through: Through,
+    force: bool | None,
 ) -> Tracker:
     workers = executor.workers
     # The number of workers changes the dropout masks, so it is part of what a run is.
     key = storage.digest([code_digest(), data.fingerprint, asdict(recipe), workers or 1, through])
     params = {"workers": workers, "dataset": data.location, "dataset_fingerprint": data.fingerprint}
-    # Plan before publishing begins, which discards the checkpoint of a run with another key: a
+    options = {"dataset": data.location, "workers": workers or 1, "through": through}
+    options |= dict.fromkeys(SIZES) | recipe.as_flags()
+    guard = storage.WorkGuard(options, CHECKPOINT, force)
+    # Plan before publishing begins, which may discard the checkpoint of a run with another key: a
     # request that the cluster refuses must not cost that.
     with TemporaryDirectory() as early_logs, executor.connected(early_logs):
         fit, where = executor.plan_training(threads)
         with (
-            storage.publishing(out, FORMAT, key) as staging,
+            storage.publishing(out, FORMAT, key, guard) as staging,
             executor.connected(storage.join(staging.folder, "logs")),
         ):
             job = TrainingJob(
