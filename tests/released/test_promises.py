@@ -27,7 +27,21 @@ HERE = Path(__file__).parent
 RELEASES = sorted(file.parent for file in HERE.glob("*/results.json"))
 INTERFACES = sorted(file.parent for file in HERE.glob("*/interface.json"))
 # Defaults that were changed on purpose, as `interface.broken` words them. CHANGELOG.md has each.
-CHANGED_DEFAULTS: set[str] = set()
+CHANGED_DEFAULTS = {
+    "/api/prepare/split/default: 'last' -> None",
+    "/commands/prepare/--split/default is gone",
+    "/api/train/keep_seen/default: False -> None",
+    "/api/train/epochs/default: 200 -> None",
+    "/commands/train/--epochs/default is gone",
+} | {  # these two now default to the policy's own
+    change
+    for command in ("prepare", "refresh", "recommend")
+    for flag, old in (("format", "auto"), ("encoding", "utf-8"))
+    for change in (
+        f"/api/{command}/{flag}/default: {old!r} -> None",
+        f"/commands/{command}/--{flag}/default is gone",
+    )
+}
 pytestmark = pytest.mark.xdist_group("released")
 
 
