@@ -27,7 +27,8 @@ def refresh_evidence(
         with storage.publishing(out, FORMAT) as staging:
             storage.write_bytes(storage.join(staging.folder, FORMAT.manifest), content)
             if stored.answers_file:
-                storage.copy(stored.answers_file, storage.join(staging.folder, ANSWERS_FILE))
+                with suppress(InputError, OSError):  # a cache, which can be computed again
+                    storage.copy(stored.answers_file, storage.join(staging.folder, ANSWERS_FILE))
         console.say(f"{stored.policy} uses no evidence, so it is written unchanged.")
     else:
         log = CurrentLog.read(input, reading, _with_latest_log(stored, out), card, force)

@@ -73,7 +73,7 @@ class Shipping:
             whole = TableFile(self.inputs.answers_file, self.run.card.fingerprint)
             tables = whole.read()
             own = replace(whole, location=storage.join(folder, ANSWERS_FILE))
-            own.write({name: tables[name] for name in names})
+            own.write({name: tables[name] for name in names if name in tables})
 
     def _index(self, policies: list[StoredPolicy], work: str) -> tuple[str | None, int | None]:
         """With its moment. Where whole periods were held out, it is counted again to the log's
