@@ -1,6 +1,7 @@
 """Ids are text. This turns what callers hold into such text, and says when two spell one number."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Set
 from decimal import Decimal
 from typing import Any
@@ -21,6 +22,12 @@ EXACT_BELOW = {2: 2**8, 4: 2**24, 8: 2**53}
 def plain(text: str) -> str:
     """`7` for `7.0`, and any other id as it is."""
     return re.sub(WHOLE_FLOAT, r"\1", text)
+
+
+def folded(text: str) -> str:
+    """The same for spellings that differ in case, Unicode form, quotes or leading zeros."""
+    text = unicodedata.normalize("NFKC", text).casefold().strip(" \t\"'[]\ufeff\u200b")
+    return re.sub(r"^0+(?=\d+$)", "", plain(text))
 
 
 def is_sequence(given: object) -> bool:

@@ -85,7 +85,7 @@ def test_a_sweep_chooses_it_and_refresh_and_serving_carry_it(shop, tmp_path):
     (tmp_path / "now.csv").write_text(
         "\n".join(["user,item,time", *log, f"live,{latest},1800000009"])
     )
-    refresh(model=shop.model, policy=run, input=tmp_path / "now.csv", out=fresh)
+    refresh(model=shop.model, policy=run, input=tmp_path / "now.csv", out=fresh, force=True)
     before, after = (
         Recommender.load(shop.model, p).recommend([[latest]], 200)[0] for p in (run, fresh)
     )

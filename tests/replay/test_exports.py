@@ -13,7 +13,7 @@ from tests.replay import market
 from tests.replay.market import DAY, END
 from tta4sr import InputError, Recommender
 
-TIME = pl.col("timestamp")
+TIME, ITEM = pl.col("timestamp"), pl.col("item_id")
 
 
 def more_days(log, *days, rows=25):
@@ -74,6 +74,18 @@ BROKEN = {
         lambda log: log.with_columns(pl.col("item_id").str.replace(r"^i([1-3]\d)$", "I$1")),
         "bestsellers",
     ),
+    "new rows respelled": (
+        lambda log: log.with_columns(
+            item_id=pl.when(TIME > END + DAY).then(ITEM.str.to_uppercase()).otherwise(ITEM)
+        ),
+        "newest rows have the item 'I",
+    ),
+    "new rows with other ids": (
+        lambda log: more_days(log, 2, rows=150).with_columns(
+            item_id=pl.when(TIME > END + DAY).then("sku-" + ITEM).otherwise(ITEM)
+        ),
+        "none of its newest rows",
+    ),
     "items renumbered": (renumbered, "bestsellers"),
     "columns swapped": (
         lambda log: log.rename({"user_id": "item_id", "item_id": "user_id"}),
@@ -105,6 +117,42 @@ def test_an_export_is_held_against_last_nights_and_not_the_sweeps(job, moving):
         job.refresh(grown.sort("timestamp").head(len(grown) * 6 // 10))
 
 
+def test_recommend_alone_holds_an_export_against_that_of_its_last_file(job, moving, swept):
+    grown = more_days(moving.events, *range(60))
+    job.recommend(grown, swept.run)
+    with pytest.raises(InputError, match="incomplete"):
+        job.recommend(grown.sort("timestamp").head(len(grown) * 7 // 10), swept.run)
+
+
+def test_recommend_keeps_what_a_refresh_left_out(job, moving):
+    bots = job.log.tail(300).with_columns(user_id=pl.lit("bot"), item_id=pl.lit("spam"))
+    job.refresh(pl.concat([job.log, bots]), drop_user="bot", since="2023-12-01")
+    for log in job.log, more_days(moving.events, 0, 1):
+        assert "spam" not in job.recommend(pl.concat([log, bots]))["item_id"]
+
+
+def test_a_policy_without_evidence_follows_its_log_too(job, moving, swept, tmp_path):
+    plain, top = swept.run / "finalists" / "none", tmp_path / "top.csv"
+    for log in HEALTHY["closed, in a window"](moving.events):
+        job.refresh(log, plain)
+        tta4sr.recommend(model=moving.model, policy=job.today, input=log, out=top, actors=0)
+    with pytest.raises(InputError, match="incomplete"):
+        job.refresh(log.sort("user_id").head(len(log) // 2), plain)
+
+
+def test_a_log_without_times_may_grow_but_not_halve(tmp_path):
+    pairs = market.events().sort("timestamp").select("user_id", "item_id")
+    early = pairs.head(len(pairs) // 2)
+    tta4sr.prepare(early, format="pairs", min_count=2, out=tmp_path / "data")
+    given = {"model": market.trained(tmp_path / "data", tmp_path / "model")}
+    (space := tmp_path / "space.yaml").write_text("blend: [popularity]")
+    tta4sr.sweep(**given, dataset=tmp_path / "data", space=space, out=tmp_path / "run", actors=0)
+    given |= {"policy": tmp_path / "run" / "finalists" / "evidence", "out": tmp_path / "today"}
+    tta4sr.refresh(**given, input=pairs)
+    with pytest.raises(InputError, match="much smaller"):
+        tta4sr.refresh(**given, input=early)
+
+
 def test_a_change_that_was_meant_needs_force_once(job, moving):
     job.refresh(window(job.log, 20), force=True)
     job.refresh(window(more_days(moving.events, 0, 1), 20))
@@ -122,6 +170,9 @@ HEALTHY = {
     "closed, in a window": lambda log: [
         more_days(log, 0, *range(31, day + 1)).filter(END + (day - 62) * DAY < TIME)
         for day in range(1, 40, 3)
+    ],
+    "a longer past": lambda log: [
+        pl.concat([log.with_columns(TIME - 62 * DAY), more_days(log, 0)])
     ],
     "no new events, or a rerun": lambda log: [more_days(log, 0)] * 2,
     "quiet weekend": lambda log: [

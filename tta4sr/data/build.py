@@ -66,7 +66,7 @@ def build_dataset(
         "cases": split.cases,
         "titles": items["title"].count(),
         **tie_statistics(events),
-        "log": asdict(profile),
+        "log": profile.to_json(),
     }
     del manifest["options"]["drop_user_hashes"]  # a policy's form of `drop_user`
     if is_replay:

@@ -1,8 +1,4 @@
-"""A summary of a log, by which a later export of it can be told from a broken one.
-
-A healthy export may grow at its end and lose its oldest events, but where it overlaps the earlier
-one it holds the same events. The summary names no user and no event.
-"""
+"""A summary of a log, against which a later export of it is checked. It names no user."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, Self
@@ -11,18 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tta4sr.durations import roughly
 from tta4sr.ids import WHOLE_FLOAT
 from tta4sr.ingest.dates import format_date
 
 # Shares of the events at which the periods end. The latest events matter most, so theirs are short.
 _PERIOD_ENDS = 0.125, 0.25, 0.375, 0.5, 0.625, 0.75, 0.83, 0.9, 0.95, 0.98, 0.995
 _BESTSELLERS = 60  # over all periods
-_KEPT_EVENTS = 0.9  # of the overlap. The rest allows for deleted accounts and bots
-_KEPT_SIZE = 0.7  # of a rolling window's length, or else of its events
-_FEW_EVENTS = 20  # a period with fewer is too small to be checked alone
-_KEPT_BESTSELLERS = 0.9
-_USERS_FACTOR = 1.5
 
 
 @dataclass(frozen=True)
@@ -85,6 +75,9 @@ class LogProfile:
         periods = tuple(Period(**one) for one in fields["periods"])
         return cls(fields["events"], fields["users"], fields["first"], fields["last"], periods)
 
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
     @property
     def summary(self) -> dict[str, int | None]:
         return {name: value for name, value in asdict(self).items() if name != "periods"}
@@ -113,70 +106,3 @@ def _period_ends(times: np.ndarray) -> list[int]:
     before = before[before < ordered[-1]]
     after = ordered[ordered.searchsorted(before, "right")]
     return [*(before + (after - before) // 2).tolist(), int(ordered[-1])]
-
-
-class Comparison:
-    """A log against the profile of an earlier export of it, in the periods that both should hold.
-
-    The log has to reach back to `since`, if that is given, and on to `until`.
-    """
-
-    def __init__(
-        self, earlier: LogProfile, log: Log, now: LogProfile, since: int | None, until: int | None
-    ) -> None:
-        self.earlier, self.log, self.now, self.since = earlier, log, now, since
-        self.periods, self.starts = list(earlier.periods), list[int | None]([None])
-        if log.times is None or earlier.first is None:
-            named = {item: n for one in self.periods for item, n in one.bestsellers.items()}
-            self.periods = [Period(None, earlier.events, earlier.users, named)]
-            self.numbers, self.shared = np.zeros(len(log.items), np.int64), [0]
-        else:
-            ends = np.array([earlier.first - 1, *(period.last for period in self.periods)])
-            low = log.times.min() if since is None else since
-            high = max(log.times.max(), log.times.max() if until is None else until)
-            self.numbers, self.starts = np.searchsorted(ends[1:], log.times), ends.tolist()
-            self.shared = np.flatnonzero((ends[:-1] + 1 >= low) & (ends[1:] <= high)).tolist()
-        self.events, self.users = log.count(self.numbers, len(self.periods) + 1)
-
-    def missing_events(self) -> str | None:
-        """Words for what the log lacks, if that is more than a healthy export would."""
-        earlier, now = self.earlier, self.now
-        is_smaller = now.events < _KEPT_SIZE * earlier.events
-        if now.first is None or earlier.first is None:
-            return "it is much smaller" if is_smaller else None
-        starts_later = self.since is None and 0 not in self.shared and now.first > earlier.first
-        if starts_later and is_smaller and now.span < _KEPT_SIZE * earlier.span:
-            return f"it covers {roughly(now.span)} in place of {roughly(earlier.span)}"
-        alone = [[n] for n in self.shared if self.periods[n].events >= _FEW_EVENTS]
-        for numbers, share in (self.shared, _KEPT_EVENTS), *((one, 0.5) for one in alone):
-            expected = sum(self.periods[number].events for number in numbers)
-            if (found := self.events[numbers].sum()) < share * expected:
-                dates = self.starts[numbers[0]], self.periods[numbers[-1]].last
-                when = " to ".join(format_date(date or 0)[:10] for date in dates)
-                return f"it has {found:,} of the {expected:,} events from {when}"
-        return None
-
-    def changed_ids(self) -> str | None:
-        """Words for ids that differ, in a log that lacks no events."""
-        ids, lost, named = self.log.plain_ids, [], 0
-        for number in self.shared:
-            counts = np.bincount(self.log.items[self.numbers == number], minlength=len(ids))
-            for item, expected in self.periods[number].bestsellers.items():
-                position, named = ids.index(item).as_py(), named + 1
-                if position < 0 or counts[position] < expected / 2:
-                    lost.append(item)
-        if len(lost) > max(1, (1 - _KEPT_BESTSELLERS) * named):
-            return (
-                f"{len(lost)} of {named} bestsellers, such as {lost[0]!r:.60}, have lost their "
-                "events, so the item ids or the columns have changed"
-            )
-        sizes = np.array([(one.users, one.events) for one in self.periods])[self.shared].sum(0)
-        found = self.users[self.shared].sum(), self.events[self.shared].sum()
-        if min(sizes[1], found[1]) >= _FEW_EVENTS:
-            factor = (found[0] / found[1]) / (sizes[0] / sizes[1])
-            if not 1 / _USERS_FACTOR < factor < _USERS_FACTOR:
-                return (
-                    f"the same events belong to {factor:.2g} times as many users, so the user "
-                    "column has changed"
-                )
-        return None

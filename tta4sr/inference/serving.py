@@ -85,7 +85,7 @@ class Recommender:
             return recommender
 
         recommender = storage.read_whole(os.fspath(policy) if policy else None, FORMAT, read)
-        recommender._stored.rules.check_ids(recommender._engine.candidates)
+        recommender._stored.rules.check_ids(recommender._engine.candidates, force)
         card.check_unchanged()
         return cast(Self, recommender)
 

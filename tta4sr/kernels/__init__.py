@@ -2,16 +2,17 @@
 
 torch makes a pass over memory for each small operation, and its matrix products reach half of what
 a core can do at these sizes. Every kernel that scores has a torch equivalent, which serves GPUs
-and hosts without a supported Numba. Importing this package does not import Numba.
+and hosts without a supported Numba. Importing this package imports neither Numba nor torch.
 """
 
 from functools import cache
 from importlib.util import find_spec
-
-import torch
-from torch import Tensor
+from typing import TYPE_CHECKING
 
 from tta4sr.errors import InputError, warn
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 INSTALLED = find_spec("numba") is not None
 NUMBA = "0.68"  # as in pyproject.toml: the kernels use its private API
@@ -22,8 +23,8 @@ def usable() -> bool:
     return INSTALLED and _works()
 
 
-def suit(tensor: Tensor) -> bool:
-    return tensor.is_cpu and tensor.dtype == torch.float32 and usable()
+def suit(tensor: "Tensor") -> bool:
+    return tensor.is_cpu and tensor.is_floating_point() and tensor.itemsize == 4 and usable()
 
 
 def require() -> None:

@@ -2,7 +2,6 @@
 is read, and how events become a history."""
 
 import re
-import unicodedata
 from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -12,7 +11,7 @@ import pyarrow as pa
 
 from tta4sr.backbones.card import Catalogue
 from tta4sr.errors import InputError, warn
-from tta4sr.ids import plain
+from tta4sr.ids import folded, plain
 from tta4sr.ingest.options import LogOptions, Ties, user_hash
 from tta4sr.policy.fields import READING
 from tta4sr.sequences import PAD
@@ -55,7 +54,7 @@ class NamedRules:
             tuple(dict.fromkeys([*self.deny, *(deny or ())])),
         )
 
-    def check_ids(self, catalogue: Catalogue) -> None:
+    def check_ids(self, catalogue: Catalogue, force: bool = False) -> None:
         """An id that matches nothing may be a future item's, and gets a warning. One that looks
         like a misspelled candidate is refused, since the list would silently miss that item."""
         for name, ids in {"allow": self.allow or (), "deny": self.deny}.items():
@@ -65,14 +64,14 @@ class NamedRules:
             unlisted = np.ones(len(catalogue), bool)
             unlisted[numbers[numbers != PAD]] = False
             by_spelling = {
-                _folded(item): item for item in catalogue.ids.filter(unlisted).to_pylist()
+                folded(item): item for item in catalogue.ids.filter(unlisted).to_pylist()
             }
-            for entry in unknown:
+            for entry in () if force else unknown:
                 for piece in entry, *_pieces(entry, by_spelling):
-                    if meant := by_spelling.get(_folded(piece)):
+                    if meant := by_spelling.get(folded(piece)):
                         raise InputError(
                             f"{entry!r:.60} in the {name} list is no item, but {meant!r:.60} is; "
-                            "give each id on its own, spelled as in the log"
+                            "give each id on its own, spelled as in the log, or use --force"
                         )
             warn(
                 f"{len(unknown):,} ids in the {name} list are not among the candidates, "
@@ -91,16 +90,10 @@ class NamedRules:
         return Rules(self.keep_seen, allowed)
 
 
-def _folded(item: str) -> str:
-    """The same for spellings that differ in case, Unicode form, quotes or leading zeros."""
-    text = unicodedata.normalize("NFKC", item).casefold().strip(" \t\"'[]\ufeff\u200b")
-    return re.sub(r"^0+(?=\d+$)", "", plain(text))
-
-
 def _pieces(entry: str, known: Container[str]) -> list[str]:
     """The ids that one entry may have been meant to hold. Spaces part them only if all are ids."""
     words = entry.split()
-    return re.split(r"[,;|\t\n]", entry) + words * all(_folded(word) in known for word in words)
+    return re.split(r"[,;|\t\n]", entry) + words * all(folded(word) in known for word in words)
 
 
 @dataclass(frozen=True)

@@ -126,13 +126,13 @@ class StoredPolicy:
         """As `find`, with its tables copied into `folder`, where no `refresh` replaces them."""
 
         def copied(source: str | None) -> StoredPolicy:
-            stored = cls.find(source, card, force)._with_tables_in(folder)
+            stored = cls.find(source, card, force).with_tables_in(folder)
             stored.check_index()
             return stored
 
         return storage.read_whole(given, FORMAT, copied)
 
-    def _with_tables_in(self, folder: str) -> Self:
+    def with_tables_in(self, folder: str) -> Self:
         def copied(file: str | None, name: str) -> str | None:
             if file and file != storage.join(folder, name):
                 storage.copy(file, storage.join(folder, name))
@@ -159,6 +159,11 @@ class StoredPolicy:
     @property
     def needs_index(self) -> bool:
         return bool(self.sources) or self.only_logged_items
+
+    @property
+    def sweep(self) -> str:
+        """The same for all policies that were judged on one log and model, refreshed or not."""
+        return storage.digest([self.model_fingerprint, self.judged_log])
 
     def for_nightly_lists(self) -> Self:
         if not self.nightly:
@@ -229,10 +234,10 @@ class StoredPolicy:
             "reading": {name: getattr(self.reading, name) for name in READING},
             "judged_log": self.judged_log,
             "is_refreshed": self.is_refreshed,
-            "last_log": self.last_log and asdict(self.last_log),
+            "last_log": self.last_log and self.last_log.to_json(),
         }
         storage.write_manifest(folder, FORMAT, fields)
-        self._with_tables_in(folder)
+        self.with_tables_in(folder)
 
 
 def policy_file(location: str) -> str:

@@ -9,13 +9,15 @@ import pyarrow as pa
 
 from tta4sr import storage
 from tta4sr.backbones.card import ModelCard
-from tta4sr.data.log_profile import Comparison, Log, LogProfile
+from tta4sr.data.log_comparison import Comparison
+from tta4sr.data.log_profile import Log, LogProfile
 from tta4sr.data.schedule import next_refresh
 from tta4sr.durations import duration_of, roughly
 from tta4sr.errors import InputError
 from tta4sr.inference.candidates import Candidates, number_log
 from tta4sr.ingest.dates import format_date
-from tta4sr.ingest.options import LogOptions
+from tta4sr.ingest.options import LogOptions, user_hash
+from tta4sr.policy.fields import READING
 from tta4sr.policy.stored import INDEX_FILE, StoredPolicy
 from tta4sr.sequences import PAD
 from tta4sr.workflows import console
@@ -35,6 +37,8 @@ class CurrentLog:
     histories: "Histories"
     stored: StoredPolicy
     card: ModelCard
+    force: bool
+    last_night: LogProfile | None  # the log of the output that is to be replaced
 
     @classmethod
     def read(
@@ -44,6 +48,7 @@ class CurrentLog:
         stored: StoredPolicy,
         card: ModelCard,
         force: bool,
+        last_night: LogProfile | None = None,
     ) -> Self:
         """As the log that the policy was judged on. A log with other ids is refused."""
         from tta4sr.ingest.histories import read_histories
@@ -52,7 +57,7 @@ class CurrentLog:
         options = with_stored(location, flags, stored.histories.applied_to(stored.reading), force)
         # A model with ids such as 7.0 gets the log as spelled, which its ties' order depends on.
         histories = read_histories(location, options, card.catalogue.has_float_ids)
-        log = cls(location, flags, options, histories, stored, card)
+        log = cls(location, flags, options, histories, stored, card, force, last_night)
         if not force and (change := log._changed_ids()):
             raise InputError(
                 f"{location} does not fit the policy: {change}; check --user, --item and --model, "
@@ -65,12 +70,20 @@ class CurrentLog:
         return LogProfile.of(self._log)
 
     @cached_property
+    def earlier(self) -> LogProfile | None:
+        """The log to compare with. A nightly job may start from the sweep's folder each time, and
+        then only its last output knows how the log has grown since."""
+        own, other = self.stored.last_log, self.last_night
+        if own and other and self.stored.is_refreshed:
+            return other if (other.last or 0) > (own.last or 0) else own
+        return other or own
+
+    @cached_property
     def shortfall(self) -> str | None:
         """Words for what the log lacks, unless it may be the whole of a current export."""
-        stored, now = self.stored, self.profile
         if self._comparison:
             lack = self._comparison.missing_events()
-            return lack and f"{lack}. It has {now}, and the policy's last log had {stored.last_log}"
+            return lack and f"{lack}. It has {self.profile}, and the last one had {self.earlier}"
         # Before version 3, only a replay's index tells anything of its log.
         if self.flags.keys() & {"since", "until"} or not (known := self._indexed_items):
             return None
@@ -80,8 +93,8 @@ class CurrentLog:
             return f"it ends {roughly(-self.lag)} before the policy's evidence does"
         return None
 
-    def check_is_whole(self, force: bool) -> None:
-        if self.shortfall and not force:
+    def check_is_whole(self) -> None:
+        if self.shortfall and not self.force:
             raise self.refusal("use --force if the change was meant")
 
     def refusal(self, remedy: str) -> InputError:
@@ -100,15 +113,49 @@ class CurrentLog:
         """The same at its worst while the policy was judged."""
         return duration_of(self.stored.replay.longest_lag if self.stored.replay else "never")
 
+    @property
+    def is_newer(self) -> bool:
+        """Than the log that the policy last saw."""
+        now, own = self.profile, self.stored.last_log
+        return bool(own and (now.last or 0, now.events) > (own.last or 0, own.events))
+
+    @property
+    def changes_the_counts(self) -> bool:
+        """Whether it is whole, and differs from the log that the policy last counted. A longer or
+        shorter past alone does not count, since `refresh --since` may have chosen it."""
+        now, own = self.profile, self.stored.last_log
+        if self.shortfall or not own:
+            return not self.shortfall and bool(self.stored.replay) and self.lag > 0
+        if not self.stored.replay:  # its sweep's own index is the one that was judged
+            return self.is_newer
+        return now.last != own.last or (now.first == own.first and now.events != own.events)
+
     def refreshed(self, folder: str) -> StoredPolicy:
-        """The policy with an index of this log, which is written into `folder`."""
+        """The policy as of this log. If it has an index, the new one is written into `folder`.
+
+        It keeps the flags that were typed, or the next command would count other events. Dates
+        are not kept, since they are for one night.
+        """
+        stored, flags = self.stored, self.flags
+        kept = {name: flags[name] for name in flags.keys() & READING.keys() - {"since"}}
+        dropped = *stored.reading.drop_user_hashes, *map(user_hash, flags.get("drop_user", ()))
+        fresh = replace(
+            self._indexed(folder) if stored.index_file else stored,
+            reading=replace(stored.reading, **kept, drop_user_hashes=tuple(sorted({*dropped}))),
+            histories=replace(
+                stored.histories, min_rating=flags.get("min_rating", stored.histories.min_rating)
+            ),
+        )
+        return replace(fresh, last_log=self.profile, is_refreshed=True)
+
+    def _indexed(self, folder: str) -> StoredPolicy:
         from tta4sr.evidence.index import Index
 
         stored, log, catalogue = self.stored, self.histories, self.card.catalogue
         is_open = stored.replay is not None  # only a replay judges items that the model lacks
         candidates, events = number_log(catalogue, log.item_ids, log.items, log.times, is_open)
         events, file = replace(events, until=self._moment()), storage.join(folder, INDEX_FILE)
-        stored.rules.check_ids(candidates)
+        stored.rules.check_ids(candidates, self.force)
         Index.build(events, stored.sources).write(file)
 
         unknown = self.profile.events - int((events.items < len(catalogue)).sum())
@@ -120,8 +167,7 @@ class CurrentLog:
         judged = stored.judged_log
         if judged and (growth := self.profile.events / judged["events"]) >= _GROWTH_TO_SWEEP_AGAIN:
             console.say(f"The log is {growth:.0f} times as large as the judged one: sweep again.")
-        fresh = replace(stored, index_file=file, evidence_sha256=storage.sha256(file))
-        return replace(fresh, evidence_until=events.until, last_log=self.profile, is_refreshed=True)
+        return replace(stored, index_file=file, evidence_until=events.until)
 
     def _moment(self) -> int | None:
         times, replay = self.histories.times, self.stored.replay
@@ -132,7 +178,7 @@ class CurrentLog:
         return next_refresh(times, replay.first_refresh, duration_of(replay.refresh_every))
 
     def _changed_ids(self) -> str | None:
-        ids, last = self.histories.item_ids, self.stored.last_log
+        ids, last = self.histories.item_ids, self.earlier
         bestsellers = [item for one in last.periods for item in one.bestsellers] if last else []
         further = self._indexed_items or pa.array(bestsellers, pa.string())
         known = Candidates.of(self.card.catalogue, further if self.stored.replay else None)
@@ -148,10 +194,10 @@ class CurrentLog:
     @cached_property
     def _comparison(self) -> Comparison | None:
         stored = self.stored
-        if not (last := stored.last_log):
+        if not (last := self.earlier):
             return None
         reach = last.last
-        if not stored.is_refreshed:  # so that the sweep's own test nights can be served again
+        if not (stored.is_refreshed or self.last_night):  # the judged nights may be served again
             judged_from = stored.replay.first_refresh if stored.replay else None
             reach = min(filter(None, [last.time_at(_PAST_NIGHTS), judged_from]), default=None)
         if last.last is not None and self.options.until is not None:
@@ -162,6 +208,6 @@ class CurrentLog:
     def _indexed_items(self) -> pa.Array | None:
         """Of a policy without a profile. `refresh` also repairs a folder that lost its index."""
         try:
-            return None if self.stored.last_log else self.stored.items_with_events()
+            return None if self.earlier else self.stored.items_with_events()
         except InputError:
             return None

@@ -6,13 +6,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
-import pyarrow.csv
 
 from tta4sr import storage
 from tta4sr.analysis.exports import check_table_destination, write_tables
 from tta4sr.analysis.run_folder import SWEEP
-from tta4sr.data.log_profile import LogProfile
-from tta4sr.errors import InputError
 from tta4sr.execution.executor import Executor
 from tta4sr.inference.candidates import Candidates
 from tta4sr.ingest.finding import log_files
@@ -22,15 +19,13 @@ from tta4sr.jobs.shards import Shard, plan_shards
 from tta4sr.policy.stored import StoredPolicy, policy_inputs
 from tta4sr.workflows import console
 from tta4sr.workflows.current_log import CurrentLog
+from tta4sr.workflows.earlier_lists import check_export, note_of, noted_log
 from tta4sr.workflows.models import open_model
 from tta4sr.workflows.resuming import run_unfinished
 from tta4sr.workflows.rule_files import RuleChanges
 
 if TYPE_CHECKING:
     from tta4sr.ingest.histories import Histories
-
-_MOST = 0.7  # of a file's users, or of a log's span
-_FEW_EVENTS = 100
 
 
 def write_recommendations(
@@ -54,15 +49,15 @@ def write_recommendations(
     counts: Counter[str] = Counter()
     with storage.scratch_beside(out) as work:
         stored = StoredPolicy.snapshot(policy, card, force, work).for_nightly_lists()
-        current = CurrentLog.read(input, reading, stored, card, force)
+        current = CurrentLog.read(input, reading, stored, card, force, noted_log(out, stored))
         if not force:
-            _check_export(current, out)
-        if _has_other_evidence(current):
+            check_export(current, out)
+        if stored.index_file and current.changes_the_counts:
             stored = current.refreshed(work)
         elif current.shortfall:
             console.say(f"{input} is only a part of the policy's log, so nothing is counted again.")
         candidates = Candidates.of(card.catalogue, stored.items_with_events())
-        stored = replace(stored, rules=rules.applied_to(stored.rules, candidates))
+        stored = replace(stored, rules=rules.applied_to(stored.rules, candidates, force))
         stored, log = _histories(current, stored, ties, keep_repeats)
         load = len(log.items), [stored.policy], log.items.lengths.mean(), card.manifest["items"]
         folders = storage.join(work, "histories"), storage.join(work, "parts")
@@ -76,7 +71,9 @@ def write_recommendations(
         card.check_unchanged()
         for shard in shards:
             counts.update(storage.read_json(shard.file(job.parts, ".json")))
-        write_tables(out, RECOMMENDATIONS, _row_groups(shards, job.parts))
+        write_tables(
+            out, RECOMMENDATIONS.with_metadata(note_of(current)), _row_groups(shards, job.parts)
+        )
 
     console.say(f"Top {top} for {counts['users']:,} users under {stored.policy}: {out}")
     for key, text in {
@@ -93,58 +90,6 @@ def _row_groups(shards: list[Shard], folder: str) -> Iterator[pa.Table]:
     for shard in shards:
         with storage.open_parquet(shard.file(folder, ".parquet")) as file:
             yield from map(file.read_row_group, range(file.num_row_groups))
-
-
-def _check_export(log: CurrentLog, out: str) -> None:
-    """A log may hold only some users, whom the stored evidence then serves. That is refused where
-    it would give stale lists, or lists from cut histories, or would lose yesterday's file."""
-    stored, last, now = log.stored, log.stored.last_log, log.profile
-    listed = _users_in(out) if (last or log.shortfall) and storage.exists(out) else 0
-    loses_users = now.users < _MOST * listed
-    if log.shortfall:
-        is_stale = bool(stored.index_file) and log.lag > log.longest_lag
-        replaces_whole = listed >= _MOST * last.users if last else loses_users
-        if is_stale or replaces_whole or (stored.replay and last and _is_cut(now, last)):
-            raise log.refusal("use --force to serve these histories with the evidence as it is")
-    elif loses_users:
-        raise InputError(
-            f"{out} has lists for {listed:,} users, and {log.location} has only {now.users:,}; "
-            "check the export, or use another --out, or --force if the change was meant"
-        )
-
-
-def _is_cut(now: LogProfile, last: LogProfile) -> bool:
-    """Whether a log holds a stretch of time, and not the whole histories of some users."""
-    if now.last is None or last.first is None or last.last is None or now.last < last.first:
-        return False
-    is_by_hand = now.events <= _FEW_EVENTS and now.last <= last.last
-    return now.span < _MOST * last.span and not is_by_hand
-
-
-def _users_in(lists: str) -> int:
-    """The lists in an earlier output, or 0 if the file is not one."""
-    try:
-        if lists.lower().endswith(".csv"):
-            only_ranks = pyarrow.csv.ConvertOptions(include_columns=["rank"])
-            with storage.open_binary(lists) as file:
-                ranks = pyarrow.csv.read_csv(file, convert_options=only_ranks)
-        else:
-            ranks = storage.read_table(lists, ["rank"])
-        return int((ranks["rank"].to_numpy() == 1).sum())
-    except (InputError, KeyError, pa.ArrowException):
-        return 0
-
-
-def _has_other_evidence(log: CurrentLog) -> bool:
-    """Whether the log is whole, and counting it would give another index than the stored one."""
-    stored, last = log.stored, log.stored.last_log
-    if not stored.index_file or log.shortfall:
-        return False
-    if not last:
-        return bool(stored.replay) and log.lag > 0
-    if stored.replay:
-        return log.profile != last
-    return log.profile.events > last.events or (log.profile.last or 0) > (last.last or 0)
 
 
 def _histories(

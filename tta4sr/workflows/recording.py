@@ -9,6 +9,7 @@ from tta4sr import storage
 from tta4sr.backbones.card import FORMAT, ITEMS, ModelCard
 from tta4sr.errors import InputError
 from tta4sr.inference.candidates import Candidates
+from tta4sr.ingest.options import LogOptions
 from tta4sr.policy.stored import StoredPolicy
 from tta4sr.tracking.redaction import redacted_manifest
 from tta4sr.tracking.runs import record_run
@@ -63,10 +64,11 @@ def record_model(
         stored = StoredPolicy.snapshot(policy, card, force, bundle)
         if input and stored.index_file:
             log = CurrentLog.read(input, reading, stored, card, force)
-            log.check_is_whole(force)
+            log.check_is_whole()
             stored = log.refreshed(bundle)
-        stored.rules.check_ids(Candidates.of(card.catalogue, stored.items_with_events()))
-        replace(stored, nightly=None).write(bundle)  # a server has live histories
+        stored.rules.check_ids(Candidates.of(card.catalogue, stored.items_with_events()), force)
+        # A server gets live histories and reads no log, so it needs no hashes of dropped users.
+        replace(stored, nightly=None, reading=LogOptions()).write(bundle)
         for file in card.weights_file, ITEMS:
             storage.copy(storage.join(card.location, file), storage.join(bundle, "model", file))
         manifest = card.manifest | {"trained_on": redacted_manifest(card.manifest["trained_on"])}

@@ -1,11 +1,10 @@
 """`refresh`: builds a policy's evidence again, from a current log."""
 
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from tta4sr import storage
-from tta4sr.answers.table_file import ANSWERS_FILE
+from tta4sr.data.log_profile import LogProfile
 from tta4sr.errors import InputError
 from tta4sr.ingest.finding import log_files
 from tta4sr.policy.stored import FORMAT, StoredPolicy, policy_file
@@ -23,18 +22,19 @@ def refresh_evidence(
     card = open_model(model)
     stored, content = storage.read_whole(policy, FORMAT, _read)
     stored.check_model(card, force)
-    if not stored.index_file:
-        with storage.publishing(out, FORMAT) as staging:
-            storage.write_bytes(storage.join(staging.folder, FORMAT.manifest), content)
-            if stored.answers_file:
-                with suppress(InputError, OSError):  # a cache, which can be computed again
-                    storage.copy(stored.answers_file, storage.join(staging.folder, ANSWERS_FILE))
-        console.say(f"{stored.policy} uses no evidence, so it is written unchanged.")
-    else:
-        log = CurrentLog.read(input, reading, _with_latest_log(stored, out), card, force)
-        log.check_is_whole(force)
-        with storage.publishing(out, FORMAT) as staging:
+    log = None
+    if stored.index_file or stored.last_log:
+        log = CurrentLog.read(input, reading, stored, card, force, _last_night(stored, out))
+        log.check_is_whole()
+    with storage.publishing(out, FORMAT) as staging:
+        # Without evidence there is only the log to note, for the next night's checks.
+        if log and (stored.index_file or log.last_night or log.is_newer or log.shortfall):
             log.refreshed(staging.folder).write(staging.folder)
+        else:
+            stored.with_tables_in(staging.folder)
+            storage.write_bytes(storage.join(staging.folder, FORMAT.manifest), content)
+    if not stored.index_file:
+        console.say(f"{stored.policy} uses no evidence, so its rules are written unchanged.")
     console.say(f"Policy: {storage.join(out, FORMAT.manifest)}")
 
 
@@ -43,17 +43,9 @@ def _read(policy: str) -> tuple[StoredPolicy, bytes]:
     return StoredPolicy.read(file), storage.read_bytes(file)
 
 
-def _with_latest_log(stored: StoredPolicy, out: str) -> StoredPolicy:
-    """A nightly job starts from the sweep's folder each time, so last night's log is in `out`."""
+def _last_night(stored: StoredPolicy, out: str) -> LogProfile | None:
+    """The log of the policy in `out`, if that was refreshed from the same sweep."""
     with suppress(InputError):  # there may be nothing, or a policy that no longer opens
         old = StoredPolicy.read(out)
-        is_same_sweep = all(
-            getattr(old, name) == getattr(stored, name)
-            for name in ("judged_log", "model_fingerprint")
-        )
-        is_later = not stored.is_refreshed or (old.evidence_until or 0) > (
-            stored.evidence_until or 0
-        )
-        if is_same_sweep and old.is_refreshed and is_later:
-            return replace(stored, last_log=old.last_log, is_refreshed=True)
-    return stored
+        return old.last_log if old.is_refreshed and old.sweep == stored.sweep else None
+    return None

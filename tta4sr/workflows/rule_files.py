@@ -15,12 +15,14 @@ class RuleChanges:
     allow: str | None = None  # a file of item ids
     deny: str | None = None
 
-    def applied_to(self, base: NamedRules, candidates: Catalogue) -> NamedRules:
+    def applied_to(
+        self, base: NamedRules, candidates: Catalogue, force: bool = False
+    ) -> NamedRules:
         allow, deny = (
             read_rule_list(file, candidates.ids.to_pylist()) if file else None
             for file in (self.allow, self.deny)
         )
         rules = base.overridden(self.keep_seen, allow, deny)
-        rules.check_ids(candidates)
+        rules.check_ids(candidates, force)
         rules.resolve(candidates)  # refuses lists that leave no item
         return rules

@@ -41,7 +41,9 @@ class Shipping:
         index, moment = self._index([*folders.values()], staging.work)
         for folder, stored in folders.items():
             if index and stored.needs_index:
-                copy_sources(index, stored.sources, file := storage.join(folder, INDEX_FILE))
+                file = index  # outside a replay, the chosen policy keeps every kind that was tried
+                if stored is not top or stored.replay:
+                    copy_sources(index, stored.sources, file := storage.join(folder, INDEX_FILE))
                 stored = replace(stored, index_file=file, evidence_until=moment)
             stored.write(folder)
         self._write_answers(top, staging.folder)
