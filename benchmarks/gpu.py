@@ -27,12 +27,12 @@ import torch
 
 from tests import generated, plain
 from tests.inference import device_checks
-from tta4sr import cuda
 from tta4sr.backbones import BACKBONES
-from tta4sr.code_digest import code_digest
+from tta4sr.core import cuda
+from tta4sr.core.code_digest import code_digest
 from tta4sr.data.cases import Cases
-from tta4sr.evidence.index import Index
 from tta4sr.inference.engine import Engine
+from tta4sr.parts.evidence.index import Index
 from tta4sr.policy.text import Policy
 from tta4sr.training.loop import Trainer
 from tta4sr.training.recipe import Recipe

@@ -23,8 +23,8 @@ import numpy as np
 import torch
 
 from tests import plain
-from tta4sr.jobs.evaluation import Inputs
-from tta4sr.jobs.loaded_inputs import LoadedInputs
+from tta4sr.evaluation.evaluation import Inputs
+from tta4sr.evaluation.loaded_inputs import LoadedInputs
 from tta4sr.policy.rules import NamedRules
 from tta4sr.policy.stored import StoredPolicy
 from tta4sr.policy.text import Policy

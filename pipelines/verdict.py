@@ -9,9 +9,9 @@ After "keep the model" that policy is `none`, which may be served.
 import sys
 
 from tta4sr import InputError, storage
-from tta4sr.analysis.metrics import MAIN_METRIC
-from tta4sr.analysis.run_folder import SWEEP
+from tta4sr.evaluation.metrics import MAIN_METRIC
 from tta4sr.policy.stored import StoredPolicy
+from tta4sr.report.run_folder import SWEEP
 
 
 def check_verdict(folder: str) -> None:

@@ -14,7 +14,7 @@ import pytest
 import requests
 from hypothesis import settings
 
-from tta4sr import environment
+from tta4sr.core import environment
 
 os.environ["OMP_NUM_THREADS"] = "1"  # the tensors are tiny, and Ray shares the cores
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  # or workers starve on a busy machine

@@ -8,14 +8,14 @@ import torch
 
 from tta4sr.backbones.card import Catalogue
 from tta4sr.backbones.model import Model, build
+from tta4sr.core.sequences import Sequences
 from tta4sr.data.cases import Cases
-from tta4sr.evidence.cooccurrence import NEIGHBOURS
-from tta4sr.evidence.events import Events
-from tta4sr.evidence.index import Index
-from tta4sr.evidence.spectral import FACTORS
-from tta4sr.evidence.transitions import SUCCESSORS
+from tta4sr.parts.evidence.cooccurrence import NEIGHBOURS
+from tta4sr.parts.evidence.events import Events
+from tta4sr.parts.evidence.index import Index
+from tta4sr.parts.evidence.spectral import FACTORS
+from tta4sr.parts.evidence.transitions import SUCCESSORS
 from tta4sr.policy.text import Policy
-from tta4sr.sequences import Sequences
 
 EVIDENCE = Policy.parse("popularity+trend+cooccurrence+transitions+spectral")
 _MEAN_LENGTH, _SHORTEST = 7.9, 4  # of Beauty's test histories

@@ -7,7 +7,7 @@ import random
 import torch
 from torch.nn import functional as F
 
-from tta4sr.sequences import BLANK, MASK, PAD
+from tta4sr.core.sequences import BLANK, MASK, PAD
 
 BATCH = 256
 

@@ -14,9 +14,9 @@ import pytest
 from tests.released import make_replay
 from tests.released.test_promises import HERE
 from tta4sr import InputError, Recommender, storage
-from tta4sr.analysis.run_folder import SWEEP
 from tta4sr.inference import serving
 from tta4sr.policy.stored import FORMAT
+from tta4sr.report.run_folder import SWEEP
 from tta4sr.storage import lease, s3
 from tta4sr.storage.files import all_files
 
@@ -185,7 +185,7 @@ def test_a_file_is_synced_before_its_rename_and_its_folder_after(tmp_path, monke
 
 
 def test_every_file_gets_the_mode_of_the_umask(tmp_path):
-    from tta4sr.answers.table_file import TableFile
+    from tta4sr.parts.model_tables.table_file import TableFile
 
     fingerprint = storage.read_json(str(FILES / "model/model.json"))["fingerprint"]
     tables = TableFile(str(FILES / "answers/answers.safetensors"), fingerprint).read()

@@ -24,7 +24,7 @@ def test_the_source_patches_nothing_with_mocks():
 
 def test_the_code_digest_follows_any_edit_and_not_the_folder(tmp_path):
     def digest(folder):
-        program = "from tta4sr.code_digest import code_digest; print(code_digest())"
+        program = "from tta4sr.core.code_digest import code_digest; print(code_digest())"
         return subprocess.check_output([sys.executable, "-c", program], cwd=folder)
 
     shutil.copytree(ROOT / "tta4sr", tmp_path / "tta4sr")

@@ -5,15 +5,15 @@ import pyarrow as pa
 import torch
 from hypothesis import strategies as st
 
-from tta4sr.augment.batch import Batch, Views
 from tta4sr.backbones.card import Catalogue
 from tta4sr.backbones.model import Model, build
-from tta4sr.evidence.registry import EVIDENCE
-from tta4sr.hashing import hash_ids
-from tta4sr.jobs.indexing import IndexJob
-from tta4sr.plugins import load
+from tta4sr.core.hashing import hash_ids
+from tta4sr.core.plugins import load
+from tta4sr.core.sequences import PAD, Sequences
+from tta4sr.evaluation.indexing import IndexJob
+from tta4sr.parts.evidence.registry import EVIDENCE
+from tta4sr.parts.views.batch import Batch, Views
 from tta4sr.policy.text import Policy
-from tta4sr.sequences import PAD, Sequences
 
 ITEMS = 40
 EVERY_KIND = tuple(Policy.parse("+".join(EVIDENCE)).sources)

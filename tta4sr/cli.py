@@ -10,10 +10,11 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 
 import typer
 
-from tta4sr import __version__, environment
+from tta4sr import __version__
 from tta4sr.commands import data, judging, models, recommending
 from tta4sr.commands.decorator import flag
 from tta4sr.config import read_yaml
+from tta4sr.core import environment
 from tta4sr.errors import InputError, unknown
 
 COMMANDS: dict[str, Callable[..., Any]] = {

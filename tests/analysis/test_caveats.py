@@ -5,10 +5,10 @@ import pyarrow as pa
 import pytest
 
 from tta4sr import InputError, prepare
-from tta4sr.analysis.caveats import check_pairing, describe_counts
-from tta4sr.analysis.exports import write_tables
 from tta4sr.backbones.card import ModelCard
 from tta4sr.data.dataset import Dataset
+from tta4sr.report.caveats import check_pairing, describe_counts
+from tta4sr.report.exports import write_tables
 
 BOTH = ["validation", "test"]
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from tta4sr.analysis.choice import BY_COST, Choice, Finalist
-from tta4sr.analysis.policy_words import policy_in_words
 from tta4sr.policy.text import Policy
+from tta4sr.report.choice import BY_COST, Choice, Finalist
+from tta4sr.report.policy_words import policy_in_words
 
 TEXTS = ["none", "recent", "repeat", "trend", "cosine", "crop", "none+crop"]
 TEXTS += ["none+trend", "crop+trend"]

@@ -6,9 +6,9 @@ import pytest
 
 import tta4sr
 from tests.replay import market
-from tta4sr.analysis.conditions import warn_about
+from tta4sr.core.durations import duration_of
 from tta4sr.data.dataset import Dataset
-from tta4sr.durations import duration_of
+from tta4sr.report.conditions import warn_about
 
 pytestmark = pytest.mark.xdist_group("leave-one-out market")
 LOG = market.events().filter(

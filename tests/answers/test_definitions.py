@@ -14,11 +14,11 @@ from tests.inference.test_against_plain import TINY, all_scores
 from tests.inference.test_devices import model_of
 from tests.released.own_code import MeanOfItems
 from tta4sr import InputError, kernels, limits
-from tta4sr.answers import one_item
-from tta4sr.answers.registry import ANSWERS
 from tta4sr.backbones import BACKBONES
 from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.engine import Engine
+from tta4sr.parts.model_tables import one_item
+from tta4sr.parts.model_tables.registry import ANSWERS
 from tta4sr.policy.abilities import Abilities
 from tta4sr.search.space import Space
 

@@ -4,9 +4,9 @@ import pytest
 
 from tests import toy
 from tta4sr import InputError, Views, operator
-from tta4sr.answers.registry import ANSWERS
-from tta4sr.augment.registry import OPERATORS
-from tta4sr.evidence.registry import EVIDENCE
+from tta4sr.parts.evidence.registry import EVIDENCE
+from tta4sr.parts.model_tables.registry import ANSWERS
+from tta4sr.parts.views.registry import OPERATORS
 from tta4sr.policy.text import Policy
 
 

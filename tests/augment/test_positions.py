@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 
 from tests import toy
 from tta4sr import InputError
+from tta4sr.core.plugins import load
+from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.data.key_labels import LabelledHistories
 from tta4sr.inference.engine import Engine
-from tta4sr.plugins import load
 from tta4sr.policy.text import Policy
 from tta4sr.search.space import Space
-from tta4sr.sequences import PAD, Sequences
 
 ENGINE = Engine(toy.model())
 NAMES = ["mask:ratio", "substitute:ratio", "tmask_r:sigma", "tmask_b:sigma"]

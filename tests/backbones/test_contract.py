@@ -8,15 +8,15 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tta4sr import plugins
-from tta4sr.augment.registry import OPERATORS
 from tta4sr.backbones import BACKBONES
 from tta4sr.backbones.card import Catalogue
 from tta4sr.backbones.layout import Layout
 from tta4sr.backbones.model import Model, build
+from tta4sr.core import plugins
+from tta4sr.core.sequences import Sequences
 from tta4sr.inference.engine import Engine
+from tta4sr.parts.views.registry import OPERATORS
 from tta4sr.policy.text import Policy
-from tta4sr.sequences import Sequences
 
 ITEMS, WIDTH, WINDOW = 30, 8, 11
 CPU = torch.device("cpu")

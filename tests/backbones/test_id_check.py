@@ -8,9 +8,9 @@ import torch
 from tta4sr import Backbone
 from tta4sr.backbones.card import Catalogue
 from tta4sr.backbones.model import Model
+from tta4sr.core.sequences import Sequences
 from tta4sr.importing.id_check import check_ids
 from tta4sr.inference.engine import Engine
-from tta4sr.sequences import Sequences
 
 
 class LastItem(Backbone):

@@ -12,10 +12,10 @@ import pytest
 from tests.backbones.conftest import dataset_of
 from tta4sr import InputError, import_model
 from tta4sr.backbones.model import Model
+from tta4sr.core.sequences import Sequences
 from tta4sr.importing.recbole import MODELS
 from tta4sr.inference.engine import Engine
 from tta4sr.policy.rules import Rules
-from tta4sr.sequences import Sequences
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tta4sr import Views, operator
-from tta4sr.jobs.shards import Shard
+from tta4sr.evaluation.shards import Shard
 
 SHARDS = 10
 

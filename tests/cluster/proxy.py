@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
-from tta4sr import environment
+from tta4sr.core import environment
 
 
 def error(status, code, **headers):

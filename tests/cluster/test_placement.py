@@ -10,11 +10,12 @@ from ray.autoscaler._private.fake_multi_node import node_provider
 
 from tests.cluster.witness import Job
 from tests.conftest import free_port, local_cluster
-from tta4sr import InputError, environment, storage
+from tta4sr import InputError, storage
+from tta4sr.core import environment
+from tta4sr.evaluation.shards import plan_shards
 from tta4sr.execution import executor_for
 from tta4sr.execution.on_ray import connection, gpu_check, placement
 from tta4sr.execution.on_ray.placement import Placement, place
-from tta4sr.jobs.shards import plan_shards
 from tta4sr.policy.text import NONE
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("autoscaler")]

@@ -58,8 +58,8 @@ def test_the_drivers_cache_and_the_inputs_of_a_run_on_s3_are_copied(
     nodes, shop, bucket, tmp_path, monkeypatch
 ):
     from tta4sr.data import dataset
+    from tta4sr.evaluation.evaluation import Inputs
     from tta4sr.execution.on_ray import connection, workers
-    from tta4sr.jobs.evaluation import Inputs
     from tta4sr.policy.rules import NamedRules
 
     monkeypatch.setenv("TTA4SR_CACHE", str(tmp_path / "cache"))

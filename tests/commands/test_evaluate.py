@@ -14,9 +14,9 @@ from tests.commands.helpers import read_ranks, submit
 from tests.conftest import free_port
 from tta4sr import InputError, evaluate
 from tta4sr.commands.judging import record
+from tta4sr.evaluation.evaluation import Inputs
+from tta4sr.evaluation.loaded_inputs import LoadedInputs
 from tta4sr.execution.executor import Executor
-from tta4sr.jobs.evaluation import Inputs
-from tta4sr.jobs.loaded_inputs import LoadedInputs
 from tta4sr.policy.rules import NamedRules
 from tta4sr.policy.text import Policy
 from tta4sr.tracking.runs import record_run

@@ -9,11 +9,12 @@ import torch
 
 from tests.commands.helpers import read_ranks
 from tests.key_interactions.conftest import read_labels
-from tta4sr import InputError, cuda, environment, evaluate, keys, recommend
+from tta4sr import InputError, evaluate, keys, recommend
+from tta4sr.core import cuda, environment
+from tta4sr.evaluation.shards import plan_shards
 from tta4sr.execution import executor, executor_for
 from tta4sr.execution.executor import Executor
 from tta4sr.execution.on_ray.placement import Placement
-from tta4sr.jobs.shards import plan_shards
 from tta4sr.policy.text import NONE
 from tta4sr.workflows import key_interactions
 

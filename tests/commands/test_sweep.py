@@ -6,8 +6,8 @@ import pytest
 
 from tests.commands.helpers import read_ranks
 from tta4sr import storage, sweep
-from tta4sr.analysis import report
 from tta4sr.workflows import ranking_run
+from tta4sr.workflows.recording import report
 
 OWN = "tests.commands.own_operators.latest"
 SPACE = {"operators": {OWN: {"keep": [1, 3, 13]}, "crop": {"ratio": [0.2, 0.8]}}, "m": [2, 5]}

@@ -10,16 +10,16 @@ from tests import toy
 from tests.evidence.test_kinds import LOG, MODEL
 from tests.inference.test_against_plain import assert_same, budgets
 from tta4sr import InputError
-from tta4sr.durations import DAY, format_duration, parse_duration
-from tta4sr.evidence import fading_pairs
-from tta4sr.evidence.events import Events
-from tta4sr.evidence.index import Index
-from tta4sr.evidence.recent import Recent
-from tta4sr.evidence.recent_cooccurrence import RecentCooccurrence
-from tta4sr.evidence.recent_transitions import RecentTransitions
+from tta4sr.core.durations import DAY, format_duration, parse_duration
+from tta4sr.core.sequences import Sequences
 from tta4sr.inference.engine import Engine
+from tta4sr.parts.evidence import fading_pairs
+from tta4sr.parts.evidence.events import Events
+from tta4sr.parts.evidence.index import Index
+from tta4sr.parts.evidence.recent import Recent
+from tta4sr.parts.evidence.recent_cooccurrence import RecentCooccurrence
+from tta4sr.parts.evidence.recent_transitions import RecentTransitions
 from tta4sr.policy.text import Policy
-from tta4sr.sequences import Sequences
 
 NOW, RANDOM = 20_000 * DAY, np.random.default_rng(1)
 AGES = [-np.sort(-RANDOM.integers(1, 9, len(items))) for items in LOG]  # in days

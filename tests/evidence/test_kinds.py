@@ -10,15 +10,15 @@ from hypothesis import given, settings
 
 from tests import plain, toy
 from tests.inference.test_against_plain import TINY, all_scores, assert_same, budgets
+from tta4sr.core.sequences import Sequences
 from tta4sr.data.cases import Cases
-from tta4sr.evidence import cooccurrence
-from tta4sr.evidence.events import Events
-from tta4sr.evidence.index import Index
 from tta4sr.inference.engine import Engine
+from tta4sr.parts.evidence import cooccurrence
+from tta4sr.parts.evidence.events import Events
+from tta4sr.parts.evidence.index import Index
 from tta4sr.policy.rules import Rules
 from tta4sr.policy.text import Policy
 from tta4sr.search.blending import fit_weights
-from tta4sr.sequences import Sequences
 
 RANDOM = np.random.default_rng(0)
 LOG = [RANDOM.integers(30, size=RANDOM.integers(1, 15)).tolist() for _ in range(60)]

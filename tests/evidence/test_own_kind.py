@@ -14,8 +14,8 @@ from tests.data.helpers import sequences
 from tests.inference.test_against_plain import TINY, all_scores
 from tta4sr import Events, InputError, Recommender, evaluate, recommend, refresh, sweep
 from tta4sr.data.dataset import Dataset
-from tta4sr.evidence.index import Index
 from tta4sr.inference.engine import Engine
+from tta4sr.parts.evidence.index import Index
 from tta4sr.policy.text import Policy
 
 OWN = "tests.evidence.own_kinds"

@@ -12,12 +12,12 @@ import pyarrow.parquet as pq
 
 from tests.fuzz.damage import ODD_TEXTS, damaged, stored
 from tta4sr import InputError
-from tta4sr.answers.registry import ANSWERS
-from tta4sr.augment.registry import OPERATORS
-from tta4sr.evidence.registry import EVIDENCE
 from tta4sr.ingest.histories import read_histories
 from tta4sr.ingest.id_lists import read_rule_list, read_table_ids
 from tta4sr.ingest.options import DATE_FORMATS, LogFormat, LogOptions
+from tta4sr.parts.evidence.registry import EVIDENCE
+from tta4sr.parts.model_tables.registry import ANSWERS
+from tta4sr.parts.views.registry import OPERATORS
 from tta4sr.policy.rules import HistoryRules, NamedRules
 from tta4sr.policy.stored import StoredPolicy
 from tta4sr.policy.text import Policy

@@ -16,17 +16,17 @@ import torch
 
 from tests import generated, plain
 from tests.inference import stand_in_gpu
-from tta4sr.answers.registry import ANSWERS
-from tta4sr.augment.registry import OPERATORS
 from tta4sr.backbones import BACKBONES
 from tta4sr.backbones.model import Model
-from tta4sr.evidence.index import Index
+from tta4sr.core.sequences import Sequences
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.engine import Engine
 from tta4sr.inference.tf32 import without_tf32
+from tta4sr.parts.evidence.index import Index
+from tta4sr.parts.model_tables.registry import ANSWERS
+from tta4sr.parts.views.registry import OPERATORS
 from tta4sr.policy.rules import Rules
 from tta4sr.policy.text import Policy
-from tta4sr.sequences import Sequences
 from tta4sr.training import checkpoint
 from tta4sr.training.loop import Trainer
 from tta4sr.training.recipe import LossName, Recipe

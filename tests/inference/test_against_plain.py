@@ -9,14 +9,14 @@ from torch.overrides import TorchFunctionMode
 
 from tests import plain, toy
 from tta4sr import InputError, kernels
-from tta4sr.accuracy import per_request
-from tta4sr.augment.randomness import GOLDEN, uniform_vectors
+from tta4sr.core.accuracy import per_request
+from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.candidates import miss_rank
 from tta4sr.inference.engine import Engine
+from tta4sr.parts.views.randomness import GOLDEN, uniform_vectors
 from tta4sr.policy.rules import Rules
 from tta4sr.policy.text import Policy
-from tta4sr.sequences import PAD, Sequences
 
 TINY = Budget(users=3, events=900, tokens=70, tile_users=2, tile_items=7)
 budgets = st.sampled_from([Budget(), TINY])

@@ -13,10 +13,10 @@ from tests.toy import index_dataset
 from tta4sr import InputError, evaluate, kernels
 from tta4sr.backbones import BACKBONES
 from tta4sr.backbones.model import Model
-from tta4sr.evidence.index import Index
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.engine import Engine
 from tta4sr.inference.tf32 import without_tf32
+from tta4sr.parts.evidence.index import Index
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

@@ -16,7 +16,7 @@ from tests import toy
 from tests.data.helpers import as_csv, write
 from tta4sr import InputError, Recommender, recommend
 from tta4sr.backbones.card import ModelCard
-from tta4sr.jobs import recommendation
+from tta4sr.evaluation import recommendation
 from tta4sr.policy.rules import HistoryRules, NamedRules
 from tta4sr.policy.stored import StoredPolicy
 from tta4sr.policy.text import NONE

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from tests import toy
 from tta4sr import InputError, Views, kernels
+from tta4sr.core.sequences import Sequences
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.encoding import Encoder
 from tta4sr.inference.engine import Engine
@@ -18,9 +19,8 @@ from tta4sr.kernels.products import multiply, pack
 from tta4sr.kernels.selection import largest
 from tta4sr.kernels.threads import spread
 from tta4sr.kernels.vectors import LANES, load, store
+from tta4sr.parts.scores import Scores
 from tta4sr.policy.text import Policy
-from tta4sr.scores import Scores
-from tta4sr.sequences import Sequences
 
 
 @given(st.integers(1, 14), st.integers(1, 20), st.integers(0, 70), st.integers(1, 140))
@@ -119,7 +119,7 @@ def test_a_subclass_of_a_built_in_backbone_runs_its_own_code():
     ],
 )
 def test_views_that_the_kernels_would_misread_are_refused(views, cause, monkeypatch):
-    monkeypatch.setattr("tta4sr.augment.classic.original", lambda batch: views)
+    monkeypatch.setattr("tta4sr.parts.views.classic.original", lambda batch: views)
     with pytest.raises(InputError, match=cause):
         Engine(toy.model()).top(Sequences.from_lists([[1]]), 3)
 

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from tta4sr import import_model, prepare
-from tta4sr.accuracy import per_request
-from tta4sr.analysis.metrics import METRICS
-from tta4sr.jobs.evaluation import Inputs
-from tta4sr.jobs.loaded_inputs import LoadedInputs
+from tta4sr.core.accuracy import per_request
+from tta4sr.evaluation.evaluation import Inputs
+from tta4sr.evaluation.loaded_inputs import LoadedInputs
+from tta4sr.evaluation.metrics import METRICS
 from tta4sr.policy.rules import NamedRules
 from tta4sr.policy.text import Policy
 from tta4sr.workflows.datasets import open_dataset

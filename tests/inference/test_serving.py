@@ -11,12 +11,12 @@ from tests.evidence.test_kinds import INDEX, MODEL
 from tests.inference.test_against_plain import TINY
 from tta4sr import InputError, Recommender, limits, recommend, refresh
 from tta4sr.backbones.card import ModelCard
+from tta4sr.core.sequences import Sequences
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.engine import Engine
 from tta4sr.policy.rules import HistoryRules, NamedRules
 from tta4sr.policy.stored import StoredPolicy
 from tta4sr.policy.text import Policy
-from tta4sr.sequences import Sequences
 
 BLEND = Policy.parse("tmask_r:m=3+cooccurrence:weight=2+popularity:weight=0.2")
 

@@ -6,15 +6,15 @@ import pytest
 
 from tests import generated, toy
 from tta4sr import kernels
-from tta4sr.answers.registry import ANSWERS
+from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.engine import Engine
 from tta4sr.inference.one_request import OneRequest
 from tta4sr.inference.request_lists import RequestLists
+from tta4sr.parts.model_tables.registry import ANSWERS
 from tta4sr.policy.rules import Rules
 from tta4sr.policy.text import Policy
-from tta4sr.sequences import PAD, Sequences
 
 CANDIDATES = toy.ITEMS + 5
 BLEND = f"none:weight=0.3+cosine:whiten=0.5,weight=-2+{'+'.join(ANSWERS)}+{generated.EVIDENCE}"

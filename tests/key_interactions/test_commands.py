@@ -12,13 +12,13 @@ from tests.commands.helpers import read_ranks
 from tests.commands.test_mistakes import WATCHED
 from tests.key_interactions.conftest import completion, lowest_item, read_labels
 from tta4sr import InputError, Recommender, evaluate, keys, prepare, recommend
+from tta4sr.core.sequences import Sequences
 from tta4sr.data.dataset import Dataset
+from tta4sr.evaluation.evaluation import Inputs, Sample
+from tta4sr.evaluation.loaded_inputs import LoadedInputs
 from tta4sr.inference.engine import Engine
-from tta4sr.jobs.evaluation import Inputs, Sample
-from tta4sr.jobs.loaded_inputs import LoadedInputs
-from tta4sr.key_interactions import labels as gathering
+from tta4sr.paper.key_interactions import labels as gathering
 from tta4sr.policy.rules import NamedRules
-from tta4sr.sequences import Sequences
 
 CPU = torch.device("cpu")
 KEY_FIRST = "tmask_r:sigma=0.5,m=2,positions=key_first"

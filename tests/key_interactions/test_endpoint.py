@@ -9,7 +9,7 @@ import pytest
 
 from tests.key_interactions.conftest import completion, lowest_item, read_labels
 from tta4sr import InputError, keys
-from tta4sr.key_interactions.endpoint import MOST_FAILURES_IN_A_ROW
+from tta4sr.paper.key_interactions.endpoint import MOST_FAILURES_IN_A_ROW
 
 SECRET = "sk-made-up-for-this-test"
 

@@ -7,10 +7,10 @@ import torch
 from tests import toy
 from tests.key_interactions.conftest import read_labels
 from tta4sr import keys
+from tta4sr.core.sequences import Sequences
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.engine import Engine
-from tta4sr.key_interactions.influence import Influence
-from tta4sr.sequences import Sequences
+from tta4sr.paper.key_interactions.influence import Influence
 
 
 def plain_influence(backbone, history):

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from tta4sr import InputError
-from tta4sr.key_interactions.jobs import Llm
-from tta4sr.key_interactions.prompt import Question
+from tta4sr.paper.key_interactions.jobs import Llm
+from tta4sr.paper.key_interactions.prompt import Question
 from tta4sr.workflows.key_interactions import _folder_or_name
 
 
@@ -30,7 +30,7 @@ def folder(tmp_path):
 
 
 def load(folder):
-    from tta4sr.key_interactions.local_llm import LocalModel
+    from tta4sr.paper.key_interactions.local_llm import LocalModel
 
     return LocalModel(Llm(str(folder), concurrency=4), torch.device("cpu"))
 

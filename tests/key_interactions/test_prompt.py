@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tta4sr.key_interactions.prompt import Answer, Question, Unusable
+from tta4sr.paper.key_interactions.prompt import Answer, Question, Unusable
 
 SIX = Question.about(list("abcdef"), 100, None)
 

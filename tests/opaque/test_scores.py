@@ -15,17 +15,17 @@ import torch
 from tests import toy
 from tests.opaque import graphs
 from tta4sr import InputError, Recommender, evaluate, import_model, keys, recommend, refresh, sweep
-from tta4sr.answers import one_item
-from tta4sr.answers import opaque as opaque_answers
 from tta4sr.backbones.card import ModelCard
 from tta4sr.backbones.model import Model
+from tta4sr.core.sequences import Sequences
 from tta4sr.importing.opaque import from_onnx
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.engine import Engine
+from tta4sr.parts.model_tables import one_item
+from tta4sr.parts.model_tables import opaque as opaque_answers
 from tta4sr.policy.rules import Rules
 from tta4sr.policy.text import Policy
-from tta4sr.sequences import Sequences
 
 LISTS = [np.random.default_rng(n).integers(toy.ITEMS, size=n % 30 + 1).tolist() for n in range(90)]
 SMALL = Budget(tile_users=16, tile_items=25)

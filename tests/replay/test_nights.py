@@ -11,8 +11,8 @@ import pytest
 import tta4sr
 from tests.replay import market
 from tta4sr import Recommender
+from tta4sr.core.durations import DAY, HOUR, SECOND, duration_of
 from tta4sr.data.dataset import Dataset
-from tta4sr.durations import DAY, HOUR, SECOND, duration_of
 
 ITEMS = 40
 SPACE = {"replay_blend": ["recent:half_life=1*pace"]}

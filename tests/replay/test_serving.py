@@ -16,8 +16,8 @@ from tta4sr import Recommender
 from tta4sr.backbones.card import ModelCard
 from tta4sr.cli import main
 from tta4sr.data.dataset import Dataset
-from tta4sr.evidence import fading_pairs
-from tta4sr.evidence.registry import EVIDENCE
+from tta4sr.parts.evidence import fading_pairs
+from tta4sr.parts.evidence.registry import EVIDENCE
 
 MOMENT = TEST + 6 * DAY
 EVERYTHING = "+".join(["tmask_r", "singles", "backward", "cosine", *EVIDENCE])

@@ -6,7 +6,7 @@ import pytest
 
 import tta4sr
 from tests.replay import market
-from tta4sr.jobs import evaluator, shards
+from tta4sr.evaluation import evaluator, shards
 from tta4sr.policy.text import Policy
 
 

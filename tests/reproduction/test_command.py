@@ -11,7 +11,7 @@ from mlflow import MlflowClient
 
 from tests.key_interactions.conftest import chat_server
 from tta4sr import InputError, evaluate, prepare, reproduce, storage
-from tta4sr.reproduction.configs import TABLES
+from tta4sr.paper.reproduction.configs import TABLES
 from tta4sr.workflows import reproduce_steps
 
 together = pytest.mark.xdist_group("reproduce")  # so that `whole` is made once
@@ -124,7 +124,7 @@ def test_only_what_is_missing_is_run_again(whole, tmp_path, monkeypatch, capsys)
 
 @together
 def test_a_cl4srec_with_an_earlier_objective_is_trained_again(whole, monkeypatch, capsys):
-    monkeypatch.setattr("tta4sr.reproduction.result_store.CONTRAST_VERSION", 99)
+    monkeypatch.setattr("tta4sr.paper.reproduction.result_store.CONTRAST_VERSION", 99)
     reproduce(7, **whole.given, backbone="gru4rec", dry_run=True)
     listed = capsys.readouterr().out
     assert "2 row(s) to run\n  gru4rec, CL4SRec: train gru4rec with cl4srec" in listed

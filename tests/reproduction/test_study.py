@@ -8,9 +8,9 @@ import pytest
 
 from tta4sr.backbones import BACKBONES
 from tta4sr.config import read_yaml
+from tta4sr.paper.reproduction.configs import TABLES, Recipes, Table, config_file
+from tta4sr.paper.reproduction.sheets import improved
 from tta4sr.policy.text import Policy
-from tta4sr.reproduction.configs import TABLES, Recipes, Table, config_file
-from tta4sr.reproduction.sheets import improved
 
 
 @cache

@@ -13,8 +13,8 @@ from tests.search.test_plan import drive
 from tests.toy import index_dataset
 from tta4sr import prepare, storage
 from tta4sr.data.dataset import Dataset
-from tta4sr.evidence.index import Index
-from tta4sr.jobs.evaluation import Inputs
+from tta4sr.evaluation.evaluation import Inputs
+from tta4sr.parts.evidence.index import Index
 from tta4sr.policy.rules import NamedRules
 from tta4sr.search.plan import Search
 from tta4sr.search.setting import Setting

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from tta4sr import InputError, limits
-from tta4sr.accuracy import per_request
-from tta4sr.analysis.metrics import Gain
 from tta4sr.config import read_yaml
-from tta4sr.durations import DAY
+from tta4sr.core.accuracy import per_request
+from tta4sr.core.durations import DAY
+from tta4sr.evaluation.metrics import Gain
 from tta4sr.policy.text import NONE, Part, Policy
 from tta4sr.search.plan import Search
 from tta4sr.search.setting import Setting

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from tta4sr.backbones.card import Catalogue
+from tta4sr.core.environment import loopback_interface
+from tta4sr.core.sequences import Sequences
 from tta4sr.data.cases import Cases
-from tta4sr.environment import loopback_interface
-from tta4sr.sequences import Sequences
 from tta4sr.training.loop import Trainer
 from tta4sr.training.recipe import Recipe
 

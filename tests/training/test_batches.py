@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tta4sr.sequences import PAD, Sequences
+from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.training.batches import Epoch, Step
 from tta4sr.training.negatives import UnseenItems
 

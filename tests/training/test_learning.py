@@ -6,7 +6,7 @@ from tests.training.support import ITEMS, SMALL, planted_rows, random_rows, trai
 from tta4sr.backbones import BACKBONES
 from tta4sr.backbones.fmlp import FMLPRec
 from tta4sr.backbones.layout import Layout
-from tta4sr.sequences import Sequences
+from tta4sr.core.sequences import Sequences
 from tta4sr.training.batches import Samples, Step
 
 QUICK = {"learning_rate": 0.02, "average": 0, "keep_seen": True}

@@ -4,7 +4,7 @@ import torch
 from torch.nn import functional as F
 
 from tests.training.support import ITEMS, random_rows, trainer_on
-from tta4sr.sequences import Sequences
+from tta4sr.core.sequences import Sequences
 from tta4sr.training import losses
 from tta4sr.training.batches import Samples, Step
 from tta4sr.training.recipe import Recipe

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tta4sr.backbones.layout import Layout
-from tta4sr.sequences import BLANK, MASK
+from tta4sr.core.sequences import BLANK, MASK
 
 INIT_STD = 0.02
 

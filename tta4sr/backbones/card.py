@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 
 from tta4sr import storage
 from tta4sr.backbones.interface import ONNX, Interface
+from tta4sr.core.ids import WHOLE_FLOAT
+from tta4sr.core.own_code import code_hash
+from tta4sr.core.sequences import PAD
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.repeats import has_many_repeats
 from tta4sr.errors import InputError
-from tta4sr.ids import WHOLE_FLOAT
-from tta4sr.own_code import code_hash
-from tta4sr.sequences import PAD
 
 WEIGHTS = "weights.safetensors"
 GRAPH = "model.onnx"  # in place of the weights

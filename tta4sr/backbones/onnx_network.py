@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tta4sr import environment
 from tta4sr.backbones.onnx_file import NEEDS_EXTRA
 from tta4sr.backbones.opaque import Network
+from tta4sr.core import environment
 from tta4sr.errors import InputError, warn
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}

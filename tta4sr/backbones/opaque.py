@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tta4sr import plugins
 from tta4sr.backbones.base import Backbone
 from tta4sr.backbones.interface import Interface
+from tta4sr.core import plugins
+from tta4sr.core.sequences import MASK, PAD
 from tta4sr.errors import InputError
-from tta4sr.sequences import MASK, PAD
 
 _HISTORIES = 32  # per call on a CPU. More would leave the cache, and be slower
 _SCORES = 2**23  # per call on a CPU, of which a model may give a row for every position

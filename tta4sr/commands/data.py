@@ -12,7 +12,7 @@ from tta4sr.data.options import DatasetOptions, SplitRule
 from tta4sr.data.requests import Split
 from tta4sr.ingest.dates import parse_date_flag
 from tta4sr.ingest.options import LogOptions, Ties
-from tta4sr.key_interactions.jobs import Llm
+from tta4sr.paper.key_interactions.jobs import Llm
 from tta4sr.workflows import datasets
 from tta4sr.workflows.key_interactions import label_key_interactions
 

@@ -13,8 +13,8 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from tta4sr import host
 from tta4sr.commands.in_memory import OrInMemory
+from tta4sr.core import host
 from tta4sr.errors import InputError, unknown
 
 R = TypeVar("R")

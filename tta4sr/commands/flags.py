@@ -9,9 +9,9 @@ from pydantic import BeforeValidator, Field
 
 from tta4sr.commands.decorator import FlagGroup
 from tta4sr.commands.in_memory import OR_IDS
+from tta4sr.core.ids import as_ids, is_sequence
 from tta4sr.execution import executor_for
 from tta4sr.execution.executor import Executor
-from tta4sr.ids import as_ids, is_sequence
 from tta4sr.ingest.dates import parse_date_flag
 from tta4sr.ingest.options import LogFormat, LogOptions
 from tta4sr.workflows.rule_files import RuleChanges

@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tta4sr.core.ids import as_ids
 from tta4sr.errors import InputError
-from tta4sr.ids import as_ids
 
 
 @dataclass(frozen=True)

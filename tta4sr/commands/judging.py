@@ -6,13 +6,13 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from tta4sr import limits
-from tta4sr.analysis.metrics import MAIN_METRIC
 from tta4sr.commands import data, flags, models
 from tta4sr.commands.decorator import check_flags, command
 from tta4sr.commands.flags import Location, Locations, OneOrMore, Positive, Texts
 from tta4sr.data.requests import Split
+from tta4sr.evaluation.evaluation import Precision
+from tta4sr.evaluation.metrics import MAIN_METRIC
 from tta4sr.execution import executor_for
-from tta4sr.jobs.evaluation import Precision
 from tta4sr.search.space import SHIPPED
 from tta4sr.workflows.compare import compare_runs
 from tta4sr.workflows.demo import run_demo

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from tta4sr.sequences import PAD, Sequences
+from tta4sr.core.sequences import PAD, Sequences
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from tta4sr import storage
+from tta4sr.core.hashing import hash_ids
+from tta4sr.core.sequences import Sequences
 from tta4sr.data.cases import Cases
 from tta4sr.data.k_core import in_core
 from tta4sr.data.log_profile import Log, LogProfile
 from tta4sr.data.requests import PERIODS, RequestList, Split, find_requests
 from tta4sr.data.time_grain import TimeGrain
 from tta4sr.errors import InputError
-from tta4sr.hashing import hash_ids
-from tta4sr.sequences import Sequences
 
 FORMAT = storage.Format(
     "dataset",

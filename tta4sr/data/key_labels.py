@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tta4sr import storage
+from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.data.cases import Cases
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.requests import Split
 from tta4sr.errors import InputError
-from tta4sr.sequences import PAD, Sequences
 
 LABELS, ANSWERS = "labels", "answers.parquet"
 FORMAT = storage.Format(

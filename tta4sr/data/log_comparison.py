@@ -6,9 +6,9 @@ it holds the same events.
 
 import numpy as np
 
+from tta4sr.core.durations import roughly
+from tta4sr.core.ids import folded
 from tta4sr.data.log_profile import Log, LogProfile, Period
-from tta4sr.durations import roughly
-from tta4sr.ids import folded
 from tta4sr.ingest.dates import format_date
 
 _KEPT_EVENTS = 0.9  # of the overlap. The rest allows for deleted accounts and bots

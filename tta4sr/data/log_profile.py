@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tta4sr.ids import WHOLE_FLOAT
+from tta4sr.core.ids import WHOLE_FLOAT
 from tta4sr.ingest.dates import format_date
 
 # Shares of the events at which the periods end. The latest events matter most, so theirs are short.

@@ -7,9 +7,7 @@ from typing import Self
 import numpy as np
 
 from tta4sr import limits
-from tta4sr.data.dataset import Dataset
-from tta4sr.data.time_grain import TimeGrain
-from tta4sr.durations import (
+from tta4sr.core.durations import (
     DAY,
     EXPECTED,
     HOUR,
@@ -19,6 +17,8 @@ from tta4sr.durations import (
     parse_duration,
     roughly,
 )
+from tta4sr.data.dataset import Dataset
+from tta4sr.data.time_grain import TimeGrain
 from tta4sr.errors import InputError
 
 _EVENTS_RECOUNTED = 2_000_000  # per validation period, by a kind that has to be built again

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from tta4sr.durations import DAY, HOUR
+from tta4sr.core.durations import DAY, HOUR
 
 _SAMPLED_TIMES = 1_000_000
 _MOSTLY = 0.9  # of the events. A log of dates may have a few rows with a time of day

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Self
 
-from tta4sr import cuda, environment, plugins
+from tta4sr.core import cuda, environment, plugins
 from tta4sr.errors import warn
-from tta4sr.jobs.shards import Job, Shard
+from tta4sr.evaluation.shards import Job, Shard
 from tta4sr.search.queue import TrialQueue
 from tta4sr.training.job import TrainingJob
 

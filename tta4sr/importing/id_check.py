@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
+from tta4sr.core.sequences import Sequences
 from tta4sr.inference.engine import Engine
 from tta4sr.policy.rules import Rules
-from tta4sr.sequences import Sequences
 
 _TRANSITIONS = 1000  # pairs of a history and its next item
 _STANDARD_ERRORS = 3  # wrong ids pass by luck about once in a thousand imports

@@ -8,11 +8,11 @@ import numpy as np
 
 from tta4sr.backbones.model import Model
 from tta4sr.backbones.opaque import Opaque
+from tta4sr.core.sequences import Sequences
 from tta4sr.errors import InputError
 from tta4sr.importing.id_check import sample_transitions
 from tta4sr.inference.engine import Engine
 from tta4sr.policy.rules import Rules
-from tta4sr.sequences import Sequences
 
 _STANDARD_ERRORS = 4
 _LEAST_GAIN = 0.05  # in the mean log rank, so about 5% of a typical rank

@@ -11,9 +11,9 @@ from tta4sr.backbones.model import Model
 from tta4sr.backbones.onnx_file import read_graph
 from tta4sr.backbones.onnx_network import OnnxNetwork
 from tta4sr.backbones.opaque import Network, Opaque
+from tta4sr.core.sequences import PAD
 from tta4sr.errors import InputError, warn
 from tta4sr.importing.weights import as_model
-from tta4sr.sequences import PAD
 
 PAD_LINE, MASK_LINE = "[PAD]", "[MASK]"
 _WINDOW = 50

@@ -5,11 +5,12 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from tta4sr import limits, plugins
+from tta4sr import limits
 from tta4sr.backbones.base import Backbone
 from tta4sr.backbones.interface import Padding, ScoresOnly
 from tta4sr.backbones.model import Model, build
 from tta4sr.backbones.opaque import TorchNetwork
+from tta4sr.core import plugins
 from tta4sr.errors import InputError
 from tta4sr.importing import opaque
 from tta4sr.importing.weights import Weights, as_model, fill, unwrapped

@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from tta4sr import limits, storage
 from tta4sr.backbones.card import Catalogue
+from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.errors import InputError
 from tta4sr.inference.engine import Engine
 from tta4sr.policy.rules import Rules
-from tta4sr.sequences import PAD, Sequences
 
 _NEAR_TIE = 1e-4  # relative to a list's largest score, since two systems round differently
 _EXTRA_PLACES = 20  # past a list's end, where an item may tie with its last

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from tta4sr import limits
 from tta4sr.backbones.card import Catalogue
-from tta4sr.evidence.events import Events
-from tta4sr.sequences import PAD, Sequences
+from tta4sr.core.sequences import PAD, Sequences
+from tta4sr.parts.evidence.events import Events
 
 
 @dataclass(frozen=True)

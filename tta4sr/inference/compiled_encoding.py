@@ -6,15 +6,15 @@ import numpy as np
 import torch
 from numpy import ndarray
 
-from tta4sr.augment.batch import Noise
 from tta4sr.backbones.base import BuiltIn
 from tta4sr.backbones.kernel_layers import TreeEncoder, whole_vectors
+from tta4sr.core.sequences import BLANK, MASK
 from tta4sr.errors import InputError
 from tta4sr.inference.noise import draw, item_keys
 from tta4sr.kernels.prefixes import Tree, embed, grow, number_distinct, read_views
 from tta4sr.kernels.products import aligned
 from tta4sr.kernels.threads import spread
-from tta4sr.sequences import BLANK, MASK
+from tta4sr.parts.views.batch import Noise
 
 _PIECE_TOKENS = 1536  # few enough for the cache
 

@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 from tta4sr import kernels
-from tta4sr.augment.batch import Noise, Views
-from tta4sr.augment.randomness import GOLDEN, mix
 from tta4sr.backbones.base import Backbone
 from tta4sr.backbones.layout import Layout
+from tta4sr.core.sequences import BLANK, PAD
 from tta4sr.errors import InputError
 from tta4sr.inference.noise import draw, item_keys
 from tta4sr.inference.tf32 import without_tf32
-from tta4sr.sequences import BLANK, PAD
+from tta4sr.parts.views.batch import Noise, Views
+from tta4sr.parts.views.randomness import GOLDEN, mix
 
 if TYPE_CHECKING:
     from tta4sr.inference.compiled_encoding import CompiledEncoder

@@ -11,14 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tta4sr.answers.table_file import TableFile
-from tta4sr.augment.batch import Batch
 from tta4sr.backbones.card import ModelCard
 from tta4sr.backbones.model import Model
 from tta4sr.backbones.opaque import Opaque
+from tta4sr.core.hashing import hash_ids
+from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.data.key_labels import LabelledHistories
-from tta4sr.evidence.index import Index
-from tta4sr.hashing import hash_ids
 from tta4sr.inference.budget import Budget, halving_on_overflow
 from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.encoding import Encoder
@@ -30,10 +28,12 @@ from tta4sr.inference.ranking import as_matrix, rank_baskets, rank_targets, top_
 from tta4sr.inference.request_lists import RequestLists
 from tta4sr.inference.requests import Requests
 from tta4sr.inference.view_scores import ViewScorer
+from tta4sr.parts.evidence.index import Index
+from tta4sr.parts.model_tables.table_file import TableFile
+from tta4sr.parts.scores import Excluded, Scores
+from tta4sr.parts.views.batch import Batch
 from tta4sr.policy.rules import Rules
 from tta4sr.policy.text import NONE, Part, Policy
-from tta4sr.scores import Excluded, Scores
-from tta4sr.sequences import PAD, Sequences
 
 _ALL_UNSEEN = Rules()
 _HELD_TILES = 5  # the room for scores that several seeds share

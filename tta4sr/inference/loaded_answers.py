@@ -7,24 +7,24 @@ from time import perf_counter
 import torch
 from torch import Tensor
 
-from tta4sr import plugins
-from tta4sr.answers.base import Answer
-from tta4sr.answers.one_item import OneItemAnswers
-from tta4sr.answers.opaque import OpaqueAnswers
-from tta4sr.answers.table_file import Stored, TableFile
-from tta4sr.augment.batch import Views
 from tta4sr.backbones.base import Backbone
 from tta4sr.backbones.opaque import Opaque
+from tta4sr.core import plugins
 from tta4sr.errors import InputError
-from tta4sr.evidence.forms import Form
-from tta4sr.evidence.registry import Source
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.encoding import Encoder
 from tta4sr.inference.tf32 import without_tf32
+from tta4sr.parts.evidence.forms import Form
+from tta4sr.parts.evidence.registry import Source
+from tta4sr.parts.model_tables.base import Answer
+from tta4sr.parts.model_tables.one_item import OneItemAnswers
+from tta4sr.parts.model_tables.opaque import OpaqueAnswers
+from tta4sr.parts.model_tables.table_file import Stored, TableFile
+from tta4sr.parts.scores import Scores
+from tta4sr.parts.views.batch import Views
 from tta4sr.policy.abilities import Abilities
 from tta4sr.policy.text import Part
-from tta4sr.scores import Scores
 
 
 class LoadedAnswers:

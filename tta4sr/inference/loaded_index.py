@@ -9,17 +9,17 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from tta4sr import plugins
+from tta4sr.core import plugins
+from tta4sr.core.sequences import PAD
 from tta4sr.errors import InputError
-from tta4sr.evidence.base import Evidence, Tables
-from tta4sr.evidence.forms import Form
-from tta4sr.evidence.index import Index
-from tta4sr.evidence.registry import Source
 from tta4sr.inference.candidates import Candidates
+from tta4sr.kernels.product_table import ProductTable
+from tta4sr.parts.evidence.base import Evidence, Tables
+from tta4sr.parts.evidence.forms import Form
+from tta4sr.parts.evidence.index import Index
+from tta4sr.parts.evidence.registry import Source
+from tta4sr.parts.scores import Dense, Scores
 from tta4sr.policy.text import Part
-from tta4sr.product_table import ProductTable
-from tta4sr.scores import Dense, Scores
-from tta4sr.sequences import PAD
 
 
 class LoadedIndex:

@@ -9,8 +9,8 @@ from tta4sr.backbones.base import Backbone
 from tta4sr.backbones.opaque import Opaque
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.ranking import Tiles
-from tta4sr.product_table import ProductTable
-from tta4sr.scores import Scores
+from tta4sr.kernels.product_table import ProductTable
+from tta4sr.parts.scores import Scores
 
 
 class NearestItems:

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from tta4sr.augment.batch import Noise
-from tta4sr.augment.randomness import GOLDEN, uniform_vectors
+from tta4sr.parts.views.batch import Noise
+from tta4sr.parts.views.randomness import GOLDEN, uniform_vectors
 
 
 def item_keys(noise: Noise, views: Tensor, lengths: Tensor, items: int) -> Tensor:

@@ -11,15 +11,15 @@ import torch
 from numpy import ndarray
 
 from tta4sr import kernels
-from tta4sr.evidence.forms import Form, Taste, Voting
+from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.inference.engine import Engine
 from tta4sr.inference.request_lists import RequestLists
 from tta4sr.inference.view_scores import ViewScorer
+from tta4sr.kernels.product_table import ProductTable
+from tta4sr.parts.evidence.forms import Form, Taste, Voting
+from tta4sr.parts.scores import Scores
 from tta4sr.policy.rules import Rules
 from tta4sr.policy.text import Part, Policy
-from tta4sr.product_table import ProductTable
-from tta4sr.scores import Scores
-from tta4sr.sequences import PAD, Sequences
 
 _FIRST_ROW = np.zeros(1, np.int64)
 

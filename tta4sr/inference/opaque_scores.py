@@ -8,17 +8,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from tta4sr.augment.batch import Views
 from tta4sr.backbones.opaque import Opaque
+from tta4sr.core.sequences import PAD
 from tta4sr.errors import InputError
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.encoding import distinct_views, within_window
 from tta4sr.inference.requests import Requests, check_weights
+from tta4sr.parts.scores import Dense, Scores
+from tta4sr.parts.views.batch import Views
 from tta4sr.policy.abilities import NO_EMBEDDINGS
 from tta4sr.policy.text import Part
-from tta4sr.scores import Dense, Scores
-from tta4sr.sequences import PAD
 
 
 class OpaqueScorer:

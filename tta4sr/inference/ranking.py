@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from tta4sr import kernels
+from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.inference.budget import Budget
 from tta4sr.kernels.threads import spread
-from tta4sr.scores import Excluded, Scores, largest_of
-from tta4sr.sequences import PAD, Sequences
+from tta4sr.parts.scores import Excluded, Scores, largest_of
 
 _HUGE_PAGE = 2**19  # scores
 _USERS_PER_CALL = 192  # of the kernel that ranks without tiles

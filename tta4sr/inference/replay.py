@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from tta4sr import plugins
+from tta4sr.core import plugins
 from tta4sr.data.cases import Cases
 from tta4sr.data.schedule import Schedule
-from tta4sr.evidence.base import Follower, Tables
-from tta4sr.evidence.events import Events
-from tta4sr.evidence.forms import LATEST
-from tta4sr.evidence.index import build_tables
-from tta4sr.evidence.registry import Source
 from tta4sr.inference.engine import Engine
+from tta4sr.parts.evidence.base import Follower, Tables
+from tta4sr.parts.evidence.events import Events
+from tta4sr.parts.evidence.forms import LATEST
+from tta4sr.parts.evidence.index import build_tables
+from tta4sr.parts.evidence.registry import Source
 
 
 class Replay:

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tta4sr.scores import Dense, Scores
-from tta4sr.sequences import Sequences
+from tta4sr.core.sequences import Sequences
+from tta4sr.parts.scores import Dense, Scores
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ from typing import Self
 
 from torch import Tensor
 
-from tta4sr import plugins
-from tta4sr.augment.batch import Batch, Views
-from tta4sr.augment.repeatable import is_repeatable
+from tta4sr.core import plugins
+from tta4sr.core.sequences import PAD
 from tta4sr.errors import InputError
+from tta4sr.parts.views.batch import Batch, Views
+from tta4sr.parts.views.repeatable import is_repeatable
 from tta4sr.policy.text import Part
-from tta4sr.sequences import PAD
 
 _repeatable: set[object] = set()  # the cases that `_check_repeatable` has passed
 

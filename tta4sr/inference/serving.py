@@ -10,16 +10,17 @@ import numpy as np
 import pyarrow.compute as pc
 import torch
 
-from tta4sr import host, limits, storage
+from tta4sr import limits, storage
 from tta4sr.backbones.card import ModelCard
+from tta4sr.core import host
+from tta4sr.core.ids import as_ids, is_sequence, plain
+from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.errors import InputError
-from tta4sr.ids import as_ids, is_sequence, plain
 from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.engine import Engine
 from tta4sr.inference.one_request import OneRequest
 from tta4sr.inference.request_lists import RequestLists
 from tta4sr.policy.stored import FORMAT, StoredPolicy
-from tta4sr.sequences import PAD, Sequences
 
 PerRequest = Sequence[Iterable[str] | None]
 

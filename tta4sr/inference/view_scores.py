@@ -9,9 +9,9 @@ from tta4sr.inference.budget import Budget
 from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.encoding import Encoded, Encoder
 from tta4sr.inference.requests import Requests, check_weights
+from tta4sr.kernels.product_table import ProductTable
+from tta4sr.parts.scores import Scores, with_mean_rows
 from tta4sr.policy.text import Part
-from tta4sr.product_table import ProductTable
-from tta4sr.scores import Scores, with_mean_rows
 
 
 class ViewScorer:

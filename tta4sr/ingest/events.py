@@ -8,8 +8,8 @@ from typing import cast
 import numpy as np
 import polars as pl
 
+from tta4sr.core.ids import WHOLE_FLOAT, plain
 from tta4sr.errors import InputError, warn
-from tta4sr.ids import WHOLE_FLOAT, plain
 from tta4sr.ingest import files, id_checks
 from tta4sr.ingest.columns import PARTNERS, Wanted
 from tta4sr.ingest.dates import format_date

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from tta4sr.core.sequences import Sequences
 from tta4sr.ingest.events import close_gaps, read_events
 from tta4sr.ingest.options import LogOptions
 from tta4sr.ingest.ordering import in_order
-from tta4sr.sequences import Sequences
 
 
 @dataclass(frozen=True)

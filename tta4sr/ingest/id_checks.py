@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
+from tta4sr.core.ids import ROUNDED, WHOLE_FLOAT
 from tta4sr.errors import InputError, warn
-from tta4sr.ids import ROUNDED, WHOLE_FLOAT
 from tta4sr.ingest.columns import ONE_PER_ROW
 from tta4sr.ingest.files import quoted
 

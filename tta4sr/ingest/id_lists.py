@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 
 from tta4sr import limits, storage
+from tta4sr.core.ids import ROUNDED, plain
 from tta4sr.errors import InputError
-from tta4sr.ids import ROUNDED, plain
 from tta4sr.ingest import columns, files
 
 _CELL = r'"(?:[^"]|"")*"|[^,;|\t]+'

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from io import BytesIO, TextIOWrapper
 from typing import Literal
 
+from tta4sr.core.ids import plain
 from tta4sr.errors import InputError
-from tta4sr.ids import plain
 from tta4sr.ingest.dates import UNITS
 
 LogFormat = Literal[

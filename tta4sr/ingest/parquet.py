@@ -7,8 +7,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tta4sr.core.ids import EXACT_BELOW
 from tta4sr.errors import InputError
-from tta4sr.ids import EXACT_BELOW
 from tta4sr.ingest.columns import ONE_PER_ROW
 from tta4sr.ingest.compression import DamagedArchive, check_expansion, open_content
 

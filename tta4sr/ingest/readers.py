@@ -11,8 +11,8 @@ from typing import Any
 
 import polars as pl
 
+from tta4sr.core.ids import ROUNDED, plain
 from tta4sr.errors import InputError
-from tta4sr.ids import ROUNDED, plain
 from tta4sr.ingest import columns, delimited, files, parquet, text_layout
 from tta4sr.ingest.columns import Wanted
 from tta4sr.ingest.finding import partition_values

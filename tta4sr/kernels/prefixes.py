@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from tta4sr.core.sequences import BLANK, PAD
 from tta4sr.kernels.compiling import kernel
-from tta4sr.sequences import BLANK, PAD
 
 _SCATTER = np.uint64(0x9E3779B97F4A7C15)  # an odd multiplier that spreads keys over a hash table
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any, get_args
 
-from tta4sr.durations import parse_duration
+from tta4sr.core.durations import parse_duration
 from tta4sr.errors import InputError, unknown
 from tta4sr.ingest.options import LogFormat, Ties
 

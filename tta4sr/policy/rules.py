@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from tta4sr.backbones.card import Catalogue
+from tta4sr.core.ids import folded, plain
+from tta4sr.core.sequences import PAD
 from tta4sr.errors import InputError, warn
-from tta4sr.ids import folded, plain
 from tta4sr.ingest.options import LogOptions, Ties, user_hash
 from tta4sr.policy.fields import READING
-from tta4sr.sequences import PAD
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,13 +7,13 @@ from typing import Any, Self
 import pyarrow as pa
 
 from tta4sr import storage
-from tta4sr.answers.table_file import ANSWERS_FILE
 from tta4sr.backbones.card import ModelCard
+from tta4sr.core.own_code import code_hashes
 from tta4sr.data.log_profile import LogProfile
 from tta4sr.errors import InputError
-from tta4sr.evidence.registry import Source
 from tta4sr.ingest.options import LogOptions
-from tta4sr.own_code import code_hashes
+from tta4sr.parts.evidence.registry import Source
+from tta4sr.parts.model_tables.table_file import ANSWERS_FILE
 from tta4sr.policy.abilities import Abilities
 from tta4sr.policy.fields import READING, checked_fields
 from tta4sr.policy.rules import HistoryRules, NamedRules, reading_of

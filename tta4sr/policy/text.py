@@ -9,12 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from tta4sr import limits, plugins
-from tta4sr.answers.registry import ANSWERS, AUGMENTING
-from tta4sr.augment.registry import OPERATORS, POSITIONED, POSITIONS
+from tta4sr import limits
+from tta4sr.core import plugins
+from tta4sr.core.parameters import Entry, Value, choice, from_defaults, number
 from tta4sr.errors import InputError, unknown
-from tta4sr.evidence.registry import EVIDENCE, Source
-from tta4sr.parameters import Entry, Value, choice, from_defaults, number
+from tta4sr.parts.evidence.registry import EVIDENCE, Source
+from tta4sr.parts.model_tables.registry import ANSWERS, AUGMENTING
+from tta4sr.parts.views.registry import OPERATORS, POSITIONED, POSITIONS
 
 _BETWEEN_PARTS = re.compile(r"\+(?=\s*[A-Za-z_])")  # not the + of 1e+3
 _WEIGHT = number(1.0)

@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tta4sr.core.durations import duration_of
 from tta4sr.data.cases import Cases
-from tta4sr.durations import duration_of
-from tta4sr.evidence.registry import EVIDENCE
 from tta4sr.inference.budget import halving_on_overflow
 from tta4sr.inference.engine import Engine
+from tta4sr.parts.evidence.registry import EVIDENCE
 from tta4sr.policy.rules import Rules
 from tta4sr.policy.text import Part, Policy
 from tta4sr.search.sampled_scores import sample_scores

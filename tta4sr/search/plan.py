@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tta4sr import limits
-from tta4sr.accuracy import per_request
-from tta4sr.analysis.choice import BASELINES, BY_COST, TOLERANCE, Choice, Finalist
-from tta4sr.analysis.metrics import MAIN_METRIC
-from tta4sr.augment.registry import PAPER_OPERATORS
+from tta4sr.core.accuracy import per_request
 from tta4sr.errors import InputError
+from tta4sr.evaluation.metrics import MAIN_METRIC
+from tta4sr.parts.views.registry import PAPER_OPERATORS
 from tta4sr.policy.text import NONE, Part, Policy
+from tta4sr.report.choice import BASELINES, BY_COST, TOLERANCE, Choice, Finalist
 from tta4sr.search.blend_plan import POPULARITY, BlendPlan, Blends, affordable, with_model_in_favour
 from tta4sr.search.record import Record
 from tta4sr.search.setting import Setting

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tta4sr.accuracy import per_request
-from tta4sr.analysis.metrics import MAIN_METRIC
+from tta4sr.core.accuracy import per_request
+from tta4sr.evaluation.metrics import MAIN_METRIC
 from tta4sr.search.trials import SEARCH_SHARE, Outcome
 
 

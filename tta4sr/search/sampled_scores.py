@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.data.cases import Cases
 from tta4sr.errors import InputError
 from tta4sr.inference.engine import Engine
 from tta4sr.inference.ranking import scores_at, top_items
 from tta4sr.policy.rules import Rules
 from tta4sr.policy.text import Policy
-from tta4sr.sequences import PAD, Sequences
 
 _LIKELIEST, _RANDOM = 200, 200  # with _TARGETS, a multiple of the kernels' 16 lanes
 _TARGETS = 32  # a larger basket is represented by a random sample of this many

@@ -2,8 +2,8 @@
 
 import optuna
 
+from tta4sr.core.parameters import Value
 from tta4sr.errors import InputError
-from tta4sr.parameters import Value
 from tta4sr.policy.text import Part, Policy
 from tta4sr.search.space import Dimensions, Range
 

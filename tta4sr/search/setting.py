@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Self
 
+from tta4sr.core.durations import format_duration
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.schedule import dormancy, pace
-from tta4sr.durations import format_duration
 from tta4sr.policy.text import Part, Policy
 
 

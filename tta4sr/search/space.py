@@ -10,10 +10,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from tta4sr import limits
-from tta4sr.augment.registry import POSITIONED, POSITIONS
 from tta4sr.config import read_yaml
-from tta4sr.durations import DAY, roughly
+from tta4sr.core.durations import DAY, roughly
 from tta4sr.errors import InputError
+from tta4sr.parts.views.registry import POSITIONED, POSITIONS
 from tta4sr.policy.text import Part, Policy
 
 SHIPPED = {path.stem: str(path) for path in sorted(Path(__file__).with_name("spaces").iterdir())}

@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tta4sr import storage
+from tta4sr.core.hashing import draws
 from tta4sr.data.dataset import Dataset
-from tta4sr.hashing import draws
-from tta4sr.jobs.evaluation import Inputs
+from tta4sr.evaluation.evaluation import Inputs
 from tta4sr.policy.text import Policy
 
 # Each validation user's id hashes to a position in [0, 1). The users below this are searched on,

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from tta4sr import storage
-from tta4sr.accuracy import per_request
+from tta4sr.core.accuracy import per_request
 from tta4sr.data.cases import Cases
 from tta4sr.errors import InputError
-from tta4sr.jobs.loaded_inputs import LoadedInputs
+from tta4sr.evaluation.loaded_inputs import LoadedInputs
 from tta4sr.policy.rules import Rules
 from tta4sr.policy.text import Policy
 from tta4sr.search.blending import fit_weights

@@ -16,7 +16,7 @@ from typing import BinaryIO
 import pyarrow.fs
 from pyarrow.fs import FileSelector, FileType
 
-from tta4sr import environment
+from tta4sr.core import environment
 from tta4sr.errors import InputError
 from tta4sr.storage.locations import S3, beside, join, name, parent
 

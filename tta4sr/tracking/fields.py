@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from tta4sr.analysis.caveats import as_warning
-from tta4sr.analysis.metrics import MAIN_METRIC, Gain, gain_columns
+from tta4sr.evaluation.metrics import MAIN_METRIC, Gain, gain_columns
 from tta4sr.policy.text import Policy
+from tta4sr.report.caveats import as_warning
 
 _LONGEST_TAG = 5000
 

@@ -20,11 +20,12 @@ from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType, Array
 
-from tta4sr import environment, kernels, storage
+from tta4sr import kernels, storage
 from tta4sr.backbones.card import ModelCard
 from tta4sr.backbones.interface import ONNX
+from tta4sr.core import environment
+from tta4sr.core.own_code import files_to_ship, is_import_path, package_files
 from tta4sr.errors import InputError
-from tta4sr.own_code import files_to_ship, is_import_path, package_files
 from tta4sr.policy.stored import StoredPolicy
 
 _REQUIREMENTS = "torch", "numpy", "pyarrow", "safetensors"
@@ -126,7 +127,7 @@ def _copies_of_code(names: list[str], target: Path) -> list[str]:
 
     Without their permissions: MLflow could not clean up a copy of a read-only install.
     """
-    files = package_files(Path(__file__).parents[1], "analysis/page/*", "search/spaces/*.yaml")
+    files = package_files(Path(__file__).parents[1], "report/page/*", "search/spaces/*.yaml")
     for name in filter(is_import_path, names):
         if name.startswith("__main__"):
             raise InputError(f"a server cannot import {name}; move it into a module")

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import partial
 
-from tta4sr import environment
+from tta4sr.core import environment
 from tta4sr.errors import InputError
 from tta4sr.tracking.runs import record_run
 from tta4sr.tracking.tracker import Receipt, Tracker, import_mlflow, is_store_local

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tta4sr import storage
-from tta4sr.analysis.run_folder import EVALUATION, REPORT, SWEEP, row_label
 from tta4sr.policy.text import Part, Policy
+from tta4sr.report.run_folder import EVALUATION, REPORT, SWEEP, row_label
 from tta4sr.tracking import fields
 from tta4sr.tracking.redaction import redacted_manifest, redacted_report
 from tta4sr.tracking.tracker import Finished, Tracker

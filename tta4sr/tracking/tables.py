@@ -3,8 +3,8 @@
 import time
 
 from tta4sr import storage
-from tta4sr.reproduction.rendering import records
-from tta4sr.reproduction.sheets import Sheet
+from tta4sr.paper.reproduction.rendering import records
+from tta4sr.paper.reproduction.sheets import Sheet
 from tta4sr.tracking.tracker import Finished, Tracker
 
 _PARAMS = "model", "method", "policy", "ranked_users", "origin", "keys"

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from tta4sr.augment import classic
-from tta4sr.augment.batch import Batch, Nearest, Views
-from tta4sr.sequences import PAD, Sequences
+from tta4sr.core.sequences import PAD, Sequences
+from tta4sr.parts.views import classic
+from tta4sr.parts.views.batch import Batch, Nearest, Views
 from tta4sr.training.batches import Samples
 from tta4sr.training.recipe import Recipe
 from tta4sr.training.worker_group import WorkerGroup

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from tta4sr.sequences import Sequences
+from tta4sr.core.sequences import Sequences
 
 # A step is sized by its targets, so that short and long histories train alike.
 TARGETS_PER_STEP = 1536

@@ -11,16 +11,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tta4sr.accuracy import per_request
 from tta4sr.backbones.base import BuiltIn
 from tta4sr.backbones.card import Catalogue
 from tta4sr.backbones.model import Model, build
+from tta4sr.core.accuracy import per_request
+from tta4sr.core.hashing import hash_ids
+from tta4sr.core.sequences import Sequences
 from tta4sr.data.cases import Cases
 from tta4sr.errors import InputError
-from tta4sr.hashing import hash_ids
 from tta4sr.inference.engine import Engine
 from tta4sr.policy.rules import Rules
-from tta4sr.sequences import Sequences
 from tta4sr.training import curve as curves
 from tta4sr.training.augmentation import Augmenter
 from tta4sr.training.batches import Epoch

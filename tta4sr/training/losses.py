@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from tta4sr.sequences import PAD, Sequences
+from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.training.batches import Step
 from tta4sr.training.negatives import UnseenItems
 from tta4sr.training.recipe import Recipe

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tta4sr.sequences import PAD, Sequences
+from tta4sr.core.sequences import PAD, Sequences
 
 
 class UnseenItems:

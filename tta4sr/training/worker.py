@@ -10,10 +10,10 @@ import torch
 
 from tta4sr import storage
 from tta4sr.backbones.card import Catalogue
+from tta4sr.core.sequences import PAD
 from tta4sr.data.cases import Cases
 from tta4sr.data.dataset import Dataset, Through
 from tta4sr.errors import InputError
-from tta4sr.sequences import PAD
 from tta4sr.training import checkpoint
 from tta4sr.training.curve import best, write_curve
 from tta4sr.training.job import Status, TrainingJob

@@ -9,12 +9,12 @@ from rich import box
 from rich.table import Table
 
 from tta4sr import limits, storage
-from tta4sr.accuracy import KINDS
-from tta4sr.analysis.comparison import Pair, Run
-from tta4sr.analysis.exports import check_table_destination, write_records
-from tta4sr.analysis.metrics import Gain, label
-from tta4sr.analysis.run_folder import row_label
+from tta4sr.core.accuracy import KINDS
 from tta4sr.errors import InputError
+from tta4sr.evaluation.metrics import Gain, label
+from tta4sr.report.comparison import Pair, Run
+from tta4sr.report.exports import check_table_destination, write_records
+from tta4sr.report.run_folder import row_label
 from tta4sr.workflows import console
 
 

@@ -9,17 +9,17 @@ import pyarrow as pa
 
 from tta4sr import storage
 from tta4sr.backbones.card import ModelCard
+from tta4sr.core.durations import duration_of, roughly
+from tta4sr.core.sequences import PAD
 from tta4sr.data.log_comparison import Comparison
 from tta4sr.data.log_profile import Log, LogProfile
 from tta4sr.data.schedule import next_refresh
-from tta4sr.durations import duration_of, roughly
 from tta4sr.errors import InputError
 from tta4sr.inference.candidates import Candidates, number_log
 from tta4sr.ingest.dates import format_date
 from tta4sr.ingest.options import LogOptions, user_hash
 from tta4sr.policy.fields import READING
 from tta4sr.policy.stored import INDEX_FILE, StoredPolicy
-from tta4sr.sequences import PAD
 from tta4sr.workflows import console
 
 if TYPE_CHECKING:
@@ -149,7 +149,7 @@ class CurrentLog:
         return replace(fresh, last_log=self.profile, is_refreshed=True)
 
     def _indexed(self, folder: str) -> StoredPolicy:
-        from tta4sr.evidence.index import Index
+        from tta4sr.parts.evidence.index import Index
 
         stored, log, catalogue = self.stored, self.histories, self.card.catalogue
         is_open = stored.replay is not None  # only a replay judges items that the model lacks

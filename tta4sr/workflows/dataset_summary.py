@@ -4,8 +4,8 @@ from typing import Any
 
 from rich.table import Table
 
-from tta4sr.analysis.caveats import lack_of_order
 from tta4sr.ingest.dates import format_date
+from tta4sr.report.caveats import lack_of_order
 from tta4sr.workflows.console import show, warn
 
 _CAUSES = {

@@ -10,7 +10,7 @@ from tta4sr.data.dataset import FORMAT, Dataset
 from tta4sr.data.options import DatasetOptions
 from tta4sr.ingest.finding import log_files
 from tta4sr.ingest.options import LogOptions
-from tta4sr.reproduction.configs import TABLES
+from tta4sr.paper.reproduction.configs import TABLES
 from tta4sr.workflows import console
 from tta4sr.workflows.dataset_summary import show_summary
 

@@ -6,19 +6,19 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from tta4sr import limits, storage
-from tta4sr.analysis.caveats import check_pairing
-from tta4sr.analysis.run_folder import EVALUATION
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import KeyLabels
 from tta4sr.data.requests import Split
 from tta4sr.data.schedule import Schedule
 from tta4sr.errors import InputError
+from tta4sr.evaluation.evaluation import Evaluation, Inputs, Precision
 from tta4sr.execution.executor import Executor
-from tta4sr.jobs.evaluation import Evaluation, Inputs, Precision
 from tta4sr.policy.abilities import Abilities
 from tta4sr.policy.rules import HistoryRules, NamedRules
 from tta4sr.policy.stored import FORMAT, StoredPolicy
 from tta4sr.policy.text import Policy
+from tta4sr.report.caveats import check_pairing
+from tta4sr.report.run_folder import EVALUATION
 from tta4sr.tracking.recorder import recorder
 from tta4sr.workflows import console
 from tta4sr.workflows.datasets import open_dataset

@@ -4,21 +4,21 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from tta4sr import storage
-from tta4sr.analysis import verdict
-from tta4sr.analysis.breakdown import breakdown, over_time
-from tta4sr.analysis.caveats import as_warning, describe_coverage
-from tta4sr.analysis.conditions import judged_under, needs_replay, too_new_targets, warn_about
-from tta4sr.analysis.findings import Findings
-from tta4sr.analysis.metrics import MAIN_METRIC
-from tta4sr.analysis.policy_words import policy_in_words
-from tta4sr.analysis.results import Key, Results
-from tta4sr.analysis.run_folder import NIGHTLY, describe
 from tta4sr.backbones.card import ModelCard
+from tta4sr.core.durations import duration_of, format_duration
 from tta4sr.data.schedule import Schedule
-from tta4sr.durations import duration_of, format_duration
+from tta4sr.evaluation.evaluation import Evaluation, Inputs, Pass
+from tta4sr.evaluation.metrics import MAIN_METRIC
+from tta4sr.evaluation.results import Key, Results
 from tta4sr.ingest.dates import format_date
-from tta4sr.jobs.evaluation import Evaluation, Inputs, Pass
 from tta4sr.policy.text import NONE, Policy
+from tta4sr.report import verdict
+from tta4sr.report.breakdown import breakdown, over_time
+from tta4sr.report.caveats import as_warning, describe_coverage
+from tta4sr.report.conditions import judged_under, needs_replay, too_new_targets, warn_about
+from tta4sr.report.findings import Findings
+from tta4sr.report.policy_words import policy_in_words
+from tta4sr.report.run_folder import NIGHTLY, describe
 from tta4sr.search.plan import Row, Search
 from tta4sr.workflows.ranking_run import RankingRun
 from tta4sr.workflows.resuming import check_unchanged

@@ -7,13 +7,13 @@ import numpy as np
 
 from tta4sr.backbones.model import Model
 from tta4sr.backbones.opaque import Opaque
+from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.data.dataset import Dataset
 from tta4sr.errors import InputError
 from tta4sr.importing.id_check import check_ids
 from tta4sr.importing.interface_check import InterfaceCheck
 from tta4sr.importing.reference_lists import ReferenceLists, differing_lines
 from tta4sr.inference.engine import Engine
-from tta4sr.sequences import PAD, Sequences
 from tta4sr.workflows.console import say, warn
 
 _AGREEMENT = 0.99  # the share of the original system's lists that must match

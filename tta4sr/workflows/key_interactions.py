@@ -7,19 +7,19 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from tta4sr import storage
-from tta4sr.analysis.caveats import check_pairing
-from tta4sr.code_digest import code_digest
+from tta4sr.core.code_digest import code_digest
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import ANSWERS, FORMAT
 from tta4sr.data.requests import Split
 from tta4sr.errors import InputError
+from tta4sr.evaluation.evaluation import Sample
+from tta4sr.evaluation.shards import equal_shards
 from tta4sr.execution.executor import Executor
-from tta4sr.jobs.evaluation import Sample
-from tta4sr.jobs.shards import equal_shards
-from tta4sr.key_interactions import answer_cache, labels
-from tta4sr.key_interactions.api_key import OWN_KEY
-from tta4sr.key_interactions.jobs import InfluenceJob, LabellingJob, Llm, LlmJob
+from tta4sr.paper.key_interactions import answer_cache, labels
+from tta4sr.paper.key_interactions.api_key import OWN_KEY
+from tta4sr.paper.key_interactions.jobs import InfluenceJob, LabellingJob, Llm, LlmJob
 from tta4sr.policy.abilities import Abilities
+from tta4sr.report.caveats import check_pairing
 from tta4sr.workflows import console
 from tta4sr.workflows.datasets import open_dataset
 from tta4sr.workflows.models import open_model

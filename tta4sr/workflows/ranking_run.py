@@ -6,22 +6,22 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from tta4sr import storage
-from tta4sr.analysis.exports import export_results
-from tta4sr.analysis.results import Results
-from tta4sr.analysis.run_folder import EVALUATION, describe, timing
-from tta4sr.answers.table_file import ANSWERS_FILE
 from tta4sr.backbones.card import ModelCard
-from tta4sr.code_digest import code_digest
+from tta4sr.core.code_digest import code_digest
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import KeyLabels
-from tta4sr.evidence.registry import Source
+from tta4sr.evaluation.evaluation import Evaluation, EvaluationJob, Inputs
+from tta4sr.evaluation.indexing import AnswersJob, IndexJob
+from tta4sr.evaluation.results import Results
+from tta4sr.evaluation.shards import Shard, plan_shards
 from tta4sr.execution.executor import Executor
 from tta4sr.inference.candidates import Candidates
-from tta4sr.jobs.evaluation import Evaluation, EvaluationJob, Inputs
-from tta4sr.jobs.indexing import AnswersJob, IndexJob
-from tta4sr.jobs.shards import Shard, plan_shards
+from tta4sr.parts.evidence.registry import Source
+from tta4sr.parts.model_tables.table_file import ANSWERS_FILE
 from tta4sr.policy.stored import INDEX_FILE
 from tta4sr.policy.text import Part, Policy
+from tta4sr.report.exports import export_results
+from tta4sr.report.run_folder import EVALUATION, describe, timing
 from tta4sr.workflows import console
 from tta4sr.workflows.resuming import check_unchanged, run_unfinished
 

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from tta4sr import storage
-from tta4sr.analysis.exports import check_table_destination, write_tables
-from tta4sr.analysis.run_folder import SWEEP
+from tta4sr.evaluation.recommendation import RECOMMENDATIONS, RecommendationJob
+from tta4sr.evaluation.shards import Shard, plan_shards
 from tta4sr.execution.executor import Executor
 from tta4sr.inference.candidates import Candidates
 from tta4sr.ingest.finding import log_files
 from tta4sr.ingest.options import Ties
-from tta4sr.jobs.recommendation import RECOMMENDATIONS, RecommendationJob
-from tta4sr.jobs.shards import Shard, plan_shards
 from tta4sr.policy.stored import StoredPolicy, policy_inputs
+from tta4sr.report.exports import check_table_destination, write_tables
+from tta4sr.report.run_folder import SWEEP
 from tta4sr.workflows import console
 from tta4sr.workflows.current_log import CurrentLog
 from tta4sr.workflows.earlier_lists import check_export, note_of, noted_log

@@ -9,15 +9,15 @@ from pydantic import ValidationError
 
 from tta4sr import storage
 from tta4sr.backbones import BACKBONES
-from tta4sr.code_digest import code_digest
 from tta4sr.config import read_yaml
+from tta4sr.core.code_digest import code_digest
 from tta4sr.data import paper
 from tta4sr.errors import InputError, unknown
 from tta4sr.execution.executor import Executor
-from tta4sr.reproduction import rendering, sheets
-from tta4sr.reproduction.configs import TABLES, Method, Recipes, Table, config_file
-from tta4sr.reproduction.result_store import ResultStore
-from tta4sr.reproduction.steps import Measurement
+from tta4sr.paper.reproduction import rendering, sheets
+from tta4sr.paper.reproduction.configs import TABLES, Method, Recipes, Table, config_file
+from tta4sr.paper.reproduction.result_store import ResultStore
+from tta4sr.paper.reproduction.steps import Measurement
 from tta4sr.search.space import Space
 from tta4sr.tracking.tables import record_tables
 from tta4sr.workflows import console, recording

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 
 from tta4sr import storage
 from tta4sr.backbones.card import ModelCard
-from tta4sr.code_digest import code_digest
+from tta4sr.core.code_digest import code_digest
 from tta4sr.data import paper
 from tta4sr.data.options import DatasetOptions
 from tta4sr.errors import InputError
+from tta4sr.evaluation.evaluation import Evaluation, Inputs, Sample
 from tta4sr.execution.executor import Executor
 from tta4sr.ingest.options import LogOptions
-from tta4sr.jobs.evaluation import Evaluation, Inputs, Sample
+from tta4sr.paper.reproduction.result_store import MEASUREMENT_VERSION, ResultStore
+from tta4sr.paper.reproduction.steps import Command, Measurement, Step
 from tta4sr.policy.rules import NamedRules
 from tta4sr.policy.text import NONE
-from tta4sr.reproduction.result_store import MEASUREMENT_VERSION, ResultStore
-from tta4sr.reproduction.steps import Command, Measurement, Step
 from tta4sr.workflows import console
 from tta4sr.workflows.datasets import prepare
 from tta4sr.workflows.key_interactions import label_key_interactions

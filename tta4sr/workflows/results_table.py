@@ -6,9 +6,9 @@ from rich import box
 from rich.table import Table
 
 from tta4sr import storage
-from tta4sr.analysis.caveats import as_warning
-from tta4sr.analysis.metrics import MAIN_METRIC, Gain, label, table_metrics
-from tta4sr.analysis.run_folder import REPORT, row_label
+from tta4sr.evaluation.metrics import MAIN_METRIC, Gain, label, table_metrics
+from tta4sr.report.caveats import as_warning
+from tta4sr.report.run_folder import REPORT, row_label
 from tta4sr.workflows import console
 
 _TITLES = {

@@ -2,8 +2,8 @@
 
 from tta4sr import storage
 from tta4sr.errors import InputError
+from tta4sr.evaluation.shards import Job, Shard
 from tta4sr.execution.executor import Executor
-from tta4sr.jobs.shards import Job, Shard
 from tta4sr.workflows import console
 
 

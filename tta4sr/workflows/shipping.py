@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tta4sr import storage
-from tta4sr.analysis.run_folder import STORED_ROLES, finalist_folder, replay_terms
-from tta4sr.answers.table_file import ANSWERS_FILE, TableFile
 from tta4sr.data.schedule import next_refresh
-from tta4sr.evidence.index_columns import copy_sources
-from tta4sr.jobs.evaluation import Inputs
+from tta4sr.evaluation.evaluation import Inputs
+from tta4sr.parts.evidence.index_columns import copy_sources
+from tta4sr.parts.model_tables.table_file import ANSWERS_FILE, TableFile
 from tta4sr.policy.rules import HistoryRules, reading_of
 from tta4sr.policy.stored import FORMAT, INDEX_FILE, Nightly, StoredPolicy
 from tta4sr.policy.text import Policy
+from tta4sr.report.run_folder import STORED_ROLES, finalist_folder, replay_terms
 from tta4sr.search.plan import Row
 from tta4sr.workflows.ranking_run import RankingRun
 from tta4sr.workflows.resuming import check_unchanged

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from tta4sr import kernels, storage
-from tta4sr.analysis.caveats import check_pairing, lack_of_order
-from tta4sr.analysis.exports import export_results
-from tta4sr.analysis.run_folder import NIGHTLY, REPORT, SWEEP, timing
+from tta4sr.core.own_code import code_hashes
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.schedule import Schedule, pace, validation_period
 from tta4sr.errors import InputError
+from tta4sr.evaluation.evaluation import Inputs, Sample
 from tta4sr.execution.executor import Executor
-from tta4sr.jobs.evaluation import Inputs, Sample
-from tta4sr.own_code import code_hashes
 from tta4sr.policy.abilities import Abilities, short_name
 from tta4sr.policy.rules import NamedRules
 from tta4sr.policy.stored import StoredPolicy
+from tta4sr.report.caveats import check_pairing, lack_of_order
+from tta4sr.report.exports import export_results
+from tta4sr.report.run_folder import NIGHTLY, REPORT, SWEEP, timing
 from tta4sr.search.plan import Search
 from tta4sr.search.queue import TrialQueue
 from tta4sr.search.setting import Setting
@@ -164,7 +164,7 @@ def _cases_to_search(data: Dataset, sample: Sample | None, seed: int) -> int:
 
 
 def _write(folder: str, manifest: dict[str, Any]) -> None:
-    from tta4sr.analysis.report import render
+    from tta4sr.report.html import render
 
     export_results(folder, manifest)
     storage.write_bytes(storage.join(folder, REPORT), render(manifest).encode())

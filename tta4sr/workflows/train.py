@@ -7,7 +7,7 @@ from typing import Any
 from tta4sr import storage
 from tta4sr.backbones import BACKBONES
 from tta4sr.backbones.card import FORMAT
-from tta4sr.code_digest import code_digest
+from tta4sr.core.code_digest import code_digest
 from tta4sr.data.dataset import Dataset, Through
 from tta4sr.data.repeats import KEEPS_SEEN, has_many_repeats
 from tta4sr.errors import InputError, unknown

@@ -15,7 +15,8 @@ from typing import Any
 import ray
 from ray.exceptions import AuthenticationError
 
-from tta4sr import environment, storage
+from tta4sr import storage
+from tta4sr.core import environment
 from tta4sr.errors import InputError
 from tta4sr.execution.on_ray import loopback, private_api
 from tta4sr.execution.on_ray.log_file import logging_to

@@ -9,8 +9,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Self
 
+from tta4sr.evaluation.shards import Job, Shard
 from tta4sr.execution.executor import Executor
-from tta4sr.jobs.shards import Job, Shard
 from tta4sr.search.queue import TrialQueue
 from tta4sr.training.job import TrainingJob
 

@@ -11,7 +11,7 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from tta4sr import cuda
+from tta4sr.core import cuda
 from tta4sr.errors import warn
 
 _SECONDS_FOR_AN_ANSWER = 60

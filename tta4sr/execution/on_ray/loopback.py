@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from tta4sr import environment
+from tta4sr.core import environment
 from tta4sr.execution.on_ray import private_api
 
 _SECONDS_TO_EXIT = 2

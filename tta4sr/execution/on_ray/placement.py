@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import ray
 
-from tta4sr import cuda, environment
+from tta4sr.core import cuda, environment
 from tta4sr.errors import InputError
 from tta4sr.execution.on_ray import gpu_check, private_api
 

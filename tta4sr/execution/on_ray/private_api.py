@@ -17,7 +17,7 @@ from ray.core.generated import autoscaler_pb2
 from ray.experimental.internal_kv import internal_kv_get_gcs_client
 from ray.util.placement_group import PlacementGroup
 
-from tta4sr import environment
+from tta4sr.core import environment
 
 # A node must have a dashboard agent. This runs its script with none of its modules.
 _WITHOUT_MODULES = (

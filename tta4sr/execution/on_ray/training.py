@@ -18,7 +18,8 @@ from ray.train.backend import Backend
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
-from tta4sr import environment, plugins, storage
+from tta4sr import storage
+from tta4sr.core import environment, plugins
 from tta4sr.errors import InputError
 from tta4sr.execution.on_ray import private_api, shared_files
 from tta4sr.execution.on_ray.placement import SLEEPING_THREADS, Placement, place

@@ -8,7 +8,8 @@ from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from tta4sr import environment, storage
+from tta4sr import storage
+from tta4sr.core import environment
 from tta4sr.errors import InputError
 from tta4sr.execution.on_ray import private_api
 from tta4sr.execution.on_ray.placement import Placement

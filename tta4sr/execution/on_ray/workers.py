@@ -12,11 +12,12 @@ from typing import Any, Self
 
 import ray.data
 
-from tta4sr import environment, plugins, storage
+from tta4sr import storage
+from tta4sr.core import environment, plugins
 from tta4sr.errors import InputError
+from tta4sr.evaluation.shards import Shard
 from tta4sr.execution.on_ray.placement import SLEEPING_THREADS, Placement, place
 from tta4sr.execution.on_ray.shared_files import SharedFiles, share
-from tta4sr.jobs.shards import Shard
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Small types and helpers that every other package may use."""

@@ -1,0 +1,1 @@
+"""What only the paper needs: key interactions, and its tables."""

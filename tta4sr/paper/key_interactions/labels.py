@@ -1,0 +1,79 @@
+"""Writes key-interaction labels shard by shard, then joins the shards in the output folder."""
+
+import hashlib
+from collections import Counter
+from itertools import groupby
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tta4sr import storage
+from tta4sr.core.sequences import Sequences
+from tta4sr.data.cases import Cases
+from tta4sr.data.dataset import Dataset
+from tta4sr.data.key_labels import LABELS, LABELS_SCHEMA
+from tta4sr.evaluation.shards import Shard
+from tta4sr.paper.key_interactions.jobs import LabellingJob
+
+_USERS_PER_PART = 16_384
+_COMMONEST = 5
+
+
+class Labeller:
+    """A worker that labels one shard per call. Subclasses supply `select`."""
+
+    def __init__(self, job: LabellingJob) -> None:
+        self.job = job
+        self.dataset = Dataset.open(job.dataset)
+
+    def select(self, cases: Cases) -> tuple[pa.Array, Sequences, Counter[str]]:
+        """The users that got labels, their key positions, and why the others got none."""
+        raise NotImplementedError
+
+    def __call__(self, shard: Shard) -> None:
+        job = self.job
+        cases = self.dataset.cases(job.split, shard.start, shard.stop)
+        sampled = job.sample.select(cases) if job.sample else cases
+        user_ids, positions, unusable = self.select(sampled)
+        lists = pa.ListArray.from_arrays(positions.offsets, positions.values)
+        labels = pa.table([user_ids, lists], LABELS_SCHEMA.names).cast(LABELS_SCHEMA)
+        storage.write_table(shard.file(job.shards, ".parquet"), labels)
+        # Written last, because this file marks the shard as done.
+        storage.write_json(shard.file(job.shards, ".json"), dict(unusable))
+
+
+def gather(job: LabellingJob, shards: list[Shard], folder: str) -> dict[str, Any]:
+    """Join the shards into parts in `folder`, and return the manifest's fields about them."""
+    storage.remove(storage.join(folder, LABELS))
+    unusable: Counter[str] = Counter()
+    choices: Counter[str] = Counter()
+    parts, fingerprint = {}, hashlib.sha256()
+    for number, grouped in groupby(shards, lambda shard: shard.start // _USERS_PER_PART):
+        group = list(grouped)
+        labels = pa.concat_tables(storage.read_table(s.file(job.shards, ".parquet")) for s in group)
+        part = Shard(number, group[0].start, group[-1].stop)
+        location = part.file(storage.join(folder, LABELS), ".parquet")
+        storage.write_table(location, labels)
+        parts[storage.name(location)] = [part.start, part.stop]
+        for shard in group:
+            unusable.update(storage.read_json(shard.file(job.shards, ".json")))
+        texts = pc.binary_join(labels["positions"].cast(pa.list_(pa.string())), " ").to_pylist()
+        choices.update(texts)
+        rows = zip(labels["user_id"].to_pylist(), texts, strict=True)
+        fingerprint.update("".join(map(repr, rows)).encode())
+    usable = choices.total()
+    return {
+        "fingerprint": fingerprint.hexdigest()[:16],
+        "counts": {
+            "asked": usable + unusable.total(),
+            "usable": usable,
+            "unusable": dict(unusable.most_common()),
+        },
+        # Reveals a language model that gives everyone the same answer.
+        "commonest": [
+            {"positions": list(map(int, text.split())), "users": users}
+            for text, users in choices.most_common(_COMMONEST)
+        ],
+        "parts": parts,
+    }

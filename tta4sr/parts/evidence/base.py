@@ -1,0 +1,86 @@
+"""What a kind of evidence must do for tta4sr to use it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tta4sr.core import plugins
+from tta4sr.errors import InputError
+from tta4sr.parts.evidence.events import Events
+from tta4sr.parts.evidence.forms import Form
+from tta4sr.parts.scores import Dense, Scores
+
+Tables = dict[str, np.ndarray]
+# (a moment, the items whose rows will be read) -> the tables of the events before that moment
+Follower = Callable[[int, np.ndarray], Tables]
+
+
+class Evidence:
+    """A kind of evidence: `build` counts a log into tables, and `score` reads them.
+
+    tta4sr stores the tables and loads them as tensors into `self.tables`. Further parameters of
+    either method, with a number or one word as their default, can be set in a policy's text.
+    """
+
+    is_tta4sr_evidence = True
+
+    def __init__(self, tables: dict[str, Tensor]) -> None:
+        self.tables = tables
+
+    @staticmethod
+    def build(events: Events) -> Tables:
+        """Named arrays of numbers, each [items] or [items, width]."""
+        raise NotImplementedError
+
+    def score(self, histories: Tensor) -> Tensor:
+        """[users, width] item numbers, oldest first -> [users, items], or [items] for all alike.
+
+        An entry of PAD stands for no item.
+        """
+        raise NotImplementedError
+
+    def built_in_form(self, **settings: Any) -> Form | None:
+        """How a built-in kind scores from the latest items, if it does. Not public."""
+        return None
+
+    def add_to(self, scores: Scores, histories: Tensor, **settings: Any) -> None:
+        """Not public. The built-in kinds have a form or override this, which is cheaper."""
+        if form := self.built_in_form(**settings):
+            form.add_to(scores, histories)
+            return
+        name = f"{type(self).__name__}.score"
+
+        def rows_of_scores(rows: Tensor | slice) -> Tensor:
+            given = histories[rows].clone()
+            with plugins.blaming(f"{name} raised"):
+                found = self.score(given, **settings)
+            shape = len(given), scores.items
+            if not isinstance(found, Tensor) or found.shape not in (shape, shape[1:]):
+                raise InputError(f"{name} must return a tensor of [users, items] or [items]")
+            if not (found := found.to(scores.device, torch.float32)).isfinite().all():
+                raise InputError(f"{name} gave NaN or infinite scores")
+            return found.expand(shape)
+
+        scores.add_term(Dense(rows_of_scores))
+
+
+class Incremental(Evidence):
+    """A built-in kind that a replay brings up to date by adding the latest events.
+
+    `build` is one such step over the whole log, so what is served equals what was replayed.
+    """
+
+    @staticmethod
+    def follow(events: Events, **settings: Any) -> Follower:
+        """`events` is the whole log. Each call of the result may use only its earlier part."""
+        raise NotImplementedError
+
+    @classmethod
+    def build(cls, events: Events, **settings: Any) -> Tables:
+        until = events.until
+        if until is None:
+            until = 1 if events.times is None else int(events.times.max(initial=0)) + 1
+        return cls.follow(events, **settings)(until, np.arange(len(events.item_ids)))

@@ -1,0 +1,47 @@
+"""`repeat`: what the user's own history says of an item. It needs no table.
+
+`by=seen` scores 1 if the item is in the history, and `by=count` log(1 + how often). `by=place` is
+the square root of its summed (place from the end)^-decay over the latest 50 items.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from tta4sr.core.sequences import PAD
+from tta4sr.parts.evidence.base import Follower, Incremental
+from tta4sr.parts.evidence.events import Events
+from tta4sr.parts.evidence.forms import Recency
+from tta4sr.parts.evidence.votes import add_shaped_sums
+from tta4sr.parts.scores import Scores, within
+
+_SHAPES = {"place": Tensor.sqrt_, "count": Tensor.log1p_, "seen": Tensor.sign_}
+
+
+class Repeat(Incremental):
+    @staticmethod
+    def follow(events: Events, **settings: Any) -> Follower:
+        return lambda *_: {}
+
+    def add_to(self, scores: Scores, histories: Tensor, **settings: Any) -> None:
+        if settings["by"] == "place":
+            items, weights = Recency(settings["decay"]).of(histories)
+        else:
+            items, weights = histories.clamp(min=0), (histories != PAD).float()
+        scores.add_term(_Own(items, weights, _SHAPES[settings["by"]], scores.items))
+
+
+@dataclass(frozen=True)
+class _Own:
+    """`shape` of the summed weights of each item's events."""
+
+    items: Tensor
+    weights: Tensor
+    shape: Callable[[Tensor], Tensor]
+    catalogue_size: int
+
+    def add_to(self, tile: Tensor, rows: Tensor | slice, start: int, weight: float) -> None:
+        entries = within(tile, start, self.items[rows], self.weights[rows], self.catalogue_size)
+        add_shaped_sums(tile, *entries, self.shape, weight)

@@ -1,0 +1,102 @@
+"""What an operator takes (a batch of histories) and returns (views: altered copies of them)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self, TypeVar
+
+import torch
+from torch import Tensor
+
+from tta4sr.core.sequences import PAD
+from tta4sr.parts.views.randomness import GOLDEN, mix, unit
+
+_POSITION_STEP = 0x2545F4914F6CDD1D
+_LAST = torch.iinfo(torch.int64).max
+
+Nearest = Callable[[Tensor], Tensor]  # items of any shape -> the nearest other item of each
+F = TypeVar("F", bound=Callable[..., object])
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Whole histories, none empty, and the random numbers for making `m` views of each.
+
+    An operator must take its random numbers from here, so that a user's views do not depend on
+    the rest of the batch. Calling a method twice gives the same numbers; for independent ones,
+    pass another `draw`.
+    """
+
+    items: Tensor  # [users, 1, width], PAD on the left
+    lengths: Tensor  # [users, 1, 1]
+    ages: Tensor  # [width], 0 for the latest item
+    keys: Tensor  # [users, 1, 1], a hash of the seed and the history: the source of randomness
+    nearest: Nearest
+    is_key: Tensor | None = None  # like `items`, true at the key (most important) interactions
+
+    @classmethod
+    def of(cls, items: Tensor, item_keys: Tensor, seed: int, nearest: Nearest) -> Self:
+        """`items` is [users, width]. `item_keys` are hashes of the ids, so renumbering is safe."""
+        items = items[:, None]
+        real = items != PAD
+        ages = torch.arange(items.shape[2] - 1, -1, -1, device=items.device)
+        events = mix(item_keys[items] + (ages + (seed << 20)) * GOLDEN)
+        keys = events.mul_(real).sum(2, keepdim=True)
+        return cls(items, real.sum(2, keepdim=True), ages, keys, nearest)
+
+    def view_keys(self, m: int, draw: int = 0) -> Tensor:
+        """[users, m, 1] random int64."""
+        views = torch.arange(draw << 20, (draw << 20) + m, device=self.keys.device)
+        return mix(self.keys + views[:, None] * GOLDEN)
+
+    def position_keys(self, m: int, draw: int = 0) -> Tensor:
+        """[users, m, width] random int64. An item gets the same one however it is padded."""
+        counters = torch.arange(draw << 20, (draw << 20) + m, device=self.keys.device)[:, None]
+        return mix(self.keys + (counters * GOLDEN + (self.ages + 1) * _POSITION_STEP))
+
+    def below(self, bounds: Tensor | int, m: int, draw: int = 0) -> Tensor:
+        """[users, m, 1] random integers in 0..bound-1."""
+        return (unit(self.view_keys(m, draw)) * bounds).long()
+
+    def share(self, ratio: float) -> Tensor:
+        """[users, 1, 1] floor(ratio x length). Uses integers: in floats, 0.7 x 90 is below 63."""
+        return self.lengths * round(ratio * 10**9) // 10**9
+
+    def choose(self, counts: Tensor, m: int, draw: int = 0) -> Tensor:
+        """[users, m, width], true at `counts` random real items in each view."""
+        return self.lowest(self.position_keys(m, draw), counts)
+
+    def lowest(self, priorities: Tensor, counts: Tensor) -> Tensor:
+        """True at the `counts` real items with the lowest priority in each view."""
+        last = torch.inf if priorities.is_floating_point() else _LAST
+        order = priorities.masked_fill(self.items == PAD, last).argsort(dim=2, stable=True)
+        wanted = (self.ages.flip(0) < counts).expand_as(order)
+        return torch.empty_like(order, dtype=torch.bool).scatter_(2, order, wanted)
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Uniform noise in [low, high]. `keys` seed it; it is drawn only when a view is encoded."""
+
+    low: float
+    high: float
+    keys: Tensor  # [users, views]
+
+
+@dataclass(frozen=True)
+class Views:
+    """`items` is [users, views, width], oldest first, and may hold MASK and BLANK.
+
+    PAD may stand anywhere and is skipped, so an operator removes an item by writing PAD over it.
+    A view of nothing but PAD does not count, which lets users have different numbers of views.
+    """
+
+    items: Tensor
+    weights: Tensor | None = None  # [users, views]; equal if None
+    input_noise: Noise | None = None  # on every item's embedding
+    hidden_noise: Noise | None = None  # on the encoded vector
+
+
+def operator(function: F) -> F:
+    """Mark `function(batch, **settings) -> Views`, so that a policy may name its import path."""
+    function.is_tta4sr_operator = True  # type: ignore[attr-defined]
+    return function

@@ -1,0 +1,139 @@
+"""Looks behind a policy's gain: who gains and when, and what its lists hold."""
+
+from collections import Counter
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from tta4sr.backbones.card import Catalogue
+from tta4sr.core.durations import DAY, HOUR, duration_of, format_duration
+from tta4sr.core.sequences import PAD
+from tta4sr.data.dataset import Dataset
+from tta4sr.data.schedule import dormancy
+from tta4sr.evaluation.metrics import MAIN_METRIC, Gain
+from tta4sr.evaluation.results import Key, Results
+from tta4sr.parts.evidence.activity import Activity
+from tta4sr.policy.text import NONE, Policy
+
+_GROUPS = 5
+_MOST_SHOWN = 10
+_FEWEST_STEPS, _MOST_STEPS = 2, 60  # of a chart over time
+
+
+def breakdown(
+    results: Results, policy: Policy, catalogue: Catalogue, dataset: Dataset
+) -> dict[str, Any]:
+    values, baseline = results.values(policy), results.values(NONE)
+    users = np.arange(len(values)) if results.grouping.users is None else results.grouping.users
+
+    def by(column: str) -> list[dict[str, Any]]:
+        feature = np.concatenate([piece.to_numpy() for _, piece in results.details(column)])
+        edges = np.quantile(feature, np.arange(1, _GROUPS) / _GROUPS, method="lower")
+        groups = np.unique(edges).searchsorted(feature)
+        return [
+            {"from": int(feature[rows].min()), "to": int(feature[rows].max()), "users": len(rows)}
+            | {"gain": asdict(Gain.paired(values[rows], baseline[rows], users[rows]))}
+            for rows in (np.flatnonzero(groups == group) for group in np.unique(groups))
+        ]
+
+    titles = dict(zip(dataset.item_ids, dataset.items["title"].to_pylist(), strict=True))
+    shown = {one: _shown(results, one) for one in results.detailed}
+    most_shown = [
+        {"item_id": item, "title": titles.get(item), "lists": lists, "before": shown[NONE][item]}
+        for item, lists in shown[policy].most_common(_MOST_SHOWN)
+    ]
+    return {
+        "policy": str(policy),
+        "history_length": by("history_length"),
+        "target_popularity": by("target_popularity"),
+        "coverage": {str(one): len(items) / len(catalogue) for one, items in shown.items()},
+        "dormant": _dormant(results, dataset) if dataset.manifest["period"] else None,
+        "most_shown": most_shown,
+        "examples": _examples(results, policy, titles) if policy != NONE else [],
+    }
+
+
+def _shown(results: Results, policy: Policy) -> Counter[str]:
+    """How many lists hold each item."""
+    shown: Counter[str] = Counter()
+    for _, lists in results.details(str(policy)):
+        items, counts = lists.flatten().value_counts().flatten()
+        shown.update(dict(zip(items.to_pylist(), counts.to_pylist(), strict=True)))
+    return shown
+
+
+def _dormant(results: Results, dataset: Dataset) -> dict[str, Any]:
+    """The share of top-10 slots whose item had no recent event: before the request under replay,
+    and otherwise at the end of the log, which is when the policy would be shipped."""
+    _, log, times = dataset.whole_log
+    items, requested, span, shares = log.values, results.grouping.times, dormancy(dataset), {}
+    if requested is None:  # then only each item's last event matters
+        items, lasts = np.arange(len(dataset.items)), np.full(len(dataset.items), times.min())
+        np.maximum.at(lasts, log.values, times)
+        times = lasts
+    activity, end = Activity(items, times), dataset.manifest["period"]["last"] + 1
+    for policy in results.detailed:
+        dormant = slots = 0
+        for rows, lists in results.details(str(policy)):
+            moments = end if requested is None else requested[rows].repeat(lists.value_lengths())
+            listed = (
+                pc.index_in(lists.flatten(), dataset.items["item_id"]).fill_null(PAD).to_numpy()
+            )
+            dormant += activity.is_dormant(
+                listed.astype(np.int64), moments, duration_of(span)
+            ).sum()
+            slots += len(listed)
+        shares[str(policy)] = float(dormant / max(slots, 1))
+    return {"after": span, "slots": shares}
+
+
+def _examples(
+    results: Results, policy: Policy, titles: dict[str, str | None]
+) -> list[dict[str, Any]]:
+    """The first request that gains, the first that loses and the first that does neither, each with
+    the share of its kind, so that the examples cannot flatter. They name no user."""
+    after, before = (results.grouping.values(results.ranks[one][:1]) for one in (policy, NONE))
+    kinds = {"better": after > before, "worse": after < before, "the same": after == before}
+    columns = {"history": "history", "before": str(NONE), "after": str(policy)}
+    examples = []
+    for change, is_such in kinds.items():
+        if is_such.any():
+            row = int(is_such.argmax())
+            lists = {name: results.detail(column, row) for name, column in columns.items()}
+            targets = results.detail("targets", row)
+            lists["targets"] = targets[:_MOST_SHOWN]
+            examples.append(
+                {"change": change, "share": float(is_such.mean())}
+                | {"more_targets": len(targets) - len(lists["targets"])}
+                | {
+                    name: [
+                        {"item_id": id, "title": titles.get(id), "is_target": id in targets}
+                        for id in ids
+                    ]
+                    for name, ids in lists.items()
+                }
+            )
+    return examples
+
+
+def over_time(results: Results, lines: dict[str, Key]) -> dict[str, Any]:
+    """Each named pass's N@10 by week of the test period, or by day or hour if that is short."""
+    times = results.grouping.times
+    assert times is not None
+    span = int(times[-1] - times[0])
+    step = next((step for step in (7 * DAY, DAY) if span >= _FEWEST_STEPS * step), HOUR)
+    step *= span // step // _MOST_STEPS + 1
+    numbers, steps, requests = np.unique(
+        (times - times[0]) // step, return_inverse=True, return_counts=True
+    )
+    means = {
+        name: np.bincount(steps, results.values(key)) / requests for name, key in lines.items()
+    }
+    return {
+        "step": format_duration(step),
+        "starts": (times[0] + numbers * step).tolist(),
+        "requests": requests.tolist(),
+        MAIN_METRIC: {name: values.tolist() for name, values in means.items()},
+    }

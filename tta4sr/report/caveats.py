@@ -1,0 +1,147 @@
+"""Checks that a model can be judged on a dataset, and words the notes beside its metrics."""
+
+from typing import Any
+
+from tta4sr.backbones.card import ModelCard
+from tta4sr.core.sequences import PAD
+from tta4sr.data.dataset import Dataset
+from tta4sr.data.repeats import MANY_REPEATS
+from tta4sr.data.requests import Split
+from tta4sr.errors import InputError
+from tta4sr.ingest.dates import format_date
+
+_MANY_TIED = 0.05
+_NEARLY_ALL = 0.98
+_CANNOT_KNOW = "Cannot tell whether the model trained on these targets"
+
+
+def check_pairing(
+    dataset: Dataset, card: ModelCard, splits: list[Split], decides: bool = True
+) -> list[str]:
+    """Refuse a model that cannot be judged on these splits. Return notes on possible leaks.
+
+    A command that `decides` what to ship also refuses a doubt that a date would settle.
+    """
+    for split in splits:
+        if not dataset.manifest["cases"][split]:
+            raise InputError(f"no user of {dataset.location} has a {split} target and a history")
+    if (card.catalogue.numbers(dataset.items["item_id"]) == PAD).all():
+        raise InputError(f"model {card.location} knows none of the item ids in {dataset.location}")
+    trained_on = card.manifest["trained_on"]
+    through, rows = trained_on.get("through", "training"), trained_on.get("training_rows")
+    if trained_on.get("dataset") == dataset.fingerprint or (
+        rows and rows == dataset.training_fingerprint(through)
+    ):
+        if through in splits:
+            raise InputError(
+                f"model {card.location} trained on the validation targets, so the result would "
+                "measure memory; evaluate it --on test, or give it to `sweep` as --retrained"
+            )
+        return []
+    until = trained_on.get("until")
+    for split in splits:
+        if (times := dataset.target_times(split)) is None:
+            return [f"{_CANNOT_KNOW}: the dataset has no times."]
+        if until is None:
+            return [_without_date(card, decides)]
+        if seen := int((times < until).sum()):
+            date = format_date(until)
+            raise InputError(
+                f"the model trained until {date}, and {seen:,} of {len(times):,} {split} targets "
+                f"are earlier, so the result would measure memory; prepare the log with --split "
+                f"replay and cut-offs from {date} on, or train or import a model for this dataset"
+            )
+    return []
+
+
+def _without_date(card: ModelCard, decides: bool) -> str:
+    cause = "it was imported without --trained-until"
+    remedy = "import it again on this dataset, with that date or --targets-unseen"
+    if card.manifest["trained_on"].get("dataset"):
+        cause, remedy = "it was trained on a dataset without times", "train it on this one"
+    if decides:
+        raise InputError(
+            f"model {card.location} may have trained on these targets, which would reverse the "
+            f"verdict: {cause}; {remedy}"
+        )
+    return f"{_CANNOT_KNOW}: {cause}."
+
+
+def describe_counts(
+    counts: dict[str, int], dataset: Dataset, split: Split, has_tried_seen: bool
+) -> list[str]:
+    """`has_tried_seen`: whether seen items were candidates, or did worse as such on validation."""
+    findings = {
+        "{:,} users have no target or no history in this split and were skipped.": (
+            dataset.users - dataset.manifest["cases"][split]
+        ),
+        "{:,} targets are excluded by the rules and count as misses.": counts["excluded_targets"],
+        "{:,} targets are unknown to the model and count as misses.": counts["unknown_targets"],
+        "{:,} history events are unknown to the model and were skipped.": counts["unknown_events"],
+        "{:,} users have no known item and got popular items.": counts["fallback_users"],
+    }
+    if dataset.is_replay:
+        left_out = dataset.manifest["replay"]["without_history"][split]
+        excluded, unknown = counts["excluded_targets"], counts["unknown_targets"]
+        findings = {
+            "{:,} requests have no history and were left out.": left_out,
+            "{:,} targets are excluded by the rules and count as misses.": excluded,
+            "{:,} targets are unknown to the model, so only evidence can find them.": unknown,
+            "{:,} requests have no item that the model knows.": counts["fallback_users"],
+        }
+    notes = [text.format(count) for text, count in findings.items() if count]
+    if checked := counts.get("bf16_checked"):
+        notes.append(
+            f"bf16: of {checked:,} ranks checked against fp32, "
+            f"{counts['bf16_moved'] / checked:.1%} moved; "
+            f"{counts['bf16_entered_top_10']:,} targets entered the top 10 and "
+            f"{counts['bf16_left_top_10']:,} left it."
+        )
+    share = counts["repeated_targets"] / counts.get("targets", counts["users"])
+    if not has_tried_seen and share >= MANY_REPEATS:
+        notes.append(
+            f"Warning: {share:.0%} of the targets repeat an item of their history, and the "
+            "seen-item rule excludes them. If you recommend repeats, use --keep-seen."
+        )
+    if unordered := lack_of_order(dataset.manifest):
+        notes.append(f"Warning: {unordered}.")
+    elif (tied := dataset.tied_share(split)) >= _MANY_TIED:
+        notes.append(
+            f"Warning: {tied:.0%} of the targets have the same time as the end of their history, "
+            "so they are the rest of a basket, and not a later choice. A replay holds out whole "
+            "baskets."
+        )
+    return notes
+
+
+def lack_of_order(manifest: dict[str, Any]) -> str | None:
+    """Words for a dataset whose times leave its order to chance."""
+    share = manifest["tie_share"] or 0
+    if manifest["cutoffs"]:  # its targets come after their histories, however large the baskets
+        return None
+    if share < _NEARLY_ALL or manifest["options"]["ties"] != "shuffle":
+        return None
+    return (
+        f"{share:.0%} of neighbouring events have the same time, so the log has no order to "
+        "predict; check --time, or use --ties file if the rows are in order"
+    )
+
+
+def describe_coverage(counts: dict[str, int], dataset: Dataset) -> str:
+    manifest = dataset.manifest
+    if dataset.is_replay:
+        dates = map(format_date, (manifest["cutoffs"]["test"], manifest["period"]["last"]))
+        requests = f"{counts['requests']:,} requests of {counts['users']:,} users"
+        return f"The verdict covers {requests}, from {' to '.join(dates)}."
+    users, rows = manifest["input"]["users"], manifest["input"]["rows"]
+    return (
+        f"The verdict covers {counts['users']:,} of the log's {users:,} users "
+        f"({counts['users'] / users:.0%}), in a dataset that keeps "
+        f"{manifest['interactions'] / rows:.0%} of its {rows:,} events."
+    )
+
+
+def as_warning(note: str) -> str | None:
+    """The note's text, if it puts the figures in doubt."""
+    is_grave = note.startswith(("Warning: ", _CANNOT_KNOW))
+    return note.removeprefix("Warning: ") if is_grave else None

@@ -1,0 +1,136 @@
+"""Paired differences between rows of finished runs, from the ranks in their folders."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tta4sr import storage
+from tta4sr.errors import InputError
+from tta4sr.evaluation.metrics import Difference, Grouping
+from tta4sr.policy.text import Policy
+from tta4sr.report.run_folder import EVALUATION
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str  # as the user gave it
+    folder: str
+    manifest: dict[str, Any]
+
+    @classmethod
+    def open(cls, given: str) -> Self:
+        folder = storage.resolve_input(given)
+        return cls(given, folder, storage.read_manifest(folder, EVALUATION))
+
+    @property
+    def rows(self) -> dict[str, Row]:
+        return {row["policy"]: row for row in self.manifest["policies"]}
+
+    @property
+    def main_row(self) -> Row:
+        return self.rows[self.manifest.get("chosen") or next(iter(self.rows))]
+
+    def row(self, wanted: str) -> Row:
+        """By a policy's text, in any spelling, or by a role."""
+        named = {role: row for row in self.rows.values() for role in row.get("roles", [])}
+        if found := (named | self.rows).get(wanted):
+            return found
+        with suppress(InputError, KeyError):
+            return self.rows[str(Policy.parse(wanted))]
+        choices = ", ".join(map(repr, named or self.rows))
+        raise InputError(f"{self.name} has no row {wanted[:200]!r}; it has {choices}")
+
+    def ranks(self, row: Row) -> tuple[pa.Table, np.ndarray]:
+        """What names each target, in a fixed order, and their [seeds, targets] ranks."""
+        files = storage.list_parts(storage.join(self.folder, "ranks"))
+        shards = (storage.read_table(file) for file in files)
+        own = [shard.filter(pc.equal(shard["policy"], row["policy"])) for shard in shards]
+        storage.check_unchanged(self.folder, EVALUATION, self.manifest)
+        counts, seeds = self.manifest["counts"], len(self.manifest["seeds"])
+        targets = counts.get("targets", counts["users"])
+        if sum(map(len, own)) != seeds * targets:
+            raise InputError(f"{self.name} lacks some of its ranks; run it again")
+        table = pa.concat_tables(own)
+        keys = [name for name in ("user_id", "time", "item_id") if name in table.column_names]
+        table = table.sort_by([(name, "ascending") for name in ("seed", *keys)])
+        return table.select(keys)[:targets], table["rank"].to_numpy().reshape(seeds, targets)
+
+    def rules(self, row: Row) -> dict[str, object]:
+        manifest = self.manifest
+        return {
+            "seen-item rules": row.get("keep_seen", manifest["keep_seen"]),
+            "allow or deny lists": manifest["candidates"],
+            "refresh intervals": manifest.get("replay", {}).get("refresh_every"),
+        }
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A row of one run, against a row of the baseline run."""
+
+    base: Run
+    base_row: Row
+    run: Run
+    row: Row
+
+    @classmethod
+    def by_default(cls, base: Run, run: Run) -> list[Self]:
+        """A sweep stands for its chosen row and for its model, an evaluation for every row."""
+        shared = [policy for policy in base.rows if policy in run.rows]
+        pairs = [(policy, policy) for policy in shared]
+        if "chosen" in base.manifest and "chosen" in run.manifest:
+            pairs = [("none", "none")]
+        own = [[policy for policy in one.rows if policy not in shared] for one in (base, run)]
+        if "chosen" not in base.manifest | run.manifest and len(own[0]) == len(own[1]) == 1:
+            pairs.append((own[0][0], own[1][0]))
+        elif "chosen" in base.manifest | run.manifest or not shared:
+            pairs.insert(0, (base.main_row["policy"], run.main_row["policy"]))
+        return [cls(base, base.rows[a], run, run.rows[b]) for a, b in dict.fromkeys(pairs)]
+
+    @property
+    def differing_rules(self) -> list[str]:
+        ours, theirs = self.run.rules(self.row), self.base.rules(self.base_row)
+        return [name for name in ours if ours[name] != theirs[name]]
+
+    def differences(self, metrics: Sequence[str]) -> list[dict[str, Any]]:
+        (base_targets, base_ranks), (targets, ranks) = (
+            self.base.ranks(self.base_row),
+            self.run.ranks(self.row),
+        )
+        self._check_requests(base_targets, targets)
+        grouping = Grouping.of_replayed(targets) if "time" in targets.column_names else Grouping()
+        records = []
+        for metric in metrics:
+            values, baseline = grouping.values(ranks, metric), grouping.values(base_ranks, metric)
+            difference = Difference.of(values, baseline, grouping.users)
+            low, high = difference.interval
+            records.append(
+                {"run": self.run.name, "policy": self.row["policy"]}
+                | {"baseline_run": self.base.name, "baseline_policy": self.base_row["policy"]}
+                | {"metric": metric, "value": float(values.mean())}
+                | {"baseline": float(baseline.mean()), "difference": difference.mean}
+                | {"low": low, "high": high, "p_value": difference.p_value}
+                | {"requests": len(values), "users": difference.draws}
+            )
+        return records
+
+    def _check_requests(self, base_targets: pa.Table, targets: pa.Table) -> None:
+        """A replay's ranks name their targets. Otherwise only the same dataset vouches for them."""
+        first, second = self.base.manifest, self.run.manifest
+        is_named = "time" in targets.column_names and base_targets.equals(targets)
+        if first["split"] != second["split"]:
+            cause = f"one ranks {first['split']} targets and the other {second['split']} targets"
+        elif first["dataset"]["fingerprint"] != second["dataset"]["fingerprint"] and not is_named:
+            cause = "they are on different datasets; evaluate both models on one"
+        elif not base_targets.equals(targets):
+            cause = "they rank different users; give both the same --max-users, --seed and --keys"
+        else:
+            return
+        raise InputError(f"{self.base.name} and {self.run.name} have other requests: {cause}")
