@@ -1,0 +1,1 @@
+{"model_blend": ["forward", "backward", "similar", "cosine", "prior"]}

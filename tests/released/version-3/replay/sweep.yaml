@@ -1,0 +1,1 @@
+{"operators": {"tmask_r": {"sigma": [0.5]}}, "model_blend": ["backward", "cosine", "prior"], "replay_blend": ["new_items", "recent:half_life=2d", "novelty:half_life=3d", "spectral", "repeat", "recent_cooccurrence:half_life=7d", "recent_transitions:half_life=7d"]}
