@@ -14,9 +14,9 @@ import torch
 
 from tta4sr.backbones.layout import Layout
 from tta4sr.training.batches import Step
+from tta4sr.training.job import Recipe
 from tta4sr.training.losses import Predictions
 from tta4sr.training.objective import Objective
-from tta4sr.training.recipe import Recipe
 from tta4sr.training.worker import trainer_for
 from tta4sr.workflows.datasets import open_dataset
 
@@ -55,11 +55,11 @@ def main() -> None:
         trainer.backbone.eval()
         objective.backward(next(iter(trainer.epoch(1))), np.random.default_rng(0))
         trainer.backbone.train()
-    torch.testing.assert_close(packed.optimizer.gradient, padded.optimizer.gradient)
+    torch.testing.assert_close(packed.gradient, padded.gradient)
 
     seconds, batches = {}, {}
     for name, (trainer, _) in sides.items():
-        trainer.optimizer.gradient.zero_()
+        trainer.gradient.zero_()
         start = perf_counter()
         batches[name] = list(trainer.epoch(1))
         seconds[name] = perf_counter() - start
@@ -68,6 +68,7 @@ def main() -> None:
             start = perf_counter()
             objective.backward(batches[name][step], np.random.default_rng(step))
             trainer.optimizer.step()
+            trainer.gradient.zero_()
             seconds[name] += perf_counter() - start
     print(f"{len(batches['packed'])} steps, {arguments.threads} thread(s)")
     for name, spent in seconds.items():

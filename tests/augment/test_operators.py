@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from tests import toy
 from tta4sr.core.sequences import BLANK, MASK
+from tta4sr.parts.registry import OPERATORS
 from tta4sr.parts.views.randomness import uniform_vectors
-from tta4sr.parts.views.registry import OPERATORS
 
 SIZE = 200
 PINNED = [[3, 4, 6, 7, 9], [0, 2, 4, 5, 6]]  # stored policies rely on these draws

@@ -4,9 +4,7 @@ import pytest
 
 from tests import toy
 from tta4sr import InputError, Views, operator
-from tta4sr.parts.evidence.registry import EVIDENCE
-from tta4sr.parts.model_tables.registry import ANSWERS
-from tta4sr.parts.views.registry import OPERATORS
+from tta4sr.parts.registry import OPERATORS, REGISTRY
 from tta4sr.policy.text import Policy
 
 
@@ -36,13 +34,23 @@ def test_text_round_trips(text):
     assert str(Policy.parse(text)) == text
 
 
-@pytest.mark.parametrize("name", OPERATORS | ANSWERS | EVIDENCE)
+@pytest.mark.parametrize("name", REGISTRY)
 def test_defaults_are_spelled_out_and_round_trip(name):
     policy = Policy.parse(name)
     assert Policy.parse(str(policy)) == policy
-    assert all(
-        f"{key}=" in str(policy) for key in (OPERATORS | ANSWERS | EVIDENCE)[name].parameters
-    )
+    assert all(f"{key}=" in str(policy) for key in REGISTRY[name].parameters)
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_an_operator_is_marked_random_if_the_seed_changes_its_views(name):
+    policy, history = Policy.parse(name), [list(range(20))]
+    first, second = (toy.views(name, history, seed=seed) for seed in (0, 1))
+    assert policy.is_random == (first != second or name == "tnoise")  # whose items stay
+
+
+def test_a_users_own_operator_counts_as_random_tta():
+    (part,) = Policy.parse(f"{__name__}.latest").parts
+    assert part.is_random and part.augments and part.words == f"the views of {__name__}.latest"
 
 
 def test_spelling_does_not_matter():

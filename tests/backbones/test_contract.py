@@ -15,7 +15,7 @@ from tta4sr.backbones.model import Model, build
 from tta4sr.core import plugins
 from tta4sr.core.sequences import Sequences
 from tta4sr.inference.engine import Engine
-from tta4sr.parts.views.registry import OPERATORS
+from tta4sr.parts.registry import OPERATORS
 from tta4sr.policy.text import Policy
 
 ITEMS, WIDTH, WINDOW = 30, 8, 11

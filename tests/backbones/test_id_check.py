@@ -9,7 +9,7 @@ from tta4sr import Backbone
 from tta4sr.backbones.card import Catalogue
 from tta4sr.backbones.model import Model
 from tta4sr.core.sequences import Sequences
-from tta4sr.importing.id_check import check_ids
+from tta4sr.importing.fit_checks import check_ids
 from tta4sr.inference.engine import Engine
 
 

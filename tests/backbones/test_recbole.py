@@ -13,7 +13,7 @@ from tests.backbones.conftest import dataset_of
 from tta4sr import InputError, import_model
 from tta4sr.backbones.model import Model
 from tta4sr.core.sequences import Sequences
-from tta4sr.importing.recbole import MODELS
+from tta4sr.importing.known_projects import RECBOLE_MODELS
 from tta4sr.inference.engine import Engine
 from tta4sr.policy.rules import Rules
 
@@ -25,7 +25,7 @@ def dataset(mirror, tmp_path_factory):
     return dataset_of(histories, tmp_path_factory.mktemp("recbole") / "data")
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", RECBOLE_MODELS)
 def test_scores_are_recboles_own(name, mirror, dataset, tmp_path):
     exported = json.loads((mirror / f"recbole/{name}.json").read_text())
     manifest = import_model(

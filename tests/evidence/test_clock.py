@@ -13,12 +13,10 @@ from tta4sr import InputError
 from tta4sr.core.durations import DAY, format_duration, parse_duration
 from tta4sr.core.sequences import Sequences
 from tta4sr.inference.engine import Engine
-from tta4sr.parts.evidence import fading_pairs
 from tta4sr.parts.evidence.events import Events
 from tta4sr.parts.evidence.index import Index
-from tta4sr.parts.evidence.recent import Recent
-from tta4sr.parts.evidence.recent_cooccurrence import RecentCooccurrence
-from tta4sr.parts.evidence.recent_transitions import RecentTransitions
+from tta4sr.parts.evidence.item_bias import Recent
+from tta4sr.parts.evidence.pair_votes import RecentCooccurrence, RecentTransitions
 from tta4sr.policy.text import Policy
 
 NOW, RANDOM = 20_000 * DAY, np.random.default_rng(1)
@@ -100,7 +98,7 @@ def test_the_steps_taken_to_a_moment_change_no_bit(kind, days, half_life):
 
 
 def test_of_equal_neighbours_the_lower_numbers_stay(monkeypatch):
-    monkeypatch.setattr(fading_pairs, "NEIGHBOURS", 7)
+    monkeypatch.setattr(RecentTransitions, "most_neighbours", 7)
     items = np.stack([np.zeros(99, int), 1 + RANDOM.permutation(99)], 1).ravel()
     events = Events(np.arange(198) // 2, items, np.full(198, NOW), list(map(str, range(100))))
     neighbours = RecentTransitions.build(events, half_life="1d")["neighbours"]

@@ -13,9 +13,9 @@ from tests.inference.test_against_plain import TINY, all_scores, assert_same, bu
 from tta4sr.core.sequences import Sequences
 from tta4sr.data.cases import Cases
 from tta4sr.inference.engine import Engine
-from tta4sr.parts.evidence import cooccurrence
 from tta4sr.parts.evidence.events import Events
 from tta4sr.parts.evidence.index import Index
+from tta4sr.parts.evidence.pair_votes import Cooccurrence
 from tta4sr.policy.rules import Rules
 from tta4sr.policy.text import Policy
 from tta4sr.search.blending import fit_weights
@@ -99,7 +99,7 @@ def test_factors_bring_together_items_that_only_share_neighbours():
 
 
 def test_only_the_strongest_neighbours_are_kept(monkeypatch):
-    monkeypatch.setattr(cooccurrence, "NEIGHBOURS", 3)
+    monkeypatch.setattr(Cooccurrence, "most_neighbours", 3)
     strengths = index_of(LOG).tables["cooccurrence"]["strengths"]
     strongest = -np.sort(-AROUND / DEGREES[:, None] ** 0.5 / DEGREES**0.25)[:, :3]
     np.testing.assert_allclose(strengths, strongest, rtol=1e-5)

@@ -10,8 +10,8 @@ from tta4sr.backbones.card import Catalogue
 from tta4sr.core.environment import loopback_interface
 from tta4sr.core.sequences import Sequences
 from tta4sr.data.cases import Cases
+from tta4sr.training.job import Recipe
 from tta4sr.training.loop import Trainer
-from tta4sr.training.recipe import Recipe
 
 ITEMS = 40
 SMALL = {"width": 16, "window": 6, "depth": 1}

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.training.batches import Epoch, Step
-from tta4sr.training.negatives import UnseenItems
+from tta4sr.training.losses import UnseenItems
 
 lengths = st.lists(st.integers(0, 30), min_size=1, max_size=12).filter(lambda n: max(n) > 1)
 

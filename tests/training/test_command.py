@@ -25,8 +25,7 @@ from tta4sr import InputError, storage, train
 from tta4sr.commands import models
 from tta4sr.config import read_yaml
 from tta4sr.training import worker
-from tta4sr.training.job import Status, TrainingJob
-from tta4sr.training.recipe import Recipe
+from tta4sr.training.job import Recipe, Status, TrainingJob
 
 RECIPE = {"epochs": 20, "patience": 0, "batch_size": 7, "learning_rate": 0.0002}
 OPTIONS = RECIPE | SMALL | {"workers": 2}

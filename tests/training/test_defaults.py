@@ -53,6 +53,20 @@ def test_a_log_of_repeat_orders_keeps_seen_items(moving, tmp_path):
     assert not any("Cannot tell" in note for run in runs for note in run["notes"])
 
 
+def test_an_older_manifest_is_read_with_todays_fields(moving, tmp_path):
+    file = as_version_1(moving.model, tmp_path / "older") / "model.json"
+    written = json.loads(file.read_text())
+    del written["trained_on"]["through"]
+    file.write_text(json.dumps(written))
+    card = ModelCard.open(str(file.parent))
+    filled = {"through": "training", "keep_seen": None}
+    assert card.manifest == written | {"trained_on": written["trained_on"] | filled}
+    card.verify(str(file.parent / "weights.safetensors"))
+    file.write_text(json.dumps(written | {"window": 1}))
+    with pytest.raises(InputError, match="was replaced while it was being read"):
+        card.check_unchanged()
+
+
 def test_a_flag_wins_over_the_data(moving, tmp_path):
     run = evaluated(moving.dataset, moving.model, tmp_path / "run", keep_seen=False)
     assert not run["keep_seen"] and run["counts"]["excluded_targets"]

@@ -3,11 +3,11 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from tests.training.support import ITEMS, random_rows, trainer_on
+from tests.training.support import ITEMS, SMALL, random_rows, trainer_on
 from tta4sr.core.sequences import Sequences
 from tta4sr.training import losses
 from tta4sr.training.batches import Samples, Step
-from tta4sr.training.recipe import Recipe
+from tta4sr.training.job import Recipe
 
 
 def predictions(rows, items=ITEMS):
@@ -76,13 +76,13 @@ def test_bce_sets_each_target_against_an_unseen_item_if_there_is_one():
     torch.testing.assert_close(with_gradients(ours, made), with_gradients(plain, made))
 
 
-def test_the_optimizer_is_torchs_adam():
-    ours, plain = (trainer_on(random_rows(5)) for _ in range(2))
-    reference = torch.optim.Adam(plain.backbone.parameters(), ours.recipe.learning_rate)
-    for _ in range(3):
-        for trainer in ours, plain:
-            sum((weight - 1).square().sum() for weight in trainer.backbone.parameters()).backward()
-        ours.optimizer.step()
-        reference.step()
+def test_an_epoch_equals_plain_steps_of_adam():
+    sizes = SMALL | {"dropout": 0.0}
+    ours, plain = (trainer_on(random_rows(20), sizes=sizes, batch_size=8) for _ in range(2))
+    ours.train(1)
+    reference = torch.optim.Adam(plain.backbone.parameters(), plain.recipe.learning_rate)
+    for samples in plain.epoch(1):
         reference.zero_grad()
-    torch.testing.assert_close(ours.backbone.state_dict(), plain.backbone.state_dict())
+        plain.objective().backward(samples, np.random.default_rng(0))
+        reference.step()
+    torch.testing.assert_close(ours.backbone.table, plain.backbone.table)

@@ -13,10 +13,9 @@ from tta4sr import InputError
 from tta4sr.backbones.model import Model
 from tta4sr.data.dataset import Dataset
 from tta4sr.inference.engine import Engine
-from tta4sr.training import checkpoint, worker
-from tta4sr.training.curve import Point, last_epoch
-from tta4sr.training.job import Status, TrainingJob
-from tta4sr.training.recipe import Recipe
+from tta4sr.training import worker
+from tta4sr.training.job import Point, Recipe, Status, TrainingJob, last_epoch
+from tta4sr.training.loop import Trainer
 from tta4sr.workflows.training_progress import describe
 
 
@@ -40,7 +39,7 @@ def dataset(tmp_path_factory):
 def test_a_resumed_run_equals_the_uninterrupted_one(dataset, tmp_path, monkeypatch, recipe):
     whole, broken = (job_in(tmp_path / name, dataset, **recipe) for name in "ab")
     worker.run(whole)
-    save, epochs = checkpoint.save, []
+    save, epochs = Trainer.save, []
 
     def die_once_in_epoch_two(trainer, location):
         epochs.append(len(trainer.curve))
@@ -48,7 +47,7 @@ def test_a_resumed_run_equals_the_uninterrupted_one(dataset, tmp_path, monkeypat
             raise KeyboardInterrupt
         save(trainer, location)
 
-    monkeypatch.setattr(checkpoint, "save", die_once_in_epoch_two)
+    monkeypatch.setattr(Trainer, "save", die_once_in_epoch_two)
     with pytest.raises(KeyboardInterrupt):
         worker.run(broken)
     worker.run(broken)
@@ -62,7 +61,7 @@ def test_a_dataset_replaced_in_mid_run_is_not_what_the_model_records(tmp_path, m
     original = Dataset.open(job.dataset)
     expected = original.fingerprint, original.training_fingerprint()
     monkeypatch.setattr(
-        checkpoint, "save", lambda *_: dataset_of(random_rows(60, seed=1), tmp_path / "data")
+        Trainer, "save", lambda *_: dataset_of(random_rows(60, seed=1), tmp_path / "data")
     )
     worker.run(job)
     facts = json.loads(Path(job.out, "model.json").read_text())["trained_on"]

@@ -7,8 +7,7 @@ import torch
 
 from tests.training.support import SMALL, random_rows, run_on_two_workers, trainer_on
 from tta4sr.backbones import BACKBONES
-from tta4sr.training.batches import Step
-from tta4sr.training.worker_group import WorkerGroup
+from tta4sr.training.batches import Step, WorkerGroup
 
 pytestmark = pytest.mark.xdist_group("two-workers")  # so that `workers` is computed once
 
@@ -30,7 +29,7 @@ def gradient(case):
     trainer.backbone.eval()  # each worker draws its own dropout
     (samples,) = trainer.epoch(1)
     loss = trainer.objective().backward(samples, np.random.default_rng(0))
-    return trainer.group.add_up(torch.cat([trainer.optimizer.gradient, loss[None]]))
+    return trainer.group.add_up(torch.cat([trainer.gradient, loss[None]]))
 
 
 def whole_run(dropout):

@@ -58,6 +58,11 @@ class Backbone(nn.Module):
         return embedded.masked_fill((tokens == BLANK)[..., None], 0)
 
 
+class ScoresOnly:
+    """Add this base to a torch module whose `forward` turns [batch, length] item numbers into
+    scores. A model folder may come from anywhere, so it can name only classes that are marked."""
+
+
 @dataclass_transform(eq_default=False)
 @dataclass(eq=False, repr=False)
 class BuiltIn(Backbone):

@@ -1,21 +1,21 @@
 """A saved model's manifest and item ids, which can be read without importing torch."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, NotRequired, Self, TypedDict
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tta4sr import storage
-from tta4sr.backbones.interface import ONNX, Interface
-from tta4sr.core.ids import WHOLE_FLOAT
+from tta4sr.backbones.catalogue import Catalogue
 from tta4sr.core.own_code import code_hash
-from tta4sr.core.sequences import PAD
-from tta4sr.data.dataset import Dataset
+from tta4sr.data.dataset import Dataset, Through
 from tta4sr.data.repeats import has_many_repeats
 from tta4sr.errors import InputError
+
+ONNX = "onnx"  # the `backbone` of a model that is an ONNX graph
+Padding = Literal["left", "right", "none"]
 
 WEIGHTS = "weights.safetensors"
 GRAPH = "model.onnx"  # in place of the weights
@@ -32,45 +32,68 @@ FORMAT = storage.Format(
 
 
 @dataclass(frozen=True)
-class Catalogue:
-    """A model's own items: row i of its table is `ids[i]`, seen `counts[i]` times in training."""
+class Interface:
+    """What an opaque model takes and gives. Such a model shows no embeddings, only scores.
 
-    ids: pa.Array
-    counts: np.ndarray
+    It has a number for each item, and for its special tokens. An item's number is both its input
+    value and its output column.
+    """
 
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    def numbers(self, item_ids: pa.Array | pa.ChunkedArray) -> np.ndarray:
-        """The model's number for each id, or PAD for one that it does not know.
-
-        An id that it lacks in that spelling may match without spaces round it, or as 7 for 7.0.
-        """
-        item_ids = item_ids.cast(pa.string())
-        numbers = _positions(item_ids, self.ids)
-        if len(missing := np.flatnonzero(numbers == PAD)):
-            respelled = _plain(pc.utf8_trim_whitespace(item_ids.take(missing)))
-            numbers[missing] = _positions(respelled, self.plain_ids)
-        return numbers
-
-    @cached_property
-    def plain_ids(self) -> pa.Array:
-        return _plain(self.ids)
+    window: int
+    padding: Padding
+    pads: list[int]  # the first pads a history, and any others are merely unused
+    mask: int | None = None
+    gives_probabilities: bool = False  # and not logits
+    mask_marks_padding: bool = False  # in a mask input, and not the items
+    one_at_a_time: bool = False  # because the histories of a batch affect each other
 
     @property
-    def has_float_ids(self) -> bool:
-        return not self.plain_ids.equals(self.ids)
+    def specials(self) -> list[int]:
+        return self.pads + ([] if self.mask is None else [self.mask])
 
 
-def _positions(ids: pa.Array, among: pa.Array) -> np.ndarray:
-    return pc.index_in(ids, among).fill_null(PAD).to_numpy().astype(np.int64)
+class TrainedOn(TypedDict):
+    source: str  # `train`, or the name of the imported file
+    dataset: str | None  # its fingerprint. Only `train` can vouch for what the weights have seen
+    training_rows: str | None  # the fingerprint of the events that it learned from
+    through: Through  # the last split among those events
+    until: int | None  # their end, in nanoseconds since 1970 UTC
+    keep_seen: bool | None  # the seen-item rule. Before version 3, None
+    options: dict[str, Any]  # that the dataset was prepared with
+    checks: NotRequired[dict[str, Any]]  # after `import`
+    # After `train`:
+    recipe: NotRequired[dict[str, Any]]
+    workers: NotRequired[int]
+    epochs: NotRequired[int]
+    best_epoch: NotRequired[int]
+    validation_ndcg_at_10: NotRequired[float | None]
 
 
-def _plain(ids: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(ids, WHOLE_FLOAT, r"\1")
+class ModelManifest(TypedDict):
+    kind: str
+    format_version: int
+    backbone: str  # a built-in name, `onnx`, or an import path
+    config: dict[str, Any]  # the constructor's arguments
+    interface: NotRequired[dict[str, Any]]  # an opaque model's
+    code: NotRequired[str]  # the hash of a user's own backbone
+    items: int
+    window: int
+    fingerprint: str
+    trained_on: TrainedOn
 
 
-def fingerprint(described: dict[str, Any], ids: pa.Array, weights_sha256: str) -> str:
+def migrate_model(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Fills in what an older file or an import lacks.
+
+    It goes by missing key, since some files that are labelled version 1 have later fields.
+    `interface` and `code` stay absent: the fingerprint covers them wherever they are present.
+    """
+    unknown = dict.fromkeys(["dataset", "training_rows", "until", "keep_seen"])
+    defaults = unknown | {"through": "training", "options": {}}
+    return manifest | {"trained_on": defaults | manifest.get("trained_on", {})}
+
+
+def fingerprint(described: Mapping[str, Any], ids: pa.Array, weights_sha256: str) -> str:
     """`described` has the manifest's fields. Version 1 had neither `interface` nor `code`."""
     later = [described[key] for key in ("interface", "code") if key in described]
     first = [described["backbone"], described["config"], ids.to_pylist(), weights_sha256]
@@ -79,6 +102,17 @@ def fingerprint(described: dict[str, Any], ids: pa.Array, weights_sha256: str) -
 
 class ModelCard(storage.Folder):
     format = FORMAT
+    manifest: ModelManifest  # type: ignore[assignment]
+
+    @classmethod
+    def open(cls, location: str) -> Self:
+        return cls(location, migrate_model(storage.read_manifest(location, FORMAT)))
+
+    def check_unchanged(self) -> None:
+        if self.open(self.location) != self:
+            raise InputError(
+                f"model {self.location} was replaced while it was being read; start again"
+            )
 
     @property
     def weights_file(self) -> str:
@@ -86,8 +120,7 @@ class ModelCard(storage.Folder):
 
     @property
     def keep_seen(self) -> bool | None:
-        """The seen-item rule that it was trained or imported with. Before version 3, None."""
-        return self.manifest["trained_on"].get("keep_seen")
+        return self.manifest["trained_on"]["keep_seen"]
 
     def keeps_seen_on(self, data: Dataset) -> bool:
         return has_many_repeats(data) if self.keep_seen is None else self.keep_seen

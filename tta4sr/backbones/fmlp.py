@@ -6,11 +6,11 @@ from typing import cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from tta4sr.backbones.base import BuiltIn, parameter
-from tta4sr.backbones.layers import FeedForward, drop
-from tta4sr.backbones.layout import Layout
-from tta4sr.backbones.padding import padded_chunks
+from tta4sr.backbones.layers import FeedForward
+from tta4sr.backbones.layout import Layout, padded_chunks
 
 
 class FMLPRec(BuiltIn):
@@ -34,7 +34,7 @@ class FMLPRec(BuiltIn):
         kernel = final.last_kernel()
         filtered, last = [], []
         for rows, _ in padded_chunks(tokens, layout, self.pad, self.window, left=True):
-            rows = drop(self.norm(rows + self.positions), self.dropout, self.training)
+            rows = F.dropout(self.norm(rows + self.positions), self.dropout, self.training)
             for block in earlier:
                 rows = block(rows)
             filtered.append((rows * kernel).sum(1))
@@ -64,7 +64,9 @@ class Block(nn.Module):
         return torch.view_as_complex(_fft_input(self.filter))
 
     def finish(self, filtered: Tensor, tokens: Tensor) -> Tensor:
-        return self.feed_forward(self.norm(tokens + drop(filtered, self.dropout, self.training)))
+        return self.feed_forward(
+            self.norm(tokens + F.dropout(filtered, self.dropout, self.training))
+        )
 
 
 def _fft_input(values: Tensor) -> Tensor:

@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Self
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from tta4sr.backbones.base import BuiltIn, parameter
-from tta4sr.backbones.layers import drop, linear
+from tta4sr.backbones.layers import PackedGRU, linear
 from tta4sr.backbones.layout import Layout
-from tta4sr.backbones.packed_gru import PackedGRU
 
 if TYPE_CHECKING:
     from tta4sr.backbones.kernel_layers import TreeEncoder
@@ -30,7 +30,7 @@ class GRU4Rec(BuiltIn):
         self._after_pads: Tensor | None = None  # cached by `_padded_states`
 
     def states(self, tokens: Tensor, layout: Layout) -> Tensor:
-        tokens = drop(tokens, self.dropout, self.training)
+        tokens = F.dropout(tokens, self.dropout, self.training)
         return self.output(self.gru.states(tokens, layout, self._initial(layout)))
 
     def encode_packed(self, tokens: Tensor, layout: Layout) -> Tensor:

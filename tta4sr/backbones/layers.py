@@ -1,10 +1,13 @@
-"""Layers that several backbones share: linear, dropout and feed-forward."""
+"""Layers that several backbones share: linear, feed-forward and a GRU."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.utils.rnn import PackedSequence
 
 from tta4sr.backbones.base import INIT_STD
+from tta4sr.backbones.layout import Layout
 
 _CHUNK_ROWS = 512
 
@@ -15,19 +18,6 @@ def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
     if bias:
         nn.init.zeros_(layer.bias)
     return layer
-
-
-def drop(values: Tensor, rate: float, training: bool) -> Tensor:
-    if not (training and rate):
-        return values
-    if not values.is_cpu:
-        return F.dropout(values, rate)
-    # torch's dropout draws a random number per element, which takes a fifth of a training step.
-    # Here each byte of a 64-bit number decides one element, so the rate is rounded to 256ths.
-    cut = min(round(rate * 256), 255)
-    words = torch.empty(-(-values.numel() // 8), dtype=torch.int64).random_(-(2**63), None)
-    draws = words.view(torch.uint8)[: values.numel()].view(values.shape).to(values.dtype)
-    return values * draws.ge_(cut).mul_(256 / (256 - cut))
 
 
 class FeedForward(nn.Module):
@@ -44,7 +34,7 @@ class FeedForward(nn.Module):
         if tokens.dim() == 2 and tokens.is_cpu and not (self.training or torch.is_grad_enabled()):
             return self.norm(self._add_in_chunks(tokens))
         change = self.contract(F.gelu(self.expand(tokens)))
-        return self.norm(drop(change, self.dropout, self.training).add_(tokens))
+        return self.norm(F.dropout(change, self.dropout, self.training).add_(tokens))
 
     def _add_in_chunks(self, tokens: Tensor) -> Tensor:
         """A few rows at a time and in place, so that the wide activations stay in the cache."""
@@ -55,3 +45,45 @@ class FeedForward(nn.Module):
                 torch.ops.aten.gelu_(torch.addmm(self.expand.bias, rows, expand)), contract
             )
         return sums
+
+
+class PackedGRU(nn.GRU):
+    """A GRU without biases, over sequences stored end to end without padding."""
+
+    def __init__(self, width: int, hidden: int, depth: int) -> None:
+        super().__init__(width, hidden, depth, bias=False)
+        for weight in self.parameters():
+            nn.init.xavier_uniform_(weight)
+
+    def states(self, tokens: Tensor, layout: Layout, initial: Tensor | None = None) -> Tensor:
+        """[tokens, width] -> [tokens, hidden]. `initial` is [depth, sequences, hidden]."""
+        order, active = _step_order(layout)
+        packed = PackedSequence(tokens.index_select(0, order), torch.tensor(active))
+        output, _ = self(packed, None if initial is None else initial.flip(1))
+        return torch.empty_like(output.data).index_copy(0, order, output.data)
+
+    def final(self, tokens: Tensor, layout: Layout, initial: Tensor | None = None) -> Tensor:
+        """[sequences, hidden]: the last state only, updated in place, so without gradients."""
+        order, active = _step_order(layout)
+        shape = self.num_layers, len(layout), self.hidden_size
+        states = tokens.new_zeros(shape) if initial is None else initial.flip(1)  # longest first
+        for indices in order.split(active):
+            self._step(tokens.index_select(0, indices), states[:, : len(indices)])
+        return states[-1].flip(0)
+
+    def _step(self, inputs: Tensor, states: Tensor) -> None:
+        cut = 2 * self.hidden_size
+        for state, (input_map, state_map) in zip(states, self.all_weights, strict=True):
+            gates, new = state @ state_map[:cut].T, state @ state_map[cut:].T
+            reset, update = gates.addmm_(inputs, input_map[:cut].T).sigmoid_().chunk(2, 1)
+            new.mul_(reset).addmm_(inputs, input_map[cut:].T).tanh_()
+            inputs = torch.lerp(new, state, update, out=state)
+
+
+def _step_order(layout: Layout) -> tuple[Tensor, list[int]]:
+    """Token indices by time step, longest sequence first, and how many sequences each step has."""
+    lengths = layout.lengths[::-1]
+    steps = np.arange(lengths[0])[:, None]
+    running = steps < lengths
+    order = (layout.ends[::-1] - lengths + steps)[running]
+    return layout.to_device(order), running.sum(1).tolist()

@@ -6,11 +6,11 @@ from typing import cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from tta4sr.backbones.base import BuiltIn, parameter
-from tta4sr.backbones.layers import FeedForward, drop, linear
-from tta4sr.backbones.layout import Layout
-from tta4sr.backbones.padding import padded_chunks
+from tta4sr.backbones.layers import FeedForward, linear
+from tta4sr.backbones.layout import Layout, padded_chunks
 
 
 class LightSANs(BuiltIn):
@@ -36,7 +36,7 @@ class LightSANs(BuiltIn):
         *earlier, (final, final_mix) = [(b, b.position_mix(self.positions)) for b in blocks]
         contexts, last = [], []
         for rows, columns in padded_chunks(tokens, layout, self.pad, self.window, left=False):
-            rows = drop(self.norm(rows), self.dropout, self.training)
+            rows = F.dropout(self.norm(rows), self.dropout, self.training)
             for block, mix in earlier:
                 rows = block(rows, mix)
             contexts.append(final.context_at(rows, final_mix, columns))
@@ -94,7 +94,7 @@ class Block(nn.Module):
         return ((attention * interests).sum(2) + from_positions + from_bias).flatten(1)
 
     def finish(self, context: Tensor, tokens: Tensor) -> Tensor:
-        change = drop(self.merge(context), self.dropout, self.training)
+        change = F.dropout(self.merge(context), self.dropout, self.training)
         return self.feed_forward(self.norm(change.add_(tokens)))
 
     def _attend(self, rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -107,4 +107,4 @@ class Block(nn.Module):
         probes = torch.einsum("bkhe,hed->bhkd", keys, self.query.weight.unflatten(0, self.by_head))
         scores = (probes.flatten(1, 2) @ rows.mT).unflatten(1, probes.shape[1:3])
         values = self.value(for_values).unflatten(2, self.by_head).transpose(1, 2)
-        return drop(scores.softmax(3), self.dropout, self.training), values
+        return F.dropout(scores.softmax(3), self.dropout, self.training), values

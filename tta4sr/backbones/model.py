@@ -12,11 +12,18 @@ from torch import nn
 
 from tta4sr import storage
 from tta4sr.backbones import BACKBONES
-from tta4sr.backbones.base import Backbone
-from tta4sr.backbones.card import FORMAT, GRAPH, ITEMS, WEIGHTS, Catalogue, ModelCard, fingerprint
-from tta4sr.backbones.interface import ONNX, ScoresOnly
-from tta4sr.backbones.onnx_file import read_graph
-from tta4sr.backbones.onnx_network import OnnxNetwork
+from tta4sr.backbones.base import Backbone, ScoresOnly
+from tta4sr.backbones.card import (
+    FORMAT,
+    GRAPH,
+    ITEMS,
+    ONNX,
+    WEIGHTS,
+    Catalogue,
+    ModelCard,
+    fingerprint,
+)
+from tta4sr.backbones.onnx_network import OnnxNetwork, read_graph
 from tta4sr.backbones.opaque import Network, Opaque, TorchNetwork
 from tta4sr.core import plugins
 from tta4sr.core.own_code import code_hashes

@@ -2,11 +2,11 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from tta4sr.backbones.base import BuiltIn
-from tta4sr.backbones.layers import drop
+from tta4sr.backbones.layers import PackedGRU
 from tta4sr.backbones.layout import Layout
-from tta4sr.backbones.packed_gru import PackedGRU
 
 
 class NARM(BuiltIn):
@@ -28,7 +28,7 @@ class NARM(BuiltIn):
             nn.init.xavier_normal_(layer.weight)
 
     def states(self, tokens: Tensor, layout: Layout) -> Tensor:
-        steps = self.gru.states(drop(tokens, self.dropout, self.training), layout)
+        steps = self.gru.states(F.dropout(tokens, self.dropout, self.training), layout)
         parts = map(layout.split, (steps, self.from_step(steps), self.from_last(steps)))
         sums = []
         for group, from_step, from_last in zip(*parts, strict=True):
@@ -37,7 +37,7 @@ class NARM(BuiltIn):
         return self._predict(torch.cat(sums), steps)
 
     def encode_packed(self, tokens: Tensor, layout: Layout) -> Tensor:
-        steps = self.gru.states(drop(tokens, self.dropout, self.training), layout)
+        steps = self.gru.states(F.dropout(tokens, self.dropout, self.training), layout)
         last = steps.index_select(0, layout.last)
         pairs = self.from_last(last).index_select(0, layout.owners)
         weights = self.weigh(pairs.addmm_(steps, self.from_step.weight.T).sigmoid_())
@@ -45,4 +45,6 @@ class NARM(BuiltIn):
         return self._predict(torch.cat(sums), last)
 
     def _predict(self, sums: Tensor, last: Tensor) -> Tensor:
-        return self.output(drop(torch.cat([sums, last], 1), self.output_dropout, self.training))
+        return self.output(
+            F.dropout(torch.cat([sums, last], 1), self.output_dropout, self.training)
+        )

@@ -10,8 +10,7 @@ from torch import Tensor, nn
 
 from tta4sr.backbones.base import BuiltIn, parameter
 from tta4sr.backbones.layers import linear
-from tta4sr.backbones.layout import Layout
-from tta4sr.backbones.padding import padded_chunks
+from tta4sr.backbones.layout import Layout, padded_chunks
 
 # shift(output, tokens, tap, distance) applies one tap (a weight matrix) of a causal convolution:
 # it adds `token @ tap` to the row of `output` that is `distance` later in the same sequence.

@@ -1,21 +1,85 @@
-"""Runs an ONNX graph on ONNX Runtime, whichever inputs its exporter gave it."""
+"""Reads an ONNX graph, and runs it on ONNX Runtime, whichever inputs its exporter gave it."""
 
 import os
 import re
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tta4sr.backbones.onnx_file import NEEDS_EXTRA
+from tta4sr import limits
 from tta4sr.backbones.opaque import Network
 from tta4sr.core import environment
 from tta4sr.errors import InputError, warn
 
+_BUILT_IN = "", "ai.onnx", "ai.onnx.ml", "com.microsoft"  # the domains that ONNX Runtime has itself
+_OPENS_FILES = "EPContext", "Snpe"
+_NEEDS_EXTRA = "an ONNX model needs ONNX Runtime; run pip install onnx onnxruntime"
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
 _FLOAT, _NUMBER = r"^tensor\((float\d*|double)\)", r"^tensor\((u?int\d+|float\d*|double|bool)\)"
 _UNNAMED = r"::|^(input|arg|x)?[\W_\d]*$"  # as exporters call an input that was given no name
+
+
+def read_graph(path: str, shown: str, with_external_weights: bool = False) -> Any:
+    """The file as one self-contained graph, which can reach no other file and no library.
+
+    `shown` names the file in messages. External weights must lie in the file's own folder.
+    """
+    try:
+        import onnx
+    except ImportError as error:
+        raise InputError(_NEEDS_EXTRA) from error
+    _check_size(size := Path(path).stat().st_size, shown)
+    try:
+        model = onnx.load(path, "protobuf", load_external_data=False)
+    except Exception as error:  # protobuf's errors differ between its implementations
+        raise InputError(f"{shown} is damaged, or no ONNX file; export it again") from error
+    if not model.graph.node:
+        raise InputError(f"{shown} holds no ONNX graph; export it again")
+    own_functions = {(function.domain, function.name) for function in model.functions}
+    external = []
+    for part in _parts(model):
+        if isinstance(part, onnx.NodeProto) and (part.domain, part.op_type) not in own_functions:
+            if part.domain not in _BUILT_IN or part.op_type in _OPENS_FILES:
+                raise InputError(
+                    f"{shown} uses the custom operator {f'{part.domain}.{part.op_type}'!r:.80}, "
+                    "and no library is loaded for a model; export it with standard operators"
+                )
+        elif isinstance(part, onnx.TensorProto) and part.data_location == part.EXTERNAL:
+            external.append(part)
+    if external and not with_external_weights:
+        raise InputError(f"{shown} takes weights from another file; import the model again")
+    for tensor in external:
+        name = {entry.key: entry.value for entry in tensor.external_data}.get("location")
+        try:  # onnx refuses a path or a link that leaves the folder
+            onnx.external_data_helper.load_external_data_for_tensor(tensor, str(Path(path).parent))
+        except (OSError, ValueError, onnx.checker.ValidationError) as error:
+            raise InputError(
+                f"{shown} takes weights from {name!r:.80}, which must be a whole file in its own "
+                "local folder, and no link; put it there"
+            ) from error
+        _check_size(size := size + len(tensor.raw_data), shown)
+    return model
+
+
+def _check_size(size: int, shown: str) -> None:
+    if size > limits.ONNX_BYTES:
+        raise InputError(
+            f"{shown} with its weights is over the limit of {limits.ONNX_BYTES:,} bytes"
+        )
+
+
+def _parts(message: Any) -> Iterator[Any]:
+    """Every message inside one, so that no subgraph, function or attribute is missed."""
+    for field in message.DESCRIPTOR.fields:
+        if field.message_type and (field.is_repeated or message.HasField(field.name)):
+            value = getattr(message, field.name)
+            for part in value if field.is_repeated else [value]:
+                yield part
+                yield from _parts(part)
 
 
 class OnnxNetwork(Network):
@@ -64,7 +128,7 @@ def _start(graph: bytes, device: torch.device) -> Any:
     try:
         import onnxruntime
     except ImportError as error:
-        raise InputError(NEEDS_EXTRA) from error
+        raise InputError(_NEEDS_EXTRA) from error
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # torch works next

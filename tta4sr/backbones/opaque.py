@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tta4sr.backbones.base import Backbone
-from tta4sr.backbones.interface import Interface
+from tta4sr.backbones.card import Interface
 from tta4sr.core import plugins
 from tta4sr.core.sequences import MASK, PAD
 from tta4sr.errors import InputError

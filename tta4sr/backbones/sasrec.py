@@ -6,7 +6,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tta4sr.backbones.base import BuiltIn, parameter
-from tta4sr.backbones.layers import drop
 from tta4sr.backbones.layout import Layout
 from tta4sr.backbones.sasrec_block import Block
 
@@ -51,4 +50,4 @@ class SASRec(BuiltIn):
 
     def _add_positions(self, tokens: Tensor, layout: Layout) -> Tensor:
         positions = F.embedding(layout.positions(self.window, self.left_padded), self.positions)
-        return drop(self.norm(positions.add_(tokens)), self.dropout, self.training)
+        return F.dropout(self.norm(positions.add_(tokens)), self.dropout, self.training)

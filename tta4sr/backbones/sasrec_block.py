@@ -1,15 +1,16 @@
 """One of SASRec's transformer blocks, over sequences stored end to end without padding."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tta4sr.backbones.bucketed_attention import BucketedAttention
-from tta4sr.backbones.layers import FeedForward, drop, linear
+from tta4sr.backbones.layers import FeedForward, linear
 from tta4sr.backbones.layout import Layout
 
 _FEW_TOKENS = 64  # as in one request, where fewer calls matter more than less arithmetic
 _MOST_ROWS = 65_535  # sequences in one call of CUDA's attention kernels
+_SHORTEST_BUCKET = 4
 
 
 class Block(nn.Module):
@@ -63,7 +64,7 @@ class Block(nn.Module):
         return by_head.transpose(0, 1).flatten(1)
 
     def _finish(self, context: Tensor, tokens: Tensor) -> Tensor:
-        change = drop(self.merge(context), self.dropout, self.training)
+        change = F.dropout(self.merge(context), self.dropout, self.training)
         return self.feed_forward(self.norm(change.add_(tokens)))
 
 
@@ -85,3 +86,48 @@ def _pool(probes: Tensor, group: Tensor) -> Tensor:
 
 def _concatenate(pieces: list[Tensor]) -> Tensor:
     return pieces[0] if len(pieces) == 1 else torch.cat(pieces)  # `cat` would copy a single piece
+
+
+class BucketedAttention:
+    """Causal attention for training, where a batch is small and holds many lengths.
+
+    A call per length would spend its time on overhead, so lengths within a factor of two are padded
+    into one bucket. The padding is on the right, where the causal mask hides it. `sources` gathers
+    the tokens' heads into buckets, and `results` gathers them back.
+    """
+
+    def __init__(self, layout: Layout, heads: int) -> None:
+        self.heads = heads
+        buckets = np.ceil(np.log2(np.maximum(layout.lengths, _SHORTEST_BUCKET)))
+        cuts = np.flatnonzero(np.diff(buckets)) + 1
+        head = np.arange(heads)[:, None]
+        self.lengths: list[int] = []
+        sources, results, filled = [], [], 0
+        for lengths, ends in zip(
+            np.split(layout.lengths, cuts), np.split(layout.ends, cuts), strict=True
+        ):
+            columns = np.arange(lengths[-1])
+            tokens = np.minimum((ends - lengths)[:, None] + columns, ends[:, None] - 1)
+            sources += [((tokens[:, None] * 3 + part) * heads + head).ravel() for part in range(3)]
+            slots = np.arange(filled, filled + tokens.size * heads).reshape(len(ends), heads, -1)
+            results.append(slots.transpose(0, 2, 1)[columns < lengths[:, None]].ravel())
+            filled += slots.size
+            self.lengths.append(len(columns))
+        self.sizes = [len(source) for source in sources]
+        self.sources = layout.to_device(np.concatenate(sources))
+        self.results = layout.to_device(np.concatenate(results))
+        self.future = torch.full((self.lengths[-1],) * 2, -torch.inf, device=layout.device).triu(1)
+
+    def __call__(self, projected: Tensor, dropout: float) -> Tensor:
+        """[tokens, 3 width] queries, keys and values -> [tokens, width]."""
+        size = projected.shape[1] // (3 * self.heads)
+        pieces = projected.view(-1, size).index_select(0, self.sources).split(self.sizes)
+        contexts = []
+        for number, length in enumerate(self.lengths):
+            queries, keys, values = (
+                piece.view(-1, length, size) for piece in pieces[3 * number : 3 * number + 3]
+            )
+            future = self.future[:length, :length].to(projected.dtype)
+            scores = torch.baddbmm(future, queries, keys.mT, alpha=size**-0.5)
+            contexts.append(F.dropout(scores.softmax(2), dropout).bmm(values).view(-1, size))
+        return torch.cat(contexts).index_select(0, self.results).view(len(projected), -1)

@@ -6,10 +6,9 @@ from typing import Any
 import torch
 
 from tta4sr import storage
-from tta4sr.backbones.interface import ONNX, Interface, Padding
+from tta4sr.backbones.card import ONNX, Interface, Padding
 from tta4sr.backbones.model import Model
-from tta4sr.backbones.onnx_file import read_graph
-from tta4sr.backbones.onnx_network import OnnxNetwork
+from tta4sr.backbones.onnx_network import OnnxNetwork, read_graph
 from tta4sr.backbones.opaque import Network, Opaque
 from tta4sr.core.sequences import PAD
 from tta4sr.errors import InputError, warn

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from tta4sr import limits
-from tta4sr.backbones.base import Backbone
-from tta4sr.backbones.interface import Padding, ScoresOnly
+from tta4sr.backbones.base import Backbone, ScoresOnly
+from tta4sr.backbones.card import Padding
 from tta4sr.backbones.model import Model, build
 from tta4sr.backbones.opaque import TorchNetwork
 from tta4sr.core import plugins

@@ -5,15 +5,11 @@ from dataclasses import dataclass
 from typing import Self
 
 from tta4sr import limits
-from tta4sr.backbones.card import ModelCard
-from tta4sr.backbones.interface import Interface
+from tta4sr.backbones.card import Interface, ModelCard
 from tta4sr.errors import InputError
 from tta4sr.policy.text import Part
 
 NO_EMBEDDINGS = "embeddings, and this model gives only scores"
-_ON_EMBEDDINGS = "tnoise", "tmask_b", "cosine", "similar", "prior:of=norm"
-_WITH_MASK = "mask", "cmr", "cmrsi"
-_ON_ALL_PAIRS = "forward", "backward", "similar"
 
 
 @dataclass(frozen=True)
@@ -27,12 +23,12 @@ class Abilities:
 
     def lacks(self, part: Part) -> str | None:
         """What `part` needs and cannot have, as the end of a sentence."""
-        if self.interface and short_name(part) in _ON_EMBEDDINGS:
+        if self.interface and part.needs("embeddings"):
             return NO_EMBEDDINGS
-        if self.interface and self.interface.mask is None and part.name in _WITH_MASK:
+        if self.interface and self.interface.mask is None and part.needs("mask token"):
             return "a mask token, and the model's --item-ids had no [MASK] line"
         # An opaque model's priors cannot be estimated from a sample: it gives only whole rows.
-        on_pairs = part.name in _ON_ALL_PAIRS or (self.interface and part.is_answer)
+        on_pairs = part.needs("all pairs") or (self.interface and part.is_model_table)
         most = limits.PAIRED_OPAQUE_ITEMS if self.interface else limits.PAIRED_ITEMS
         if on_pairs and self.items > most:
             return (
@@ -51,5 +47,7 @@ class Abilities:
 
 
 def short_name(part: Part) -> str:
-    """The priors differ in what they need, so each goes by its own name."""
-    return f"prior:of={dict(part.settings)['of']}" if part.name == "prior" else part.name
+    """Its name, with any setting that decides what it needs, such as `prior:of=norm`."""
+    deciding = {key for key, _ in part.traits.needs_if}
+    settings = ",".join(f"{key}={value}" for key, value in part.settings if key in deciding)
+    return f"{part.name}:{settings}" if settings else part.name

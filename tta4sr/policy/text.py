@@ -11,11 +11,17 @@ from typing import Any, Self
 
 from tta4sr import limits
 from tta4sr.core import plugins
-from tta4sr.core.parameters import Entry, Value, choice, from_defaults, number
 from tta4sr.errors import InputError, unknown
-from tta4sr.parts.evidence.registry import EVIDENCE, Source
-from tta4sr.parts.model_tables.registry import ANSWERS, AUGMENTING
-from tta4sr.parts.views.registry import OPERATORS, POSITIONED, POSITIONS
+from tta4sr.parts.parameters import Value, choice, from_defaults, number
+from tta4sr.parts.registry import (
+    OWN_EVIDENCE,
+    OWN_OPERATOR,
+    POSITIONS,
+    REGISTRY,
+    Entry,
+    Need,
+    Source,
+)
 
 _BETWEEN_PARTS = re.compile(r"\+(?=\s*[A-Za-z_])")  # not the + of 1e+3
 _WEIGHT = number(1.0)
@@ -24,10 +30,10 @@ _AVERAGE = choice("logits", "probabilities")
 
 @dataclass(frozen=True)
 class Part:
-    """An operator, one-item answers or a kind of evidence, with its settings and its weight."""
+    """An operator, a model table or a kind of evidence, with its settings and its weight."""
 
     name: str  # a registry name, or the import path of a user's own
-    path: str
+    path: str  # of its code
     settings: tuple[tuple[str, Value], ...] = ()
     weight: float = 1.0
     average: str = "logits"
@@ -38,25 +44,25 @@ class Part:
         entry = _entry(name)
         values = {key: parameter.default for key, parameter in entry.parameters.items()}
         values |= {key: cls.convert(name, key, value) for key, value in given.items()}
-        if objection := entry.objection(values):  # type: ignore[arg-type]
+        if objection := entry.objection(values):
             raise InputError(objection)
-        if name in POSITIONED:
+        if entry.takes_positions:
             values |= _positions(values.pop("positions", "random"), values.pop("proportion", None))
         weight, average = float(values.pop("weight", 1)), str(values.pop("average", "logits"))
+        path = f"tta4sr.parts.{entry.code}" if name in REGISTRY else name
         for_build = tuple((key, values[key]) for key in entry.for_build)
-        source = Source(name, entry.path, for_build, entry.is_incremental)
-        settings = tuple(values.items())
-        has_tables = entry.is_evidence or entry.is_answer
-        return cls(name, entry.path, settings, weight, average, source if has_tables else None)
+        has_tables = entry.family != "operator"
+        source = Source(name, path, for_build, entry.is_incremental) if has_tables else None
+        return cls(name, path, tuple(values.items()), weight, average, source)
 
     @staticmethod
     def convert(name: str, key: str, given: object) -> Value:
         """`given` as the value of one parameter of the part `name`."""
         entry = _entry(name)
         known = entry.parameters | {"weight": _WEIGHT}
-        if not (entry.is_evidence or entry.is_answer):
+        if entry.family == "operator":
             known["average"] = _AVERAGE
-        if name in POSITIONED:
+        if entry.takes_positions:
             known |= POSITIONS
         if key not in known:
             raise unknown(f"{name} parameter", key, known)
@@ -84,43 +90,50 @@ class Part:
         return cls.of(name.strip(), given)
 
     @property
-    def is_operator(self) -> bool:
-        return self.source is None
+    def traits(self) -> Entry:
+        """Its line of the registry."""
+        return REGISTRY.get(self.name) or (OWN_EVIDENCE if self.source else OWN_OPERATOR)
 
     @property
-    def is_answer(self) -> bool:
-        return self.name in ANSWERS
+    def is_operator(self) -> bool:
+        return self.traits.family == "operator"
+
+    @property
+    def is_model_table(self) -> bool:
+        return self.traits.family == "model table"
 
     @property
     def is_evidence(self) -> bool:
-        return not (self.is_operator or self.is_answer)
+        return self.traits.family == "evidence"
+
+    @property
+    def is_users_own(self) -> bool:
+        return self.name not in REGISTRY
+
+    @property
+    def augments(self) -> bool:
+        return self.traits.augments
 
     @property
     def asks_model(self) -> bool:
         """Whether it scores by what the model predicts for the history, or for views of it."""
-        return self.is_operator or self.name in AUGMENTING
-
-    @property
-    def augments(self) -> bool:
-        return self.asks_model and self.name != "none"
-
-    @property
-    def words(self) -> str:
-        return _entry(self.name).words.format(**dict(self.settings))
-
-    @property
-    def is_users_own(self) -> bool:
-        return self.name == self.path
+        return self.is_operator or self.augments
 
     @property
     def is_random(self) -> bool:
-        """Whether the seed can matter. Built-in operators that draw views have an `m`."""
-        return self.is_operator and (self.is_users_own or "m" in dict(self.settings))
+        return self.traits.is_random
+
+    @property
+    def words(self) -> str:
+        return self.traits.words.format_map(dict(self.settings) | {"path": self.path})
+
+    def needs(self, need: Need) -> bool:
+        return need in self.traits.needs or need in map(self.traits.needs_if.get, self.settings)
 
     @property
     def needs_labels(self) -> bool:
         """Whether it has to know which interactions are key."""
-        return self.name in POSITIONED and "positions" in dict(self.settings)
+        return self.traits.takes_positions and "positions" in dict(self.settings)
 
     @property
     def copies(self) -> int:
@@ -176,8 +189,8 @@ class Policy:
         return [part.source for part in self.evidence if part.source]
 
     @property
-    def answer_sources(self) -> list[Source]:
-        return [*dict.fromkeys(p.source for p in self.parts if p.source and p.is_answer)]
+    def model_table_sources(self) -> list[Source]:
+        return [*dict.fromkeys(p.source for p in self.parts if p.source and p.is_model_table)]
 
     @property
     def is_random(self) -> bool:
@@ -215,17 +228,16 @@ def _positions(positions: Value, proportion: Value | None) -> dict[str, Value]:
 def _entry(name: str) -> Entry:
     if "." in name:
         return _users_own(name)
-    entries = OPERATORS | ANSWERS | EVIDENCE
-    if name not in entries:
-        raise unknown("operator", name, entries)
-    return entries[name]
+    if name not in REGISTRY:
+        raise unknown("operator", name, REGISTRY)
+    return REGISTRY[name]
 
 
 def _users_own(path: str) -> Entry:
     """policy.json may come from anywhere, so it can name only code that is meant as a part."""
     found = plugins.load(path)
     if getattr(found, "is_tta4sr_operator", False):
-        return Entry(path, f"the views of {path}", from_defaults(found, 1, path))
+        return replace(OWN_OPERATOR, parameters=from_defaults(found, 1, path))
     if not (isinstance(found, type) and getattr(found, "is_tta4sr_evidence", False)):
         raise InputError(
             f"{path} is not marked with @tta4sr.operator, nor a subclass of tta4sr.Evidence"
@@ -236,8 +248,7 @@ def _users_own(path: str) -> Entry:
         raise InputError(
             f"{path}: {min(shared)} is a parameter of both build and score; rename one"
         )
-    words, parameters = f"what {path} scores", building | scoring
-    return Entry(path, words, parameters, is_evidence=True, for_build=tuple(building))
+    return replace(OWN_EVIDENCE, parameters=building | scoring, for_build=tuple(building))
 
 
 NONE = Policy.parse("none")

@@ -9,19 +9,18 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from tta4sr.core.sequences import PAD, Sequences
-from tta4sr.parts.views import classic
+from tta4sr.parts.views import operators
 from tta4sr.parts.views.batch import Batch, Nearest, Views
-from tta4sr.training.batches import Samples
-from tta4sr.training.recipe import Recipe
-from tta4sr.training.worker_group import WorkerGroup
+from tta4sr.training.batches import Samples, WorkerGroup
+from tta4sr.training.job import Recipe
 
 # CL4SRec. Xie et al., "Contrastive Learning for Sequential Recommendation", ICDE 2022.
-# After a change to its objective, raise CONTRAST_VERSION in recipe.py.
+# After a change to its objective, raise CONTRAST_VERSION in job.py.
 CONTRAST_WEIGHT = 0.1
 # For states whose length no layer norm fixes. Their dot products train a much weaker GRU4Rec.
 COSINE_WEIGHT, COSINE_TEMPERATURE = 0.3, 0.2
 # Views that keep few items must be matched by what goes together, not by the items that they share.
-CONTRAST_OPERATORS = [(classic.crop, 0.2), (classic.mask, 0.7), (classic.reorder, 0.2)]
+CONTRAST_OPERATORS = [(operators.crop, 0.2), (operators.mask, 0.7), (operators.reorder, 0.2)]
 
 
 @dataclass(frozen=True)
@@ -39,17 +38,17 @@ class Augmenter:
             return samples
         batch = self._batch(samples.segments, random)
         if self.recipe.augment == "windows":
-            views = classic.windows(batch, self.recipe.augment_length)
+            views = operators.windows(batch, self.recipe.augment_length)
             if not self.causal:  # each earlier window is already the last of another sample
                 views = Views(views.items[:, -1:])
         else:
-            operator = classic.cmr if self.recipe.augment == "cmr" else classic.cmrsi
+            operator = operators.cmr if self.recipe.augment == "cmr" else operators.cmrsi
             views = operator(batch, self.recipe.augment_ratio, 1)
         return samples + Samples(_sequences(views), samples.users.repeat(views.items.shape[1]))
 
     def pairs(self, inputs: Sequences, random: np.random.Generator) -> Sequences:
         """CL4SRec's two views of input i, as rows 2i and 2i + 1."""
-        return _sequences(classic.one_of(self._batch(inputs, random), CONTRAST_OPERATORS, 2))
+        return _sequences(operators.one_of(self._batch(inputs, random), CONTRAST_OPERATORS, 2))
 
     def _batch(self, segments: Sequences, random: np.random.Generator) -> Batch:
         seed = int(random.integers(2**31))

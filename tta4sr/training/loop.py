@@ -1,16 +1,19 @@
-"""The training loop. It knows nothing of Ray: workers meet through torch.distributed."""
+"""The training loop and its checkpoint. It knows no Ray: workers meet through torch.distributed."""
 
 import copy
+import json
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cache
 from time import monotonic
 
 import numpy as np
+import safetensors.torch
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from tta4sr import storage
 from tta4sr.backbones.base import BuiltIn
 from tta4sr.backbones.card import Catalogue
 from tta4sr.backbones.model import Model, build
@@ -21,14 +24,11 @@ from tta4sr.data.cases import Cases
 from tta4sr.errors import InputError
 from tta4sr.inference.engine import Engine
 from tta4sr.policy.rules import Rules
-from tta4sr.training import curve as curves
 from tta4sr.training.augmentation import Augmenter
-from tta4sr.training.batches import Epoch
+from tta4sr.training.batches import Epoch, WorkerGroup
+from tta4sr.training.job import Point, Recipe, best, last_epoch
 from tta4sr.training.losses import build_loss
 from tta4sr.training.objective import Objective
-from tta4sr.training.optimizer import Adam
-from tta4sr.training.recipe import Recipe
-from tta4sr.training.worker_group import WorkerGroup
 
 
 class Trainer:
@@ -47,7 +47,7 @@ class Trainer:
         self.histories = histories
         self.validation = validation
         self.group = WorkerGroup.current()
-        self.curve: list[curves.Point] = []
+        self.curve: list[Point] = []
         torch.manual_seed(recipe.seed)
         backbone = build(recipe.backbone, {"items": len(catalogue), **recipe.sizes})
         assert isinstance(backbone, BuiltIn)
@@ -55,32 +55,56 @@ class Trainer:
         self.averaged = copy.deepcopy(backbone).to(device).eval().requires_grad_(False)
         self.best = Model(recipe.backbone, backbone.config, copy.deepcopy(self.averaged), catalogue)
         self.backbone = backbone.to(device).train()
-        self.optimizer = Adam(self.backbone, recipe.learning_rate)
+        self.weights = list(self.backbone.parameters())
+        self.gradient = _flat_gradient(self.weights)
+        self.optimizer = torch.optim.Adam(self.weights, recipe.learning_rate, fused=True)
         self.loss = build_loss(recipe, histories, len(catalogue))
         self.item_keys = torch.from_numpy(hash_ids(catalogue.ids.to_pylist()))
 
     @property
     def finished(self) -> bool:
-        return len(self.curve) >= curves.last_epoch(self.curve, self.recipe)
+        return len(self.curve) >= last_epoch(self.curve, self.recipe)
 
     def state(self) -> dict[str, Tensor]:
-        """The live tensors, not copies."""
-        state = {"adam.moments": self.optimizer.moments, "adam.steps": self.optimizer.steps}
-        modules = {"current": self.backbone, "averaged": self.averaged, "best": self.best.backbone}
-        for name, module in modules.items():
-            state |= module.state_dict(prefix=f"{name}.")
+        """The live tensors, not copies. Adam has none before its first step."""
+        state = self._modules().state_dict()
+        for number, moments in self.optimizer.state_dict()["state"].items():
+            state |= {f"adam.{number}.{name}": tensor for name, tensor in moments.items()}
         return state
+
+    def save(self, location: str) -> None:
+        """Write the checkpoint, as one atomically replaced file."""
+        curve = bytearray(json.dumps([asdict(point) for point in self.curve]).encode())
+        tensors = {name: tensor.cpu().contiguous() for name, tensor in self.state().items()}
+        tensors["curve.json"] = torch.frombuffer(curve, dtype=torch.uint8)
+        with storage.writing(location) as path:
+            try:
+                safetensors.torch.save_file(tensors, path)
+            except safetensors.SafetensorError as error:  # how it reports a full disk
+                raise OSError(str(error)) from error
+
+    def restore(self, location: str) -> None:
+        tensors = safetensors.torch.load(storage.read_bytes(location))
+        curve = json.loads(tensors.pop("curve.json").numpy().tobytes())
+        self.curve = [Point(**point) for point in curve]
+        adam = self.optimizer.state_dict()
+        for key in [key for key in tensors if key.startswith("adam.")]:
+            _, number, name = key.split(".")
+            adam["state"].setdefault(int(number), {})[name] = tensors.pop(key)
+        self.optimizer.load_state_dict(adam)
+        self._modules().load_state_dict(tensors)
 
     def run_epoch(self, on_step: Callable[[float], None] = lambda share: None) -> None:
         """Train, validate if it is due, and extend the curve. `on_step` gets the share done."""
         started, number = monotonic(), len(self.curve) + 1
         loss = self.train(number, on_step)
-        if not (math.isfinite(loss) and self.optimizer.moments.sum().isfinite()):
+        moments = (tensor for state in self.optimizer.state.values() for tensor in state.values())
+        if not (math.isfinite(loss) and all(tensor.sum().isfinite() for tensor in moments)):
             raise InputError(f"training diverged in epoch {number}; lower --learning-rate")
         due = number % self.recipe.validate_every == 0 or number == self.recipe.epochs
         ndcg = self.validate(self.validation) if due and self.validation else None
-        self.curve.append(curves.Point(number, loss, ndcg, monotonic() - started))
-        if not self.validation or curves.best(self.curve) is self.curve[-1]:
+        self.curve.append(Point(number, loss, ndcg, monotonic() - started))
+        if not self.validation or best(self.curve) is self.curve[-1]:
             self.best.backbone.load_state_dict(self.averaged.state_dict())
 
     def train(self, number: int, on_step: Callable[[float], None] = lambda share: None) -> float:
@@ -92,8 +116,9 @@ class Trainer:
         for step, samples in enumerate(epoch, 1):
             random = np.random.default_rng([recipe.seed, number, 2, step])
             total += objective.backward(samples, random)
-            self.group.add_up(self.optimizer.gradient)
+            self.group.add_up(self.gradient)
             self.optimizer.step()
+            self.gradient.zero_()
             span = min(recipe.average * len(epoch), (number - 1) * len(epoch) + step)
             if span > 1 or step == len(epoch):
                 self._average(1 / max(span, 1))
@@ -129,10 +154,23 @@ class Trainer:
         total = torch.tensor(gain, dtype=torch.float64, device=self.backbone.table.device)
         return self.group.add_up(total).item() / len(validation)
 
+    def _modules(self) -> nn.Module:
+        modules = {"current": self.backbone, "averaged": self.averaged, "best": self.best.backbone}
+        return nn.ModuleDict(modules)
+
     def _engine(self) -> Engine:
         return Engine(replace(self.best, backbone=self.averaged))
 
     @torch.no_grad()
     def _average(self, weight: float) -> None:
-        for mean, current in zip(self.averaged.parameters(), self.optimizer.weights, strict=True):
+        for mean, current in zip(self.averaged.parameters(), self.weights, strict=True):
             mean.lerp_(current, weight)
+
+
+def _flat_gradient(weights: list[nn.Parameter]) -> Tensor:
+    """Makes every weight's gradient a piece of one tensor, which workers add up in one call."""
+    sizes = [weight.numel() for weight in weights]
+    flat = weights[0].new_zeros(sum(sizes))
+    for weight, piece in zip(weights, flat.split(sizes), strict=True):
+        weight.grad = piece.view_as(weight)
+    return flat

@@ -15,8 +15,7 @@ from torch.nn import functional as F
 
 from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.training.batches import Step
-from tta4sr.training.negatives import UnseenItems
-from tta4sr.training.recipe import Recipe
+from tta4sr.training.job import Recipe
 
 # Scores held at once: as many as fit in a CPU's cache, or enough to keep a GPU busy.
 CPU_SCORES, GPU_SCORES = 2**21, 2**27
@@ -98,6 +97,27 @@ class BinaryCrossEntropy:
         vectors = F.embedding(pairs.clamp(min=0), output.table, sparse=True)
         positive, negative = (vectors * output.hidden).sum(2)
         return (F.softplus(-positive) + F.softplus(negative) * (pairs[1] != PAD)).sum()
+
+
+class UnseenItems:
+    """Draws items that a user has not seen, exactly and without retries."""
+
+    def __init__(self, histories: Sequences, items: int) -> None:
+        self.items = items
+        self.stride = items + 1
+        seen = np.unique(histories.owners * self.stride + histories.values)
+        self.offsets = np.searchsorted(seen, np.arange(len(histories) + 1) * self.stride)
+        places = np.arange(len(seen)) - self.offsets[seen // self.stride]
+        # For each seen item: user * stride + the number of unseen items below it. Still sorted.
+        self.gaps = seen - places
+
+    def draw(self, users: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """One uniform unseen item per entry of `users`; PAD for a user who has seen them all."""
+        first = self.offsets[users]
+        unseen = self.items - (self.offsets[users + 1] - first)
+        drawn = random.integers(np.maximum(unseen, 1))
+        skipped = np.searchsorted(self.gaps, users * self.stride + drawn, side="right") - first
+        return np.where(unseen > 0, drawn + skipped, PAD)
 
 
 def cross_entropy(

@@ -11,9 +11,8 @@ from tta4sr.backbones.base import BuiltIn
 from tta4sr.backbones.layout import Layout
 from tta4sr.core.sequences import Sequences
 from tta4sr.training.augmentation import Augmenter, contrastive_loss
-from tta4sr.training.batches import Samples, Step
+from tta4sr.training.batches import Samples, Step, WorkerGroup
 from tta4sr.training.losses import Loss, Predictions
-from tta4sr.training.worker_group import WorkerGroup
 
 
 @dataclass

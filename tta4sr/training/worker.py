@@ -14,11 +14,8 @@ from tta4sr.core.sequences import PAD
 from tta4sr.data.cases import Cases
 from tta4sr.data.dataset import Dataset, Through
 from tta4sr.errors import InputError
-from tta4sr.training import checkpoint
-from tta4sr.training.curve import best, write_curve
-from tta4sr.training.job import Status, TrainingJob
+from tta4sr.training.job import Recipe, Status, TrainingJob, best, write_curve
 from tta4sr.training.loop import Trainer
-from tta4sr.training.recipe import Recipe
 
 VALIDATION_USERS = 50_000  # more would cost time and not change the choice of epoch
 SECONDS_BETWEEN_REPORTS = 1
@@ -71,7 +68,7 @@ def _train(job: TrainingJob, device: torch.device | str) -> None:
     trained_on = _describe_dataset(dataset, job.through)
     dataset.check_unchanged()
     if storage.exists(job.checkpoint):
-        checkpoint.restore(trainer, job.checkpoint)
+        trainer.restore(job.checkpoint)
     while not trainer.finished:
         if trainer.group.rank:
             trainer.run_epoch()
@@ -94,7 +91,7 @@ def _run_epoch_and_save(trainer: Trainer, job: TrainingJob) -> None:
             Status(trainer.curve, share, reported - started).write(job)
 
     trainer.run_epoch(report)
-    checkpoint.save(trainer, job.checkpoint)
+    trainer.save(job.checkpoint)
 
 
 def _describe_dataset(dataset: Dataset, through: Through) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""Evidence: scores that come from counting a log, with no model. One file per kind."""
+"""Evidence: scores that come from counting a log, with no model."""

@@ -1,9 +1,13 @@
-"""What an operator takes (a batch of histories) and returns (views: altered copies of them)."""
+"""What an operator takes (a batch of histories) and returns (views: altered copies of them), and
+a check that a user's own always makes the same views of the same history."""
 
+import random
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,6 +16,7 @@ from tta4sr.parts.views.randomness import GOLDEN, mix, unit
 
 _POSITION_STEP = 0x2545F4914F6CDD1D
 _LAST = torch.iinfo(torch.int64).max
+_COPIES = _CALLS = 8  # in the check that an operator is repeatable
 
 Nearest = Callable[[Tensor], Tensor]  # items of any shape -> the nearest other item of each
 F = TypeVar("F", bound=Callable[..., object])
@@ -100,3 +105,35 @@ def operator(function: F) -> F:
     """Mark `function(batch, **settings) -> Views`, so that a policy may name its import path."""
     function.is_tta4sr_operator = True  # type: ignore[attr-defined]
     return function
+
+
+def is_repeatable(make_views: Callable[[Batch], list[Views]], batch: Batch) -> bool:
+    """Tries copies of the batch's longest history. If they differ, the draws are undone.
+
+    It looks at the views, not at the global random states, which other threads may be drawing from.
+    """
+    rows, device = batch.lengths.argmax().repeat(_COPIES), batch.items.device
+    by_user = {name: getattr(batch, name) for name in ("items", "lengths", "keys", "is_key")}
+    with ExitStack() as restore:
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(np.random.set_state, np.random.get_state())
+        restore.callback(torch.set_rng_state, torch.get_rng_state())
+        if device.type == "cuda":
+            restore.callback(torch.cuda.set_rng_state, torch.cuda.get_rng_state(device), device)
+        found = set()
+        for _ in range(_CALLS):
+            copies = {name: given[rows] for name, given in by_user.items() if given is not None}
+            tensors = [t for views in make_views(replace(batch, **copies)) for t in _tensors(views)]
+            flat = [tensor.cpu().numpy() for tensor in tensors]
+            found |= {b"".join(one[row].tobytes() for one in flat) for row in range(_COPIES)}
+        if len(found) == 1:
+            restore.pop_all()
+    return len(found) == 1
+
+
+def _tensors(views: Views) -> list[Tensor]:
+    noises = [noise.keys for noise in (views.input_noise, views.hidden_noise) if noise]
+    if views.weights is None:
+        return [views.items, *noises]
+    # Rounded, since a float's last digit may depend on its place in the batch.
+    return [views.items, *noises, views.weights.half().expand(views.items.shape[:2])]

@@ -1,8 +1,9 @@
-"""Does an opaque model fit the dataset better with another padding, or with its ids a line up or
-down? Such a mistake raises no error, and may even beat chance, so the only test is to try."""
+"""Do imported weights fit a dataset? Wrong item ids, ids that are a line off and the wrong padding
+all load without complaint, so the only test is to use the model on the training data."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -10,11 +11,17 @@ from tta4sr.backbones.model import Model
 from tta4sr.backbones.opaque import Opaque
 from tta4sr.core.sequences import Sequences
 from tta4sr.errors import InputError
-from tta4sr.importing.id_check import sample_transitions
 from tta4sr.inference.engine import Engine
 from tta4sr.policy.rules import Rules
 
-_STANDARD_ERRORS = 4
+_TRANSITIONS = 1000  # pairs of a history and its next item
+_STANDARD_ERRORS = 3  # wrong ids pass by luck about once in a thousand imports
+# Wrong ids are seldom fully random: on the public datasets their AUC reaches 0.55.
+_NEAR_CHANCE = 0.65
+_TRAINED = 0.8  # a trained model does better than this on its own training data
+
+# By how much another interface must fit better, to count as a mistake.
+_GAIN_ERRORS = 4  # standard errors
 _LEAST_GAIN = 0.05  # in the mean log rank, so about 5% of a typical rank
 
 _PADDED = {
@@ -25,7 +32,54 @@ _PADDED = {
 
 
 @dataclass(frozen=True)
+class IdCheck:
+    """Weights with the right shape and the wrong item ids recommend at random."""
+
+    transitions: int
+    auc: float  # the mean share of unseen items that the next item outscores; chance is 0.5
+    error: float  # an upper bound on the standard error of `auc` if the ids are scrambled
+
+    @property
+    def verdict(self) -> Literal["fits", "near chance", "unclear"]:
+        margin = _STANDARD_ERRORS * self.error
+        if self.auc > max(_NEAR_CHANCE, 0.5 + margin):
+            return "fits"
+        return "near chance" if self.auc + margin < _TRAINED else "unclear"
+
+
+def check_ids(engine: Engine, training: Sequences, shared: np.ndarray) -> IdCheck:
+    """Score a seeded sample of training transitions against the items where `shared` is true."""
+    histories, targets = _sample_transitions(training, engine.model.backbone.window)
+    seen = np.unique(histories.owners * engine.items + histories.values) // engine.items
+    unseen = shared.sum() - 1 - np.bincount(seen, minlength=len(histories))
+    ranks = engine.ranks(histories, targets, rules=Rules(allowed=shared))
+    # Targets already in the history are skipped: even an untrained model scores those highly.
+    usable = (ranks <= engine.items) & (unseen > 0)
+    if not usable.any():
+        return IdCheck(0, 0.5, 0.5)
+    auc = 1 - ((ranks[usable] - 1) / unseen[usable]).mean()
+    # Scrambled ids give each item one random row, so transitions to one item rise and fall
+    # together. Each item counts as a single draw, uniform over the places among the unseen.
+    shares = np.bincount(targets[usable]) / usable.sum()
+    variance = (1 + 2 / unseen[usable]).mean() / 12
+    return IdCheck(int(usable.sum()), float(auc), float(np.sqrt(variance * (shares**2).sum())))
+
+
+def _sample_transitions(training: Sequences, window: int) -> tuple[Sequences, np.ndarray]:
+    counts = (training.lengths - 1).clip(min=0)
+    ends, total = counts.cumsum(), int(counts.sum())
+    drawn = np.random.default_rng(0).choice(total, min(total, _TRANSITIONS), replace=False)
+    rows = ends.searchsorted(drawn, "right")
+    stops = drawn - (ends - counts)[rows] + 1
+    histories = training.slices(rows, (stops - window).clip(min=0), stops)
+    return histories, training.values[training.offsets[rows] + stops]
+
+
+@dataclass(frozen=True)
 class InterfaceCheck:
+    """Does an opaque model fit better with another padding, or with its ids a line up or down?
+    With such a mistake it may still beat chance."""
+
     model: Model
     backbone: Opaque  # the model's
     training: Sequences
@@ -59,7 +113,7 @@ class InterfaceCheck:
         gains = {words: given - self._log_ranks(other) for words, other in others.items()}
         (finding, remedy), gain = max(gains.items(), key=lambda pair: pair[1].sum())
         if len(gain) < 30 or gain.mean() < max(
-            _LEAST_GAIN, _STANDARD_ERRORS * gain.std() / len(gain) ** 0.5
+            _LEAST_GAIN, _GAIN_ERRORS * gain.std() / len(gain) ** 0.5
         ):
             return None
         before, after = np.exp([given.mean(), (given - gain).mean()])
@@ -82,7 +136,7 @@ class InterfaceCheck:
 
     @cached_property
     def _transitions(self) -> tuple[Sequences, np.ndarray]:
-        return sample_transitions(self.training, self.backbone.window)
+        return _sample_transitions(self.training, self.backbone.window)
 
     def _log_ranks(self, backbone: Opaque) -> np.ndarray:
         """An interface that the model cannot run ranks every target last."""

@@ -1,4 +1,4 @@
-"""Sums over a log's events in which each event is halved per half-life of its age."""
+"""A log's counts as they stood at any moment: fading sums, and which items are dormant."""
 
 from collections.abc import Callable
 
@@ -11,10 +11,11 @@ _EVENTS_AT_ONCE = 2**18
 
 
 class FadingSums:
-    """Arrays of sums, brought to any moment by adding the events since the last one.
+    """Arrays of sums in which each event is halved per half-life of its age.
 
-    Instead of shrinking every sum at each step, later events are added with larger weights. All
-    rescaling is by powers of two, which is exact, so the steps taken to a moment change no bit.
+    They are brought to any moment by adding the events since the last one. Instead of shrinking
+    every sum at each step, later events are added with larger weights. All rescaling is by powers
+    of two, which is exact, so the steps taken to a moment change no bit.
     """
 
     def __init__(
@@ -43,3 +44,21 @@ class FadingSums:
             self.add(self.order[new], np.ldexp(np.exp2(rest / self.half_life), whole - epoch))
         self.added, self.epoch = stop, epoch
         return 2.0 ** (epoch - halvings - into_next / self.half_life)
+
+
+class Activity:
+    """Tells whether an item had an event in a span of time."""
+
+    def __init__(self, items: np.ndarray, times: np.ndarray) -> None:
+        """One entry of each per event."""
+        self._times, ranks = np.unique(times, return_inverse=True)
+        self._stride = len(self._times) + 1
+        self._keys = np.sort(items.astype(np.int64) * self._stride + ranks)
+
+    def is_dormant(self, items: np.ndarray, moments: np.ndarray | int, span: int) -> np.ndarray:
+        """Whether each item had no event in the `span` before its moment. PAD never had one."""
+        first, stop = (
+            self._keys.searchsorted(items * self._stride + self._times.searchsorted(time))
+            for time in (moments - span, moments)
+        )
+        return first == stop

@@ -1,9 +1,9 @@
-"""The parameters of operators and of evidence: their defaults, and the values they allow."""
+"""The parameters of a policy's parts: their defaults, and the values they allow."""
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from tta4sr import limits
 from tta4sr.core import durations
@@ -18,22 +18,6 @@ class Parameter:
     allows: Callable[..., object]
     expected: str
     spelling: Callable[..., Value] = lambda value: value  # one for all values that mean the same
-
-
-@dataclass(frozen=True)
-class Entry:
-    """A line of a registry. It names its code by path, so that checking a policy needs no torch."""
-
-    path: str  # module:name
-    words: str  # what it is, for a reader of the report. It may name parameters in braces
-    parameters: dict[str, Parameter] = field(default_factory=dict)
-    # Says why a combination of values is invalid, or gives None.
-    objection: Callable[[Mapping[str, float]], str | None] = lambda _: None
-    is_evidence: bool = False
-    is_answer: bool = False  # scores from tables of the model's answers to one-item histories
-    is_incremental: bool = False  # evidence that a replay adds to, instead of building it again
-    for_build: tuple[str, ...] = ()  # the parameters that its stored tables depend on
-    span: float = 0.0  # how far apart its scores can be on another day, whatever validation shows
 
 
 def ratio(default: float) -> Parameter:
