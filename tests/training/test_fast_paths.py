@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from tta4sr.backbones.layers import PackedGRU
 from tta4sr.backbones.layout import Layout
-from tta4sr.backbones.sasrec_block import BucketedAttention
+from tta4sr.backbones.sasrec import BucketedAttention
 
 layouts = st.lists(st.integers(1, 40), min_size=1, max_size=8).map(
     lambda lengths: Layout(np.sort(lengths), torch.device("cpu"))
