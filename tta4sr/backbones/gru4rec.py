@@ -33,11 +33,6 @@ class GRU4Rec(BuiltIn):
         tokens = F.dropout(tokens, self.dropout, self.training)
         return self.output(self.gru.states(tokens, layout, self._initial(layout)))
 
-    def encode_packed(self, tokens: Tensor, layout: Layout) -> Tensor:
-        if self.training or torch.is_grad_enabled():
-            return super().encode_packed(tokens, layout)
-        return self.output(self.gru.final(tokens, layout, self._initial(layout)))
-
     def for_kernels(self) -> "TreeEncoder":
         from tta4sr.backbones.gru4rec_compiled import CompiledGRU4Rec  # needs Numba
 

@@ -12,9 +12,8 @@ from tta4sr.backbones.base import BuiltIn, parameter
 from tta4sr.backbones.layers import linear
 from tta4sr.backbones.layout import Layout, padded_chunks
 
-# shift(output, tokens, tap, distance) applies one tap (a weight matrix) of a causal convolution:
-# it adds `token @ tap` to the row of `output` that is `distance` later in the same sequence.
-Shift = Callable[[Tensor, Tensor, Tensor, int], None]
+# A distance -> the tokens that have one that far before them in their sequence, and those tokens.
+PairsAt = Callable[[int], tuple[Tensor, Tensor]]
 
 
 class NextItNet(BuiltIn):
@@ -36,20 +35,25 @@ class NextItNet(BuiltIn):
         self.output = linear(self.width, self.width)
 
     def states(self, tokens: Tensor, layout: Layout) -> Tensor:
-        return self.output(self._convolve(tokens, _packed_shift(layout)))
+        return self.output(self._convolve(tokens, layout))
 
     def encode_packed(self, tokens: Tensor, layout: Layout) -> Tensor:
         if self.pad is None:
-            return self.output(self._convolve(tokens, _packed_shift(layout))[layout.last])
+            return self.output(self._convolve(tokens, layout)[layout.last])
         last = []
         for rows, _ in padded_chunks(tokens, layout, self.pad, self.window, left=False):
-            by_column = self._convolve(rows.transpose(0, 1).flatten(0, 1), _column_shift(len(rows)))
-            last.append(by_column[-len(rows) :].clone())  # a view would keep the whole chunk alive
+            padded = Layout.uniform(len(rows), self.window, rows.device)
+            last.append(self._convolve(rows.flatten(0, 1), padded)[padded.last])
         return self.output(torch.cat(last))
 
-    def _convolve(self, tokens: Tensor, shift: Shift) -> Tensor:
+    def _convolve(self, tokens: Tensor, layout: Layout) -> Tensor:
+        @cache
+        def pairs_at(distance: int) -> tuple[Tensor, Tensor]:
+            later = np.flatnonzero(layout.steps >= distance)
+            return layout.to_device(later), layout.to_device(later - distance)
+
         for block in self.blocks:
-            tokens = block(tokens, shift)
+            tokens = block(tokens, pairs_at)
         return tokens
 
 
@@ -59,8 +63,8 @@ class Block(nn.Module):
         self.first = CausalLayer(width, kernel, dilation)
         self.second = CausalLayer(width, kernel, 2 * dilation)
 
-    def forward(self, tokens: Tensor, shift: Shift) -> Tensor:
-        return self.second(self.first(tokens, shift), shift) + tokens
+    def forward(self, tokens: Tensor, pairs_at: PairsAt) -> Tensor:
+        return self.second(self.first(tokens, pairs_at), pairs_at) + tokens
 
 
 class CausalLayer(nn.Module):
@@ -75,34 +79,11 @@ class CausalLayer(nn.Module):
         self.bias = nn.Parameter(torch.zeros(width))
         self.norm = nn.LayerNorm(width, 1e-8)
 
-    def forward(self, tokens: Tensor, shift: Shift) -> Tensor:
+    def forward(self, tokens: Tensor, pairs_at: PairsAt) -> Tensor:
         current, *earlier = self.weight.unbind()
         output = torch.addmm(self.bias, tokens, current)
         for steps, tap in enumerate(earlier, 1):
-            shift(output, tokens, tap, steps * self.dilation)
+            targets, sources = pairs_at(steps * self.dilation)
+            if len(targets):
+                output.index_add_(0, targets, tokens.index_select(0, sources) @ tap)
         return self.norm(output).relu_()
-
-
-def _packed_shift(layout: Layout) -> Shift:
-    """For sequences of any lengths, stored end to end."""
-
-    @cache
-    def pairs(distance: int) -> tuple[Tensor, Tensor]:
-        targets = np.flatnonzero(layout.steps >= distance)
-        return layout.to_device(targets), layout.to_device(targets - distance)
-
-    def shift(output: Tensor, tokens: Tensor, tap: Tensor, distance: int) -> None:
-        targets, sources = pairs(distance)
-        if len(targets):
-            output.index_add_(0, targets, tokens.index_select(0, sources) @ tap)
-
-    return shift
-
-
-def _column_shift(sequences: int) -> Shift:
-    """For equally long sequences stored column by column, where a shift needs no gather."""
-
-    def shift(output: Tensor, tokens: Tensor, tap: Tensor, distance: int) -> None:
-        output[distance * sequences :].addmm_(tokens[: -distance * sequences], tap)
-
-    return shift

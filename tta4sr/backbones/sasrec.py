@@ -14,7 +14,6 @@ from tta4sr.backbones.layout import Layout
 if TYPE_CHECKING:
     from tta4sr.backbones.kernel_layers import TreeEncoder
 
-_FEW_TOKENS = 64  # as in one request, where fewer calls matter more than less arithmetic
 _MOST_ROWS = 65_535  # sequences in one call of CUDA's attention kernels
 _SHORTEST_BUCKET = 4
 
@@ -76,12 +75,8 @@ class Block(nn.Module):
 
     def last(self, tokens: Tensor, layout: Layout) -> Tensor:
         """The output at each sequence's last token only."""
-        if self.training:
-            return self(tokens, layout)[layout.last]
-        final = tokens.index_select(0, layout.last)
-        if len(tokens) <= _FEW_TOKENS:
-            return self._finish(self._attend(tokens, layout).index_select(0, layout.last), final)
-        return self._finish(self._attend_from_last(final, tokens, layout), final)
+        context = self._attend(tokens, layout)
+        return self._finish(context[layout.last], tokens[layout.last])
 
     def _attend(self, tokens: Tensor, layout: Layout) -> Tensor:
         """Causal self-attention: [tokens, width] -> [tokens, width]."""
@@ -90,26 +85,10 @@ class Block(nn.Module):
             return BucketedAttention(layout, self.heads)(self.project(tokens), dropout)
         contexts = []
         for group in layout.split(self.project(tokens).unflatten(1, (3, self.heads, -1))):
-            for rows in group.split(_MOST_ROWS) if len(group) > _MOST_ROWS else [group]:
+            for rows in group.split(_MOST_ROWS):
                 out = _causal_attention(*rows.permute(2, 0, 3, 1, 4))
                 contexts.append(out.transpose(1, 2).reshape(-1, tokens.shape[1]))
-        return _concatenate(contexts)
-
-    def _attend_from_last(self, final: Tensor, tokens: Tensor, layout: Layout) -> Tensor:
-        """Attention for `final`, the last token of each sequence, without dropout.
-
-        With one query, no token needs projecting: the query is multiplied by the key weights (a
-        "probe"), and the value weights follow the weighted sum. The softmax cancels the key bias.
-        """
-        query_map, key_map, value_map = self.project.weight.view(3, self.heads, -1, tokens.shape[1])
-        query_bias, _, value_bias = self.project.bias.view(3, self.heads, 1, -1)
-        scale = query_map.shape[1] ** -0.5
-        stacked = final.expand(self.heads, -1, -1)
-        queries = torch.baddbmm(query_bias, stacked, query_map.mT, beta=scale, alpha=scale)
-        probes = torch.bmm(queries, key_map).transpose(0, 1).split([n for n, _ in layout.groups])
-        pooled = [_pool(*pair) for pair in zip(probes, layout.split(tokens), strict=True)]
-        by_head = torch.baddbmm(value_bias, _concatenate(pooled).transpose(0, 1), value_map.mT)
-        return by_head.transpose(0, 1).flatten(1)
+        return torch.cat(contexts)
 
     def _finish(self, context: Tensor, tokens: Tensor) -> Tensor:
         change = F.dropout(self.merge(context), self.dropout, self.training)
@@ -118,22 +97,11 @@ class Block(nn.Module):
 
 def _causal_attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     """All are [count, heads, length, size]."""
-    if values.shape[2] == 1:  # as in `_pool`
-        return values
-    return F.scaled_dot_product_attention(queries, keys, values, is_causal=True)
-
-
-def _pool(probes: Tensor, group: Tensor) -> Tensor:
-    """[count, heads, width]: each sequence's tokens, weighted by how well they match its probes."""
     # A lone token gets all the weight. On CUDA, torch would compile a kernel for that outer
     # product, and a server may have no C compiler.
-    if group.shape[1] == 1:
-        return group.expand_as(probes)
-    return torch.bmm(torch.bmm(probes, group.mT).softmax(2), group)
-
-
-def _concatenate(pieces: list[Tensor]) -> Tensor:
-    return pieces[0] if len(pieces) == 1 else torch.cat(pieces)  # `cat` would copy a single piece
+    if values.shape[2] == 1:
+        return values
+    return F.scaled_dot_product_attention(queries, keys, values, is_causal=True)
 
 
 class BucketedAttention:

@@ -14,6 +14,7 @@ from tta4sr.parts.parameters import Parameter, Value, choice, count, decay, dura
 # An operator makes views of the history for the model to score. A model table is computed once from
 # the model's weights. Evidence is counted from a log.
 Family = Literal["operator", "model table", "evidence"]
+_PACKAGES = {"operator": "views", "model table": "model_tables", "evidence": "evidence"}
 Need = Literal[
     "embeddings",  # which an opaque model does not show
     "mask token",
@@ -26,7 +27,7 @@ Need = Literal[
 @dataclass(frozen=True)
 class Entry:
     family: Family
-    code: str  # module:name, under tta4sr.parts
+    code: str  # module:name, in its family's package
     words: str  # what it is, for a reader of the report. It may name parameters in braces
     parameters: dict[str, Parameter] = field(default_factory=dict)
     for_build: tuple[str, ...] = ()  # the parameters that its stored tables depend on
@@ -45,6 +46,10 @@ class Entry:
     stands_alone: bool = True  # evidence that gets a row of its own: no correction or baseline
     priority: int = 0  # a search on few requests keeps the parts with the highest
     span: float = 0.0  # how far apart its scores can be on another day, whatever validation shows
+
+    @property
+    def path(self) -> str:
+        return f"tta4sr.parts.{_PACKAGES[self.family]}.{self.code}"
 
 
 @dataclass(frozen=True)
@@ -78,82 +83,80 @@ _papers_random = partial(Entry, "operator", augments=True, in_paper=True, is_ran
 _COPIES = "{m} copies of the history, each "
 
 OPERATORS = {
-    "none": Entry("operator", "views.operators:original", "the history as it is"),
+    "none": Entry("operator", "operators:original", "the history as it is"),
     "tmask_r": _papers_random(
-        "views.operators:tmask_r",
+        "operators:tmask_r",
         _COPIES + "with a random {sigma:.0%} of its items left out",
         {"sigma": ratio(0.5), "m": count(10)},
         takes_positions=True,
     ),
     "tmask_b": _papers_random(
-        "views.operators:tmask_b",
+        "operators:tmask_b",
         _COPIES + "with a random {sigma:.0%} of its items blanked",
         {"sigma": ratio(0.3), "m": count(10)},
         needs=("embeddings",),
         takes_positions=True,
     ),
     "tnoise": _papers_random(
-        "views.operators:tnoise",
+        "operators:tnoise",
         "copies of the history with noise added inside the model",
         {"low": number(0.5), "high": number(1.0), "m": count(7, 0), "m_hidden": count(5, 0)},
         objection=_check_tnoise,
         needs=("embeddings",),
     ),
     "mask": _papers_random(
-        "views.operators:mask",
+        "operators:mask",
         _COPIES + "with a random {ratio:.0%} of its items masked",
         {"ratio": ratio(0.3), "m": count(10)},
         needs=("mask token",),
         takes_positions=True,
     ),
     "crop": _papers_random(
-        "views.operators:crop",
+        "operators:crop",
         _COPIES + "cut down to a random {ratio:.0%} of it",
         {"ratio": ratio(0.7), "m": count(10)},
     ),
     "reorder": _papers_random(
-        "views.operators:reorder",
+        "operators:reorder",
         _COPIES + "with a random {ratio:.0%} of it shuffled",
         {"ratio": ratio(0.5), "m": count(10)},
     ),
     "substitute": _papers_random(
-        "views.operators:substitute",
+        "operators:substitute",
         _COPIES + "with {ratio:.0%} of it swapped for similar items",
         {"ratio": ratio(0.3), "m": count(10)},
         takes_positions=True,
     ),
     "insert": _papers_random(
-        "views.operators:insert",
+        "operators:insert",
         _COPIES + "with {ratio:.0%} more items that are similar to its own",
         {"ratio": ratio(0.3), "m": count(10)},
     ),
     "windows": _operator(
-        "views.operators:windows",
+        "operators:windows",
         "every run of {length} items in the history",
         {"length": count(5)},
         in_paper=True,
     ),
     "cmr": _papers_random(
-        "views.operators:cmr",
+        "operators:cmr",
         _COPIES + "cropped, masked or shuffled at random",
         {"ratio": ratio(0.3), "m": count(10)},
         needs=("mask token",),
     ),
     "cmrsi": _papers_random(
-        "views.operators:cmrsi",
+        "operators:cmrsi",
         _COPIES + "cropped, masked, shuffled or mixed with similar items",
         {"ratio": ratio(0.3), "m": count(10)},
         needs=("mask token",),
     ),
     "singles": _operator(
-        "views.operators:singles",
+        "operators:singles",
         "each of the latest {length} items alone",
         {"length": count(20), "decay": decay(1.0)},
     ),
-    "prefix": _operator("views.operators:prefix", "the history without its latest item"),
-    "reversed": _operator(
-        "views.operators:reverse", "the history backwards", {"length": count(20)}
-    ),
+    "prefix": _operator("operators:prefix", "the history without its latest item"),
+    "reversed": _operator("operators:reverse", "the history backwards", {"length": count(20)}),
 }
 
 _table = partial(Entry, "model table")
@@ -161,34 +164,34 @@ _ALIKE = "what the model holds to be like the user's items"
 
 MODEL_TABLES = {
     "forward": _table(
-        "model_tables.mixtures:Forward",
+        "mixtures:Forward",
         "each of the latest 20 items alone",
         {"decay": decay(2.0)},
         needs=("all pairs",),
         augments=True,
     ),
     "backward": _table(
-        "model_tables.mixtures:Backward",
+        "mixtures:Backward",
         "each candidate alone",
         {"decay": decay(0.5)},
         needs=("all pairs",),
         augments=True,
     ),
     "similar": _table(
-        "model_tables.mixtures:Similar",
+        "mixtures:Similar",
         _ALIKE,
         {"decay": decay(0.5)},
         needs=("embeddings", "all pairs"),
     ),
     "cosine": _table(
-        "model_tables.cosine:Cosine",
+        "cosine:Cosine",
         _ALIKE,
         {"of": choice("embedding", "state"), "decay": decay(0.5), "whiten": number(0.0, 0, 1)},
         for_build=("of",),
         needs=("embeddings",),
     ),
     "prior": _table(
-        "model_tables.prior:Prior",
+        "prior:Prior",
         "a correction for what the model favours for everyone",
         {"of": choice("probability", "logit", "norm", "normaliser", "itself")},
         for_build=("of",),
@@ -202,43 +205,41 @@ _fading = partial(Entry, "evidence", is_incremental=True, for_build=("half_life"
 _TOGETHER, _NEXT = "what goes with the user's items", "what tends to come next"
 
 EVIDENCE = {
-    "popularity": _incremental("evidence.item_bias:Popularity", "what is popular", priority=5),
-    "trend": _evidence("evidence.item_bias:Trend", "what is rising"),
-    "neighbour_trend": _evidence(
-        "evidence.item_bias:NeighbourTrend", "what is rising", stands_alone=False
-    ),
+    "popularity": _incremental("item_bias:Popularity", "what is popular", priority=5),
+    "trend": _evidence("item_bias:Trend", "what is rising"),
+    "neighbour_trend": _evidence("item_bias:NeighbourTrend", "what is rising", stands_alone=False),
     "cooccurrence": _evidence(
-        "evidence.pair_votes:Cooccurrence", _TOGETHER, {"decay": decay(0.5)}, priority=2
+        "pair_votes:Cooccurrence", _TOGETHER, {"decay": decay(0.5)}, priority=2
     ),
-    "transitions": _evidence("evidence.pair_votes:Transitions", _NEXT, {"decay": decay(2.0)}),
-    "spectral": _evidence("evidence.spectral:Spectral", _TOGETHER, {"decay": decay(0.5)}),
+    "transitions": _evidence("pair_votes:Transitions", _NEXT, {"decay": decay(2.0)}),
+    "spectral": _evidence("spectral:Spectral", _TOGETHER, {"decay": decay(0.5)}),
     "recent": _fading(
-        "evidence.item_bias:Recent",
+        "item_bias:Recent",
         "what is popular lately",
         {"half_life": duration("7d")},
         stands_alone=False,
         priority=6,
     ),
     "recent_cooccurrence": _fading(
-        "evidence.pair_votes:RecentCooccurrence",
+        "pair_votes:RecentCooccurrence",
         _TOGETHER,
         {"half_life": duration("30d"), "decay": decay(0.5)},
         priority=3,
     ),
     "recent_transitions": _fading(
-        "evidence.pair_votes:RecentTransitions",
+        "pair_votes:RecentTransitions",
         _NEXT,
         {"half_life": duration("30d"), "decay": decay(2.0)},
     ),
     "novelty": _fading(
-        "evidence.item_bias:Novelty",
+        "item_bias:Novelty",
         "what is new",
         {"half_life": duration("30d")},
         stands_alone=False,
         span=1,
     ),
     "repeat": _incremental(
-        "evidence.repeat:Repeat",
+        "repeat:Repeat",
         "what the user has had before",
         {"by": choice("place", "count", "seen"), "decay": decay(0.5)},
         needs=("seen items",),
@@ -247,7 +248,7 @@ EVIDENCE = {
         span=1,
     ),
     "new_items": _incremental(
-        "evidence.item_bias:NewItems",
+        "item_bias:NewItems",
         "what is new",
         needs=("the model",),
         stands_alone=False,
@@ -255,7 +256,7 @@ EVIDENCE = {
         span=1,
     ),
     "retire": _incremental(
-        "evidence.item_bias:Retire",
+        "item_bias:Retire",
         "items with no event in the last {after}",
         {"after": duration("60d")},
         for_build=("after",),

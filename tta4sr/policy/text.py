@@ -49,7 +49,7 @@ class Part:
         if entry.takes_positions:
             values |= _positions(values.pop("positions", "random"), values.pop("proportion", None))
         weight, average = float(values.pop("weight", 1)), str(values.pop("average", "logits"))
-        path = f"tta4sr.parts.{entry.code}" if name in REGISTRY else name
+        path = entry.path if name in REGISTRY else name
         for_build = tuple((key, values[key]) for key in entry.for_build)
         has_tables = entry.family != "operator"
         source = Source(name, path, for_build, entry.is_incremental) if has_tables else None
