@@ -17,7 +17,7 @@ from tta4sr import InputError, Recommender, storage
 from tta4sr.inference import serving
 from tta4sr.policy.stored import FORMAT
 from tta4sr.report.run_folder import SWEEP
-from tta4sr.storage import lease, s3
+from tta4sr.storage import lease, local, s3
 from tta4sr.storage.files import all_files
 
 FILES = HERE / "c7b5daf/replay"
@@ -70,8 +70,8 @@ def is_killed_at(step, work):
     try:
         for owner, name in (
             (os, "link"),
-            (Path, "rename"),
-            (storage.swap, "_discard"),
+            (local, "remove_files"),
+            (s3, "remove_files"),
             (s3, "_copy"),
         ):
             setattr(owner, name, dying(getattr(owner, name)))
@@ -163,7 +163,7 @@ def test_a_disk_without_hard_links_gets_copies(tmp_path, lists, monkeypatch):
     assert served(out) == lists[NEW]
 
 
-def test_a_file_is_synced_before_its_rename_and_its_folder_after(tmp_path, monkeypatch):
+def test_a_file_is_synced_before_it_gets_its_name_and_its_folder_after(tmp_path, monkeypatch):
     publish(OLD, out := str(tmp_path / "today"))
     synced, unsynced_folders, fsync = set(), set(), os.fsync
 
@@ -172,14 +172,21 @@ def test_a_file_is_synced_before_its_rename_and_its_folder_after(tmp_path, monke
         unsynced_folders.discard(inode)
         fsync(descriptor)
 
-    def renaming(source, target):
-        assert source.stat().st_ino in synced and not unsynced_folders
-        unsynced_folders.add(Path(target).parent.stat().st_ino)
-        shutil.move(source, target)
+    def naming(original):
+        def call(source, target):
+            folder = Path(target).parent.stat().st_ino
+            assert source.stat().st_ino in synced
+            if Path(target) == Path(out, "policy.json"):  # it vouches for all that came before
+                assert not unsynced_folders
+            assert unsynced_folders <= {folder}
+            unsynced_folders.add(folder)
+            original(source, target)
+
+        return call
 
     monkeypatch.setattr(os, "fsync", syncing)
-    monkeypatch.setattr(Path, "rename", renaming)
-    monkeypatch.setattr(Path, "replace", renaming)
+    monkeypatch.setattr(os, "link", naming(os.link))
+    monkeypatch.setattr(Path, "replace", naming(Path.replace))
     publish(NEW, out)
     assert synced and not unsynced_folders
 

@@ -1,3 +1,5 @@
+import json
+import os
 import subprocess
 import sys
 import threading
@@ -10,10 +12,9 @@ from pathlib import Path
 import pytest
 
 from tta4sr import InputError, storage
-from tta4sr.storage import lease
+from tta4sr.storage import files, lease, local, swap
 from tta4sr.storage import s3 as s3_store
 from tta4sr.storage.files import all_files
-from tta4sr.storage.folders import _locked
 
 KIND = storage.Format("thing", "thing.json", 1, "a test", ("data/*",))
 
@@ -68,9 +69,9 @@ def test_a_failure_leaves_the_output_whole_and_only_the_same_key_resumes(root, k
     assert data(out) == f"second{kept}"
 
 
-def dying_at(fatal_call, monkeypatch, owner, *names):
+def dying_at(fatal_call, monkeypatch, *functions):
     calls = count(1)
-    for name in names:
+    for owner, name in functions:
 
         def dying(*arguments, original=getattr(owner, name), **options):  # noqa: B008
             if next(calls) >= fatal_call:
@@ -86,7 +87,7 @@ def test_a_death_at_any_step_of_the_swap_is_undone_and_never_published(tmp_path,
     (out / "notes.txt").write_text("mine")
     for step in count(1):
         with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
-            dying_at(step, patch, Path, "rename", "mkdir")
+            dying_at(step, patch, (os, "link"), (Path, "mkdir"), (local, "remove_files"))
             publish(out, "a1 b1")
             break
         assert storage.read_manifest(str(out), KIND)["content"] == data(out) == "a0 b0"
@@ -99,7 +100,9 @@ def test_a_death_at_any_step_on_s3_publishes_no_mix_and_loses_nothing(bucket, mo
     for step in count(1):
         content, has_died = f"a{step} b{step}", True
         with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
-            dying_at(step, patch, s3_store, "remove", "_copy")
+            dying_at(
+                step, patch, (s3_store, "remove_files"), (s3_store, "_copy"), (files, "remove")
+            )
             publish(out, content, key=content)
             has_died = False
         if storage.exists(f"{out}/thing.json"):
@@ -112,6 +115,18 @@ def test_a_death_at_any_step_on_s3_publishes_no_mix_and_loses_nothing(bucket, mo
         storage.check_destination(out, KIND)
         published = data(out)
     assert windows >= 3 and len(everything(bucket)) == 3
+
+
+def test_a_dead_swap_that_had_moved_only_some_old_files_aside_is_undone(tmp_path):
+    """As c7b5daf left it, which moved files instead of linking them."""
+    publish(out := tmp_path / "out", "a0 b0")
+    (backup := tmp_path / ".out.partial/stage/old").joinpath("data").mkdir(parents=True)
+    old = ["data/a0", "data/b0", "thing.json"]
+    for path in old[1:]:
+        (out / path).rename(backup / path)
+    journal = {"stage": "stage", "manifest": "thing.json", "old": old, "new": ["thing.json"]}
+    (tmp_path / ".out.partial/swap.json").write_text(json.dumps(journal))
+    assert storage.read_manifest(str(out), KIND)["content"] == data(out) == "a0 b0"
 
 
 def test_a_reader_notices_that_its_folder_was_replaced(root):
@@ -153,7 +168,7 @@ def test_of_runs_that_start_together_one_writes(root):
     def contend(number):
         start.wait()
         try:
-            with _locked(f"{root}/out"):
+            with swap.locked(f"{root}/out"):
                 deadline = time.monotonic() + 20
                 while len(refused) < 3 and time.monotonic() < deadline:
                     time.sleep(0.05)

@@ -8,7 +8,6 @@ A location is a string: a local path or an s3:// URI.
 from tta4sr.storage.files import (
     all_files,
     appending,
-    check_file_destination,
     copy,
     digest,
     exists,
@@ -29,17 +28,19 @@ from tta4sr.storage.files import (
     writing,
 )
 from tta4sr.storage.folders import (
+    LOG,
+    PARTS,
     Folder,
-    Staging,
-    check_destination,
+    Format,
     check_unchanged,
     check_version,
     copy_folder,
-    publishing,
+    list_parts,
     read_manifest,
+    read_manifest_file,
+    read_whole,
     write_manifest,
 )
-from tta4sr.storage.formats import LOG, PARTS, Format, list_parts
 from tta4sr.storage.locations import (
     home,
     is_s3,
@@ -50,7 +51,12 @@ from tta4sr.storage.locations import (
     resolve_input,
     resolve_output,
 )
-from tta4sr.storage.reading import read_whole
+from tta4sr.storage.outputs import (
+    Staging,
+    WorkGuard,
+    check_destination,
+    check_file_destination,
+    publishing,
+    scratch_beside,
+)
 from tta4sr.storage.s3 import outlast_outages
-from tta4sr.storage.scratch import scratch_beside
-from tta4sr.storage.unfinished import WorkGuard

@@ -9,26 +9,32 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from fnmatch import fnmatch
 from pathlib import Path
+from types import ModuleType
 from typing import Any, BinaryIO
 
 import pyarrow as pa
-import pyarrow.fs
 import pyarrow.parquet as pq
+from pyarrow.fs import FileSystem, FileType
 
 from tta4sr.errors import InputError
-from tta4sr.storage import lease, local, s3
-from tta4sr.storage.locations import is_s3, is_within, name, resolve_input
+from tta4sr.storage import local, s3
+from tta4sr.storage.locations import is_s3, name
 
 
-def filesystem(location: str) -> tuple[pyarrow.fs.FileSystem, str]:
-    """For libraries that take a PyArrow file system and a path in it."""
-    return s3.filesystem(location) if is_s3(location) else (pyarrow.fs.LocalFileSystem(), location)
+def store_of(location: str) -> ModuleType:
+    """`s3` or `local`. Both have the functions for writing safely, under the same names."""
+    return s3 if is_s3(location) else local
+
+
+def filesystem(location: str) -> tuple[FileSystem, str]:
+    """The PyArrow file system that holds `location`, and the path in it."""
+    return store_of(location).filesystem(location)
 
 
 def exists(location: str) -> bool:
     if is_s3(location):
-        return s3.info(location).type != pyarrow.fs.FileType.NotFound
-    return Path(location).exists()
+        return s3.info(location).type != FileType.NotFound
+    return Path(location).exists()  # PyArrow refuses a name that is not UTF-8
 
 
 def is_file(location: str) -> bool:
@@ -105,7 +111,7 @@ def appending(location: str) -> AbstractContextManager[str]:
 def writing(location: str) -> Iterator[str]:
     """Yield a local path to write to. The file appears at `location` whole or not at all."""
     try:
-        with s3.writing(location) if is_s3(location) else local.writing(location) as path:
+        with store_of(location).writing(location) as path:
             yield path
     except OSError as error:
         raise OSError(
@@ -126,25 +132,7 @@ def copy(source: str, target: str) -> None:
 def locked(stem: str, output: str) -> AbstractContextManager[Callable[[], None]]:
     """Hold the lock named `stem`, or raise. Yields a function that raises if it has been lost."""
     refusal = InputError(f"another run is writing {output}; wait for it, or use another folder")
-    return lease.held(*s3.filesystem(stem), refusal) if is_s3(stem) else local.locked(stem, refusal)
-
-
-def check_writable(location: str) -> None:
-    if is_s3(location):
-        s3.check_writable(location)
-    else:
-        local.check_writable(location)
-
-
-def check_file_destination(location: str, inputs: Iterable[str | None] = ()) -> None:
-    """Refuse a file that cannot be written, or that is one of `inputs` or inside one."""
-    for given in map(resolve_input, filter(None, inputs)):
-        if is_within(location, given):
-            where = "the" if is_file(given) else "inside the"
-            raise InputError(f"--out {location} is {where} input {given}; choose another place")
-    if exists(location) and not is_file(location):
-        raise InputError(f"{location} is a folder; name a file as --out")
-    check_writable(location)
+    return store_of(stem).locked(stem, refusal)
 
 
 def read_json(location: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Safe writing to local and mounted paths: a rename replaces output, and `flock` locks it."""
+"""File operations on local and mounted paths. A rename replaces a file, and `flock` locks it."""
 
 import errno
 import fcntl
@@ -9,8 +9,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from pyarrow.fs import FileSystem, LocalFileSystem
+
 from tta4sr.errors import InputError
 from tta4sr.storage.locations import beside
+
+
+def filesystem(location: str) -> tuple[FileSystem, str]:
+    return LocalFileSystem(), location
 
 
 @contextmanager
@@ -39,24 +45,15 @@ def check_writable(location: str) -> None:
         raise InputError(f"{path} is read-only; make it writable, or change --out")
 
 
-def move_files(paths: Sequence[str], source: str, target: str) -> None:
-    """Move these paths inside `source` to `target`."""
-    for path in paths:
-        Path(target, path).parent.mkdir(parents=True, exist_ok=True)
-        _sync(Path(source, path))
-        Path(source, path).rename(Path(target, path))
-    _drop_empty_subfolders(paths, source)
-    _sync_folders(paths, target)
-
-
 def copy_files(paths: Sequence[str], source: str, target: str) -> None:
     """Copy these paths inside `source` to `target`, by hard links where the disk allows them."""
     for path in paths:
-        original, copy = Path(source, path), Path(target, path)
+        original, copy = Path(source, path).resolve(), Path(target, path)
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.unlink(missing_ok=True)
+        _sync(original)
         try:
-            os.link(original, copy, follow_symlinks=False)
+            os.link(original, copy)
         except OSError:
             with writing(str(copy)) as temporary:
                 shutil.copyfile(original, temporary)
@@ -64,27 +61,23 @@ def copy_files(paths: Sequence[str], source: str, target: str) -> None:
 
 
 def remove_files(paths: Sequence[str], folder: str) -> None:
+    """Remove these paths inside `folder`, and the subfolders that this leaves empty."""
     for path in paths:
         Path(folder, path).unlink(missing_ok=True)
-    _drop_empty_subfolders(paths, folder)
-    _sync_folders(paths, folder)
-
-
-def _drop_empty_subfolders(paths: Sequence[str], folder: str) -> None:
-    for path in paths:
         with suppress(OSError):
             for subfolder in Path(path).parents[:-1]:
                 Path(folder, subfolder).rmdir()
+    _sync_folders(paths, folder)
 
 
 def _sync_folders(paths: Sequence[str], folder: str) -> None:
-    """Those that lead to `paths`, and the one above `folder`, which may be new."""
+    """Sync the folders that lead to `paths`, and the one above `folder`, which may be new."""
     for inner in {inner for path in paths for inner in (*Path(path).parents, Path(".."))}:
         _sync(Path(folder, inner))
 
 
 def _sync(path: Path) -> None:
-    """Or after a power cut, a rename could have reached the disk without what came before it."""
+    """Without this, a power cut could keep a file's new name and lose its content."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
         try:
@@ -98,7 +91,10 @@ def _sync(path: Path) -> None:
 
 @contextmanager
 def locked(stem: str, refusal: InputError) -> Iterator[Callable[[], None]]:
-    """Hold the lock, or raise `refusal`. The kernel drops it if this process dies."""
+    """Hold the lock, or raise `refusal`. The kernel drops it if this process dies.
+
+    Not the `filelock` package, which would leave a lock file beside every output.
+    """
     path = Path(f"{stem}.lock")  # a file, because NFS cannot lock a folder
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as file:

@@ -1,4 +1,4 @@
-"""File operations on s3:// URIs. An object appears whole, but nothing can be renamed."""
+"""File operations on s3:// URIs. An object appears whole, but nothing can be renamed or locked."""
 
 import io
 import os
@@ -6,9 +6,9 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import BinaryIO
@@ -18,6 +18,7 @@ from pyarrow.fs import FileSelector, FileType
 
 from tta4sr.core import environment
 from tta4sr.errors import InputError
+from tta4sr.storage import lease
 from tta4sr.storage.locations import S3, beside, join, name, parent
 
 _REMEDY = "check the bucket, the credentials, AWS_REGION and AWS_ENDPOINT_URL"
@@ -45,7 +46,7 @@ def filesystem(location: str) -> tuple[pyarrow.fs.FileSystem, str]:
 
 
 def outlast_outages() -> None:
-    """For a worker, whose driver has reached the store already: a lost link is then no mistake."""
+    """Retry for minutes. For workers: their driver reached the store, so its address is right."""
     global _retries
     if _retries is _QUICK:
         _retries = _PATIENT
@@ -194,6 +195,15 @@ def copy_files(paths: Sequence[str], source: str, target: str) -> None:
     """Copy these paths inside `source` to `target`."""
     with ThreadPoolExecutor(_COPIES_AT_ONCE) as pool:
         list(pool.map(lambda path: _copy(join(source, path), join(target, path)), paths))
+
+
+def remove_files(paths: Sequence[str], folder: str) -> None:
+    for path in paths:
+        remove(join(folder, path))
+
+
+def locked(stem: str, refusal: InputError) -> AbstractContextManager[Callable[[], None]]:
+    return lease.held(*filesystem(stem), refusal)
 
 
 def _copy(source: str, target: str) -> None:
