@@ -1,5 +1,6 @@
 """Rules about the source that no linter holds."""
 
+import ast
 import re
 import shutil
 import subprocess
@@ -18,13 +19,39 @@ def test_rays_private_api_is_in_one_file():
     assert files_with(private) == ["private_api.py"]
 
 
-def test_the_source_patches_nothing_with_mocks():
+def patches_in(source):
+    """What this code assigns, or hands to `setattr`, in a module or in another's private parts."""
+    nodes = list(ast.walk(ast.parse(source)))
+    imports = [
+        name for n in nodes if isinstance(n, ast.Import | ast.ImportFrom) for name in n.names
+    ]
+    modules = {(name.asname or name.name).partition(".")[0] for name in imports}
+    for node in nodes:
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+            owner = (target := ast.unparse(node)).partition(".")[0]
+            if owner in modules or (owner != "self" and "._" in target):
+                yield target
+        elif isinstance(node, ast.Call):
+            words = [ast.unparse(one) for one in (node.func, *node.args)]
+            if "setattr" in words:
+                yield ".".join(words[words.index("setattr") + 1 :][:2]).replace("'", "")
+
+
+def test_ray_is_patched_only_for_loopback_ctrl_c_and_its_log():
+    """Each one can break with a new release of Ray."""
+    files = (ROOT / "tta4sr/execution").rglob("*.py")
+    assert {patch for file in files for patch in patches_in(file.read_text())} == {
+        "ray_constants.ENABLE_RAY_CLUSTER",
+        "trainer._register_sigint_handler",
+        "logger.handlers",
+        "logger.propagate",
+    }
     assert not files_with("unittest")
 
 
 def test_the_code_digest_follows_any_edit_and_not_the_folder(tmp_path):
     def digest(folder):
-        program = "from tta4sr.core.code_digest import code_digest; print(code_digest())"
+        program = "from tta4sr.core.plugins import code_digest; print(code_digest())"
         return subprocess.check_output([sys.executable, "-c", program], cwd=folder)
 
     shutil.copytree(ROOT / "tta4sr", tmp_path / "tta4sr")

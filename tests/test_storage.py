@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from tta4sr import InputError, storage
-from tta4sr.storage import files, lease, local, swap
+from tta4sr.storage import lease, local, swap
 from tta4sr.storage import s3 as s3_store
 from tta4sr.storage.files import all_files
 
@@ -100,9 +100,7 @@ def test_a_death_at_any_step_on_s3_publishes_no_mix_and_loses_nothing(bucket, mo
     for step in count(1):
         content, has_died = f"a{step} b{step}", True
         with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
-            dying_at(
-                step, patch, (s3_store, "remove_files"), (s3_store, "_copy"), (files, "remove")
-            )
+            dying_at(step, patch, (s3_store, "remove"), (s3_store, "_copy"))
             publish(out, content, key=content)
             has_died = False
         if storage.exists(f"{out}/thing.json"):

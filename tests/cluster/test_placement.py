@@ -13,8 +13,8 @@ from tests.conftest import free_port, local_cluster
 from tta4sr import InputError, storage
 from tta4sr.core import environment
 from tta4sr.evaluation.shards import plan_shards
-from tta4sr.execution import executor_for
-from tta4sr.execution.on_ray import connection, gpu_check, placement
+from tta4sr.execution.executor import executor_for
+from tta4sr.execution.on_ray import connection, placement
 from tta4sr.execution.on_ray.placement import Placement, place
 from tta4sr.policy.text import NONE
 
@@ -83,7 +83,7 @@ def scaled(cluster):
 
 @pytest.fixture
 def usable(monkeypatch):
-    monkeypatch.setattr(gpu_check, "any_usable", lambda _: True)
+    monkeypatch.setattr(placement, "any_gpu_works", lambda _: True)
 
 
 def test_the_gpu_group_grows_from_zero(scaled):
@@ -123,7 +123,7 @@ def test_gpus_that_were_asked_for_never_fall_back_to_the_cpu(scaled):
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that finds no GPU")
 def test_gpus_that_torch_cannot_use_give_way_to_a_worker_per_cpu(scaled, caplog):
-    gpu_check.any_usable.cache_clear()
+    placement.any_gpu_works.cache_clear()
     assert place() == Placement(4, 1, 0) and executor_for(None).gpu_workers() == 0
     assert caplog.text.count("using CPUs: Ray counts a GPU, but torch") == 1
 

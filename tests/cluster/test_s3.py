@@ -27,7 +27,7 @@ from tta4sr.backbones.card import FORMAT, ModelCard
 from tta4sr.cli import main
 from tta4sr.data.dataset import Dataset
 from tta4sr.ingest.finding import find_files
-from tta4sr.policy.rules import HistoryRules, NamedRules
+from tta4sr.policy.rules import CandidateRules, HistoryOptions
 from tta4sr.policy.stored import StoredPolicy
 from tta4sr.policy.text import Policy
 from tta4sr.workflows import ranking_run
@@ -78,7 +78,9 @@ def test_from_a_log_to_recommendations(shop, s3, bucket, put, tmp_path):
 
     index_dataset(dataset, model, index := f"{bucket}/old/evidence.parquet")
     blend = Policy.parse("none+transitions")
-    stored = StoredPolicy(blend, 0, NamedRules(), HistoryRules(), imported["fingerprint"], index)
+    stored = StoredPolicy(
+        blend, 0, CandidateRules(), HistoryOptions(), imported["fingerprint"], index
+    )
     stored.write(f"{bucket}/old")
     refresh(model=model, policy=f"{bucket}/old", input=log, out=f"{bucket}/fresh")
     policy, out = f"{bucket}/fresh/policy.json", f"{bucket}/top/all.csv"

@@ -60,14 +60,14 @@ def test_the_drivers_cache_and_the_inputs_of_a_run_on_s3_are_copied(
     from tta4sr.data import dataset
     from tta4sr.evaluation.evaluation import Inputs
     from tta4sr.execution.on_ray import connection, workers
-    from tta4sr.policy.rules import NamedRules
+    from tta4sr.policy.rules import CandidateRules
 
     monkeypatch.setenv("TTA4SR_CACHE", str(tmp_path / "cache"))
     storage.copy_folder(shop.dataset, named := f"{tmp_path}/cache/{__version__}/a", dataset.FORMAT)
-    inputs = Inputs(named, shop.model, NamedRules(), index_file=shop.log)
+    inputs = Inputs(named, shop.model, CandidateRules(), index_file=shop.log)
     with connection.connected(str(tmp_path)):
         mounted, remote = (
-            workers.Launch.of(inputs, f"{root}/work", None) for root in (tmp_path, bucket)
+            workers.WorkerSpec.of(inputs, f"{root}/work", None) for root in (tmp_path, bucket)
         )
         assert mounted.job.dataset.startswith(f"{tmp_path}/work/")
         assert mounted.job.model == shop.model

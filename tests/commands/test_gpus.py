@@ -1,8 +1,10 @@
 """How commands choose a device and share their work among GPUs, as far as a CPU can show."""
 
 import socket
+from types import SimpleNamespace
 from unittest.mock import Mock
 
+import psutil
 import pyarrow.parquet as pq
 import pytest
 import torch
@@ -12,8 +14,7 @@ from tests.key_interactions.conftest import read_labels
 from tta4sr import InputError, evaluate, keys, recommend
 from tta4sr.core import cuda, environment
 from tta4sr.evaluation.shards import plan_shards
-from tta4sr.execution import executor, executor_for
-from tta4sr.execution.executor import Executor
+from tta4sr.execution.executor import Executor, executor_for
 from tta4sr.execution.on_ray.placement import Placement
 from tta4sr.policy.text import NONE
 from tta4sr.workflows import key_interactions
@@ -96,16 +97,20 @@ def test_a_wrong_number_of_gpus_is_refused_without_ray_too(monkeypatch):
 def test_a_gpu_that_torch_has_no_kernels_for_gives_way_to_the_cpu(monkeypatch, caplog):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch, "ones", Mock(side_effect=RuntimeError("no kernel image\nmore")))
-    monkeypatch.setattr(executor, "_works", executor._works.__wrapped__)  # without its cache
     assert executor_for(0).gpu_workers() == 0
     assert "using the CPU" in caplog.text and "no kernel image;" in caplog.text
 
 
 def test_triton_is_off_during_a_job_in_this_process(monkeypatch):
-    monkeypatch.setattr(executor, "_device", lambda: torch.device("cuda"))
-    with executor._ready_device():
-        assert not cuda.triton().enabled
-    assert cuda.triton().enabled
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(cuda, "obstacle", lambda: None)
+    job = SimpleNamespace(worker=f"{__name__}:note_the_device", seen=[])
+    list(executor_for(0).run_shards(job, plan_shards(1, [NONE], 10, 10), "", 1))
+    assert job.seen == [("cuda", False)] and cuda.triton().enabled
+
+
+def note_the_device(job, device):
+    return lambda shard: job.seen.append((device.type, cuda.triton().enabled))
 
 
 def test_triton_is_off_on_a_gpu_worker(monkeypatch, request):
@@ -114,7 +119,8 @@ def test_triton_is_off_on_a_gpu_worker(monkeypatch, request):
     assert Placement(1, 1, 1).device().type == "cuda" and not cuda.triton().enabled
 
 
-@pytest.mark.parametrize("name", ["lo", "lo0"])
-def test_the_loopback_interface_of_linux_and_of_macos(name, monkeypatch):
-    monkeypatch.setattr(socket, "if_nameindex", lambda: [(1, name), (2, "en0")])
-    assert environment.loopback_interface() == name
+def test_training_workers_are_told_to_meet_on_an_interface_that_is_loopback(monkeypatch):
+    addresses = psutil.net_if_addrs()[environment.loopback_interface()]
+    assert "127.0.0.1" in [one.address for one in addresses]
+    monkeypatch.setattr(socket, "if_nameindex", lambda: [(1, "lo0"), (2, "en0")])  # as on macOS
+    assert environment.loopback_interface() == "lo0"

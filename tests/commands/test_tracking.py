@@ -1,7 +1,11 @@
 """What a person finds in MLflow after a sweep."""
 
+import json
 import shutil
+import signal
 import sys
+import threading
+import time
 import uuid
 from pathlib import Path
 
@@ -11,9 +15,12 @@ import pytest
 
 import tta4sr
 from tests.cluster.support import objects
+from tests.commands.helpers import ROOT
 from tests.conftest import free_port, serving
+from tta4sr import storage
 from tta4sr.commands.judging import record
 from tta4sr.tracking.runs import record_run
+from tta4sr.tracking.tracker import Tracker
 
 
 def logged(experiment, where=""):
@@ -84,6 +91,35 @@ def test_a_deleted_experiment_of_trials_costs_only_the_trials(swept, experiment,
     record(swept.run)
     printed = capsys.readouterr()
     assert "/runs" in printed.out and "trials are missing" in printed.err and logged(experiment)
+
+
+def test_a_run_of_the_first_release_is_logged_once(experiment):
+    folder = ROOT / "tests/released/306d0fe/files/sweep"
+    stored = json.loads((folder / "metrics.json").read_text())
+    for _ in range(2):
+        assert not record_run(str(folder)).error
+    runs = logged(experiment)
+    assert len(runs) == len(stored["policies"]) + 1
+    assert {run.data.params["keep_seen"] for run in runs} == {str(stored["keep_seen"])}
+    assert {run.data.tags["tta4sr.id"] for run in runs} == {storage.digest(stored)[:4]}
+
+
+def test_ctrl_c_waits_until_a_local_store_is_made(monkeypatch, request):
+    before, steps = signal.signal(signal.SIGINT, signal.default_int_handler), []
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+    client = mlflow.MlflowClient
+
+    def interrupted(uri):
+        time.sleep(0.2)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.2)
+        steps.append("made")
+        return client(uri)
+
+    monkeypatch.setattr(mlflow, "MlflowClient", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        Tracker()
+    assert steps == ["made"]
 
 
 def test_a_training_that_was_logged_live_is_not_logged_again(moving):

@@ -1,17 +1,30 @@
-"""This process's environment variables, interpreter settings and loopback interface."""
+"""This process's environment variables and other global state, and putting them back.
+
+tta4sr runs inside users' notebooks and servers, and must leave those as it found them.
+"""
 
 import gc
 import os
+import random
+import signal
 import socket
+import sys
+import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+
+import numpy as np
 
 from tta4sr.errors import InputError
 
 LARGEST_NUMBER = 100_000
 
+_inherited: set[str] = set()  # the modules that this process got from a parent, by a fork
+os.register_at_fork(after_in_child=lambda: _inherited.update(sys.modules))
+
 
 def whole_number(variable: str) -> int | None:
+    """The variable's value, or None if it is not set."""
     text = os.environ.get(variable, "").strip()
     if text and not (text.isdecimal() and len(text) < 10 and int(text) <= LARGEST_NUMBER):
         raise InputError(f"{variable}={text:.40} must be a whole number up to {LARGEST_NUMBER:,}")
@@ -43,3 +56,35 @@ def loopback_interface() -> str:
 def collect_garbage_rarely() -> None:
     """Looking for cycles is a third of the time that torch, Ray and MLflow take to import."""
     gc.set_threshold(100_000)
+
+
+@contextmanager
+def preserved() -> Iterator[None]:
+    """Undo what Ray, MLflow and the like do to a process as they are imported and used."""
+    with ExitStack() as restore:
+        restore.callback(_set_environment, dict(os.environ))
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(np.random.set_state, np.random.get_state())
+        restore.callback(setattr, sys, "excepthook", sys.excepthook)
+        handler = signal.getsignal(signal.SIGTERM)
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            restore.callback(signal.signal, signal.SIGTERM, handler)
+        restore.enter_context(safe_after_fork())
+        yield
+
+
+def _set_environment(wanted: dict[str, str]) -> None:
+    for name in os.environ.keys() - wanted.keys():
+        os.environ.pop(name, None)
+    os.environ.update(wanted.items() - os.environ.items())
+
+
+@contextmanager
+def safe_after_fork() -> Iterator[None]:
+    """A forked child lacks its parent's threads, and torch would wait for them for ever."""
+    with ExitStack() as restore:
+        if "torch" in _inherited:
+            torch = sys.modules["torch"]
+            restore.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)
+        yield

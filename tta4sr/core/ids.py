@@ -1,5 +1,6 @@
-"""Ids are text. This turns what callers hold into such text, and says when two spell one number."""
+"""Users' and items' ids, which are text: converting to it, comparing spellings, and hashing."""
 
+import hashlib
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Set
@@ -65,3 +66,14 @@ def _as_id(given: Any) -> str:
 
 def _shown(value: object) -> str:
     return " ".join(f"{value!r:.40}".split())
+
+
+def hash_ids(texts: Iterable[str], salt: str = "") -> np.ndarray:
+    """A 64-bit hash of each text. Stored orders and samples depend on it: never change it."""
+    digests = (hashlib.blake2b(f"{salt}{text}".encode(), digest_size=8).digest() for text in texts)
+    return np.frombuffer(b"".join(digests), dtype="<i8").astype(np.int64)
+
+
+def draws(user_ids: Iterable[str], purpose: str, seed: int) -> np.ndarray:
+    """A number in [0, 1) per user that depends on nothing but the id, the purpose and the seed."""
+    return (hash_ids(user_ids, f"{purpose} {seed} ") >> 11) / 2**53 + 0.5

@@ -1,9 +1,9 @@
-"""What a workflow can ask of the place where its work runs, and how this process does each."""
+"""What a workflow can ask of the place where its work runs: in this process or on Ray."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
-from functools import cache
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Self
 
 from tta4sr.core import cuda, environment, plugins
@@ -36,7 +36,7 @@ class Executor:
 
     def gpu_workers(self) -> int:
         """How many workers a job with enough shards would have on GPUs. 0 means CPUs."""
-        return int(_device().type == "cuda")
+        return int(self._device.type == "cuda")
 
     def run_tasks(self, tasks: Sequence[Callable[[], None]], work: str) -> None:
         """Call each dataclass once, on one CPU, and side by side where that is possible."""
@@ -45,15 +45,15 @@ class Executor:
 
     def run_shards(self, job: Job, shards: list[Shard], work: str, most: int) -> Iterator[int]:
         """Yield each shard's number of users as it ends. `most` caps the default workers."""
-        with _ready_device() as device:
-            worker = plugins.load(job.worker)(job, device)
+        with self._without_triton():
+            worker = plugins.load(job.worker)(job, self._device)
             for shard in shards:
                 worker(shard)
                 yield shard.users
 
     def run_trials(self, queue: TrialQueue, work: str) -> None:
-        with _ready_device() as device:
-            worker = plugins.load(queue.job.worker)(queue.job, device)
+        with self._without_triton():
+            worker = plugins.load(queue.job.worker)(queue.job, self._device)
             while not queue.is_finished:
                 trial = queue.take()
                 queue.finish(trial, worker(trial))
@@ -62,28 +62,72 @@ class Executor:
         """A function that trains, and a few words on where it will."""
 
         def train(job: TrainingJob) -> None:
-            with _ready_device() as device:
-                plugins.load(job.worker)(job, device, threads)
+            with self._without_triton():
+                plugins.load(job.worker)(job, self._device, threads)
 
-        return train, f"in this process, on {_device()}"
+        return train, f"in this process, on {self._device}"
+
+    @cached_property
+    def _device(self) -> "torch.device":
+        import torch
+
+        if environment.whole_number("TTA4SR_GPUS") == 0 or not torch.cuda.is_available():
+            return torch.device("cpu")
+        if obstacle := cuda.obstacle():
+            warn(f"using the CPU: there is a GPU, but {obstacle}; TTA4SR_GPUS=0 skips this check")
+        return torch.device("cpu" if obstacle else "cuda")
+
+    def _without_triton(self) -> AbstractContextManager[None]:
+        return cuda.triton().disabled() if self._device.type == "cuda" else nullcontext()
 
 
-@contextmanager
-def _ready_device() -> Iterator["torch.device"]:
-    device = _device()
-    with cuda.triton().disabled() if device.type == "cuda" else nullcontext():
-        yield device
+class RayExecutor(Executor):
+    """Runs shards on Ray Data, trials on Ray Tune and training on Ray Train.
+
+    Each of those takes seconds to import, so a method imports only what it needs.
+    """
+
+    passes_per_job = 60
+
+    def with_one_worker(self) -> Self:
+        return replace(self, workers=1)
+
+    def connected(self, log_folder: str) -> AbstractContextManager[None]:
+        from tta4sr.execution.on_ray.connection import connected
+
+        return connected(log_folder)
+
+    def gpu_workers(self) -> int:
+        from tta4sr.execution.on_ray.placement import usable_gpus
+
+        gpus = usable_gpus()
+        return (self.workers or gpus) if gpus else 0
+
+    def run_tasks(self, tasks: Sequence[Callable[[], None]], work: str) -> None:
+        from tta4sr.execution.on_ray.workers import WorkerSpec, run_tasks
+
+        run_tasks([WorkerSpec.of(task, work, self.workers) for task in tasks])
+
+    def run_shards(self, job: Job, shards: list[Shard], work: str, most: int) -> Iterator[int]:
+        from tta4sr.execution.on_ray.workers import WorkerSpec, run_shards
+
+        return run_shards(WorkerSpec.of(job, work, self.workers, most), shards)
+
+    def run_trials(self, queue: TrialQueue, work: str) -> None:
+        from tta4sr.execution.on_ray.tuning import run_trials
+        from tta4sr.execution.on_ray.workers import WorkerSpec
+
+        if not queue.is_finished:
+            run_trials(queue, WorkerSpec.of(queue.job, work, self.workers))
+
+    def plan_training(self, threads: int | None) -> tuple[Callable[[TrainingJob], None], str]:
+        from tta4sr.execution.on_ray.training import fit, place_workers
+
+        placement = place_workers(self.workers or 1, threads)
+        device = "a GPU" if placement.gpus else f"{placement.threads} CPU thread(s)"
+        return partial(fit, placement=placement), f"{placement.count} worker(s), each with {device}"
 
 
-def _device() -> "torch.device":
-    import torch
-
-    is_allowed = environment.whole_number("TTA4SR_GPUS") != 0
-    return torch.device("cuda" if is_allowed and torch.cuda.is_available() and _works() else "cpu")
-
-
-@cache
-def _works() -> bool:
-    if obstacle := cuda.obstacle():
-        warn(f"using the CPU: there is a GPU, but {obstacle}; TTA4SR_GPUS=0 skips this check")
-    return not obstacle
+def executor_for(workers: int | None) -> Executor:
+    """0 means this process. None means Ray, with a worker per GPU or else per CPU."""
+    return Executor() if workers == 0 else RayExecutor(workers)

@@ -1,9 +1,9 @@
-"""The rules that a policy is judged and served under: which items may be recommended, how its log
-is read, and how events become a history."""
+"""Which items may be recommended, and how events become a history. A policy is judged and served
+under the same of both."""
 
 import re
 from collections.abc import Container
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,29 +13,28 @@ from tta4sr.backbones.card import Catalogue
 from tta4sr.core.ids import folded, plain
 from tta4sr.core.sequences import PAD
 from tta4sr.errors import InputError, warn
-from tta4sr.ingest.options import LogOptions, Ties, user_hash
-from tta4sr.policy.fields import READING
+from tta4sr.ingest.options import LogOptions, Ties
 
 
 @dataclass(frozen=True, eq=False)
-class Rules:
-    """The rules in an engine's item numbers."""
+class CandidateMask:
+    """CandidateRules in an engine's item numbers."""
 
     keep_seen: bool = False
     allowed: np.ndarray | None = None  # a bool per candidate; all of them if None
 
-    def within(self, candidates: np.ndarray | None) -> "Rules":
-        """These rules, for only the items at which `candidates` is true."""
+    def within(self, candidates: np.ndarray | None) -> "CandidateMask":
+        """This mask, narrowed to the items at which `candidates` is true."""
         if candidates is None:
             return self
-        return Rules(
+        return CandidateMask(
             self.keep_seen, candidates if self.allowed is None else candidates & self.allowed
         )
 
 
 @dataclass(frozen=True)
-class NamedRules:
-    """The rules in users' own item ids, as flags give them and policy.json keeps them."""
+class CandidateRules:
+    """What may be recommended, in users' own item ids, as flags and policy.json give it."""
 
     keep_seen: bool = False
     allow: tuple[str, ...] | None = None
@@ -43,12 +42,12 @@ class NamedRules:
 
     def overridden(
         self, keep_seen: bool | None, allow: tuple[str, ...] | None, deny: tuple[str, ...] | None
-    ) -> "NamedRules":
+    ) -> "CandidateRules":
         """Further lists only ever take items out, so that none can lift a ban by accident."""
         if allow is not None and self.allow is not None:
             earlier = set(map(plain, self.allow))
             allow = tuple(item for item in allow if plain(item) in earlier)
-        return NamedRules(
+        return CandidateRules(
             self.keep_seen if keep_seen is None else keep_seen,
             self.allow if allow is None else allow,
             tuple(dict.fromkeys([*self.deny, *(deny or ())])),
@@ -78,16 +77,16 @@ class NamedRules:
                 f"such as {unknown[0]!r:.60}"
             )
 
-    def resolve(self, catalogue: Catalogue) -> Rules:
+    def resolve(self, catalogue: Catalogue) -> CandidateMask:
         if self.allow is None and not self.deny:
-            return Rules(self.keep_seen)
+            return CandidateMask(self.keep_seen)
         allowed = np.full(len(catalogue), self.allow is None)
         for ids, verdict in (self.allow or (), True), (self.deny, False):
             numbers = catalogue.numbers(pa.array(ids, pa.string()))
             allowed[numbers[numbers != PAD]] = verdict
         if not allowed.any():
             raise InputError("the allow and deny lists leave none of the model's items")
-        return Rules(self.keep_seen, allowed)
+        return CandidateMask(self.keep_seen, allowed)
 
 
 def _pieces(entry: str, known: Container[str]) -> list[str]:
@@ -97,8 +96,8 @@ def _pieces(entry: str, known: Container[str]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class HistoryRules:
-    """How a user's events became a history."""
+class HistoryOptions:
+    """Those of a log's options that decide how a user's events become a history."""
 
     keep_repeats: bool = False
     ties: Ties = "shuffle"
@@ -108,22 +107,14 @@ class HistoryRules:
 
     @classmethod
     def of(cls, dataset_options: dict[str, Any]) -> Self:
-        names = "keep_repeats", "ties", "seed", "min_rating"
-        merges = dataset_options.get("merge_duplicates", False)  # version 1 lacks it
-        return replace(cls(*(dataset_options[name] for name in names)), merge_duplicates=merges)
-
-    def applied_to(self, options: LogOptions) -> LogOptions:
-        options = replace(options, ties=self.ties, seed=self.tie_seed, min_rating=self.min_rating)
-        return replace(
-            options, keep_repeats=self.keep_repeats, merge_duplicates=self.merge_duplicates
+        return cls(
+            dataset_options["keep_repeats"],
+            dataset_options["ties"],
+            dataset_options["seed"],
+            dataset_options["min_rating"],
+            dataset_options.get("merge_duplicates", False),  # version 1 lacks it
         )
 
-
-def reading_of(dataset_options: dict[str, Any]) -> LogOptions:
-    """How a dataset's log was read. A format or a time column that was detected is left to be
-    detected again, since a detected date is joined with its time of day and a named one is not."""
-    options = {name: dataset_options[name] for name in READING if name in dataset_options}
-    options["drop_user_hashes"] = tuple(map(user_hash, dataset_options.get("drop_user", ())))
-    is_date = str(options.get("time")).casefold().endswith("date")
-    detected = dataset_options.get("detected", ["time"] * is_date)  # stored since version 3
-    return LogOptions(**{name: value for name, value in options.items() if name not in detected})
+    def applied_to(self, options: LogOptions) -> LogOptions:
+        fields = asdict(self)
+        return replace(options, seed=fields.pop("tie_seed"), **fields)

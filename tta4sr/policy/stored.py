@@ -1,4 +1,4 @@
-"""policy.json: a policy with everything that it was judged under."""
+"""A policy with everything that it was judged under, as policy.json and its folder hold it."""
 
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -8,15 +8,15 @@ import pyarrow as pa
 
 from tta4sr import storage
 from tta4sr.backbones.card import ModelCard
-from tta4sr.core.own_code import code_hashes
+from tta4sr.core.plugins import code_hashes
 from tta4sr.data.log_profile import LogProfile
 from tta4sr.errors import InputError
-from tta4sr.ingest.options import LogOptions
+from tta4sr.ingest.options import LogOptions, user_hash
 from tta4sr.parts.evidence.registry import Source
 from tta4sr.parts.model_tables.table_file import ANSWERS_FILE
 from tta4sr.policy.abilities import Abilities
-from tta4sr.policy.fields import READING, checked_fields
-from tta4sr.policy.rules import HistoryRules, NamedRules, reading_of
+from tta4sr.policy.rules import CandidateRules, HistoryOptions
+from tta4sr.policy.schema import READING, PolicyFile
 from tta4sr.policy.text import Part, Policy
 
 INDEX_FILE = "evidence.parquet"
@@ -46,8 +46,8 @@ class Nightly:
 class StoredPolicy:
     policy: Policy
     seed: int
-    rules: NamedRules
-    histories: HistoryRules
+    rules: CandidateRules
+    histories: HistoryOptions
     model_fingerprint: str
     index_file: str | None = None  # if it has evidence, or `only_logged_items`
     evidence_sha256: str | None = field(default=None, compare=False)  # as policy.json has it
@@ -66,31 +66,28 @@ class StoredPolicy:
     def read(cls, location: str) -> Self:
         """`location` is a policy.json, or the folder that holds one."""
         location = policy_file(location)
-        content = storage.check_version(storage.read_json(location), location, FORMAT.version)
-        fields = checked_fields(content, location)
-        allow = None if fields["allow"] is None else tuple(fields["allow"])
-        reading = fields["reading"] or {}
-        reading["drop_user_hashes"] = tuple(reading.get("drop_user_hashes", ()))
-        stored = cls(
-            Policy.parse(fields["policy"]),
-            fields["seed"],
-            NamedRules(fields["keep_seen"], allow, tuple(fields["deny"])),
-            HistoryRules(*(fields[key] for key in asdict(HistoryRules()))),
-            fields["model_fingerprint"],
-            evidence_sha256=fields["evidence_sha256"],
-            evidence_until=fields["evidence_until"],
-            replay=fields["replay"] and ReplayTerms(**fields["replay"]),
-            code=fields["code"],
-            only_logged_items=fields["only_logged_items"],
-            reading=LogOptions(**reading),
-            judged_log=fields["judged_log"],
-            last_log=fields["last_log"] and LogProfile.from_json(fields["last_log"]),
-            is_refreshed=fields["is_refreshed"],
-        )
+        file = PolicyFile.checked(storage.read_manifest_file(location, FORMAT), location)
+        nightly = None
         # Someone who writes another policy into the file wants it for the nightly lists too.
-        if (nightly := fields["nightly"]) and nightly["in_place_of"] == fields["policy"]:
-            chosen = Nightly(Policy.parse(nightly["policy"]), nightly["keep_seen"])
-            stored = replace(stored, nightly=chosen)
+        if file.nightly and file.nightly.in_place_of == file.policy:
+            nightly = Nightly(Policy.parse(file.nightly.policy), file.nightly.keep_seen)
+        stored = cls(
+            Policy.parse(file.policy),
+            file.seed,
+            CandidateRules(file.keep_seen, file.allow, file.deny),
+            HistoryOptions(**file.model_dump(include=set(asdict(HistoryOptions())))),
+            file.model_fingerprint,
+            evidence_sha256=file.evidence_sha256,
+            evidence_until=file.evidence_until,
+            replay=ReplayTerms(**dict(file.replay)) if file.replay else None,
+            code=file.code,
+            nightly=nightly,
+            only_logged_items=file.only_logged_items,
+            reading=LogOptions(**dict(file.reading or {})),
+            judged_log=dict(file.judged_log) if file.judged_log else None,
+            last_log=LogProfile.from_json(file.last_log.model_dump()) if file.last_log else None,
+            is_refreshed=file.is_refreshed,
+        )
         index, answers = (storage.join(storage.parent(location), name) for name in FORMAT.entries)
         has_answers = stored.answer_sources and storage.exists(answers)
         return replace(
@@ -114,9 +111,9 @@ class StoredPolicy:
         if policy.evidence:
             raise InputError(f"{policy} needs an evidence index; give the policy.json of a sweep")
         options = card.manifest["trained_on"].get("options")
-        histories = HistoryRules.of(options) if options else HistoryRules()
+        histories = HistoryOptions.of(options) if options else HistoryOptions()
         reading = reading_of(options or {})
-        rules = NamedRules(bool(card.keep_seen))
+        rules = CandidateRules(bool(card.keep_seen))
         return cls(policy, 0, rules, histories, card.fingerprint, reading=reading)
 
     @classmethod
@@ -238,6 +235,16 @@ class StoredPolicy:
         }
         storage.write_manifest(folder, FORMAT, fields)
         self.with_tables_in(folder)
+
+
+def reading_of(dataset_options: dict[str, Any]) -> LogOptions:
+    """How a dataset's log was read. A format or a time column that was detected is left to be
+    detected again, since a detected date is joined with its time of day and a named one is not."""
+    options = {name: dataset_options[name] for name in READING if name in dataset_options}
+    options["drop_user_hashes"] = tuple(map(user_hash, dataset_options.get("drop_user", ())))
+    is_date = str(options.get("time")).casefold().endswith("date")
+    detected = dataset_options.get("detected", ["time"] * is_date)  # stored since version 3
+    return LogOptions(**{name: value for name, value in options.items() if name not in detected})
 
 
 def policy_file(location: str) -> str:

@@ -12,6 +12,7 @@ from tta4sr.storage.files import (
     digest,
     exists,
     filesystem,
+    is_file,
     list_files,
     local_copy,
     matching,

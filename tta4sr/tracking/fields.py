@@ -1,15 +1,143 @@
-"""The params, metrics and tags that a run's results have in MLflow."""
+"""The names, params, metrics and tags that an evaluation's or a sweep's results have in MLflow."""
 
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
+from tta4sr import storage
 from tta4sr.evaluation.metrics import MAIN_METRIC, Gain, gain_columns
-from tta4sr.policy.text import Policy
+from tta4sr.policy.text import Part, Policy
 from tta4sr.report.caveats import as_warning
+from tta4sr.report.run_folder import EVALUATION, REPORT, SWEEP, row_label
+from tta4sr.tracking.tracker import FinishedRun
 
+Row = dict[str, Any]  # a policy or a trial in metrics.json
+REDACTED = EVALUATION.manifest, REPORT  # the files that MLflow gets without users' ids and events
 _LONGEST_TAG = 5000
 
 
-def shared_params(manifest: dict[str, Any]) -> dict[str, object]:
+@dataclass(frozen=True)
+class FolderRuns:
+    """The MLflow runs of one folder.
+
+    MLflow cuts names short, so each begins with what sets it apart from its neighbours.
+    """
+
+    folder: str
+    redacted: str  # the folder with the copies of `REDACTED`
+    id: str  # a hash of the manifest
+    manifest: dict[str, Any]
+    started: float
+
+    def of_sweep(self) -> FinishedRun:
+        manifest = self.manifest
+        chosen: str = manifest["chosen"]
+        row = next(row for row in manifest["policies"] if row["policy"] == chosen)
+        # Runs of the first release have no summary.
+        choice = manifest.get("summary", {}).get("choice") or row["roles"][-1]
+        decision = "keep" if chosen == "none" else "ship"
+        metrics = _row_metrics(row)
+        if latency := manifest.get("request_seconds"):
+            metrics["request_ms"] = 1000 * latency["chosen"]
+        run = self._run(f"#{self.id[:4]} {storage.name(self.folder)}: {decision} {choice}", "", 0)
+        return replace(
+            run,
+            seconds=manifest["wall_seconds"],
+            params={**run.params, **_policy_params(chosen)},
+            metrics=metrics,
+            tags={**run.tags, "tta4sr.decision": decision, "tta4sr.choice": choice}
+            | _caveat_tags(manifest),
+            files=self._sweep_files(),
+        )
+
+    def of_row(self, row: Row, order: int) -> FinishedRun:
+        manifest = self.manifest
+        name = f"{_label(row)} | {manifest['model']['name']} #{self.id[:4]}"
+        run = self._run(name, f"row {row['policy']}", order)
+        params = {**run.params, **_policy_params(row.get("runs_policy") or row["policy"])}
+        params |= {key: row[key] for key in ("policy", "keep_seen")}
+        metrics, tags = _row_metrics(row), dict(run.tags)
+        if "chosen" in manifest:
+            tags["tta4sr.role"] = ", ".join(row["roles"])
+            for trial in manifest["validation"]["trials"]:
+                if trial["policy"] == row.get("searched_policy", row["policy"]):
+                    metrics |= _trial_metrics(trial)
+                    tags["tta4sr.status"] = trial["status"]
+        else:
+            tags |= _caveat_tags(manifest)
+        files = {storage.join(self.redacted, EVALUATION.manifest): ""}
+        return replace(
+            run, seconds=row["seconds"], params=params, metrics=metrics, tags=tags, files=files
+        )
+
+    def of_trial(self, trial: Row, order: int) -> FinishedRun:
+        run = self._run(
+            f"{_short(trial['policy'])[:200]} #{self.id[:4]}", f"trial {trial['policy']}", order
+        )
+        tags = {"kind": "trial", "status": trial["status"], "stage": trial["stage"]}
+        tags |= {"curve": "m"} if _without_m(trial["policy"]) in self._varied_in_m else {}
+        tags |= {"error": trial["error"][:1000]} if trial["error"] else {}
+        return replace(
+            run,
+            seconds=trial["seconds"],
+            params={**run.params, **_trial_params(trial), "keep_seen": trial["keep_seen"]},
+            metrics=_trial_metrics(trial),
+            tags={**run.tags, **{f"tta4sr.{name}": text for name, text in tags.items()}},
+            status="FAILED" if trial["error"] else "FINISHED",
+        )
+
+    @cached_property
+    def _varied_in_m(self) -> set[str]:
+        trials = self.manifest["validation"]["trials"]
+        return {_without_m(trial["policy"]) for trial in trials if trial["stage"] == "m"}
+
+    def _run(self, name: str, key: str, order: int) -> FinishedRun:
+        """What all of a folder's runs share. Starts are a millisecond apart, to fix their order."""
+        manifest = self.manifest
+        tags = {"kind": manifest["kind"], "folder": self.folder, "id": self.id[:4]}
+        return FinishedRun(
+            storage.digest([self.id, key]),
+            name,
+            self.started + order / 1000,
+            0,
+            _shared_params(manifest),
+            {},
+            {f"tta4sr.{name}": text for name, text in tags.items()},
+            dataset=manifest["dataset"],
+        )
+
+    def _sweep_files(self) -> dict[str, str]:
+        """As the folder has them, so that a download is a policy that `recommend` takes."""
+        sources = dict.fromkeys(REDACTED, self.redacted)
+        return {
+            storage.join(sources.get(path, self.folder), path): path.rpartition("/")[0]
+            for path in SWEEP.files_in(self.folder)
+            if not path.startswith(("ranks/", "logs/"))
+        }
+
+
+def _label(row: Row) -> str:
+    label = row_label(row).removesuffix(" (chosen)")
+    label = _short(label) if label == row["policy"] and "runs_policy" not in row else label
+    return f"chosen: {label}" if "chosen" in row.get("roles", []) else label
+
+
+def _without_m(text: str) -> str:
+    """Policy text without its number of views."""
+    return re.sub(r"(?<=[:,])m=\d+", "", text)
+
+
+def _short(text: str) -> str:
+    """One operator's settings that are not the default, or else all of them, before its name."""
+    part, *others = Policy.parse(text).parts
+    if others or not part.settings:
+        return text
+    usual, own = (str(one).partition(":")[2].split(",") for one in (Part.of(part.name, {}), part))
+    return f"{','.join([pair for pair in own if pair not in usual] or own)} {part.name}"
+
+
+def _shared_params(manifest: dict[str, Any]) -> dict[str, object]:
     return {
         "dataset": manifest["dataset"]["name"],
         "dataset_fingerprint": manifest["dataset"]["fingerprint"],
@@ -27,7 +155,7 @@ def shared_params(manifest: dict[str, Any]) -> dict[str, object]:
     }
 
 
-def policy_params(text: str) -> dict[str, object]:
+def _policy_params(text: str) -> dict[str, object]:
     """Each setting is a param of its own, so that the compare view can plot metrics against it."""
     parts = Policy.parse(text).parts
     params: dict[str, object] = {"policy": text, "operator": "+".join(p.name for p in parts)}
@@ -39,7 +167,7 @@ def policy_params(text: str) -> dict[str, object]:
     return params
 
 
-def row_metrics(row: dict[str, Any]) -> dict[str, float]:
+def _row_metrics(row: dict[str, Any]) -> dict[str, float]:
     metrics = dict(row)
     if "gain" in row:
         gain = Gain(**row["gain"][MAIN_METRIC])
@@ -50,10 +178,10 @@ def row_metrics(row: dict[str, Any]) -> dict[str, float]:
     return {name: value for name, value in metrics.items() if isinstance(value, float)}
 
 
-def trial_params(trial: dict[str, Any]) -> dict[str, object]:
+def _trial_params(trial: dict[str, Any]) -> dict[str, object]:
     """A trial that varies m logs its other settings as `fixed.NAME`, or each would be a further
     point on the curves of those."""
-    params = policy_params(trial["policy"])
+    params = _policy_params(trial["policy"])
     if trial["stage"] == "m":
         for key, _ in Policy.parse(trial["policy"]).parts[0].settings:
             if key != "m":
@@ -61,13 +189,13 @@ def trial_params(trial: dict[str, Any]) -> dict[str, object]:
     return params | {"split": "validation", "seeds": 1}
 
 
-def trial_metrics(trial: dict[str, Any]) -> dict[str, float]:
+def _trial_metrics(trial: dict[str, Any]) -> dict[str, float]:
     """Prefixed, so that MLflow's charts never mix them with test metrics."""
     measured = () if trial["error"] else (MAIN_METRIC, "hit_at_10", "users", "seconds")
     return {f"validation_{key}": trial[key] for key in measured}
 
 
-def caveat_tags(manifest: dict[str, Any]) -> dict[str, str]:
+def _caveat_tags(manifest: dict[str, Any]) -> dict[str, str]:
     """The description, which MLflow shows on a run's page, and the warnings as a column."""
     summary, notes = manifest.get("summary"), manifest["notes"]
     warnings = summary["warnings"] if summary else [*filter(None, map(as_warning, notes))]

@@ -24,11 +24,11 @@ from tta4sr import kernels, storage
 from tta4sr.backbones.card import ModelCard
 from tta4sr.backbones.interface import ONNX
 from tta4sr.core import environment
-from tta4sr.core.own_code import files_to_ship, is_import_path, package_files
+from tta4sr.core.plugins import files_to_ship, is_import_path, package_files
 from tta4sr.errors import InputError
 from tta4sr.policy.stored import StoredPolicy
 
-_REQUIREMENTS = "torch", "numpy", "pyarrow", "safetensors"
+_REQUIREMENTS = "torch", "numpy", "pyarrow", "safetensors", "pydantic"
 _NO_ONNX_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1"}
 # AnyType lets numbers and nulls through, so that the Recommender decides on them as in process.
 _SIGNATURE = ModelSignature(

@@ -1,11 +1,14 @@
-"""Records a finished evaluation or sweep in MLflow, from its folder."""
+"""Records evaluations, sweeps, trainings and the paper's tables in MLflow.
+
+More people can read MLflow than a run's folder, so users' ids and events are taken out of the files
+that go there. That has to work for the files of every release, since `tta4sr log` takes old ones.
+"""
 
 import re
 import tempfile
 import time
+from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +16,24 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tta4sr import storage
-from tta4sr.policy.text import Part, Policy
-from tta4sr.report.run_folder import EVALUATION, REPORT, SWEEP, row_label
-from tta4sr.tracking import fields
-from tta4sr.tracking.redaction import redacted_manifest, redacted_report
-from tta4sr.tracking.tracker import Finished, Tracker
+from tta4sr.backbones.card import ModelCard
+from tta4sr.errors import InputError
+from tta4sr.paper.reproduction.rendering import records
+from tta4sr.paper.reproduction.sheets import Sheet
+from tta4sr.report.run_folder import EVALUATION, REPORT, SWEEP
+from tta4sr.tracking.fields import REDACTED, FolderRuns, Row
+from tta4sr.tracking.tracker import FinishedRun, Tracker
+from tta4sr.training.curve import Point, best, read_curve
+from tta4sr.training.recipe import Recipe
 
-Row = dict[str, Any]
 _TRIALS = " trials"  # the suffix of their experiment, where they cannot bury other runs
-_REDACTED = EVALUATION.manifest, REPORT
+_TABLE_PARAMS = "model", "method", "policy", "ranked_users", "origin", "keys"
+
+_PRIVATE_FIELDS = "examples", "drop_user"
+_NAMES_A_USER = "--drop-user"  # in a command, or as the remedy of a warning
+_LEFT_OUT = "Left out of MLflow, since it is about one user. The run's own folder has it."
+_EXAMPLE = re.compile(r'<div class="lists">.*?\n</div>', re.DOTALL)
+_PASSAGE = re.compile(r"<(pre|p|li)\b.*?</\1>", re.DOTALL)
 
 
 def record_run(folder: str, with_users: bool = False) -> Tracker:
@@ -33,11 +45,13 @@ def record_run(folder: str, with_users: bool = False) -> Tracker:
     if tracker.error:
         return tracker
     with tempfile.TemporaryDirectory() as scratch:
-        redacted, started = redacted_manifest(manifest), manifest.get("started", time.time())
-        runs = _Runs(folder, scratch, storage.digest(manifest), redacted, started)
-        storage.write_json(storage.join(scratch, EVALUATION.manifest), redacted)
+        # Not migrated, so that every release gives a folder the same id, and records it once.
+        as_stored = storage.read_json(storage.join(folder, EVALUATION.manifest))
+        id, started = storage.digest(as_stored), manifest["started"] or time.time()
+        runs = FolderRuns(folder, scratch, id, redacted_manifest(manifest), started)
+        storage.write_json(storage.join(scratch, EVALUATION.manifest), redacted_manifest(as_stored))
         if storage.exists(report := storage.join(folder, REPORT)):
-            page = redacted_report(storage.read_bytes(report).decode())
+            page = _redacted_report(storage.read_bytes(report).decode())
             storage.write_bytes(storage.join(scratch, REPORT), page.encode())
         rows = sorted(manifest["policies"], key=_importance, reverse=True)
         ranks = {row["policy"]: f"{scratch}/{n}/ranks.parquet" for n, row in enumerate(rows)}
@@ -46,16 +60,16 @@ def record_run(folder: str, with_users: bool = False) -> Tracker:
         storage.check_unchanged(folder, EVALUATION, manifest)
         parent = tracker.record(runs.of_sweep()) if "chosen" in manifest else None
         if with_users and parent:
-            whole = [path for path in SWEEP.files_in(folder) if path in _REDACTED]
+            whole = [path for path in SWEEP.files_in(folder) if path in REDACTED]
             tracker.add_files(parent, {storage.join(folder, path): "" for path in whole})
-        for place, row in enumerate(reversed(rows)):
-            run = tracker.record(runs.of_row(row, place), parent)
+        for order, row in enumerate(reversed(rows)):
+            run = tracker.record(runs.of_row(row, order), parent)
             if with_users:
                 tracker.add_files(run, {ranks[row["policy"]]: ""})
     if parent and not tracker.error:
         trials = Tracker(_TRIALS)
-        for place, trial in enumerate(reversed(manifest["validation"]["trials"])):
-            trials.record(runs.of_trial(trial, place), parent)
+        for order, trial in enumerate(reversed(manifest["validation"]["trials"])):
+            trials.record(runs.of_trial(trial, order), parent)
         if trials.error:
             tracker.remark = f"The trials are missing from {trials.experiment!r}: {trials.error}"
     return tracker
@@ -65,123 +79,6 @@ def _importance(row: Row) -> tuple[bool, ...]:
     """MLflow lists the latest runs first, and charts only the first ten."""
     roles = row.get("roles", [row["policy"]])
     return "chosen" in roles, "none" in roles, not roles[0].endswith(" alone")
-
-
-def _label(row: Row) -> str:
-    label = row_label(row).removesuffix(" (chosen)")
-    label = _short(label) if label == row["policy"] and "runs_policy" not in row else label
-    return f"chosen: {label}" if "chosen" in row.get("roles", []) else label
-
-
-def _but_for_m(text: str) -> str:
-    return re.sub(r"(?<=[:,])m=\d+", "", text)
-
-
-def _short(text: str) -> str:
-    """One operator's settings that are not the default, or else all of them, before its name."""
-    part, *others = Policy.parse(text).parts
-    if others or not part.settings:
-        return text
-    usual, own = (str(one).partition(":")[2].split(",") for one in (Part.of(part.name, {}), part))
-    return f"{','.join([pair for pair in own if pair not in usual] or own)} {part.name}"
-
-
-@dataclass(frozen=True)
-class _Runs:
-    """MLflow cuts names short, so each begins with what sets it apart from its neighbours."""
-
-    folder: str
-    redacted: str  # the folder with the copies of `_REDACTED`
-    id: str
-    manifest: dict[str, Any]
-    started: float
-
-    def of_sweep(self) -> Finished:
-        manifest = self.manifest
-        chosen: str = manifest["chosen"]
-        row = next(row for row in manifest["policies"] if row["policy"] == chosen)
-        # Runs of the first release have no summary.
-        choice = manifest.get("summary", {}).get("choice") or row["roles"][-1]
-        decision = "keep" if chosen == "none" else "ship"
-        metrics = fields.row_metrics(row)
-        if latency := manifest.get("request_seconds"):
-            metrics["request_ms"] = 1000 * latency["chosen"]
-        run = self._run(f"#{self.id[:4]} {storage.name(self.folder)}: {decision} {choice}", "", 0)
-        return replace(
-            run,
-            seconds=manifest.get("wall_seconds", sum(r["seconds"] for r in manifest["policies"])),
-            params={**run.params, **fields.policy_params(chosen)},
-            metrics=metrics,
-            tags={**run.tags, "tta4sr.decision": decision, "tta4sr.choice": choice}
-            | fields.caveat_tags(manifest),
-            files=self._sweep_files(),
-        )
-
-    def of_row(self, row: Row, place: int) -> Finished:
-        manifest = self.manifest
-        name = f"{_label(row)} | {manifest['model']['name']} #{self.id[:4]}"
-        run = self._run(name, f"row {row['policy']}", place)
-        params = {**run.params, **fields.policy_params(row.get("runs_policy") or row["policy"])}
-        params |= {key: row[key] for key in ("policy", "keep_seen") if key in row}
-        metrics, tags = fields.row_metrics(row), dict(run.tags)
-        if "chosen" in manifest:
-            tags["tta4sr.role"] = ", ".join(row["roles"])
-            for trial in manifest["validation"]["trials"]:
-                if trial["policy"] == row.get("searched_policy", row["policy"]):
-                    metrics |= fields.trial_metrics(trial)
-                    tags["tta4sr.status"] = trial["status"]
-        else:
-            tags |= fields.caveat_tags(manifest)
-        files = {storage.join(self.redacted, EVALUATION.manifest): ""}
-        return replace(
-            run, seconds=row["seconds"], params=params, metrics=metrics, tags=tags, files=files
-        )
-
-    def of_trial(self, trial: Row, place: int) -> Finished:
-        run = self._run(
-            f"{_short(trial['policy'])[:200]} #{self.id[:4]}", f"trial {trial['policy']}", place
-        )
-        keep_seen = trial.get("keep_seen", self.manifest["keep_seen"])
-        tags = {"kind": "trial", "status": trial["status"], "stage": trial["stage"]}
-        tags |= {"curve": "m"} if _but_for_m(trial["policy"]) in self._over_m else {}
-        tags |= {"error": trial["error"][:1000]} if trial["error"] else {}
-        return replace(
-            run,
-            seconds=trial["seconds"],
-            params={**run.params, **fields.trial_params(trial), "keep_seen": keep_seen},
-            metrics=fields.trial_metrics(trial),
-            tags={**run.tags, **{f"tta4sr.{name}": text for name, text in tags.items()}},
-            status="FAILED" if trial["error"] else "FINISHED",
-        )
-
-    @cached_property
-    def _over_m(self) -> set[str]:
-        trials = self.manifest["validation"]["trials"]
-        return {_but_for_m(trial["policy"]) for trial in trials if trial["stage"] == "m"}
-
-    def _run(self, name: str, key: str, place: int) -> Finished:
-        """What all of a folder's runs share. Starts are a millisecond apart, to fix their order."""
-        manifest = self.manifest
-        tags = {"kind": manifest["kind"], "folder": self.folder, "id": self.id[:4]}
-        return Finished(
-            storage.digest([self.id, key]),
-            name,
-            self.started + place / 1000,
-            0,
-            fields.shared_params(manifest),
-            {},
-            {f"tta4sr.{name}": text for name, text in tags.items()},
-            dataset=manifest["dataset"],
-        )
-
-    def _sweep_files(self) -> dict[str, str]:
-        """As the folder has them, so that a download is a policy that `recommend` takes."""
-        sources = dict.fromkeys(_REDACTED, self.redacted)
-        return {
-            storage.join(sources.get(path, self.folder), path): path.rpartition("/")[0]
-            for path in SWEEP.files_in(self.folder)
-            if not path.startswith(("ranks/", "logs/"))
-        }
 
 
 def _split_ranks(folder: str, files: dict[str, str]) -> None:
@@ -196,3 +93,98 @@ def _split_ranks(folder: str, files: dict[str, str]) -> None:
                     writer = pq.ParquetWriter(file, table.schema, compression="zstd")
                     writers[policy] = stack.enter_context(writer)
                 writers[policy].write_table(table.filter(pc.equal(table["policy"], policy)))
+
+
+def redacted_manifest(value: Any) -> Any:
+    """A metrics.json or model.json, or any part of one."""
+    if isinstance(value, dict):
+        return {
+            key: [] if key in _PRIVATE_FIELDS else redacted_manifest(one)
+            for key, one in value.items()
+        }
+    if isinstance(value, list):
+        return list(map(redacted_manifest, value))
+    return _LEFT_OUT if isinstance(value, str) and _NAMES_A_USER in value else value
+
+
+def _redacted_report(html: str) -> str:
+    """Edits the page, since today's template cannot render the metrics of an older release."""
+
+    def passage(found: re.Match[str]) -> str:
+        return f"<{found[1]}>{_LEFT_OUT}</{found[1]}>" if _NAMES_A_USER in found[0] else found[0]
+
+    return _PASSAGE.sub(passage, _EXAMPLE.sub(f'<p class="note">{_LEFT_OUT}</p>', html))
+
+
+class TrainingRun:
+    """A training's run, to which epochs are added as they end."""
+
+    def __init__(
+        self,
+        out: str,
+        recipe: Recipe,
+        params: Mapping[str, object],
+        tracker: Tracker | None = None,
+        started: float | None = None,
+    ) -> None:
+        options = recipe.as_flags() | {**params, "out": out}
+        self.tracker, name = tracker or Tracker(), f"train {storage.name(out)}"
+        self.run = self.tracker.start(name, options, {"tta4sr.command": "train"}, started)
+        self.recorded = 0
+
+    def add_epochs(self, curve: list[Point]) -> None:
+        """Record the epochs that are new since the last call."""
+        for point in curve[self.recorded :]:
+            metrics = {"loss": point.loss, "epoch_seconds": point.seconds}
+            if point.ndcg_at_10 is not None:
+                metrics["validation_ndcg_at_10"] = point.ndcg_at_10
+            self.tracker.add_metrics(self.run, metrics, point.epoch)
+        self.recorded = max(self.recorded, len(curve))
+
+    def finish(self, curve: list[Point], status: str = "FINISHED") -> Tracker:
+        self.add_epochs(curve)
+        if top := best(curve):
+            metrics = {"best_epoch": top.epoch, "best_validation_ndcg_at_10": top.ndcg_at_10 or 0}
+            self.tracker.add_metrics(self.run, metrics)
+        self.tracker.finish(self.run, status, _training_id(curve) if status == "FINISHED" else None)
+        return self.tracker
+
+
+def record_training(card: ModelCard) -> Tracker:
+    """Record a finished training from its model's folder, unless it is there already."""
+    trained = card.manifest["trained_on"]
+    if "recipe" not in trained:
+        raise InputError(f"{card.location} was imported, so it has no training run to record")
+    params = {"workers": trained["workers"], "dataset_fingerprint": trained["dataset"]}
+    tracker, curve = Tracker(), read_curve(card.location)
+    if tracker.find(_training_id(curve)):
+        return tracker
+    started = time.time() - sum(point.seconds for point in curve)
+    run = TrainingRun(card.location, Recipe(**trained["recipe"]), params, tracker, started)
+    return run.finish(curve)
+
+
+def _training_id(curve: list[Point]) -> str:
+    """Its timings tell a training from any other."""
+    return storage.digest([(point.loss, point.seconds) for point in curve])
+
+
+def record_tables(written: list[tuple[Sheet, list[str]]]) -> Tracker:
+    """A run per table of `reproduce` with its files, and a nested run per measured row.
+
+    A table collects work from many commands, so these runs have no duration.
+    """
+    tracker, tags, now = Tracker(), {"tta4sr.kind": "reproduction"}, time.time()
+    for sheet, files in written:
+        shared, rows = {"table": sheet.name, "dataset": sheet.dataset}, records(sheet)
+        table, name = storage.digest([files, rows]), f"{sheet.name} on {sheet.dataset}"
+        artifacts = dict.fromkeys(files, "")
+        parent = tracker.record(FinishedRun(table, name, now, 0, shared, {}, tags, artifacts))
+        for number, (line, row) in enumerate(zip(sheet.lines, rows, strict=True)):
+            if line.ours and not line.is_improvement:  # its percentages would look like metrics
+                params = shared | {key: row[key] for key in _TABLE_PARAMS}
+                metrics = {key: value for key, value in row.items() if isinstance(value, float)}
+                name = f"{line.group} {line.method}".strip()
+                run = FinishedRun(f"{table}-{number}", name, now, 0, params, metrics, tags)
+                tracker.record(run, parent)
+    return tracker

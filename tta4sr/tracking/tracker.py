@@ -11,6 +11,7 @@ import shlex
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import wraps
@@ -36,7 +37,7 @@ R = TypeVar("R")
 
 
 @dataclass(frozen=True)
-class Finished:
+class FinishedRun:
     """A piece of work that is over, as one MLflow run."""
 
     result: str  # identifies it, so that it is recorded only once
@@ -51,26 +52,9 @@ class Finished:
     status: str = "FINISHED"
 
 
-@dataclass(frozen=True)
-class Receipt:
-    """What a user is told of a recording."""
-
-    summary: str
-    is_recorded: bool
-    remark: str | None = None
-
-
-def import_mlflow() -> None:
-    with _quietly():
-        pass
-
-
-def is_store_local() -> bool:
-    return (os.environ.get("MLFLOW_TRACKING_URI") or "sqlite").startswith("sqlite")
-
-
 @contextmanager
 def _quietly() -> Iterator[None]:
+    """Import MLflow with our settings, and hide its notices in the block."""
     for name, value in _DEFAULTS.items():  # some are read on import; a command's end undoes them
         os.environ.setdefault(name, value)
     import mlflow  # noqa: F401  (it sets its logger's level on import, which must come first)
@@ -110,7 +94,7 @@ class Tracker:
         """`suffix` is added to the experiment's name."""
         self.server = os.environ.get("MLFLOW_TRACKING_URI")
         self.uri = self.server or f"sqlite:///{quote(str(storage.home() / 'mlflow.db'))}"
-        self.is_local = is_store_local()
+        self.is_local = self.uri.startswith("sqlite")
         self.experiment = (os.environ.get("MLFLOW_EXPERIMENT_NAME") or "tta4sr") + suffix
         if self.uri.startswith("databricks") and not self.experiment.startswith("/"):
             self.experiment = f"/Shared/{self.experiment}"  # there a name is a workspace path
@@ -120,13 +104,17 @@ class Tracker:
 
     @_unless_down
     def _open(self) -> None:
-        """Connect under a deadline, since a database's client would retry for minutes."""
         if self.is_local:
             _check_writable(Path(unquote(self.uri.partition("///")[2].partition("?")[0])))
+            # In a thread, out of the reach of Ctrl-C: a store that is half created stays broken.
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(self._find_experiment).result()
+            return
+        # Under a deadline, since a database's client would retry for minutes.
         seconds = float(os.environ["MLFLOW_HTTP_REQUEST_TIMEOUT"])
         contact = threading.Thread(target=self._find_experiment, daemon=True)
         contact.start()
-        contact.join(None if self.is_local else seconds)
+        contact.join(seconds)
         if contact.is_alive():
             raise TimeoutError(f"MLFLOW_TRACKING_URI did not answer in {seconds:g} s")
 
@@ -208,7 +196,7 @@ class Tracker:
         return None
 
     @_unless_down
-    def record(self, work: Finished, parent: str | None = None) -> str | None:
+    def record(self, work: FinishedRun, parent: str | None = None) -> str | None:
         from mlflow.entities import Dataset, DatasetInput
 
         if run := self.find(work.result):
@@ -242,9 +230,6 @@ class Tracker:
         if run:
             self.finish(run, "FAILED" if error else "FINISHED")
         self.error = error or self.error
-
-    def receipt(self) -> Receipt:
-        return Receipt(self.summary(), not self.error, self.remark)
 
     def summary(self) -> str:
         """One line for the terminal: how to look at the runs, or why there are none."""

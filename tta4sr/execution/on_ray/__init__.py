@@ -1,1 +1,1 @@
-"""The executor for Ray. This is the only package that imports Ray."""
+"""How RayExecutor does its work. This is the only package that imports Ray."""

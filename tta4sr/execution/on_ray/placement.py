@@ -3,14 +3,18 @@
 import os
 import sys
 import time
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING
 
 import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tta4sr.core import cuda, environment
-from tta4sr.errors import InputError
-from tta4sr.execution.on_ray import gpu_check, private_api
+from tta4sr.errors import InputError, warn
+from tta4sr.execution.on_ray import private_api
 
 if TYPE_CHECKING:
     import torch
@@ -19,6 +23,9 @@ if TYPE_CHECKING:
 SLEEPING_THREADS = {"OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "passive")}
 _MOST_WORKERS_PER_CPU = 8
 _SECONDS_FOR_A_NEW_NODE = 900  # a machine has to boot, and to pull several GB
+_SECONDS_FOR_AN_ANSWER = 60
+# Ray shows a GPU only to a task that asks for some of it.
+_try_gpu = ray.remote(num_cpus=0, num_gpus=0.01, max_calls=1, max_retries=0)(cuda.obstacle)
 
 
 @dataclass(frozen=True)
@@ -79,7 +86,30 @@ def usable_gpus() -> int:
     if (asked := environment.whole_number("TTA4SR_GPUS")) is not None:
         return asked
     node_ids = frozenset(_nodes("GPU"))
-    return _slots("GPU") if node_ids and gpu_check.any_usable(node_ids) else 0
+    return _slots("GPU") if node_ids and any_gpu_works(node_ids) else 0
+
+
+@cache
+def any_gpu_works(node_ids: frozenset[str]) -> bool:
+    """Asks these nodes whether torch can use their GPUs. One that is too busy to answer can.
+
+    Ray also counts Apple's GPU, and those that the installed torch has no driver or kernels for.
+    The driver cannot tell, since it may run on another node.
+    """
+    waiting = [
+        _try_gpu.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, False)).remote()
+        for node in node_ids
+    ]
+    obstacle = "the task that tried it died"
+    while waiting:
+        answers, waiting = ray.wait(waiting, timeout=_SECONDS_FOR_AN_ANSWER)
+        with suppress(RayError):
+            if not answers or not (obstacle := ray.get(answers[0])):
+                for other in waiting:
+                    ray.cancel(other)
+                return True
+    warn(f"using CPUs: Ray counts a GPU, but {obstacle}; TTA4SR_GPUS=0 skips this check")
+    return False
 
 
 def _nodes(kind: str) -> dict[str, dict[str, float]]:

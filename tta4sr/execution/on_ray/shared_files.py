@@ -1,5 +1,11 @@
-"""Puts a job's inputs where its workers can read them, and checks that they can."""
+"""Puts a job's inputs where its workers can read them, and checks that they can.
 
+A job is a dataclass, and need not declare its inputs. They are found by value: any `str` field, of
+the job or of a dataclass inside it, that holds the absolute location of a file, a dataset, a model
+or key labels.
+"""
+
+import operator
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass, replace
@@ -11,21 +17,16 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tta4sr import storage
-from tta4sr.backbones import card
-from tta4sr.data import dataset, key_labels, paper
+from tta4sr.backbones.card import ModelCard
+from tta4sr.data import paper
+from tta4sr.data.dataset import Dataset
+from tta4sr.data.key_labels import KeyLabels
 from tta4sr.errors import InputError
 from tta4sr.execution.on_ray.placement import Placement
 
 J = TypeVar("J")
 
-# The fields of a job, at any depth, that name what its workers read, with each folder's format.
-_INPUTS = {
-    "dataset": dataset.FORMAT,
-    "model": card.FORMAT,
-    "key_labels": key_labels.FORMAT,
-    "index_file": None,  # a single file
-    "answers_file": None,
-}
+_INPUT_FOLDERS = Dataset.format, ModelCard.format, KeyLabels.format
 _SECONDS_FOR_AN_ANSWER = 120
 
 
@@ -71,50 +72,62 @@ def share(job: J, work: str, placement: Placement) -> tuple[J, SharedFiles]:
 
 
 def _with_shared_inputs(job: Any, work: str, shared: SharedFiles) -> Any:
-    changes = {}
+    changes: dict[str, Any] = {}
     for field in fields(job):
-        value = getattr(job, field.name)
-        if field.name in _INPUTS and isinstance(value, str):
-            kind = _INPUTS[field.name]
-            if _is_drivers_own(value, work):
-                copy = storage.join(work, "inputs", storage.digest(value), storage.name(value))
-                _copy_once(value, copy, kind)
-                value = changes[field.name] = copy
-            file = storage.join(value, kind.manifest) if kind else value
-            shared.files[file] = storage.sha256(file) if kind else None
-        elif is_dataclass(value) and (new := _with_shared_inputs(value, work, shared)) is not value:
+        value = new = getattr(job, field.name)
+        if isinstance(value, str) and (value.startswith("/") or storage.is_s3(value)):
+            new = _shared_location(value, work, shared)
+        elif is_dataclass(value):
+            new = _with_shared_inputs(value, work, shared)
+        elif isinstance(value, tuple | list) and value and all(map(is_dataclass, value)):
+            inner = [_with_shared_inputs(one, work, shared) for one in value]
+            new = value if all(map(operator.is_, inner, value)) else type(value)(inner)
+        if new is not value:
             changes[field.name] = new
     return replace(job, **changes) if changes else job
 
 
-def _is_drivers_own(location: str, work: str) -> bool:
-    """Whether a local input has to be copied for the workers.
+def _shared_location(location: str, work: str, shared: SharedFiles) -> str:
+    """Where workers will find what is at `location`. If it is an input, `shared` notes it."""
+    place = location
+    if _is_drivers_own(location, work):
+        place = storage.join(work, "inputs", storage.digest(location), storage.name(location))
+    if storage.is_file(location):
+        if place != location:
+            storage.copy(location, place)
+        shared.files[place] = None
+        return place
+    for kind in _INPUT_FOLDERS:
+        if storage.exists(storage.join(location, kind.manifest)):
+            if not storage.exists(manifest := storage.join(place, kind.manifest)):
+                storage.copy_folder(location, place, kind)
+            shared.files[manifest] = storage.sha256(manifest)
+            return place
+    return location
 
-    It does if the output is on S3, or if it lies in this machine's cache. Otherwise the user is
-    taken to have mounted it on every node.
+
+def _is_drivers_own(location: str, work: str) -> bool:
+    """Whether workers that reach `work` may lack `location`. Never true of a job's outputs.
+
+    They may if it is local and `work` is on S3, or if it alone lies in this machine's cache.
+    Otherwise the user is taken to have mounted it on every node.
     """
     if storage.is_s3(location):
         return False
-    return storage.is_s3(work) or Path(location).is_relative_to(paper.cache())
-
-
-def _copy_once(source: str, target: str, kind: storage.Format | None) -> None:
-    if not kind:
-        storage.copy(source, target)
-    elif not storage.exists(storage.join(target, kind.manifest)):
-        storage.copy_folder(source, target, kind)
+    is_cached, is_work_cached = (Path(x).is_relative_to(paper.cache()) for x in (location, work))
+    return storage.is_s3(work) or (is_cached and not is_work_cached)
 
 
 def _ask_nodes(shared: SharedFiles, kind: str) -> None:
     nodes = [node for node in ray.nodes() if node["Alive"]]
     if len(nodes) == 1:
         return
-    answers = [
-        _look.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, False)).remote(
-            shared
-        )
-        for node in [node["NodeID"] for node in nodes if node["Resources"].get(kind)]
+    targets = [
+        NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+        for node in nodes
+        if node["Resources"].get(kind)
     ]
+    answers = [_check_on_node.options(scheduling_strategy=one).remote(shared) for one in targets]
     for answer in ray.wait(answers, num_returns=len(answers), timeout=_SECONDS_FOR_AN_ANSWER)[0]:
         with suppress(RayError):  # a node that has just died gets no work
             if error := ray.get(answer):
@@ -122,7 +135,7 @@ def _ask_nodes(shared: SharedFiles, kind: str) -> None:
 
 
 @ray.remote(num_cpus=0, max_retries=0)
-def _look(shared: SharedFiles) -> str | None:
+def _check_on_node(shared: SharedFiles) -> str | None:
     try:
         shared.check()
     except (InputError, OSError) as error:

@@ -13,7 +13,7 @@ from tta4sr.core import environment
 from tta4sr.errors import InputError
 from tta4sr.execution.on_ray import private_api
 from tta4sr.execution.on_ray.placement import Placement
-from tta4sr.execution.on_ray.workers import Launch
+from tta4sr.execution.on_ray.workers import WorkerSpec
 from tta4sr.search.queue import TrialQueue
 from tta4sr.search.trials import SweepJob, Trial
 
@@ -25,22 +25,22 @@ _SETTINGS = {
 }
 
 
-def run_trials(queue: TrialQueue, launch: Launch) -> None:
-    feed = _Feed(queue, launch)
-    _tune(feed, launch.job, launch.placement)
-    if feed.error:
-        raise feed.error
+def run_trials(queue: TrialQueue, spec: WorkerSpec) -> None:
+    searcher = _QueueSearcher(queue, spec)
+    _tune(searcher, spec.job, spec.placement)
+    if searcher.error:
+        raise searcher.error
     if not queue.is_finished:
         raise OSError("Ray Tune stopped before the sweep ended; run the same command to resume")
 
 
-def _tune(feed: Searcher, job: SweepJob, placement: Placement) -> None:
+def _tune(searcher: Searcher, job: SweepJob, placement: Placement) -> None:
     resources = {"cpu": placement.cpus, "gpu": placement.gpus}
     filesystem, folder = storage.filesystem(job.outcomes)
     tuner = tune.Tuner(
         tune.with_resources(_Trainable, resources),
         tune_config=tune.TuneConfig(
-            search_alg=feed,
+            search_alg=searcher,
             scheduler=_KeepWorkers(placement.count),
             num_samples=-1,
             reuse_actors=True,
@@ -64,9 +64,9 @@ class _Trainable(tune.Trainable):
     worker: Any = None
 
     def step(self) -> dict[str, Any]:
-        launch, trial = self.config["work"].value
+        spec, trial = self.config["work"].value
         try:
-            self.worker = self.worker or launch.start_worker()
+            self.worker = self.worker or spec.start_worker()
             return {"done": True, "failure": self.worker(trial)}
         except (InputError, OSError) as error:  # no trial could succeed, so the sweep must end
             return {"done": True, "fatal": str(error)}
@@ -75,29 +75,29 @@ class _Trainable(tune.Trainable):
         return True
 
 
-class _Opaque:
+class _Hidden:
     """Keeps Tune from walking into a value, or writing it into names and logs."""
 
     def __init__(self, value: object) -> None:
         self.value = value
 
 
-class _Feed(Searcher):
+class _QueueSearcher(Searcher):
     """Suggests the queue's trials to Tune, no more at once than there are workers."""
 
-    def __init__(self, queue: TrialQueue, launch: Launch) -> None:
+    def __init__(self, queue: TrialQueue, spec: WorkerSpec) -> None:
         super().__init__()
-        self.queue, self.launch = queue, launch
+        self.queue, self.spec = queue, spec
         self.running: dict[str, Trial] = {}
         self.error: Exception | None = None  # raised outside Tune, which would bury it
 
     def suggest(self, trial_id: str) -> Any:
         if self.error or self.queue.is_finished:
             return Searcher.FINISHED
-        if not self.queue.waiting or len(self.running) >= self.launch.placement.count:
+        if not self.queue.waiting or len(self.running) >= self.spec.placement.count:
             return None
         trial = self.running[trial_id] = self.queue.take()
-        return {"policy": str(trial.policy), "work": _Opaque((self.launch, trial))}
+        return {"policy": str(trial.policy), "work": _Hidden((self.spec, trial))}
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False

@@ -21,7 +21,7 @@ from tta4sr.execution.on_ray.shared_files import SharedFiles, share
 
 
 @dataclass(frozen=True)
-class Launch:
+class WorkerSpec:
     """A job as its workers get it, with its inputs at locations that they can read."""
 
     job: Any
@@ -37,25 +37,28 @@ class Launch:
     def start_worker(self) -> Any:
         """Build the job's worker in the calling actor."""
         self.files.check()
-        storage.outlast_outages()
-        os.environ.update(SLEEPING_THREADS)
-        environment.collect_garbage_rarely()
+        _set_up_process()
         import torch
 
         torch.set_num_threads(self.placement.threads)
         return plugins.load(self.job.worker)(self.job, self.placement.device())
 
 
-def run_tasks(launches: Sequence[Launch]) -> None:
-    for error in filter(None, ray.get([_call.remote(launch.job) for launch in launches])):
+def _set_up_process() -> None:
+    """Call it before torch is imported, which reads the variables."""
+    os.environ.update(SLEEPING_THREADS)
+    environment.collect_garbage_rarely()
+    storage.outlast_outages()
+
+
+def run_tasks(specs: Sequence[WorkerSpec]) -> None:
+    for error in filter(None, ray.get([_call.remote(spec.job) for spec in specs])):
         raise InputError(error)
 
 
 @ray.remote  # its process then serves as an actor, which need not import torch again
 def _call(task: Callable[[], None]) -> str | None:
-    os.environ.update(SLEEPING_THREADS)
-    environment.collect_garbage_rarely()
-    storage.outlast_outages()
+    _set_up_process()
     try:
         task()
     except (InputError, OSError) as error:
@@ -64,30 +67,30 @@ def _call(task: Callable[[], None]) -> str | None:
 
 
 class _Actor:
-    def __init__(self, launch: Launch) -> None:
-        self.launch = launch
+    def __init__(self, spec: WorkerSpec) -> None:
+        self.spec = spec
         self.worker: Any = None
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, list[Any]]:
         shard = Shard(**{key: int(values[0]) for key, values in batch.items()})
         try:
-            self.worker = self.worker or self.launch.start_worker()
+            self.worker = self.worker or self.spec.start_worker()
             self.worker(shard)
         except (InputError, OSError) as error:  # as data, or Ray would wrap it in tracebacks
             return {"users": [0], "error": [str(error)]}
         return {"users": [shard.users], "error": [""]}
 
 
-def run_shards(launch: Launch, shards: Sequence[Shard]) -> Iterator[int]:
+def run_shards(spec: WorkerSpec, shards: Sequence[Shard]) -> Iterator[int]:
     """Call one worker per actor on each shard, and yield each shard's user count as it ends."""
-    placement = launch.placement
+    placement = spec.placement
     dataset = ray.data.from_items([asdict(s) for s in shards], override_num_blocks=len(shards))
     dataset.context.enable_progress_bars = False
     dataset.context.print_on_execution_start = False
     dataset.context.max_consecutive_actor_init_deaths = 3
     results = dataset.map_batches(
         _Actor,
-        fn_constructor_args=(launch,),
+        fn_constructor_args=(spec,),
         batch_size=1,
         compute=ray.data.ActorPoolStrategy(size=placement.count, max_tasks_in_flight_per_actor=2),
         num_cpus=placement.cpus,
