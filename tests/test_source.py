@@ -22,9 +22,7 @@ def test_rays_private_api_is_in_one_file():
 def patches_in(source):
     """What this code assigns, or hands to `setattr`, in a module or in another's private parts."""
     nodes = list(ast.walk(ast.parse(source)))
-    imports = [
-        name for n in nodes if isinstance(n, ast.Import | ast.ImportFrom) for name in n.names
-    ]
+    imports = [node for node in nodes if isinstance(node, ast.alias)]
     modules = {(name.asname or name.name).partition(".")[0] for name in imports}
     for node in nodes:
         if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):

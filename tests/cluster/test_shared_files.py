@@ -37,9 +37,8 @@ def test_for_work_on_s3_every_local_input_is_copied_and_nothing_else(bucket):
     assert ModelCard.open(inner.first).manifest == ModelCard.open(model).manifest
     assert storage.sha256(inner.second) == storage.sha256(file)
     assert (job.second, job.ids) == (given.second, given.ids)
-    assert {f"{job.first}/dataset.json", f"{inner.first}/model.json", inner.second} < {
-        *shared.files
-    }
+    checked = {f"{job.first}/dataset.json", f"{inner.first}/model.json", inner.second}
+    assert checked < shared.files.keys()
 
 
 def test_an_output_that_looks_like_an_input_keeps_its_place(tmp_path, monkeypatch):
