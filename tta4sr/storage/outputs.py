@@ -95,7 +95,9 @@ def publishing(
                     remove(partial)
             raise
         with suppress(OSError):  # the output is in place, so the run has not failed
-            for leftover in key, swap.journal_file(folder), partial:
+            # `partial` comes last: on NFS, a log that is still open keeps it from being removed.
+            backup = join(partial, subfolder, "old")
+            for leftover in key, swap.journal_file(folder), work, backup, partial:
                 remove(leftover)
 
 
