@@ -68,7 +68,12 @@ def is_killed_at(step, work):
         return call
 
     try:
-        for owner, name in (os, "link"), (local, "remove_files"), (s3, "remove"), (s3, "_copy"):
+        for owner, name in (
+            (os, "link"),
+            (local, "remove_files"),
+            (s3, "remove_files"),
+            (s3, "_copy"),
+        ):
             setattr(owner, name, dying(getattr(owner, name)))
         work()
         os._exit(0)
