@@ -11,7 +11,8 @@ from tta4sr.backbones.card import Catalogue
 from tta4sr.core.durations import DAY, HOUR, duration_of, format_duration
 from tta4sr.core.sequences import PAD
 from tta4sr.data.dataset import Dataset
-from tta4sr.data.schedule import dormancy
+from tta4sr.data.schedule import Schedule, dormancy
+from tta4sr.evaluation.evaluation import Sample
 from tta4sr.evaluation.metrics import MAIN_METRIC, Gain
 from tta4sr.evaluation.results import Key, Results
 from tta4sr.parts.evidence.activity import Activity
@@ -137,3 +138,15 @@ def over_time(results: Results, lines: dict[str, Key]) -> dict[str, Any]:
         "requests": requests.tolist(),
         MAIN_METRIC: {name: values.tolist() for name, values in means.items()},
     }
+
+
+def too_new_targets(data: Dataset, schedule: Schedule, sample: Sample | None) -> int:
+    """The test's targets that had no event before their request's refresh."""
+    user_ids, items, times = data.whole_log
+    firsts = np.full(len(data.items), times.max())
+    np.minimum.at(firsts, items.values, times)
+    has_history = times > times[items.offsets[items.owners]]
+    is_target = has_history & (times >= data.manifest["cutoffs"]["test"])
+    if sample:
+        is_target &= sample.holds(user_ids.to_pylist())[items.owners]
+    return int(np.sum(firsts[items.values[is_target]] >= schedule.moments(times[is_target])))

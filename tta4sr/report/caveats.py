@@ -1,6 +1,7 @@
 """Checks that a model can be judged on a dataset, and words the notes beside its metrics."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 from tta4sr.backbones.card import ModelCard
 from tta4sr.core.sequences import PAD
@@ -15,9 +16,25 @@ _NEARLY_ALL = 0.98
 _CANNOT_KNOW = "Cannot tell whether the model trained on these targets"
 
 
+@dataclass(frozen=True)
+class Note:
+    """A remark beside a run's metrics. `str` and `parse` convert to and from its stored form."""
+
+    text: str
+    is_warning: bool = False  # whether it puts the figures in doubt
+
+    def __str__(self) -> str:
+        has_prefix = self.is_warning and not self.text.startswith(_CANNOT_KNOW)
+        return f"Warning: {self.text}" if has_prefix else self.text
+
+    @classmethod
+    def parse(cls, stored: str) -> Self:
+        return cls(stored.removeprefix("Warning: "), stored.startswith(("Warning: ", _CANNOT_KNOW)))
+
+
 def check_pairing(
     dataset: Dataset, card: ModelCard, splits: list[Split], decides: bool = True
-) -> list[str]:
+) -> list[Note]:
     """Refuse a model that cannot be judged on these splits. Return notes on possible leaks.
 
     A command that `decides` what to ship also refuses a doubt that a date would settle.
@@ -41,9 +58,9 @@ def check_pairing(
     until = trained_on.get("until")
     for split in splits:
         if (times := dataset.target_times(split)) is None:
-            return [f"{_CANNOT_KNOW}: the dataset has no times."]
+            return [Note(f"{_CANNOT_KNOW}: the dataset has no times.", is_warning=True)]
         if until is None:
-            return [_without_date(card, decides)]
+            return [Note(_without_date(card, decides), is_warning=True)]
         if seen := int((times < until).sum()):
             date = format_date(until)
             raise InputError(
@@ -69,7 +86,7 @@ def _without_date(card: ModelCard, decides: bool) -> str:
 
 def describe_counts(
     counts: dict[str, int], dataset: Dataset, split: Split, has_tried_seen: bool
-) -> list[str]:
+) -> list[Note]:
     """`has_tried_seen`: whether seen items were candidates, or did worse as such on validation."""
     findings = {
         "{:,} users have no target or no history in this split and were skipped.": (
@@ -97,21 +114,21 @@ def describe_counts(
             f"{counts['bf16_entered_top_10']:,} targets entered the top 10 and "
             f"{counts['bf16_left_top_10']:,} left it."
         )
-    share = counts["repeated_targets"] / counts.get("targets", counts["users"])
+    warnings, share = [], counts["repeated_targets"] / counts["targets"]
     if not has_tried_seen and share >= MANY_REPEATS:
-        notes.append(
-            f"Warning: {share:.0%} of the targets repeat an item of their history, and the "
+        warnings.append(
+            f"{share:.0%} of the targets repeat an item of their history, and the "
             "seen-item rule excludes them. If you recommend repeats, use --keep-seen."
         )
     if unordered := lack_of_order(dataset.manifest):
-        notes.append(f"Warning: {unordered}.")
+        warnings.append(f"{unordered}.")
     elif (tied := dataset.tied_share(split)) >= _MANY_TIED:
-        notes.append(
-            f"Warning: {tied:.0%} of the targets have the same time as the end of their history, "
+        warnings.append(
+            f"{tied:.0%} of the targets have the same time as the end of their history, "
             "so they are the rest of a basket, and not a later choice. A replay holds out whole "
             "baskets."
         )
-    return notes
+    return [*map(Note, notes), *(Note(text, is_warning=True) for text in warnings)]
 
 
 def lack_of_order(manifest: dict[str, Any]) -> str | None:
@@ -139,9 +156,3 @@ def describe_coverage(counts: dict[str, int], dataset: Dataset) -> str:
         f"({counts['users'] / users:.0%}), in a dataset that keeps "
         f"{manifest['interactions'] / rows:.0%} of its {rows:,} events."
     )
-
-
-def as_warning(note: str) -> str | None:
-    """The note's text, if it puts the figures in doubt."""
-    is_grave = note.startswith(("Warning: ", _CANNOT_KNOW))
-    return note.removeprefix("Warning: ") if is_grave else None

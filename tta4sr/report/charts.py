@@ -1,7 +1,7 @@
 """The report's charts, as inline SVG."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import cycle
 from typing import Any
 
@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from tta4sr.evaluation.metrics import MAIN_METRIC, Gain
 from tta4sr.parts.views.registry import PAPER_OPERATORS
 from tta4sr.policy.text import Part, Policy, format_value
-from tta4sr.report.run_folder import NIGHTLY, row_label
+from tta4sr.report.roles import Role, row_label
 
 Row = dict[str, Any]
 
@@ -39,12 +39,12 @@ _STYLE: Any = {
 
 
 def family(row: Row) -> str:
-    if NIGHTLY in row["roles"]:
+    if Role.NIGHTLY in row["roles"]:
         return "Lists made at each refresh"
     if "runs_policy" in row:
         return "Retrained"
     policy = Policy.parse(row["policy"])
-    if {"control", "priors"} & {*row["roles"]}:
+    if {Role.CONTROL, Role.PRIORS} & {*row["roles"]}:
         return "Controls"
     if not policy.evidence:
         is_papers = all(part.name in PAPER_OPERATORS for part in policy.parts)
@@ -52,7 +52,7 @@ def family(row: Row) -> str:
     return "Blends" if policy.uses_model else "Evidence alone, no model"
 
 
-def draw(manifest: Row) -> dict[str, Any]:
+def draw(manifest: Mapping[str, Any]) -> dict[str, Any]:
     rows = [row for row in manifest["policies"] if row["policy"] != "none"]
     rows.sort(key=lambda row: list(COLOURS).index(family(row)))
     groups, cases = manifest["breakdown"], "requests" if "replay" in manifest else "users"
@@ -81,7 +81,7 @@ def _svg(axes: Axes) -> str:
     return text.getvalue()[text.getvalue().index("<svg") :]
 
 
-def _replay_charts(manifest: Row) -> Iterator[Axes]:
+def _replay_charts(manifest: Mapping[str, Any]) -> Iterator[Axes]:
     """N@10 as the model ages, and against the time between refreshes."""
     if course := manifest.get("over_time"):
         axes = _axes("", f"Test N@10, in steps of {course['step']}")
@@ -106,7 +106,7 @@ def _replay_charts(manifest: Row) -> Iterator[Axes]:
 
 
 def _cost_chart(rows: list[Row], base_seconds: float) -> Axes:
-    contenders = [row for row in rows if row["stored"] or "chosen" in row["roles"]]
+    contenders = [row for row in rows if row["stored"] or Role.CHOSEN in row["roles"]]
     axes = _axes("Scoring time, as a multiple of none's", "Gain in N@10", 2.4 + len(contenders) / 5)
     for row, marker in zip(contenders, cycle("osD^vP*X<>ph")):
         point = row["seconds"] / base_seconds, row["gain"][MAIN_METRIC]["value"]

@@ -8,19 +8,8 @@ import numpy as np
 
 from tta4sr.evaluation.metrics import CONFIDENCE, Difference, Gain
 from tta4sr.policy.text import Policy
+from tta4sr.report.roles import BASELINES, Role
 
-BASELINES = "bestsellers", "buy again"
-# The roles of the finalists, from the least to run to the most.
-BY_COST = (
-    "none",
-    *BASELINES,
-    "evidence",
-    "priors",
-    "operator",
-    "views",
-    "blend without views",
-    "blend",
-)
 TOLERANCE = 0.01  # of the best N@10, which a policy may give up for being simpler
 FEW_REQUESTS = 500  # on fewer, finding no gain does not show that there is none
 # A gain that "nothing helps" must rule out: this share of the model's N@10, and at least so much.
@@ -41,7 +30,7 @@ class Finalist:
 
 @dataclass(frozen=True)
 class Choice:
-    finalists: dict[str, Finalist]  # by role, in the order of BY_COST
+    finalists: dict[str, Finalist]  # by role, in the order of FINALIST_ROLES
     users: np.ndarray | None = None  # under replay, each held-back request's
 
     @cached_property
@@ -53,15 +42,15 @@ class Choice:
         proven = max(one.held_back.mean() for one in self.leaders if self._passes(one))
         safe = [
             one
-            for one in self._rivals
-            if one.role == "none" or self._passes(one) or one.held_back.mean() >= proven
+            for one in self.contenders
+            if one.role == Role.NONE or self._passes(one) or one.held_back.mean() >= proven
         ]
         best = max(map(self.score, safe))
         return next(one for one in safe if self.score(one) >= best * (1 - TOLERANCE))
 
     @property
     def chosen(self) -> Finalist:
-        return self.winner if self.is_confirmed else self.finalists["none"]
+        return self.winner if self.is_confirmed else self.finalists[Role.NONE]
 
     @cached_property
     def is_confirmed(self) -> bool:
@@ -78,17 +67,17 @@ class Choice:
         return found.mean > 0 and found.p_value < 1 - self.confidence
 
     def _difference(self, one: Finalist) -> Difference:
-        return Difference.of(one.held_back, self.finalists["none"].held_back, self.users)
+        return Difference.of(one.held_back, self.finalists[Role.NONE].held_back, self.users)
 
     @cached_property
     def requests_needed(self) -> int | None:
         """If the held-back requests neither confirm a gain nor rule one out, about how many would
         confirm the likeliest."""
-        baseline = self.finalists["none"].held_back
+        baseline = self.finalists[Role.NONE].held_back
         worthwhile = max(_WORTHWHILE_SHARE * baseline.mean(), _LEAST_WORTHWHILE)
         factors = [
             (_ERRORS_TO_CONFIRM * found.error / max(found.mean, worthwhile)) ** 2
-            for found in map(self._difference, self._rivals)
+            for found in map(self._difference, self.contenders)
             if found.interval[1] > worthwhile
         ]
         if self.is_confirmed or not (factors or len(baseline) < FEW_REQUESTS):
@@ -104,26 +93,26 @@ class Choice:
 
     def best_of(self, *roles: str) -> str:
         """The role with the best score. `none` is among them."""
-        present = [self.finalists[role] for role in ("none", *roles) if role in self.finalists]
+        present = [self.finalists[role] for role in (Role.NONE, *roles) if role in self.finalists]
         return max(present, key=self.score).role
 
     def gain(self, one: Finalist) -> Gain:
         """Over `none`, on the held-back half."""
-        return Gain.paired(one.held_back, self.finalists["none"].held_back, self.users)
+        return Gain.paired(one.held_back, self.finalists[Role.NONE].held_back, self.users)
 
     @property
     def is_replay(self) -> bool:
         return self.users is not None
 
     @property
-    def _rivals(self) -> list[Finalist]:
+    def contenders(self) -> list[Finalist]:
         return [one for one in self.finalists.values() if one.can_win]
 
     @cached_property
     def leaders(self) -> list[Finalist]:
         """Those that are checked against `none`: the best in the search, and the plain baselines,
         which cannot be overfitted. Under replay also the best with no model, which does not age."""
-        ranked = sorted(self._rivals, key=lambda one: -one.searched.mean())
+        ranked = sorted(self.contenders, key=lambda one: -one.searched.mean())
         ageless = [one for one in ranked if self.is_replay and not one.policy.uses_model]
         plain = [one for one in ranked if one.role in BASELINES]
         return list({one.role: one for one in (ranked[0], *ageless[:1], *plain)}.values())

@@ -1,7 +1,7 @@
 """Tables as files for other programs: Parquet, CSV for spreadsheets, and LaTeX."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -13,7 +13,6 @@ from tta4sr import storage
 from tta4sr.errors import InputError
 from tta4sr.evaluation.metrics import (
     MAIN_METRIC,
-    METRICS,
     Gain,
     every_metric,
     gain_columns,
@@ -58,7 +57,7 @@ def write_records(location: str, records: list[dict[str, Any]]) -> None:
     write_tables(location, table.schema, [table])
 
 
-def export_results(folder: str, manifest: dict[str, Any]) -> None:
+def export_results(folder: str, manifest: Mapping[str, Any]) -> None:
     """Write every row of a run as CSV and as LaTeX. Gains need a row for `none`."""
     rows, shown = manifest["policies"], table_metrics(manifest["k"], "replay" in manifest)
     header = ["Policy", *map(label, shown)]
@@ -67,9 +66,8 @@ def export_results(folder: str, manifest: dict[str, Any]) -> None:
     for row in rows:
         gain = Gain(**row["gain"][MAIN_METRIC]) if "gain" in row else None
         record: dict[str, Any] = {"role": ", ".join(row["roles"])} if "roles" in row else {}
-        record |= {key: row[key] for key in ("policy", *METRICS, "seconds")} | gain_columns(gain)
-        # Later additions come last, for programs that read the columns by number.
-        records.append(record | {key: row[key] for key in every_metric(manifest["k"])})
+        record |= {key: row[key] for key in ("policy", *every_metric(manifest["k"]), "seconds")}
+        records.append(record | gain_columns(gain))
         cells.append([latex_text(row["policy"]), *(f"{row[metric]:.4f}" for metric in shown)])
         if gain:
             cells[-1] += [f"${gain.value:+.4f}$", f"$[{gain.low:+.4f}, {gain.high:+.4f}]$"]

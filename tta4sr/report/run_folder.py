@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Iterable
+from copy import deepcopy
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Literal, NotRequired, TypedDict
 
 from tta4sr import storage
 from tta4sr.backbones.card import ModelCard
@@ -17,9 +18,9 @@ from tta4sr.policy import stored
 from tta4sr.policy.rules import NamedRules
 from tta4sr.policy.stored import ReplayTerms
 from tta4sr.policy.text import Policy
-from tta4sr.report.caveats import describe_counts
-from tta4sr.report.choice import BY_COST
+from tta4sr.report.caveats import Note, describe_counts
 from tta4sr.report.exports import TABLES
+from tta4sr.report.roles import STORED_ROLES, finalist_folder
 
 EVALUATION = storage.Format(
     "evaluation",
@@ -28,15 +29,7 @@ EVALUATION = storage.Format(
     "`tta4sr eval`",
     (f"ranks/{storage.PARTS}", storage.LOG, *TABLES),
 )
-REPORT, FINALISTS = "report.html", "finalists"
-NIGHTLY = "nightly lists"  # the name and role of a replay sweep's row for the file of `recommend`
-STORED_ROLES = *BY_COST, "paper", "control", "rejected"
-
-
-def finalist_folder(role: str) -> str:
-    return storage.join(FINALISTS, role.replace(" ", "-"))
-
-
+REPORT = "report.html"
 _POLICY_FILES = stored.FORMAT.manifest, *stored.FORMAT.entries
 SWEEP = storage.Format(
     "sweep",
@@ -50,13 +43,56 @@ SWEEP = storage.Format(
         *(f"{finalist_folder(role)}/{name}" for role in STORED_ROLES for name in _POLICY_FILES),
     ),
 )
-_OUTCOMES = "chosen", "rejected"
-_ROLE_NAMES = {
-    "control": "control: popularity prior",
-    "priors": "priors and cosines, a control",
-    "views": "views alone",
-    "evidence": "all evidence, no model",
-}
+
+
+class Summary(TypedDict):
+    """The report's first screen, as sentences."""
+
+    choice: str  # the role of the chosen policy
+    headline: str
+    needs_replay: bool
+    gain: str
+    warnings: list[str]
+    policy: str
+    tta: str
+    judged: str
+    latency: str
+    findings: list[str]
+    nightly: NotRequired[str]
+    files: list[str]  # that a server needs
+    commands: list[str]  # that ship it
+
+
+class RunMetrics(TypedDict):
+    """What the metrics.json of an evaluation and of a sweep share. docs/evaluation.md has more."""
+
+    replay: NotRequired[dict[str, Any]]
+    dataset: dict[str, str]
+    model: dict[str, str]
+    split: str
+    seeds: list[int]
+    k: list[int]
+    keep_seen: bool
+    candidates: str
+    counts: dict[str, int]
+    notes: list[str]
+    policies: list[dict[str, Any]]  # a row for each, with its metrics and gains
+    nearest_seconds: float
+
+
+class SweepMetrics(RunMetrics):
+    decision: Literal["keep", "ship"]
+    chosen: str
+    validation: dict[str, Any]
+    breakdown: dict[str, Any]
+    summary: Summary
+    verdict: list[str]  # the summary's sentences about the result, in order
+    request_seconds: dict[str, float]
+    over_time: NotRequired[dict[str, Any]]
+    by_refresh: NotRequired[list[dict[str, Any]]]
+    max_users: int | None
+    started: float
+    wall_seconds: float
 
 
 def describe(
@@ -64,15 +100,11 @@ def describe(
     dataset: Dataset,
     card: ModelCard,
     results: Results,
-    notes: list[str],
-    tried_both_rules: bool = False,
-) -> dict[str, Any]:
+    notes: list[Note],
+) -> RunMetrics:
     keep_seen = asked.inputs.rules.keep_seen
-    replay = {}
-    if asked.inputs.schedule:
-        terms = replay_terms(asked.inputs.schedule, dataset, asked.policies)
-        replay = {"replay": asdict(terms) | {"cutoffs": dataset.manifest["cutoffs"]}}
-    return replay | {
+    counted = describe_counts(results.counts, dataset, asked.split, keep_seen)
+    metrics: RunMetrics = {
         "dataset": {"name": dataset.manifest["name"], "fingerprint": dataset.fingerprint},
         "model": {
             "name": storage.name(card.location),
@@ -85,13 +117,14 @@ def describe(
         "keep_seen": keep_seen,
         "candidates": _candidates(asked.inputs.rules),
         "counts": results.counts,
-        "notes": [
-            *describe_counts(results.counts, dataset, asked.split, keep_seen or tried_both_rules),
-            *notes,
-        ],
+        "notes": [str(note) for note in (*counted, *notes)],
         "policies": results.rows(every_metric(asked.cutoffs)),
         "nearest_seconds": results.nearest_seconds,
     }
+    if asked.inputs.schedule:
+        terms = replay_terms(asked.inputs.schedule, dataset, asked.policies)
+        metrics["replay"] = asdict(terms) | {"cutoffs": dataset.manifest["cutoffs"]}
+    return metrics
 
 
 def replay_terms(schedule: Schedule, dataset: Dataset, policies: Iterable[Policy]) -> ReplayTerms:
@@ -112,18 +145,31 @@ def _candidates(rules: NamedRules) -> str:
     return ", ".join(given) or "all"
 
 
-def row_label(row: dict[str, Any]) -> str:
-    """A short name for a row of metrics.json. A blend's text is too long for a table."""
-    roles = row.get("roles", [])
-    role = next((role for role in roles if role not in _OUTCOMES), "")
-    name = row["policy"]
-    if role.endswith(" alone") or role in ("bestsellers", "control") or (role and "+" in name):
-        name = _ROLE_NAMES.get(role, role)
-    elif not role and roles:  # a baseline that is served with `retire`, unlike in its own row
-        name = "baseline without dormant items"
-    return name + "".join(f" ({outcome})" for outcome in _OUTCOMES if outcome in roles)
-
-
 def timing(started: float) -> dict[str, float]:
     """For a run that began at `started`, in seconds since 1970, and ends now."""
     return {"started": started, "wall_seconds": time.time() - started}
+
+
+def migrate_run(manifest: dict[str, Any]) -> dict[str, Any]:
+    """A metrics.json of any release, with the fields that readers need and older runs lack.
+
+    It goes by missing keys, since files with the same format version differ in their fields.
+    """
+    run = deepcopy(manifest)
+    counts, rows = run["counts"], run["policies"]
+    counts.setdefault("requests", counts["users"])
+    counts.setdefault("targets", counts["users"])
+    run.setdefault("wall_seconds", sum(row["seconds"] for row in rows))
+    for row in rows:
+        row.setdefault("keep_seen", run["keep_seen"])
+    if "chosen" in run:  # a sweep
+        for row in rows:
+            row.setdefault("searched_policy", row["policy"])
+        for trial in run["validation"]["trials"]:
+            trial.setdefault("keep_seen", run["keep_seen"])
+        (chosen,) = (row for row in rows if row["policy"] == run["chosen"])
+        run.setdefault("decision", "keep" if run["chosen"] == "none" else "ship")
+        warnings = [note.text for note in map(Note.parse, run["notes"]) if note.is_warning]
+        oldest = {"choice": chosen["roles"][-1], "warnings": warnings, "needs_replay": False}
+        run["summary"] = oldest | run.get("summary", {})
+    return run

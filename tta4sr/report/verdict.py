@@ -1,155 +1,156 @@
-"""Words a sweep's decision for a reader who has not read the paper."""
+"""What a sweep found, as figures and judgements. page/verdict.txt puts them into words.
+
+A part of a policy is credited with a gain only if the test's interval for it is above zero.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from tta4sr.evaluation.metrics import Gain
 from tta4sr.evaluation.results import Results
+from tta4sr.policy.rules import NamedRules
 from tta4sr.policy.text import NONE, Policy
-from tta4sr.report.choice import TOLERANCE, Choice
-from tta4sr.report.findings import BASELINE_NAMES, Findings, by_sign, with_interval
-from tta4sr.report.run_folder import finalist_folder
+from tta4sr.report.choice import Choice
+from tta4sr.report.roles import Role
 
+# Where a figure becomes worth a sentence.
+_MOSTLY_KNOWN = 0.8  # of the targets
 _MANY_TOO_NEW = 0.1  # of the targets
+_MANY_DORMANT = 0.02  # of the top-10 slots
+_LEAST_COVERAGE = 0.8  # of the model's own
+_MANY_DROPPED = 0.01  # of the log's rows
 
 
-def headline(found: Findings, needs_replay: bool) -> str:
-    advice, finding = _decision(found)
-    start = "Run a replay before you decide. On this split," if needs_replay else f"{advice}:"
-    return " ".join([f"{start} {finding}.", *_baselines_ahead(found)])
+class NightlyLists(NamedTuple):
+    role: str  # of the row that the nightly lists use
+    gain: Gain  # over the model's own nightly lists
 
 
-def _decision(found: Findings) -> tuple[str, str]:
-    """What to do, and why."""
-    won = "the policy beat the model on validation, but the test"
-    if "rejected" in found.roles:
-        gain = found.gain("rejected")
-        figures = f"N@10 {gain.reached:.4f}, against the model's {gain.baseline:.4f}"
-        return "Keep the model as it is", f"{won} finds it worse ({figures}), so it is rejected"
-    if needed := found.choice.requests_needed:
-        return "Keep the model for now", (
-            f"there are too few {found.cases} to tell whether anything helps. Validation has "
-            f"{len(found.choice.winner.held_back):,} to confirm a gain on, and about {needed:,} "
-            "would do"
-        )
-    if found.chosen == NONE:
-        return "Keep the model as it is", "nothing that was tried helps the model enough to ship"
-    if found.gain("chosen").low <= 0:
-        return "Ship with care", f"{won} does not confirm it"
-    return "Ship the policy", _cause(found)
+class Retraining(NamedTuple):
+    date: str
+    alone: float  # the retrained model's N@10
+    gain: Gain  # from putting it in the frozen one's place, under the chosen policy
 
 
-def _cause(found: Findings) -> str:
-    """Only what has an interval above zero is named."""
-    chosen, role, model = found.chosen, found.choice.chosen.role, found.model_adds
-    if role in BASELINE_NAMES:
-        return f"plain {BASELINE_NAMES[role]} beat this model"
-    if not chosen.uses_model:
-        beats = "evidence from the log beats this model"
-        if not model:
-            return beats
-        effects = f"gains {model} on the test", "gains nothing measurable", "makes it worse"
-        return f"{beats}, and adding the model {by_sign(model, *effects)}"
-    if found.credits_views("chosen"):
-        both = "TTA and evidence from the log both help this model"
-        cause = both if found.credits_evidence else "TTA helps this model"
-    elif found.credits_evidence:
-        cause = "evidence from the log helps this model"
-    elif found.credits_priors:
-        cause = "its own priors and cosines help this model"
-    else:
-        cause = "it beats this model, though no one part of it does so measurably"
-    if chosen.evidence and model and model.high < 0:
-        return f"{cause}, but on the test the model makes the evidence worse"
-    return cause
+@dataclass(frozen=True)
+class Verdict:
+    choice: Choice  # from validation
+    test: Results
+    roles: dict[str, Policy]  # the test's rows, `chosen` among them, and after a veto `rejected`
+    turned: list[str]  # the roles in which the model's negative weight was flipped
+    dataset: dict[str, Any]  # its manifest
+    rules: NamedRules
+    refresh_every: str | None  # under replay
+    breakdown: dict[str, Any]  # as in metrics.json
+    nightly: NightlyLists | None
+    retraining: Retraining | None
 
+    @property
+    def chosen(self) -> Policy:
+        return self.roles[Role.CHOSEN]
 
-def _baselines_ahead(found: Findings) -> list[str]:
-    sentences, choice = [], found.choice
-    for role, name in BASELINE_NAMES.items():
-        if role not in found.roles or role == choice.chosen.role:
-            continue
-        gain, beats_choice = found.gain(role), found.gain(role, "chosen").low > 0
-        if gain.value <= 0:
-            continue
-        rivals = (
-            "the model and the policy" if beats_choice and found.chosen != NONE else "the model"
-        )
-        sentences.append(
-            f"Plain {name} {'beat' if gain.low > 0 else 'are level with'} {rivals} "
-            f"(N@10 {gain.reached:.4f}, against the model's {gain.baseline:.4f})."
-        )
-        if beats_choice and not choice.finalists[role].can_win:
-            folder = finalist_folder(role)
-            sentences.append(f"This sweep could not choose them; they are stored in {folder}.")
-    return sentences
+    @property
+    def role(self) -> str:
+        """Of the finalist that is shipped."""
+        return Role.NONE if self.chosen == NONE else self.choice.chosen.role
 
+    def gain(self, role: str, over: str = Role.NONE) -> Gain:
+        return self.test.gain(self.roles[role], self.roles[over])
 
-def gain_in_words(found: Findings) -> str:
-    sentences, counts = [_gain(found)], found.test.counts
-    if known := found.few_known:
-        sentences.append(
-            f"The model knows only {known} of the test's targets, and misses the rest."
-        )
-    if (too_new := counts.get("too_new_targets", 0) / counts["targets"]) >= _MANY_TOO_NEW:
-        sentences.append(
-            f"No policy could list {too_new:.0%} of the targets, which were new since the last "
-            "refresh."
-        )
-    return " ".join(sentences)
+    # What helps.
 
+    @property
+    def best_views(self) -> str | None:
+        """The role that shows what views do without the log: the chosen one, or else the best."""
+        tried = [role for role in (Role.OPERATOR, Role.VIEWS) if role in self.roles]
+        if self.choice.chosen.role in tried:
+            return self.choice.chosen.role
+        return max(tried, key=lambda r: self.choice.score(self.choice.finalists[r]), default=None)
 
-def _gain(found: Findings) -> str:
-    hits, gain = found.test.gain(found.chosen, NONE, "hit_at_10"), found.gain("chosen")
-    sizes, item = found.test.grouping.sizes, "The next item"
-    if sizes is not None and sizes.max() > 1:
-        item = "At least one of the next items"
-    share = f"{item} is in the top 10 for {hits.reached:.1%} of {found.cases}"
-    if found.chosen == NONE:
-        return f"{share}. The ranking score, N@10, stays {gain.baseline:.4f}."
-    return (
-        f"{share}, {'up' if hits.value >= 0 else 'down'} from {hits.baseline:.1%}. "
-        f"The ranking score, N@10, goes from {gain.baseline:.4f} to {gain.reached:.4f}: "
-        f"{with_interval(gain)}."
-    )
+    def views_add(self, role: str) -> Gain | None:
+        """Against the same kind of policy without views."""
+        if not self.roles.get(role, NONE).augments:
+            return None
+        if self.roles[role].evidence and Role.BLEND_WITHOUT_VIEWS in self.roles:
+            return self.gain(role, Role.BLEND_WITHOUT_VIEWS)
+        return self.gain(role, self.choice.best_of(Role.PRIORS))
 
+    def credits_views(self, role: str) -> bool:
+        """They must also beat the best simpler policy, since a blend without them can be poor."""
+        added = self.views_add(role)
+        simpler = self.choice.best_of(Role.EVIDENCE) if self.roles[role].evidence else Role.NONE
+        return bool(added and added.low > 0 and self.gain(role, simpler).low > 0)
 
-def reason(choice: Choice) -> str:
-    """Why validation led to this choice."""
-    winner, gain = choice.winner, choice.gain(choice.winner)
-    cases = "later validation requests" if choice.is_replay else "held-back validation users"
-    held_back = f"{len(winner.held_back):,} {cases}"
-    if choice.is_confirmed and winner.policy != NONE:
-        return (
-            f"Validation's choice has the least to run of those within {TOLERANCE:.0%} of the "
-            f"best, and it gained {with_interval(gain)}, on {held_back}."
-        )
-    if choice.is_confirmed:
-        return f"On validation, the model alone is within {TOLERANCE:.0%} of the best policy."
-    if winner.policy == NONE:
-        return "No policy beat the model in the search."
-    failed = f"The search's best policy was not confirmed on {held_back}: {with_interval(gain)}."
-    if len(choice.leaders) > 1:
-        failed += (
-            f" {len(choice.leaders)} policies shared that check, so each needed a "
-            f"{choice.confidence:.1%} interval above zero."
-        )
-    return failed
+    @property
+    def credits_priors(self) -> bool:
+        has_any = any(part.is_answer and not part.augments for part in self.chosen.parts)
+        return has_any and Role.PRIORS in self.roles and self.gain(Role.PRIORS).low > 0
 
+    @property
+    def credits_evidence(self) -> bool:
+        """Against the best that the model can do without the log, with views if the choice has."""
+        views = (Role.OPERATOR, Role.VIEWS) if self.chosen.augments else ()
+        rival = self.choice.best_of(Role.PRIORS, *views)
+        return bool(self.chosen.evidence) and self.gain(Role.CHOSEN, rival).low > 0
 
-def nightly_in_words(gain: Gain, role: str) -> str:
-    """`gain` is over the model's own nightly lists, and `role` that of the finalist they use."""
-    score = (
-        "`recommend` makes its lists at a refresh, so they miss the user's later events, and new "
-        f"users. They score N@10 {gain.reached:.4f}"
-    )
-    if role == "none":
-        return f"{score} with the model alone, which they use since nothing did better for them."
-    other = f", with `{finalist_folder(role)}`, which does best for them and is the one it uses"
-    return (
-        f"{score}{'' if role == 'chosen' else other}. The model's would score {gain.baseline:.4f}."
-    )
+    @property
+    def model_adds(self) -> Gain | None:
+        """To the evidence alone."""
+        has_both = self.chosen.uses_model and self.chosen.evidence
+        role = Role.CHOSEN if has_both else Role.BLEND_WITHOUT_VIEWS
+        has_rows = role in self.roles and Role.EVIDENCE in self.roles
+        return self.gain(role, Role.EVIDENCE) if has_rows else None
 
+    # What puts the figures in doubt. A share is None unless it is worth stating.
 
-def latency_in_words(test: Results, chosen: Policy) -> str:
-    own, plain = (f"{1000 * test.latencies[policy]:.2f} ms" for policy in (chosen, NONE))
-    against = "" if chosen == NONE else f", against {plain} for the model alone"
-    device = "a GPU" if test.device == "cuda" else "a CPU"
-    return f"{own} for one request{against} (the median during the test, on {device})."
+    @property
+    def few_known(self) -> float | None:
+        """The share of the test's targets that the model knows."""
+        known = 1 - self.test.counts["unknown_targets"] / self.test.counts["targets"]
+        return known if known < _MOSTLY_KNOWN else None
+
+    @property
+    def many_too_new(self) -> float | None:
+        """The share of the test's targets that were new since the last refresh."""
+        share = self.test.counts.get("too_new_targets", 0) / self.test.counts["targets"]
+        return share if share >= _MANY_TOO_NEW else None
+
+    @property
+    def many_dropped(self) -> float | None:
+        """The share of the log's rows that the dataset dropped as repeats."""
+        share = self.dataset["dropped"].get("repeat", 0) / self.dataset["input"]["rows"]
+        return share if share >= _MANY_DROPPED else None
+
+    @property
+    def lists_many_dormant(self) -> bool:
+        dormant = self.breakdown["dormant"]
+        return bool(dormant) and dormant["slots"][str(self.chosen)] > _MANY_DORMANT
+
+    @property
+    def loses_coverage(self) -> bool:
+        coverage = self.breakdown["coverage"]
+        return coverage[str(self.chosen)] < _LEAST_COVERAGE * coverage[str(NONE)]
+
+    @property
+    def needs_replay(self) -> bool:
+        """Whether the log could be replayed, and this split of it is no ground for a decision."""
+        is_unlike_serving = not self.dataset["cutoffs"] or self.many_dropped
+        return bool(self.dataset["period"] and is_unlike_serving)
+
+    # What the chosen policy does.
+
+    @property
+    def ingredients(self) -> dict[str, list[str]]:
+        """Its parts in words, by what they are there for."""
+        parts = self.chosen.parts
+        retiring = [part for part in parts if part.name == "retire"]
+        counted = [part for part in self.chosen.evidence if part not in retiring]
+        favoured = {part.words for part in counted if part.weight > 0}
+        groups = {
+            "asked": [part for part in parts if part.asks_model],
+            "derived": [part for part in parts if part.is_answer and not part.asks_model],
+            "favoured": [part for part in counted if part.words in favoured],
+            "marked_down": [part for part in counted if part.words not in favoured],
+            "retired": retiring,
+        }
+        return {name: [*dict.fromkeys(p.words for p in group)] for name, group in groups.items()}

@@ -1,10 +1,13 @@
-"""Which blends a search tunes. Each leaves something out, so that the test can credit the rest."""
+"""Which blends a search tunes. They are ablations: the full blend, and versions without views,
+evidence or the model, so that the test can measure what each adds."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import zip_longest
 
 from tta4sr.policy.text import NONE, Part, Policy
+from tta4sr.report.roles import ALONE, Role
+from tta4sr.search.trials import SEARCH_SHARE, Round, Rounds, Trial, no_decision
 
 POPULARITY = Part.parse("popularity")
 # These kinds only correct others, or are a baseline already, so they get no row of their own.
@@ -14,57 +17,80 @@ _REQUESTS_PER_PART = 10  # to search on, for each weight that is tuned
 # The kinds that a small search keeps first, after the user's own.
 _SUREST = "recent", "popularity", "repeat", "recent_cooccurrence", "cooccurrence", "new_items"
 
+# The order of the blends in a round, so that the workers end together.
+SLOWEST_FIRST = (
+    Role.BLEND,
+    Role.BLEND_WITHOUT_VIEWS,
+    Role.VIEWS,
+    Role.EVIDENCE,
+    Role.PRIORS,
+    Role.CONTROL,
+)
+
 Blends = dict[str, Policy]  # by role
 
 
-@dataclass(frozen=True)
-class BlendPlan:
-    """In each round the slowest blend comes first, so that the workers end together."""
+def tune_blends(parts: list[Part], model_finds_targets: bool) -> Rounds[Blends]:
+    """Tune the model's parts and the evidence apart, and then together."""
 
-    parts: list[Part]
+    def tune(blends: Blends) -> Rounds[Blends]:
+        roles = [role for role in SLOWEST_FIRST if role in blends]
+        trials = [Trial(blends[role], 0, SEARCH_SHARE, fit=True) for role in roles]
+        tuned: Blends = {}
+        for role, outcome in zip(roles, (yield Round("blends", trials)), strict=True):
+            if "error" not in outcome:
+                tuned[role] = Policy.parse(outcome["policy"])
+            elif blends[role].evidence or model_finds_targets:  # or else it had nothing to tune on
+                raise no_decision(blends[role], outcome["error"])
+        return tuned
 
-    def first_round(self) -> Blends:
-        """The model's parts and the log's, apart."""
-        own = [part for part in self.parts if not part.is_evidence and part.name != "none"]
-        plain, blends = [part for part in own if not part.augments], {}
-        if self._views:
-            blends["views"] = _beside_model(own)
-        if evidence := self._evidence:
-            no_model = [part for part in evidence if part.name != "new_items"] or evidence
-            blends["evidence"] = Policy(tuple(no_model))
-        if plain:
-            blends["priors"] = _beside_model(plain)
-        return blends | {"control": _beside_model([POPULARITY])}
+    found = yield from tune(_apart(parts))
+    found |= yield from tune(_together(parts, found))
+    if Role.VIEWS in found:
+        # If no view earned a weight, the row is that of the same blend without them.
+        if not found.get(Role.BLEND, NONE).augments:
+            found[Role.BLEND] = found.get(Role.BLEND_WITHOUT_VIEWS, found[Role.VIEWS])
+        if not found[Role.VIEWS].augments:
+            del found[Role.VIEWS]
+    return found
 
-    def second_round(self, tuned: Blends) -> Blends:
-        """The evidence, with those of the model's parts that earned a weight in the first.
 
-        If no view did, one is tried all the same, since it may still help beside the evidence.
-        """
-        if not self._evidence:
-            return {}
-        earned = (part for role in ("views", "priors") for part in tuned.get(role, NONE).parts)
-        own = [replace(part, weight=1.0) for part in earned if part.name != "none"]
-        plain, blends = [part for part in own if not part.augments], {}
-        views = [part for part in own if part.augments] or self._views[:1]
-        if views:
-            blends["blend"] = _beside_model([*views, *plain, *self._evidence])
-        return blends | {"blend without views": _beside_model([*plain, *self._evidence])}
+def _apart(parts: list[Part]) -> Blends:
+    own = [part for part in parts if not part.is_evidence and part.name != "none"]
+    blends: Blends = {Role.CONTROL: _beside_model([POPULARITY])}
+    if any(part.augments for part in own):
+        blends[Role.VIEWS] = _beside_model(own)
+    if evidence := [part for part in parts if part.is_evidence]:
+        no_model = [part for part in evidence if part.name != "new_items"] or evidence
+        blends[Role.EVIDENCE] = Policy(tuple(no_model))
+    if priors := [part for part in own if not part.augments]:
+        blends[Role.PRIORS] = _beside_model(priors)
+    return blends
 
-    def alone(self) -> Blends:
-        found: Blends = {}
-        for part in self._evidence:
-            if part.name not in _NOT_ALONE:
-                found.setdefault(f"{part.name} alone", Policy((part,)))
-        return found
 
-    @property
-    def _views(self) -> list[Part]:
-        return [part for part in self.parts if part.augments]
+def _together(parts: list[Part], apart: Blends) -> Blends:
+    """The evidence, with those of the model's parts that earned a weight without it.
 
-    @property
-    def _evidence(self) -> list[Part]:
-        return [part for part in self.parts if part.is_evidence]
+    If no view did, one is tried all the same, since it may still help beside the evidence.
+    """
+    if not (evidence := [part for part in parts if part.is_evidence]):
+        return {}
+    earned = (part for role in (Role.VIEWS, Role.PRIORS) for part in apart.get(role, NONE).parts)
+    own = [replace(part, weight=1.0) for part in earned if part.name != "none"]
+    priors = [part for part in own if not part.augments]
+    blends: Blends = {Role.BLEND_WITHOUT_VIEWS: _beside_model([*priors, *evidence])}
+    if views := [part for part in own if part.augments] or [p for p in parts if p.augments][:1]:
+        blends[Role.BLEND] = _beside_model([*views, *priors, *evidence])
+    return blends
+
+
+def kinds_alone(parts: list[Part]) -> Blends:
+    """Each kind of evidence as a policy of its own, with its first setting."""
+    found: Blends = {}
+    for part in parts:
+        if part.is_evidence and part.name not in _NOT_ALONE:
+            found.setdefault(part.name + ALONE, Policy((part,)))
+    return found
 
 
 def affordable(parts: list[Part], requests: int) -> list[Part]:
@@ -101,8 +127,8 @@ def _beside_model(parts: list[Part]) -> Policy:
 
 
 def with_model_in_favour(policy: Policy) -> Policy:
-    """Turns a negative weight for the model. The blend could then be shipped, and its row shows
-    what it costs to give the model that much say."""
+    """Flip the sign of a negative weight for the model. The blend could then be shipped,
+    and its row shows what it costs to give the model that much say."""
     if sum(part.weight for part in policy.parts if part.asks_model) >= 0:
         return policy
     return Policy(tuple(replace(p, weight=-p.weight) if p.asks_model else p for p in policy.parts))

@@ -17,11 +17,11 @@ from tta4sr.core.durations import duration_of
 from tta4sr.data.cases import Cases
 from tta4sr.inference.budget import halving_on_overflow
 from tta4sr.inference.engine import Engine
+from tta4sr.kernels.fitting import blend, moments
 from tta4sr.parts.evidence.registry import EVIDENCE
 from tta4sr.policy.rules import Rules
 from tta4sr.policy.text import Part, Policy
-from tta4sr.search.sampled_scores import sample_scores
-from tta4sr.search.softmax_fit import Problem
+from tta4sr.search.sampled_scores import SampledScores, sample_scores
 
 _MOST_REQUESTS = 10_000
 _ROUGH_REQUESTS = 1500
@@ -29,8 +29,109 @@ _LEAST_Z = 2**0.5  # standard errors from zero. Below it, a weight adds more noi
 _LEAST_SHARE_OF_SPAN = 0.25  # that a part must show in validation
 _CLEAR_WORTH, _CLEAR_WORTH_PER_REQUEST = 10, 0.02  # in log likelihood
 
+_PRIOR_PRECISION = 0.25  # keeps the weights finite when a part predicts every target
+_DEVIATIONS_PER_RANGE = 10  # at most, or the prior would not hold a part that few items have
+_MOST_STEPS = 30
+_CACHED = 16  # requests that are worked on at once
+_LEAST_LOG = -50.0  # of a probability. A lower one would be subnormal in products, which is slow
+_LEAST_PROGRESS = 0.02  # of the objective, which is a sum over requests
+
 # Cases -> the groups of them that the engine can score at once, each with its rules.
 Steps = Callable[[Cases], Iterable[tuple[Cases, Rules]]]
+
+
+class SoftmaxFit:
+    """Newton's method for the weights of a softmax over sampled scores.
+
+    It maximises the sum over targets of (p^power - 1) / power, which at power 0 is log p. p is a
+    target's probability, estimated from the sample. Weights go in and out as float64.
+    """
+
+    def __init__(self, sample: SampledScores) -> None:
+        self.offsets, self.shares = sample.offsets, sample.shares
+        # Only differences within a request matter, and float32 holds those best around zero.
+        is_used, self.scores = sample.offsets.isfinite()[:, None].float(), sample.scores
+        spread = torch.zeros(self.scores.shape[1], dtype=torch.float64)
+        for scores, used in zip(self.scores.split(_CACHED), is_used.split(_CACHED), strict=True):
+            means = scores.mul_(used).sum(2, keepdim=True) / used.sum(2, keepdim=True)
+            spread += scores.sub_(means).mul_(used).square().sum((0, 2))
+        spread /= is_used.sum()
+        # Of each part, the largest difference between two items of one request.
+        self.ranges = (self.scores.amax(2) - self.scores.amin(2)).amax(0).double()
+        self.prior = _PRIOR_PRECISION * spread.clamp(min=1e-6)
+        self.allow_for(self.ranges / _DEVIATIONS_PER_RANGE)
+
+    def allow_for(self, deviations: Tensor) -> None:
+        """Regularise each weight as if its part varied at least this much."""
+        self.prior = self.prior.maximum(_PRIOR_PRECISION * deviations**2)
+
+    def keep(self, parts: list[int]) -> None:
+        self.scores = torch.from_numpy(self.scores.numpy().take(parts, 1))
+        self.prior, self.ranges = self.prior[parts], self.ranges[parts]
+
+    def likeliest(self, start: Tensor | None = None) -> Tensor:
+        return self._maximise(torch.zeros_like(self.prior) if start is None else start, 0)
+
+    def best_by_root(self, start: Tensor) -> Tensor:
+        return self._maximise(start, 0.5)
+
+    def likeliest_scale(self, weights: Tensor) -> float:
+        """The factor for `weights` that makes the targets likeliest, kept above zero."""
+        scores = self._blend(weights, torch.zeros_like(self.offsets))
+        blended = SampledScores(scores[:, None], self.offsets, self.shares)
+        return max(float(SoftmaxFit(blended).likeliest()), 0.05)
+
+    def worth(self, weights: Tensor) -> Tensor:
+        """At the likeliest weights: about how much log likelihood the loss of each part costs."""
+        _, curvature = self._derivatives(self._evaluate(weights, 0)[1], 0)
+        return weights**2 / curvature.inverse().diagonal() / 2
+
+    def uncertainty(self, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """At the best weights by sqrt(p): the curvature, and the covariance of the gradient.
+
+        The prior adds to that, so that a weight which only the prior holds is not taken as certain.
+        """
+        gradients, curvature = self._derivatives(self._evaluate(weights, 0.5)[1], 0.5)
+        return curvature, gradients.T @ gradients + self.prior.diag() / 4
+
+    def _maximise(self, weights: Tensor, power: float) -> Tensor:
+        value, logs = self._evaluate(weights, power)
+        for _ in range(_MOST_STEPS):
+            gradients, curvature = self._derivatives(logs, power)
+            step = torch.linalg.solve(curvature, gradients.sum(0) - self.prior * weights)
+            for _ in range(_MOST_STEPS):
+                if (tried := self._evaluate(weights + step, power))[0] >= value - _LEAST_PROGRESS:
+                    break
+                step /= 2
+            if not tried[0] > value:
+                break
+            weights, progress, (value, logs) = weights + step, tried[0] - value, tried
+            if progress < _LEAST_PROGRESS:
+                break
+        return weights
+
+    def _blend(self, weights: Tensor, offsets: Tensor) -> Tensor:
+        given = self.scores, weights.float(), offsets
+        return torch.from_numpy(blend(*(tensor.numpy() for tensor in given)))
+
+    def _evaluate(self, weights: Tensor, power: float) -> tuple[float, Tensor]:
+        """The objective, and each column's log probability."""
+        logs = self._blend(weights, self.offsets).log_softmax(1)
+        targets = logs[:, : self.shares.shape[1]].masked_fill(self.shares == 0, 0).double()
+        merits = (targets * power).expm1() / power if power else targets
+        return float((merits * self.shares).sum() - (self.prior * weights**2).sum() / 2), logs
+
+    def _derivatives(self, logs: Tensor, power: float) -> tuple[Tensor, Tensor]:
+        """Each request's gradient, and the curvature that is expected near the best weights.
+
+        That is 1 - power times the likelihood's, weighted by p^power. It is never indefinite.
+        """
+        chances, targets = logs.clamp(min=_LEAST_LOG).exp_(), self.shares.shape[1]
+        pulls = self.shares * chances[:, :targets] ** power
+        given = self.scores, chances, (totals := pulls.sum(1))
+        means, covariance = map(torch.from_numpy, moments(*(tensor.numpy() for tensor in given)))
+        gradients = (self.scores[..., :targets] * pulls[:, None]).sum(2) - totals[:, None] * means
+        return gradients.double(), (self.prior.diag() + covariance) * (1 - power)
 
 
 @halving_on_overflow
@@ -42,45 +143,48 @@ def fit_weights(
     parts = [replace(part, weight=1.0) for part in policy.parts]
     policy, order = Policy(tuple(parts)), np.random.default_rng(seed).permutation(len(cases))
 
-    def problem(most: int, weights: Tensor | None) -> Problem:
+    def sampled(most: int, weights: Tensor | None) -> SoftmaxFit:
         groups = steps(cases.take(np.sort(order[:most])))
-        return Problem(sample_scores(engine, groups, min(most, len(cases)), policy, weights, seed))
+        return SoftmaxFit(
+            sample_scores(engine, groups, min(most, len(cases)), policy, weights, seed)
+        )
 
     # Rough weights, from random rivals, tell which rivals matter.
-    rough = problem(_ROUGH_REQUESTS, None).likeliest()
-    whole = problem(_MOST_REQUESTS, rough)
-    judged = _hold_to_spans(whole, parts, rough)
-    whole.keep(judged)
-    parts, weights = [parts[n] for n in judged], whole.best_by_root(whole.likeliest(rough[judged]))
-    parts, weights = _without(_against_fresh_events, whole, parts, weights)
+    rough = sampled(_ROUGH_REQUESTS, None).likeliest()
+    fit = sampled(_MOST_REQUESTS, rough)
+    judged = _hold_to_spans(fit, parts, rough)
+    fit.keep(judged)
+    parts, weights = [parts[n] for n in judged], fit.best_by_root(fit.likeliest(rough[judged]))
+    parts, weights = _without(_against_fresh_events, fit, parts, weights)
     if may_drop:
-        kept, weights = _without_weak_parts(parts, weights, *whole.uncertainty(weights))
-        whole.keep(kept)
-        parts, weights = [parts[number] for number in kept], whole.best_by_root(weights)
-    parts, weights = _without_negative_model(whole, parts, weights)
+        kept, weights = _without_weak_parts(parts, weights, *fit.uncertainty(weights))
+        fit.keep(kept)
+        parts, weights = [parts[number] for number in kept], fit.best_by_root(weights)
+    parts, weights = _without_negative_model(fit, parts, weights)
     rounded = (float(f"{weight:z.3g}") for weight in weights.clamp(-1e6, 1e6).tolist())
     return Policy(tuple(replace(part, weight=w) for part, w in zip(parts, rounded, strict=True)))
 
 
-def _hold_to_spans(problem: Problem, parts: list[Part], start: Tensor) -> list[int]:
-    """Hold each weight by how far its part can vary later, and return the parts that validation
-    can judge. With no launch in it, `novelty` is nearly 0, and any weight would do until the next.
+def _hold_to_spans(fit: SoftmaxFit, parts: list[Part], start: Tensor) -> list[int]:
+    """Regularise each weight by the range that its part's scores can have in serving, and return
+    the parts that vary enough in validation to be judged.
 
-    A user's own part is taken to span 1, unless it clearly helps at the scale that it has.
+    If no item is launched in validation, `novelty` is nearly 0, and any weight would fit until the
+    next launch. A user's own part is taken to span 1, unless it clearly helps at its own scale.
     """
     spans = start.new_tensor([EVIDENCE[p.name].span if p.name in EVIDENCE else 0 for p in parts])
     is_own = torch.tensor([part.is_evidence and part.is_users_own for part in parts])
     if is_own.any():
-        least = max(_CLEAR_WORTH, _CLEAR_WORTH_PER_REQUEST * len(problem.shares))
-        spans[is_own & (problem.worth(problem.likeliest(start)) < least)] = 1
-    problem.allow_for(spans / 2)  # the most that scores within a span can deviate
-    (judged,) = (problem.ranges >= _LEAST_SHARE_OF_SPAN * spans).nonzero(as_tuple=True)
+        least = max(_CLEAR_WORTH, _CLEAR_WORTH_PER_REQUEST * len(fit.shares))
+        spans[is_own & (fit.worth(fit.likeliest(start)) < least)] = 1
+    fit.allow_for(spans / 2)  # the most that scores within a span can deviate
+    (judged,) = (fit.ranges >= _LEAST_SHARE_OF_SPAN * spans).nonzero(as_tuple=True)
     return judged.tolist() or [0]
 
 
 def _without(
     fault: Callable[[list[Part], list[float]], list[int]],
-    problem: Problem,
+    fit: SoftmaxFit,
     parts: list[Part],
     weights: Tensor,
 ) -> tuple[list[Part], Tensor]:
@@ -88,8 +192,8 @@ def _without(
     while len(parts) > 1 and (faulty := fault(parts, weights.tolist())):
         worst = faulty[weights[faulty].argmin()]
         others = [n for n in range(len(parts)) if n != worst]
-        problem.keep(others)
-        parts, weights = [parts[n] for n in others], problem.best_by_root(weights[others])
+        fit.keep(others)
+        parts, weights = [parts[n] for n in others], fit.best_by_root(weights[others])
     return parts, weights
 
 
@@ -113,13 +217,13 @@ def _against_fresh_events(parts: list[Part], weights: list[float]) -> list[int]:
 
 
 def _without_negative_model(
-    problem: Problem, parts: list[Part], weights: Tensor
+    fit: SoftmaxFit, parts: list[Part], weights: Tensor
 ) -> tuple[list[Part], Tensor]:
     """Nobody would ship a policy that ranks against the model. So drop `none` if its weight is
     negative, or the lowest view if the views' sum is, and tune the rest again.
 
-    The last view comes back with the weight that it had, for the search to deal with. The weights
-    are returned at their final scale.
+    If the model's only remaining part has a negative weight, refit without it, then put it back.
+    The search flips its sign. The weights are returned at their final scale.
     """
     last: dict[Part, float] = {}
 
@@ -132,9 +236,9 @@ def _without_negative_model(
             last[parts[views[0]]] = weights[views[0]]
         return against or views
 
-    parts, weights = _without(fault, problem, parts, weights)
+    parts, weights = _without(fault, fit, parts, weights)
     # Scaling changes no rank. At the likeliest scale, a score is a log probability plus a constant.
-    scale = problem.likeliest_scale(weights)
+    scale = fit.likeliest_scale(weights)
     return [*last, *parts], torch.cat([weights.new_tensor([*last.values()]), weights]) * scale
 
 

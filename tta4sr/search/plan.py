@@ -1,318 +1,263 @@
-"""The search, as rounds of trials.
+"""The steps of a search, from a space of policies to the rows that the test will rank.
 
-A round ends before the next is planned, and only ranks are read, so the choice does not depend on
-the number of workers or on which trial ends first.
+It uses validation data alone. A round of trials ends before the next is planned, and only ranks are
+read, so the choice does not depend on the number of workers or on which trial ends first.
+`yield from` waits for a step's trials, and gives what the step found.
 """
 
-from collections.abc import Generator, Iterable
-from itertools import pairwise
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from tta4sr import limits
 from tta4sr.core.accuracy import per_request
-from tta4sr.errors import InputError
+from tta4sr.core.durations import format_duration
+from tta4sr.data.dataset import Dataset
+from tta4sr.data.schedule import dormancy, pace
 from tta4sr.evaluation.metrics import MAIN_METRIC
 from tta4sr.parts.views.registry import PAPER_OPERATORS
 from tta4sr.policy.text import NONE, Part, Policy
-from tta4sr.report.choice import BASELINES, BY_COST, TOLERANCE, Choice, Finalist
-from tta4sr.search.blend_plan import POPULARITY, BlendPlan, Blends, affordable, with_model_in_favour
-from tta4sr.search.record import Record
-from tta4sr.search.setting import Setting
+from tta4sr.report.choice import TOLERANCE, Choice, Finalist
+from tta4sr.report.roles import BASELINES, FINALIST_ROLES, Role
+from tta4sr.search import blend_plan, operators
 from tta4sr.search.space import Space
-from tta4sr.search.trials import SEARCH_SHARE, Outcome, Trial
+from tta4sr.search.trials import (
+    SEARCH_SHARE,
+    Outcome,
+    Round,
+    Rounds,
+    Scoreboard,
+    Trial,
+    no_decision,
+)
 
-Rounds = Generator[list[Trial], list[Outcome], None]
+_HELD_BACK = "the held-back users"
 
-RUNGS = (SEARCH_SHARE / 6, SEARCH_SHARE / 2)  # after these shares of users, poor settings stop
-_FEWEST_USERS_TO_STOP = 1000
-_REQUESTS_PER_SETTING = 4  # the best of many settings on few requests is only the luckiest
-_SURVIVORS = 4  # one in this many goes on
-_EARLY_METRIC = "ndcg_at_100"  # on few users it is far less noisy than NDCG@10
-_SUGGESTIONS_PER_ROUND = 3
-_FITTED = "blend", "blend without views", "views", "evidence", "priors", "control"  # slowest first
+
+@dataclass(frozen=True)
+class SearchSetup:
+    """What a dataset and the seen-item flag mean for a search."""
+
+    is_replay: bool = False
+    keep_seen: bool = False  # the sweep's own rule
+    tries_both_rules: bool = False  # each row takes the seen-item rule that is better for it
+    baselines: dict[str, Policy] = field(default_factory=dict)  # by role
+    retire: Part | None = None  # added to a policy with evidence, if it costs next to nothing
+
+    @classmethod
+    def of(cls, data: Dataset, keep_seen: bool | None) -> Self:
+        """`keep_seen` is the flag, or None if it was not given."""
+        has_repeats = keep_seen is not False and _has_repeats(data)
+        baselines: dict[str, Policy] = {}
+        popular = "popularity"
+        if data.manifest["period"]:
+            popular = f"recent:half_life={format_duration(7 * pace(data))}"
+            baselines[Role.BESTSELLERS] = Policy.parse(popular)
+        if has_repeats:  # the weight is so large that popularity only orders equal counts
+            baselines[Role.BUY_AGAIN] = Policy.parse(f"repeat:by=count,weight=1000+{popular}")
+        return cls(
+            data.is_replay,
+            bool(keep_seen),
+            has_repeats and keep_seen is None,
+            baselines,
+            Part.of("retire", {"after": dormancy(data)}) if data.is_replay else None,
+        )
+
+    def can_matter(self, part: Part) -> bool:
+        return part.name != "repeat" or self.keep_seen or self.tries_both_rules
+
+
+def _has_repeats(data: Dataset) -> bool:
+    """Among the targets that are searched on. Without any, excluding seen items cannot lose."""
+    if not data.manifest["options"]["keep_repeats"]:
+        return False
+    stop = data.searched_requests() if data.is_replay else None
+    return bool(data.cases("validation", 0, stop).repeats().any())
 
 
 class Row(NamedTuple):
-    policy: Policy
+    """A policy for the test to rank."""
+
+    policy: Policy  # as shipped. A replay refits the searched one on all validation, plus `retire`
     keep_seen: bool
-    searched: Policy  # the same, as the search knew it
+    searched: Policy
+    is_turned: bool  # whether tuning gave the model a negative weight, whose sign was then flipped
 
 
+@dataclass(frozen=True)
+class SearchResult:
+    board: Scoreboard
+    choice: Choice
+    rows: dict[str, Row]  # by role, the chosen one first
+    nightly_scores: dict[str, float]  # by role, on the held-back requests
+    nightly_role: str | None  # the row that nightly lists use; only a replay judges those
+    tried_both_rules: bool
+
+    @property
+    def nightly(self) -> Row | None:
+        return self.rows[self.nightly_role] if self.nightly_role else None
+
+
+@dataclass(frozen=True)
 class Search:
-    """Drive `rounds()` to its end; then `choice` and `rows` hold the result."""
-
-    def __init__(
-        self, space: Space, requests: int, seed: int, per_operator: bool, setting: Setting
-    ) -> None:
-        """`requests` is how many there are to search on."""
-        self.space, self.seed, self.per_operator, self.setting = space, seed, per_operator, setting
-        self.requests = requests
-        self.rungs = [r for r in RUNGS if r / SEARCH_SHARE * requests >= _FEWEST_USERS_TO_STOP]
-        self.most_settings = max(
-            requests // _REQUESTS_PER_SETTING // (len(space.operators) or 1), 1
-        )
-        self.records: dict[Policy, Record] = {}
-        self.tuned: dict[str, Policy] = {}  # each operator's best complete setting
-        self.roles: dict[str, Policy] = {"none": NONE}  # as they were searched
-        self.stage = "operators"
-        self.choice: Choice
-        self.nightly_scores: dict[str, float] = {}  # by role, on the held-back requests
-        self.turned: set[Policy] = set()  # blends in which the model's weight was negative
-        self._served: dict[Policy, Policy] = {}  # what a replay makes of a policy at the end
+    space: Space
+    requests: int  # how many there are to search on
+    seed: int
+    per_operator: bool
+    setup: SearchSetup
 
     @property
     def parts(self) -> list[Part]:
         """One part for each operator and each table that the search may use."""
-        baselines = (part for policy in self.setting.baselines.values() for part in policy.parts)
-        return [*filter(self._can_matter, self.space.parts()), POPULARITY, *baselines]
+        own = filter(self.setup.can_matter, self.space.parts())
+        baselines = (part for policy in self.setup.baselines.values() for part in policy.parts)
+        return [*own, blend_plan.POPULARITY, *baselines]
 
     @property
     def is_reduced(self) -> bool:
         """Whether the requests are too few for all of the space."""
-        parts = [*filter(self._can_matter, self.space.blend_parts({}))]
+        parts = [*filter(self.setup.can_matter, self.space.blend_parts({}))]
         settings = max(map(self.space.size, self.space.operators), default=0)
-        return settings > self.most_settings or affordable(parts, self.requests) != parts
+        has_too_many = settings > operators.most_settings(self.space, self.requests)
+        return has_too_many or blend_plan.affordable(parts, self.requests) != parts
 
-    @property
-    def rows(self) -> dict[str, Row]:
-        """What the test ranks, by role. The baselines stay plain, even if one is chosen."""
-        searched = {"chosen": self.choice.chosen.policy} | self.roles
-        searched |= self.tuned if self.per_operator else {}
-        return {
-            role: Row(p if role in BASELINES else self._served.get(p, p), self.keeps_seen(p), p)
-            for role, p in searched.items()
-        }
+    def rounds(self) -> Rounds[SearchResult]:
+        space, setup = self.space, self.setup
+        board = Scoreboard(setup.keep_seen, setup.baselines.get(Role.BUY_AGAIN))
 
-    def keeps_seen(self, policy: Policy) -> bool:
-        is_asked_for = self.setting.keep_seen or self._is_buy_again(policy)
-        return is_asked_for or self.records[policy].prefers_seen
-
-    def rounds(self) -> Rounds:
-        yield from self._search_operators()
-        yield from self._search_m()
-        yield from self._fit_blends()
-        yield from self._choose()
-        yield from self._try_retiring()
-        yield from self._judge_nightly_lists()
-
-    def _choose(self) -> Rounds:
-        """Rank the held-back half. A replay also tunes its blends again, on all of validation."""
-        self.stage = "the held-back users"
-        finalists = {role: self.roles[role] for role in BY_COST if role in self.roles}
-        fitted = [self.roles.get(role, NONE) for role in _FITTED if self.setting.is_replay]
-        blends = [p for p in dict.fromkeys(fitted) if len(p.parts) > 1 and p not in self.turned]
-        refits = [Trial(policy, 0, 1, True, self.keeps_seen(policy)) for policy in blends]
-        checks = {p: self._held_back(p, self.keeps_seen(p)) for p in finalists.values()}
-        trials = [*refits, *checks.values()]
-        outcomes = dict(zip(trials, _succeeded(trials, (yield trials)), strict=True))
-        for trial in refits:
-            refitted = Policy.parse(outcomes[trial]["policy"])
-            if with_model_in_favour(refitted) == refitted:  # or else the confirmed weights stay
-                self._served[trial.policy] = refitted
-        held_back = {policy: _values(outcomes[trial]) for policy, trial in checks.items()}
-        self.choice = Choice(
-            {
-                role: Finalist(role, p, self.records[p].values, held_back[p], self._can_win(role))
-                for role, p in finalists.items()
-            },
-            np.array(outcomes[checks[NONE]]["users"]) if self.setting.is_replay else None,
+        # Operators, one at a time.
+        tuned = yield from operators.tune_operators(
+            space, board, self.requests, self.seed, self.per_operator
         )
+        roles: dict[str, Policy] = {Role.NONE: NONE}
+        if tuned:
+            roles[Role.VIEWS] = roles[Role.OPERATOR] = board.best(tuned.values())
+        if papers := [policy for name, policy in tuned.items() if name in PAPER_OPERATORS]:
+            roles[Role.PAPER] = board.best(papers)
 
-    def _can_win(self, role: str) -> bool:
-        """A space of views alone never ends in a policy from the log."""
-        return role not in BASELINES or any(part.is_evidence for part in self.space.parts())
-
-    def _try_retiring(self) -> Rounds:
-        """Validation holds only active users, so it barely shows what retiring is for: the lists of
-        users who have been away, which would be full of items that are gone."""
-        chosen, retire = self.choice.chosen, self.setting.retire
-
-        def has_room(policy: Policy) -> bool:
-            names = [part.name for part in policy.parts]
-            return (
-                bool(policy.evidence) and "retire" not in names and len(names) < limits.POLICY_PARTS
-            )
-
-        if not retire or chosen.role == "bestsellers" or not has_room(chosen.policy):
-            return
-        policy = Policy((*chosen.policy.parts, retire))
-        trials = [self._held_back(policy, self.keeps_seen(chosen.policy))]
-        (outcome,) = _succeeded(trials, (yield trials))
-        if _values(outcome).mean() >= chosen.held_back.mean() * (1 - TOLERANCE):
-            for one in self.choice.finalists.values():
-                if has_room(served := self._served.get(one.policy, one.policy)):
-                    self._served[one.policy] = Policy((*served.parts, retire))
-
-    def _judge_nightly_lists(self) -> Rounds:
-        """A policy that leans on the user's latest events can be the worst one without them."""
-        if not self.setting.is_replay or self.choice.chosen.role == "none":
-            return
-        self.stage = "nightly lists"
-        finalists = [one for one in self.choice.finalists.values() if one.can_win]
-        policies = dict.fromkeys(one.policy for one in finalists)
-        trials = [Trial(p, SEARCH_SHARE, 1.0, False, self.keeps_seen(p), True) for p in policies]
-        outcomes = dict(zip(policies, _succeeded(trials, (yield trials)), strict=True))
-        self.nightly_scores = {f.role: float(_values(outcomes[f.policy]).mean()) for f in finalists}
-
-    @property
-    def nightly_role(self) -> str:
-        """The chosen one if it is about as good as the best for nightly lists, or the simplest."""
-        if not (scores := self.nightly_scores):
-            return "none"
-        enough = max(scores.values()) * (1 - TOLERANCE)
-        if scores[self.choice.chosen.role] >= enough:
-            return "chosen"
-        return next(role for role, score in scores.items() if score >= enough)
-
-    @staticmethod
-    def _held_back(policy: Policy, keep_seen: bool) -> Trial:
-        return Trial(policy, SEARCH_SHARE, 1.0, False, keep_seen)
-
-    def _is_buy_again(self, policy: Policy) -> bool:
-        """That row always keeps seen items. Without them it would be the bestsellers."""
-        return policy == self.setting.baselines.get("buy again")
-
-    def _can_matter(self, part: Part) -> bool:
-        return part.name != "repeat" or self.setting.may_keep_seen
-
-    def best(self, policies: Iterable[Policy]) -> Policy:
-        """The first of the best complete policies, or `none` if none is complete."""
-        complete = [policy for policy in policies if self.records[policy].status == "complete"]
-        return max(complete, key=lambda policy: self.records[policy].score(), default=NONE)
-
-    def _search_operators(self) -> Rounds:
-        space, trials = self.space, min(self.space.trials, self.most_settings)
-        budget = trials if self.per_operator else self.most_settings
-        sampled = [name for name in space.operators if space.is_sampled(name)]
-        grids = [space.grid(name, budget) for name in space.operators if name not in sampled]
-        settings = [policy for grid in grids for policy in grid]
-
-        def is_exempt(policy: Policy) -> bool:
-            return self.per_operator or policy.parts[0].name in space.curves
-
-        yield from self._rank([NONE, *filter(is_exempt, settings)], SEARCH_SHARE)
-        if error := self.records[NONE].error:
-            raise InputError(error)
-        if sampled:
-            yield from self._sample(sampled, trials)
-            settings += [policy for policy in self.records if policy.parts[0].name in sampled]
-        racing = [policy for policy in settings if not is_exempt(policy)]
-        for rung in self.rungs:
-            yield from self._rank(racing, rung)
-            racing = [policy for policy in racing if not self.records[policy].error]
-            racing.sort(key=lambda policy: -self.records[policy].score(_EARLY_METRIC))
-            racing = racing[: max(_SURVIVORS, len(racing) // _SURVIVORS)]
-        yield from self._rank([*racing, *filter(is_exempt, settings)], SEARCH_SHARE)
-        for name in space.operators:
-            # A bad setting may fail, but not one that survived a cut, nor all of an operator's.
-            tried = {p: r for p, r in self.records.items() if p.parts[0].name == name}
-            has_working = not all(record.error for record in tried.values())
-            self._check(p for p, record in tried.items() if record.reached or not has_working)
-            if (best := self.best(tried)) != NONE:
-                self.tuned[name] = best
-        if self.tuned:
-            self.roles["views"] = self.roles["operator"] = self.best(self.tuned.values())
-        if papers := [policy for name, policy in self.tuned.items() if name in PAPER_OPERATORS]:
-            self.roles["paper"] = self.best(papers)
-
-    def _sample(self, names: list[str], trials: int) -> Rounds:
-        from tta4sr.search.sampler import Sampler
-
-        samplers = [Sampler(name, self.space.operators[name], self.seed) for name in names]  # type: ignore[arg-type]
-        is_final = self.per_operator or not self.rungs
-        rung, metric = (SEARCH_SHARE, MAIN_METRIC) if is_final else (self.rungs[0], _EARLY_METRIC)
-        marks = [*range(0, trials, _SUGGESTIONS_PER_ROUND), trials]
-        for start, stop in pairwise(marks):
-            asked = [sampler.ask() for sampler in samplers for _ in range(start, stop)]
-            yield from self._rank(asked, rung)
-            scores = {p: self.records[p].score(metric) for p in asked if not self.records[p].error}
-            for sampler in samplers:
-                sampler.tell(scores)
-
-    def _search_m(self) -> Rounds:
-        """For the curve only: more views always help a little, and always cost more."""
-        self.stage = "m"
-        part = self.roles.get("paper", self.roles.get("operator", NONE)).parts[0]
+        # The number of views, for the report's curve only: more always help a little, at a cost.
+        part = roles.get(Role.PAPER, roles.get(Role.OPERATOR, NONE)).parts[0]
         if "m" in dict(part.settings):
-            policies = [Policy((part.with_settings(m=m),)) for m in self.space.m]
-            yield from self._rank(policies, SEARCH_SHARE)
+            curve = [Policy((part.with_settings(m=m),)) for m in space.m]
+            yield from board.rank("m", curve, SEARCH_SHARE)
 
-    def _fit_blends(self) -> Rounds:
-        self.stage = "blends"
-        parts = self.space.blend_parts(self._leaders() | self.tuned)
-        plan, found = (
-            BlendPlan(affordable([*filter(self._can_matter, parts)], self.requests)),
-            Blends(),
+        # Blends, and the plain policies that they have to beat.
+        offered = space.blend_parts(operators.furthest_settings(board) | tuned)
+        parts = blend_plan.affordable([*filter(setup.can_matter, offered)], self.requests)
+        fitted = yield from blend_plan.tune_blends(parts, bool(board[NONE].score("mrr")))
+        blends = {role: blend_plan.with_model_in_favour(p) for role, p in fitted.items()}
+        turned = {policy for role, policy in blends.items() if policy != fitted[role]}
+        rivals = blends | setup.baselines | blend_plan.kinds_alone(parts)
+        yield from board.rank("blends", rivals.values(), SEARCH_SHARE)
+        board.check_succeeded(rivals.values())
+        roles |= rivals
+
+        # The choice, on the held-back half, and then the form in which each policy would ship.
+        refitted = [blends[role] for role in blend_plan.SLOWEST_FIRST if role in blends]
+        refitted = [p for p in refitted if setup.is_replay and p.parts[1:] and p not in turned]
+        choice, shipped = yield from self._choose(board, roles, refitted)
+        if setup.retire:
+            shipped |= yield from _with_retire(board, choice, shipped, setup.retire)
+        scores = (yield from _nightly_scores(board, choice)) if setup.is_replay else {}
+
+        rows = {}
+        wanted = {Role.CHOSEN: choice.chosen.policy} | roles | (tuned if self.per_operator else {})
+        for role, policy in wanted.items():
+            # A baseline's own row stays plain, even if it is chosen.
+            final = policy if role in BASELINES else shipped.get(policy, policy)
+            rows[role] = Row(final, board.keeps_seen(policy), policy, policy in turned)
+        nightly_role = _nightly_role(choice, scores) if setup.is_replay else None
+        return SearchResult(board, choice, rows, scores, nightly_role, setup.tries_both_rules)
+
+    def _choose(
+        self, board: Scoreboard, roles: dict[str, Policy], blends: list[Policy]
+    ) -> Rounds[tuple[Choice, dict[Policy, Policy]]]:
+        """Rank the finalists on the held-back half. The same round refits `blends` on all of
+        validation, and those are returned too, by the policy that was searched."""
+        policies = {role: roles[role] for role in FINALIST_ROLES if role in roles}
+        refits = [Trial(policy, 0, 1, True, board.keeps_seen(policy)) for policy in blends]
+        checks = {
+            p: Trial(p, SEARCH_SHARE, 1.0, False, board.keeps_seen(p)) for p in policies.values()
+        }
+        outcomes = yield from _run(_HELD_BACK, [*refits, *checks.values()])
+
+        has_evidence = any(part.is_evidence for part in self.space.parts())
+        finalists: dict[str, Finalist] = {}
+        for role, policy in policies.items():
+            can_win = has_evidence or role not in BASELINES  # a space of views ends in views
+            held_back = _values(outcomes[checks[policy]])
+            finalists[role] = Finalist(role, policy, board[policy].values, held_back, can_win)
+        users = np.array(outcomes[checks[NONE]]["users"]) if self.setup.is_replay else None
+        refitted = {trial.policy: Policy.parse(outcomes[trial]["policy"]) for trial in refits}
+        # If a refit turns against the model, the weights that were confirmed stay.
+        kept = {
+            p: new for p, new in refitted.items() if blend_plan.with_model_in_favour(new) == new
+        }
+        return Choice(finalists, users), kept
+
+
+def _with_retire(
+    board: Scoreboard, choice: Choice, shipped: dict[Policy, Policy], retire: Part
+) -> Rounds[dict[Policy, Policy]]:
+    """Each finalist as in `shipped` plus `retire`, unless that costs the chosen one accuracy.
+
+    No gain is asked for. Validation holds only active users, so it barely shows what retiring is
+    for: the lists of users who have been away, which would be full of items that are gone.
+    """
+
+    def has_room(policy: Policy) -> bool:
+        names = [part.name for part in policy.parts]
+        return (
+            bool(policy.evidence) and retire.name not in names and len(names) < limits.POLICY_PARTS
         )
-        yield from self._fit(plan.first_round(), found)
-        yield from self._fit(plan.second_round(found), found)
-        if "views" in found:
-            # If no view earned a weight, the row is that of the same blend without them.
-            if not found.get("blend", NONE).augments:
-                found["blend"] = found.get("blend without views", found["views"])
-            if not found["views"].augments:
-                del found["views"]
-        found |= self.setting.baselines | plan.alone()
-        yield from self._rank(found.values(), SEARCH_SHARE)
-        self._check(found.values())
-        self.roles |= found
 
-    def _check(self, policies: Iterable[Policy]) -> None:
-        for policy in policies:
-            if error := self.records[policy].error:
-                raise _no_decision(policy, error)
-
-    def _fit(self, blends: Blends, found: Blends) -> Rounds:
-        """Add each blend to `found` with tuned weights."""
-        trials = [Trial(policy, 0, SEARCH_SHARE, fit=True) for policy in blends.values()]
-        for role, outcome in zip(blends, (yield trials) if trials else (), strict=True):
-            if "error" in outcome:
-                if blends[role].evidence or self.records[NONE].score("mrr"):
-                    raise _no_decision(blends[role], outcome["error"])
-                continue  # the model can list none of the targets, so it has nothing to tune on
-            found[role] = with_model_in_favour(tuned := Policy.parse(outcome["policy"]))
-            if found[role] != tuned:
-                self.turned.add(found[role])
-
-    def _leaders(self) -> dict[str, Policy]:
-        """Each operator's best setting among those that got furthest, even if all were stopped."""
-        tried = {p: r for p, r in self.records.items() if r.stage == "operators" and not r.error}
-        ascending = sorted(tried, key=lambda p: (tried[p].reached, tried[p].score(_EARLY_METRIC)))
-        return {policy.parts[0].name: policy for policy in ascending}
-
-    def _rank(self, policies: Iterable[Policy], up_to: float) -> Rounds:
-        """Extend each policy's ranks to cover the share `up_to` of the validation users."""
-        records = {p: self.records.setdefault(p, Record(self.stage)) for p in policies}
-        due = {p: r for p, r in records.items() if r.reached < up_to and not r.error}
-        if not due:
-            return
-        outcomes = yield [
-            Trial(policy, record.reached, up_to, keep_seen=self._is_buy_again(policy) or None)
-            for policy, record in due.items()
-        ]
-        for record, outcome in zip(due.values(), outcomes, strict=True):
-            record.error = outcome.get("error")
-            if not record.error:
-                record.extend(outcome, up_to)
+    chosen = choice.chosen
+    if chosen.role == Role.BESTSELLERS or not has_room(chosen.policy):
+        return {}
+    policy = Policy((*chosen.policy.parts, retire))
+    trial = Trial(policy, SEARCH_SHARE, 1.0, False, board.keeps_seen(chosen.policy))
+    outcomes = yield from _run(_HELD_BACK, [trial])
+    if _values(outcomes[trial]).mean() < chosen.held_back.mean() * (1 - TOLERANCE):
+        return {}
+    finals = {one.policy: shipped.get(one.policy, one.policy) for one in choice.finalists.values()}
+    return {p: Policy((*final.parts, retire)) for p, final in finals.items() if has_room(final)}
 
 
-def _succeeded(trials: list[Trial], outcomes: list[Outcome]) -> list[Outcome]:
-    for trial, outcome in zip(trials, outcomes, strict=True):
+def _nightly_scores(board: Scoreboard, choice: Choice) -> Rounds[dict[str, float]]:
+    """Each finalist's N@10 with histories as of the latest refresh. A policy that leans on the
+    user's latest events can be the worst one without them."""
+    if choice.chosen.role == Role.NONE:
+        return {}
+    trials = {
+        one.role: Trial(one.policy, SEARCH_SHARE, 1.0, False, board.keeps_seen(one.policy), True)
+        for one in choice.contenders
+    }
+    outcomes = yield from _run("nightly lists", [*trials.values()])
+    return {role: float(_values(outcomes[trial]).mean()) for role, trial in trials.items()}
+
+
+def _nightly_role(choice: Choice, scores: dict[str, float]) -> str:
+    """The chosen one if it is about as good as the best for nightly lists, or the simplest."""
+    if not scores:
+        return Role.NONE
+    enough = max(scores.values()) * (1 - TOLERANCE)
+    if scores[choice.chosen.role] >= enough:
+        return Role.CHOSEN
+    return next(role for role, score in scores.items() if score >= enough)
+
+
+def _run(stage: str, trials: list[Trial]) -> Rounds[dict[Trial, Outcome]]:
+    """One round, in which every trial has to succeed."""
+    trials = list(dict.fromkeys(trials))
+    outcomes = dict(zip(trials, (yield Round(stage, trials)), strict=True))
+    for trial, outcome in outcomes.items():
         if "error" in outcome:
-            raise _no_decision(trial.policy, outcome["error"])
+            raise no_decision(trial.policy, outcome["error"])
     return outcomes
 
 
-def _no_decision(policy: Policy, error: str) -> InputError:
-    names = "+".join(dict.fromkeys(part.name for part in policy.parts))
-    return InputError(
-        f"no decision, because the trial of {names if policy.parts[1:] else policy} failed: "
-        f"{error}. Run the same command to try it again, or leave the failing part out of --space"
-    )
-
-
 def _values(outcome: Outcome) -> np.ndarray:
+    """Each request's N@10."""
     sizes = np.array(outcome["sizes"]) if "sizes" in outcome else None
     return per_request(np.array(outcome["ranks"]), MAIN_METRIC, sizes)

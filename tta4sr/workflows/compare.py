@@ -1,21 +1,154 @@
-"""`compare`: each run against the first, request by request."""
+"""`compare`: each run against the first, request by request, from the ranks in their folders."""
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from itertools import cycle
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from rich import box
 from rich.table import Table
 
 from tta4sr import limits, storage
 from tta4sr.core.accuracy import KINDS
 from tta4sr.errors import InputError
-from tta4sr.evaluation.metrics import Gain, label
-from tta4sr.report.comparison import Pair, Run
+from tta4sr.evaluation.metrics import Difference, Gain, Grouping, label
+from tta4sr.policy.text import Policy
 from tta4sr.report.exports import check_table_destination, write_records
-from tta4sr.report.run_folder import row_label
+from tta4sr.report.roles import row_label
+from tta4sr.report.run_folder import EVALUATION, migrate_run
 from tta4sr.workflows import console
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str  # as the user gave it
+    folder: str
+    manifest: dict[str, Any]
+
+    @classmethod
+    def open(cls, given: str) -> Self:
+        folder = storage.resolve_input(given)
+        return cls(given, folder, _read(folder))
+
+    @property
+    def rows(self) -> dict[str, Row]:
+        return {row["policy"]: row for row in self.manifest["policies"]}
+
+    @property
+    def main_row(self) -> Row:
+        return self.rows[self.manifest.get("chosen") or next(iter(self.rows))]
+
+    def row(self, wanted: str) -> Row:
+        """By a policy's text, in any spelling, or by a role."""
+        named = {role: row for row in self.rows.values() for role in row.get("roles", [])}
+        if found := (named | self.rows).get(wanted):
+            return found
+        with suppress(InputError, KeyError):
+            return self.rows[str(Policy.parse(wanted))]
+        choices = ", ".join(map(repr, named or self.rows))
+        raise InputError(f"{self.name} has no row {wanted[:200]!r}; it has {choices}")
+
+    def ranks(self, row: Row) -> tuple[pa.Table, np.ndarray]:
+        """What names each target, in a fixed order, and their [seeds, targets] ranks."""
+        files = storage.list_parts(storage.join(self.folder, "ranks"))
+        shards = (storage.read_table(file) for file in files)
+        own = [shard.filter(pc.equal(shard["policy"], row["policy"])) for shard in shards]
+        if _read(self.folder) != self.manifest:
+            raise InputError(f"{self.name} was replaced while it was being read; start again")
+        targets, seeds = self.manifest["counts"]["targets"], len(self.manifest["seeds"])
+        if sum(map(len, own)) != seeds * targets:
+            raise InputError(f"{self.name} lacks some of its ranks; run it again")
+        table = pa.concat_tables(own)
+        keys = [name for name in ("user_id", "time", "item_id") if name in table.column_names]
+        table = table.sort_by([(name, "ascending") for name in ("seed", *keys)])
+        return table.select(keys)[:targets], table["rank"].to_numpy().reshape(seeds, targets)
+
+    def rules(self, row: Row) -> dict[str, object]:
+        manifest = self.manifest
+        return {
+            "seen-item rules": row["keep_seen"],
+            "allow or deny lists": manifest["candidates"],
+            "refresh intervals": manifest.get("replay", {}).get("refresh_every"),
+        }
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A row of one run, against a row of the baseline run."""
+
+    base: Run
+    base_row: Row
+    run: Run
+    row: Row
+
+    @classmethod
+    def by_default(cls, base: Run, run: Run) -> list[Self]:
+        """A sweep stands for its chosen row and for its model, an evaluation for every row."""
+        shared = [policy for policy in base.rows if policy in run.rows]
+        pairs = [(policy, policy) for policy in shared]
+        if "chosen" in base.manifest and "chosen" in run.manifest:
+            pairs = [("none", "none")]
+        own = [[policy for policy in one.rows if policy not in shared] for one in (base, run)]
+        if "chosen" not in base.manifest | run.manifest and len(own[0]) == len(own[1]) == 1:
+            pairs.append((own[0][0], own[1][0]))
+        elif "chosen" in base.manifest | run.manifest or not shared:
+            pairs.insert(0, (base.main_row["policy"], run.main_row["policy"]))
+        return [cls(base, base.rows[a], run, run.rows[b]) for a, b in dict.fromkeys(pairs)]
+
+    @property
+    def sides(self) -> tuple[str, str]:
+        return (
+            f"{self.run.name}: {row_label(self.row)}",
+            f"{self.base.name}: {row_label(self.base_row)}",
+        )
+
+    @property
+    def differing_rules(self) -> list[str]:
+        ours, theirs = self.run.rules(self.row), self.base.rules(self.base_row)
+        return [name for name in ours if ours[name] != theirs[name]]
+
+    def differences(self, metrics: Sequence[str]) -> list[dict[str, Any]]:
+        (base_targets, base_ranks), (targets, ranks) = (
+            self.base.ranks(self.base_row),
+            self.run.ranks(self.row),
+        )
+        self._check_requests(base_targets, targets)
+        grouping = Grouping.of_replayed(targets) if "time" in targets.column_names else Grouping()
+        records = []
+        for metric in metrics:
+            values, baseline = grouping.values(ranks, metric), grouping.values(base_ranks, metric)
+            difference = Difference.of(values, baseline, grouping.users)
+            low, high = difference.interval
+            records.append(
+                {"run": self.run.name, "policy": self.row["policy"]}
+                | {"baseline_run": self.base.name, "baseline_policy": self.base_row["policy"]}
+                | {"metric": metric, "value": float(values.mean())}
+                | {"baseline": float(baseline.mean()), "difference": difference.mean}
+                | {"low": low, "high": high, "p_value": difference.p_value}
+                | {"requests": len(values), "users": difference.draws}
+            )
+        return records
+
+    def _check_requests(self, base_targets: pa.Table, targets: pa.Table) -> None:
+        """A replay's ranks name their targets. Otherwise only the same dataset vouches for them."""
+        first, second = self.base.manifest, self.run.manifest
+        is_named = "time" in targets.column_names and base_targets.equals(targets)
+        if first["split"] != second["split"]:
+            cause = f"one ranks {first['split']} targets and the other {second['split']} targets"
+        elif first["dataset"]["fingerprint"] != second["dataset"]["fingerprint"] and not is_named:
+            cause = "they are on different datasets; evaluate both models on one"
+        elif not base_targets.equals(targets):
+            cause = "they rank different users; give both the same --max-users, --seed and --keys"
+        else:
+            return
+        raise InputError(f"{self.base.name} and {self.run.name} have other requests: {cause}")
 
 
 def compare_runs(
@@ -40,8 +173,7 @@ def compare_runs(
     _show(found)
     for pair in pairs:
         if rules := pair.differing_rules:
-            sides = _side(pair.run, pair.row), _side(pair.base, pair.base_row)
-            console.warn(f"{' and '.join(sides)} differ in their {' and '.join(rules)} too")
+            console.warn(f"{' and '.join(pair.sides)} differ in their {' and '.join(rules)} too")
     compared = sum(pair.run is others[-1] for pair in pairs)
     if not tta and max(len(run.rows) for run in opened) > compared:
         console.say("The runs have other rows too; name them with --tta.")
@@ -51,15 +183,15 @@ def compare_runs(
     return records
 
 
+def _read(folder: str) -> dict[str, Any]:
+    return migrate_run(storage.read_manifest(folder, EVALUATION))
+
+
 def _check_metric(name: str) -> None:
     match = re.fullmatch(rf"({'|'.join(KINDS)})_at_([1-9][0-9]{{0,8}})", name)
     if name != "mrr" and not (match and int(match[2]) <= limits.TOP):
         forms = ", ".join(f"{kind}_at_K" for kind in KINDS)
         raise InputError(f"--metric {name[:40]!r} is not mrr or {forms}, with K to {limits.TOP:,}")
-
-
-def _side(run: Run, row: dict[str, Any]) -> str:
-    return f"{run.name}: {row_label(row)}"
 
 
 def _show(found: list[tuple[Pair, dict[str, Any]]]) -> None:
@@ -69,8 +201,7 @@ def _show(found: list[tuple[Pair, dict[str, Any]]]) -> None:
     for pair, record in found:
         gain = Gain(*(record[key] for key in ("difference", "low", "high", "baseline")))
         p_value = f"{record['p_value']:.4f}" if record["p_value"] >= 0.0001 else "<0.0001"
-        sides = _side(pair.run, pair.row), _side(pair.base, pair.base_row)
         figures = f"{gain.baseline:.4f}", f"{gain.reached:.4f}", str(gain), gain.interval, p_value
-        table.add_row(*sides, label(record["metric"]), *figures)
+        table.add_row(*pair.sides, label(record["metric"]), *figures)
     console.show(table)
     console.say(f"Paired over {record['requests']:,} requests of {record['users']:,} users.")

@@ -1,7 +1,9 @@
-"""The end of a sweep: tests the finalists once, and gives the fields of metrics.json."""
+"""The end of a sweep: ranks the search's rows on the test split, and builds metrics.json."""
 
-from dataclasses import asdict, replace
-from typing import Any
+import time
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 from tta4sr import storage
 from tta4sr.backbones.card import ModelCard
@@ -12,239 +14,245 @@ from tta4sr.evaluation.metrics import MAIN_METRIC
 from tta4sr.evaluation.results import Key, Results
 from tta4sr.ingest.dates import format_date
 from tta4sr.policy.text import NONE, Policy
-from tta4sr.report import verdict
-from tta4sr.report.breakdown import breakdown, over_time
-from tta4sr.report.caveats import as_warning, describe_coverage
-from tta4sr.report.conditions import judged_under, needs_replay, too_new_targets, warn_about
-from tta4sr.report.findings import Findings
-from tta4sr.report.policy_words import policy_in_words
-from tta4sr.report.run_folder import NIGHTLY, describe
-from tta4sr.search.plan import Row, Search
+from tta4sr.report.breakdown import breakdown, over_time, too_new_targets
+from tta4sr.report.caveats import Note, describe_counts, describe_coverage
+from tta4sr.report.roles import Role
+from tta4sr.report.run_folder import SweepMetrics, describe
+from tta4sr.report.verdict import NightlyLists, Retraining, Verdict
+from tta4sr.search.plan import Row, SearchResult
 from tta4sr.workflows.ranking_run import RankingRun
 from tta4sr.workflows.resuming import check_unchanged
+from tta4sr.workflows.shipping import Shipment
 
 _INTERVALS = "1h", "1d", "7d", "28d", "never"  # for the chart of how often to refresh
 _MOST_MOMENTS = 500  # in the test period, for a point of that chart
+_NIGHTLY, _MODELS_NIGHTLY = Role.NIGHTLY.value, f"{Role.NIGHTLY} of the model"  # names of passes
 
 
+@dataclass(frozen=True)
 class FinalTest:
-    def __init__(
-        self, run: RankingRun, search: Search, inputs: Inputs, retrained: ModelCard | None
-    ) -> None:
-        self.run, self.search, self.retrained, self.rows = run, search, retrained, search.rows
-        self.inputs, self.nightly_role = inputs, search.nightly_role
-        self._choose(self.rows["chosen"])
+    """Says which passes to rank. Their `results` are computed once, when first asked for."""
 
-    def _choose(self, row: Row) -> None:
-        self.rows["chosen"], self.chosen = row, row.policy
-        self.inputs = replace(
-            self.inputs, rules=replace(self.inputs.rules, keep_seen=row.keep_seen)
-        )
+    run: RankingRun
+    search: SearchResult
+    inputs: Inputs
+    retrained: ModelCard | None
+    seeds: tuple[int, ...]
+    similarity: bool
+    staging: storage.Staging
 
-    def _rank(
-        self, seeds: tuple[int, ...], similarity: bool, staging: storage.Staging
-    ) -> tuple[Evaluation, Results]:
-        inputs, rows = self.inputs, self.rows
-        roles = {role: row.policy for role, row in rows.items()}
-        detailed = NONE, self._explained, roles.get("operator", NONE), roles.get("views", NONE)
-        groups = self._nightly_passes(), self._retrained_passes(), self._interval_passes()
-        further = (one for group in groups for one in group.values())
+    def after_veto(self) -> Self:
+        """This test, or else one with the model in the place of whatever this one finds worse.
+
+        It never picks another finalist, whose figure would then be the best of several tries. The
+        counts, the retrained model's rows and the charts depend on the choice, so all is ranked again.
+        """
+        rows, nightly = self.search.rows, self.search.nightly
+        if self.results.gain(self.chosen.policy, NONE).high < 0:
+            rows = rows | {Role.REJECTED: self.chosen, Role.CHOSEN: rows[Role.NONE]}
+        elif not (nightly and self.results.gain(_NIGHTLY, _MODELS_NIGHTLY).high < 0):
+            return self
+        vetoed = replace(self.search, rows=rows, nightly_role=Role.NONE if nightly else None)
+        return replace(self, search=vetoed)
+
+    @cached_property
+    def results(self) -> Results:
+        results = self.run.rank(self.evaluation, self.staging)
+        check_unchanged([self.retrained] if self.retrained else [], self.staging.work)
+        if schedule := self.inputs.schedule:
+            too_new = too_new_targets(self.run.data, schedule, self.inputs.sample)
+            results.counts["too_new_targets"] = too_new
+        return results
+
+    @cached_property
+    def evaluation(self) -> Evaluation:
+        """A pass for each distinct policy, `none` first, and then the named ones."""
+        rows, keep_seen = self.search.rows, self.chosen.keep_seen
+        inputs = replace(self.inputs, rules=replace(self.inputs.rules, keep_seen=keep_seen))
         keeps_seen = {row.policy: row.keep_seen for row in reversed(rows.values())}
-        asked = Evaluation(
+        views = (rows[role].policy for role in (Role.OPERATOR, Role.VIEWS) if role in rows)
+        further = (
+            *self.nightly_passes,
+            *self.retrained_passes.values(),
+            *self.refresh_passes.values(),
+        )
+        return Evaluation(
             inputs,
             "test",
-            tuple(dict.fromkeys([NONE, *roles.values()])),
-            seeds,
-            similarity,
-            detailed=tuple(dict.fromkeys(detailed)),
-            other_rule=tuple(p for p, rule in keeps_seen.items() if rule != inputs.rules.keep_seen),
+            tuple(dict.fromkeys([NONE, *(row.policy for row in rows.values())])),
+            self.seeds,
+            self.similarity,
+            detailed=tuple(dict.fromkeys([NONE, self.explained, *views])),
+            other_rule=tuple(policy for policy, rule in keeps_seen.items() if rule != keep_seen),
             further=tuple(one for one in further if one.name),
             retrained=replace(inputs, model=self.retrained.location) if self.retrained else None,
         )
-        results = self.run.rank(asked, staging)
-        check_unchanged([self.retrained] if self.retrained else [], staging.work)
-        return asked, results
 
     @property
-    def _explained(self) -> Policy:
+    def chosen(self) -> Row:
+        return self.search.rows[Role.CHOSEN]
+
+    @property
+    def explained(self) -> Policy:
         """If nothing is shipped, the report still shows who would have gained from the best try."""
-        roles = "chosen", "rejected", self.search.choice.winner.role, "views"
-        tries = (self.rows[role].policy for role in roles if role in self.rows)
+        roles = Role.CHOSEN, Role.REJECTED, self.search.choice.winner.role, Role.VIEWS
+        tries = (self.search.rows[role].policy for role in roles if role in self.search.rows)
         return next((policy for policy in tries if policy != NONE), NONE)
 
-    def manifest(
-        self, seeds: tuple[int, ...], similarity: bool, notes: list[str], staging: storage.Staging
-    ) -> dict[str, Any]:
-        """Afterwards `chosen` and `rows` are final. The test can veto the choice, but it never
-        picks another finalist, whose figure would then be the best of several tries."""
-        search, data, rows = self.search, self.run.data, self.rows
-        asked, results = self._rank(seeds, similarity, staging)
-        if self._vetoes(results):
-            # The counts, the retrained model's rows and the charts all depend on what is chosen.
-            asked, results = self._rank(seeds, similarity, staging)
-        inputs, roles = self.inputs, {role: row.policy for role, row in rows.items()}
-        retrained, intervals = self._retrained_passes(), self._interval_passes()
-        if inputs.schedule:
-            results.counts["too_new_targets"] = too_new_targets(
-                data, inputs.schedule, inputs.sample
-            )
-
-        notes = [*notes, describe_coverage(results.counts, data), *_failures(search)]
-        tried_both = search.setting.tries_both_rules
-        manifest = describe(asked, data, self.run.card, results, notes, tried_both)
-        holders = {role: str(policy) for role, policy in roles.items()}
-        holders |= {role: str(one.key) for role, one in retrained.items()} | {NIGHTLY: NIGHTLY}
-        for row in manifest["policies"]:
-            row["roles"] = [role for role, holder in holders.items() if holder == row["policy"]]
-            if row["roles"][0] in rows:
-                row["searched_policy"] = str(rows[row["roles"][0]].searched)
-        manifest |= {
-            "decision": "keep" if self.chosen == NONE else "ship",
-            "chosen": str(self.chosen),
-            "validation": _validation(search),
-            "breakdown": breakdown(results, self._explained, self.run.candidates, data),
-        }
-        keys = [one.key for one in retrained.values()]
-        manifest |= self._verdict(Findings(search.choice, results, roles), manifest, keys)
-        if inputs.schedule:
-            lines: dict[str, Key] = {"frozen": NONE, "chosen": self.chosen}
-            manifest["over_time"] = over_time(
-                results, lines | ({"retrained": keys[0]} if keys else {})
-            )
-            manifest["by_refresh"] = [
-                {"refresh_every": text, MAIN_METRIC: float(results.values(one.key).mean())}
-                for text, one in intervals.items()
-            ]
-        return manifest
-
-    def _vetoes(self, results: Results) -> bool:
-        """Put the model in the place of what the test finds worse, and say whether there is any."""
-        if results.gain(self.chosen, NONE).high < 0:
-            self.rows["rejected"] = self.rows["chosen"]
-            self._choose(self.rows["none"])
-        elif not (self.inputs.schedule and results.gain(*self._nightly_passes()).high < 0):
-            return False
-        self.nightly_role = "none"
-        return True
+    @property
+    def nightly_passes(self) -> list[Pass]:
+        """The nightly lists, and those of the model alone to compare them with."""
+        if not (own := self.search.nightly):
+            return []
+        plain = self.search.rows[Role.NONE]
+        return [
+            Pass(own.policy, own.keep_seen, _NIGHTLY, is_nightly=True),
+            Pass(NONE, plain.keep_seen, _MODELS_NIGHTLY, is_nightly=True, is_published=False),
+        ]
 
     @property
-    def nightly(self) -> Row | None:
-        """What `recommend` writes its lists with."""
-        return self.rows[self.nightly_role] if self.inputs.schedule else None
-
-    def _nightly_passes(self) -> dict[str, Pass]:
-        """By name: the nightly lists, and those of the model alone."""
-        if not self.nightly:
-            return {}
-        rows = {NIGHTLY: self.nightly, f"{NIGHTLY} of the model": self.rows["none"]}
-        return {
-            name: Pass(
-                row.policy, row.keep_seen, name, is_nightly=True, is_published=name == NIGHTLY
-            )
-            for name, row in rows.items()
-        }
-
-    def _verdict(
-        self, found: Findings, manifest: dict[str, Any], retrained: list[Key]
-    ) -> dict[str, Any]:
-        """`summary` has each statement by name, and `verdict` those about the result in order."""
-        data, inputs, test = self.run.data, self.inputs, found.test
-        role = "none" if self.chosen == NONE else found.choice.chosen.role
-        findings = [verdict.reason(found.choice), *found.sentences()]
-        if turned := [
-            name for name, row in self.rows.items() if row.searched in self.search.turned
-        ]:
-            findings.append(
-                "Tuning gave the model a negative weight, which is never shipped. These rows have "
-                f"that weight with its sign turned: {', '.join(turned)}."
-            )
-        if retrained:
-            findings.insert(1, found.on_retraining(retrained[0], retrained[-1], self._date))
-        warnings = [*filter(None, map(as_warning, manifest["notes"]))]
-        warnings += warn_about(data, manifest["chosen"], manifest["breakdown"])
-        summary: dict[str, Any] = {
-            "choice": role,
-            "headline": verdict.headline(found, needs_replay(data)),
-            "needs_replay": needs_replay(data),
-            "gain": verdict.gain_in_words(found),
-            "warnings": warnings,
-            "policy": policy_in_words(self.chosen, role),
-            "tta": found.on_tta(),
-            "judged": judged_under(data, test.counts, inputs.rules, inputs.schedule),
-            "latency": verdict.latency_in_words(test, self.chosen),
-            "findings": findings,
-        }
-        nightly = []
-        if passes := self._nightly_passes():
-            own = "chosen" if self.nightly == self.rows["chosen"] else self.nightly_role
-            summary["nightly"] = verdict.nightly_in_words(test.gain(*passes), own)
-            nightly = [f"Nightly lists: {summary['nightly']}"]
-        tta = f"Does TTA help this model? {summary['tta']}"
-        return {
-            "summary": summary,
-            "verdict": [summary["headline"], summary["gain"], *warnings, tta, *nightly, *findings],
-            "request_seconds": {
-                "chosen": test.latencies[self.chosen],
-                "none": test.latencies[NONE],
-            },
-        }
-
-    @property
-    def _date(self) -> str:
+    def retrained_on(self) -> str:
         until = self.retrained.manifest["trained_on"].get("until") if self.retrained else None
         return "an unknown date" if until is None else format_date(until)[:10]
 
-    def _retrained_passes(self) -> dict[str, Pass]:
+    @property
+    def retrained_passes(self) -> dict[str, Pass]:
         """By role: the retrained model alone, under `none`'s rule, and under the chosen policy."""
         if not self.retrained:
             return {}
-        name = f"retrained on {self._date}"
-        passes = {"retrained": Pass(NONE, self.rows["none"].keep_seen, name, is_retrained=True)}
-        if self.chosen != NONE:
-            name, rule = f"chosen policy, {name}", self.inputs.rules.keep_seen
-            passes["retrained with policy"] = Pass(
-                self.chosen, rule, name, is_retrained=self.chosen.uses_model
-            )
+        name, plain, chosen = (
+            f"retrained on {self.retrained_on}",
+            self.search.rows[Role.NONE],
+            self.chosen,
+        )
+        passes: dict[str, Pass] = {
+            Role.RETRAINED: Pass(NONE, plain.keep_seen, name, is_retrained=True)
+        }
+        if chosen.policy != NONE:
+            name, has_model = f"chosen policy, {name}", chosen.policy.uses_model
+            own = Pass(chosen.policy, chosen.keep_seen, name, is_retrained=has_model)
+            passes[Role.RETRAINED_WITH_POLICY] = own
         return passes
 
-    def _interval_passes(self) -> dict[str, Pass]:
+    @property
+    def refresh_passes(self) -> dict[str, Pass]:
         """By interval, shortest first: the chosen policy with its evidence refreshed so often."""
         data, own = self.run.data, self.inputs.schedule
-        if not (own and self.chosen.evidence):
+        if not (own and self.chosen.policy.evidence):
             return {}
         last, cutoffs = data.manifest["period"]["last"], data.manifest["cutoffs"]
-        passes = {own.every: Pass(self.chosen, self.inputs.rules.keep_seen)}
+        passes = {own.every: (usual := Pass(self.chosen.policy, self.chosen.keep_seen))}
         for text in _INTERVALS:
             every = duration_of(text)
             is_affordable = (last - cutoffs["test"]) // every <= _MOST_MOMENTS
             differs_from_never = text == "never" or every < last - own.start
             if is_affordable and differs_from_never and every not in passes:
                 schedule = Schedule.every_so_often(data, every)
-                passes[every] = replace(
-                    passes[own.every], name=text, schedule=schedule, is_published=False
-                )
+                passes[every] = replace(usual, name=text, schedule=schedule, is_published=False)
         return {format_duration(every): passes[every] for every in sorted(passes)}
 
 
-def _failures(search: Search) -> list[str]:
+def sweep_metrics(
+    test: FinalTest, notes: list[Note], shipment: Shipment, max_users: int | None, started: float
+) -> SweepMetrics:
+    """All of a sweep's metrics.json. `notes` are those from before the search."""
+    from tta4sr.report.templates import summarize  # Jinja and Matplotlib are slow to import
+
+    data, results, search, chosen = test.run.data, test.results, test.search, test.chosen.policy
+    shared = describe(test.evaluation, data, test.run.card, results, [])
+    has_tried_seen = test.chosen.keep_seen or search.tried_both_rules
+    notes = [*describe_counts(results.counts, data, "test", has_tried_seen), *notes]
+    notes += [Note(describe_coverage(results.counts, data)), *_failures(search)]
+    verdict = _verdict(test, shared["replay"]["refresh_every"] if "replay" in shared else None)
+    summary = summarize(verdict, notes, shipment.files, shipment.commands)
+    answers = [f"Does TTA help this model? {summary['tta']}"]
+    answers += [f"Nightly lists: {summary['nightly']}"] if "nightly" in summary else []
+    metrics: SweepMetrics = {
+        **shared,
+        "notes": [str(note) for note in notes],
+        "policies": [row | _sweep_fields(row, test, shipment) for row in shared["policies"]],
+        "decision": "keep" if chosen == NONE else "ship",
+        "chosen": str(chosen),
+        "validation": _validation(search),
+        "breakdown": verdict.breakdown,
+        "summary": summary,
+        "verdict": [
+            summary["headline"],
+            summary["gain"],
+            *summary["warnings"],
+            *answers,
+            *summary["findings"],
+        ],
+        "request_seconds": {"chosen": results.latencies[chosen], "none": results.latencies[NONE]},
+        "max_users": max_users,
+        "started": started,
+        "wall_seconds": time.time() - started,
+    }
+    if "replay" in shared:
+        lines: dict[str, Key] = {"frozen": NONE, "chosen": chosen}
+        if test.retrained:
+            lines["retrained"] = test.retrained_passes[Role.RETRAINED].key
+        metrics["over_time"] = over_time(results, lines)
+        metrics["by_refresh"] = [
+            {"refresh_every": text, MAIN_METRIC: float(results.values(one.key).mean())}
+            for text, one in test.refresh_passes.items()
+        ]
+    return metrics
+
+
+def _verdict(test: FinalTest, refresh_every: str | None) -> Verdict:
+    search, results, nightly, retraining = test.search, test.results, None, None
+    if search.nightly_role:
+        role = Role.CHOSEN if search.nightly == test.chosen else search.nightly_role
+        nightly = NightlyLists(role, results.gain(_NIGHTLY, _MODELS_NIGHTLY))
+    if keys := [one.key for one in test.retrained_passes.values()]:
+        alone, gain = results.values(keys[0]).mean(), results.gain(keys[-1], test.chosen.policy)
+        retraining = Retraining(test.retrained_on, float(alone), gain)
+    return Verdict(
+        search.choice,
+        results,
+        {role: row.policy for role, row in search.rows.items()},
+        [role for role, row in search.rows.items() if row.is_turned],
+        test.run.data.manifest,
+        test.evaluation.inputs.rules,
+        refresh_every,
+        breakdown(results, test.explained, test.run.candidates, test.run.data),
+        nightly,
+        retraining,
+    )
+
+
+def _sweep_fields(row: dict[str, Any], test: FinalTest, shipment: Shipment) -> dict[str, Any]:
+    """What a sweep's row has beyond an evaluation's."""
+    name, rows = row["policy"], test.search.rows
+    if name == _NIGHTLY:
+        return {"roles": [Role.NIGHTLY], "stored": shipment.folders.get(row["runs_policy"])}
+    if roles := [role for role, one in test.retrained_passes.items() if one.name == name]:
+        return {"roles": roles, "stored": None}
+    roles = [role for role, one in rows.items() if str(one.policy) == name]
+    searched = str(rows[roles[0]].searched)
+    return {"roles": roles, "searched_policy": searched, "stored": shipment.folders.get(name)}
+
+
+def _failures(search: SearchResult) -> list[Note]:
     failed: dict[str, list[Policy]] = {}
-    for policy, found in search.records.items():
-        if found.error:
-            failed.setdefault(found.error, []).append(policy)
+    for policy, result in search.board.items():
+        if result.error:
+            failed.setdefault(result.error, []).append(policy)
     return [
-        f"Warning: {len(policies)} trial(s) failed, such as {policies[0]}: {error}"
+        Note(f"{len(policies)} trial(s) failed, such as {policies[0]}: {error}", is_warning=True)
         for error, policies in failed.items()
     ]
 
 
-def _validation(search: Search) -> dict[str, Any]:
-    choice = search.choice
+def _validation(search: SearchResult) -> dict[str, Any]:
+    choice, board = search.choice, search.board
     trials = [
-        {"policy": str(policy), "stage": found.stage, "status": found.status}
-        | {"keep_seen": search.keeps_seen(policy)}
-        | {"users": found.requests, "error": found.error, "seconds": found.seconds}
-        | {MAIN_METRIC: found.score(), "hit_at_10": found.score("hit_at_10")}
-        for policy, found in search.records.items()
+        {"policy": str(policy), "stage": result.stage, "status": result.status}
+        | {"keep_seen": board.keeps_seen(policy)}
+        | {"users": result.requests, "error": result.error, "seconds": result.seconds}
+        | {MAIN_METRIC: result.score(), "hit_at_10": result.score("hit_at_10")}
+        for policy, result in board.items()
     ]
     finalists = [
         {"role": role, "policy": str(one.policy), "can_win": one.can_win}
@@ -254,7 +262,7 @@ def _validation(search: Search) -> dict[str, Any]:
     ]
     return {
         "winner": str(choice.winner.policy),
-        "search_users": search.records[NONE].requests,
+        "search_users": board[NONE].requests,
         "held_back_users": len(choice.winner.held_back),
         "held_back_users_needed": choice.requests_needed,
         "held_back_gain": asdict(choice.gain(choice.winner)),

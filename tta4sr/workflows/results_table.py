@@ -1,5 +1,6 @@
 """Prints the results of an evaluation or a sweep."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from rich import box
@@ -7,8 +8,9 @@ from rich.table import Table
 
 from tta4sr import storage
 from tta4sr.evaluation.metrics import MAIN_METRIC, Gain, label, table_metrics
-from tta4sr.report.caveats import as_warning
-from tta4sr.report.run_folder import REPORT, row_label
+from tta4sr.report.caveats import Note
+from tta4sr.report.roles import row_label
+from tta4sr.report.run_folder import REPORT
 from tta4sr.workflows import console
 
 _TITLES = {
@@ -20,7 +22,7 @@ _TITLES = {
 }
 
 
-def show_verdict(manifest: dict[str, Any], out: str) -> None:
+def show_verdict(manifest: Mapping[str, Any], out: str) -> None:
     """The report's first screen, then the table, then where to look further."""
     summary = manifest["summary"]
     console.say(f"\n{summary['headline']}\n{summary['gain']}")
@@ -30,14 +32,15 @@ def show_verdict(manifest: dict[str, Any], out: str) -> None:
     console.say("\n" + "\n".join(lines))
     console.say("To serve it, with your current log as LOG:")
     console.say("\n".join(f"  {command}" for command in summary["commands"]))
-    show_results(manifest | {"notes": [note for note in manifest["notes"] if not as_warning(note)]})
+    remarks = [note for note in manifest["notes"] if not Note.parse(note).is_warning]
+    show_results({**manifest, "notes": remarks})
     console.say("\n" + "\n".join(summary["findings"]))
     console.say(f"\nChosen: {manifest['chosen']}\nPolicy: {storage.join(out, 'policy.json')}")
     verb = "download and open" if storage.is_s3(out) else "open"
     console.say(f"Report: {verb} {storage.join(out, REPORT)} in a browser")
 
 
-def show_results(manifest: dict[str, Any]) -> None:
+def show_results(manifest: Mapping[str, Any]) -> None:
     """One table: each policy's metrics, and its gain over `none` with the paired interval."""
     rows, seeds = manifest["policies"], len(manifest["seeds"])
     cases = "requests" if "replay" in manifest else "users"

@@ -2,7 +2,7 @@
 
 import shlex
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 from tta4sr import storage
 from tta4sr.data.schedule import next_refresh
@@ -12,10 +12,17 @@ from tta4sr.parts.model_tables.table_file import ANSWERS_FILE, TableFile
 from tta4sr.policy.rules import HistoryRules, reading_of
 from tta4sr.policy.stored import FORMAT, INDEX_FILE, Nightly, StoredPolicy
 from tta4sr.policy.text import Policy
-from tta4sr.report.run_folder import STORED_ROLES, finalist_folder, replay_terms
+from tta4sr.report.roles import STORED_ROLES, Role, finalist_folder
+from tta4sr.report.run_folder import replay_terms
 from tta4sr.search.plan import Row
 from tta4sr.workflows.ranking_run import RankingRun
 from tta4sr.workflows.resuming import check_unchanged
+
+
+class Shipment(NamedTuple):
+    folders: dict[str, str]  # of the finalists, by policy text
+    files: list[str]  # that a server needs of the chosen policy
+    commands: list[str]  # that make recommendations with it
 
 
 @dataclass(frozen=True)
@@ -30,7 +37,7 @@ class Shipping:
     ) -> dict[str, str]:
         """The chosen policy goes at the top of the folder, and each finalist in a folder of its
         own. Returns those folders by policy text."""
-        top = self._stored(rows["chosen"], None if nightly == rows["chosen"] else nightly)
+        top = self._stored(rows[Role.CHOSEN], None if nightly == rows[Role.CHOSEN] else nightly)
         finalists: dict[Policy, tuple[str, StoredPolicy]] = {}
         for role in STORED_ROLES:
             if role in rows:
@@ -92,17 +99,21 @@ class Shipping:
         return file, moment
 
 
-def how_to_ship(stored: StoredPolicy, model: str, out: str) -> dict[str, Any]:
-    """`model` and `out` are as the user typed them. The policy knows how to read the log."""
+def how_to_ship(folder: str, model: str, out: str) -> tuple[list[str], list[str]]:
+    """The files and commands of a Shipment. `model` and `out` are as the user typed them.
+
+    The commands have no flags for reading the log, since the policy in `folder` knows those.
+    """
 
     def command(name: str, policy_folder: str, target: str) -> str:
         words = ["tta4sr", name, "--model", model, "--policy", policy_folder, "--input", "LOG"]
         return shlex.join([*words, "--out", target])
 
+    stored = StoredPolicy.read(folder)
     needed = {INDEX_FILE: stored.index_file, ANSWERS_FILE: stored.answers_file}
     files = [FORMAT.manifest, *(name for name, file in needed.items() if file)]
     commands = [command("recommend", out, "top.parquet")]
     if stored.index_file:
         fresh = "policies/today"
         commands = [command("refresh", out, fresh), command("recommend", fresh, "top.parquet")]
-    return {"files": files, "commands": commands}
+    return files, commands

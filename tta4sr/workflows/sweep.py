@@ -16,25 +16,22 @@ from tta4sr.evaluation.evaluation import Inputs, Sample
 from tta4sr.execution.executor import Executor
 from tta4sr.policy.abilities import Abilities, short_name
 from tta4sr.policy.rules import NamedRules
-from tta4sr.policy.stored import StoredPolicy
-from tta4sr.report.caveats import check_pairing, lack_of_order
+from tta4sr.report.caveats import Note, check_pairing, lack_of_order
 from tta4sr.report.exports import export_results
-from tta4sr.report.run_folder import NIGHTLY, REPORT, SWEEP, timing
-from tta4sr.search.plan import Search
-from tta4sr.search.queue import TrialQueue
-from tta4sr.search.setting import Setting
+from tta4sr.report.run_folder import REPORT, SWEEP, SweepMetrics
+from tta4sr.search.plan import Search, SearchSetup
 from tta4sr.search.space import Space
-from tta4sr.search.trials import SEARCH_SHARE, SweepJob, positions
+from tta4sr.search.trials import SEARCH_SHARE, SweepJob, TrialQueue, positions
 from tta4sr.tracking.recorder import recorder
 from tta4sr.workflows import console
 from tta4sr.workflows.datasets import open_dataset
-from tta4sr.workflows.final_test import FinalTest
+from tta4sr.workflows.final_test import FinalTest, sweep_metrics
 from tta4sr.workflows.models import open_model
 from tta4sr.workflows.ranking_run import RankingRun
 from tta4sr.workflows.recording import report_tracking
 from tta4sr.workflows.results_table import show_verdict
 from tta4sr.workflows.rule_files import RuleChanges
-from tta4sr.workflows.shipping import Shipping, how_to_ship
+from tta4sr.workflows.shipping import Shipment, Shipping, how_to_ship
 
 _FEWEST_USERS = 10  # in each half of the validation users
 
@@ -67,7 +64,7 @@ def run_sweep(
     notes = check_pairing(data, card, ["validation", "test"])
     rival = open_model(retrained) if retrained else None
     if rival:
-        notes += [f"Retrained model: {note}" for note in check_pairing(data, rival, ["test"])]
+        notes += [Note(f"Retrained model: {n.text}") for n in check_pairing(data, rival, ["test"])]
     judged = rules.applied_to(NamedRules(), run.candidates)
     sample = Sample.of(data, max_users, seed)
     inputs = Inputs(data.location, card.location, judged, None, batch_size, sample, None, schedule)
@@ -78,13 +75,12 @@ def run_sweep(
         notes += left_out
         if similarity:
             Abilities.of(one).check_shows_embeddings("--similarity")
-    cases, setting = _cases_to_search(data, sample, seed), Setting.of(data, rules.keep_seen)
-    search = Search(searched, cases, seed, per_operator, setting)
+    cases, setup = _cases_to_search(data, sample, seed), SearchSetup.of(data, rules.keep_seen)
+    search = Search(searched, cases, seed, per_operator, setup)
     if search.is_reduced:
-        notes.append(
-            f"With only {cases:,} {'requests' if schedule else 'users'} to search on, the sweep "
-            "tried fewer settings or parts than its space has, so as not to overfit."
-        )
+        few = f"With only {cases:,} {'requests' if schedule else 'users'} to search on"
+        reduced = "the sweep tried fewer settings or parts than its space has, so as not to overfit"
+        notes.append(Note(f"{few}, {reduced}."))
     code = code_hashes(part.name for part in search.parts)  # now, before anyone edits it
     options = [searched.model_dump(), per_operator, seeds, seed, similarity, rules.keep_seen]
     key = run.resume_key(inputs, search.parts, options, rival and rival.fingerprint)
@@ -103,33 +99,28 @@ def run_sweep(
                 console.say("Resuming: finished trials are not run again.")
             inputs = run.with_tables(inputs, search.parts, staging.work)
             job = SweepJob(
-                inputs, seed, storage.join(staging.work, "trials"), setting.tries_both_rules
+                inputs, seed, storage.join(staging.work, "trials"), setup.tries_both_rules
             )
             with console.status() as show:
-                queue = TrialQueue(
-                    search.rounds(),
-                    job,
-                    lambda done, planned: show(f"Trials on {search.stage}: {done} of {planned}"),
-                )
+                queue = TrialQueue(search.rounds(), job, show)
                 executor.run_trials(queue, staging.work)
 
             # The choice is made. Only now are the test targets ranked.
-            final = FinalTest(run, search, inputs, rival)
-            manifest = final.manifest(tuple(range(seed, seed + seeds)), similarity, notes, staging)
-            folders = Shipping(run, inputs, seed, code).store(final.rows, final.nightly, staging)
-            for row in manifest["policies"]:
-                row["stored"] = folders.get(
-                    row["runs_policy" if row["policy"] == NIGHTLY else "policy"]
-                )
-            manifest["summary"] |= how_to_ship(StoredPolicy.read(staging.folder), model, typed_out)
-            _write(staging.folder, manifest | {"max_users": max_users} | timing(started))
+            every_seed = tuple(range(seed, seed + seeds))
+            test = FinalTest(run, queue.result, inputs, rival, every_seed, similarity, staging)
+            test = test.after_veto()
+            shipping = Shipping(run, inputs, seed, code)
+            folders = shipping.store(test.search.rows, test.search.nightly, staging)
+            shipment = Shipment(folders, *how_to_ship(staging.folder, model, typed_out))
+            metrics = sweep_metrics(test, notes, shipment, max_users, started)
+            _write(staging.folder, metrics)
 
-        show_verdict(manifest, out)
+        show_verdict(metrics, out)
         report_tracking(record(out), out)
     return storage.read_manifest(out, SWEEP)
 
 
-def _within_abilities(space: Space, abilities: Abilities) -> tuple[Space, list[str]]:
+def _within_abilities(space: Space, abilities: Abilities) -> tuple[Space, list[Note]]:
     """The space without the parts that the model cannot run, and a note for each cause."""
     by_cause = defaultdict(list)
     for part in space.parts():
@@ -139,7 +130,7 @@ def _within_abilities(space: Space, abilities: Abilities) -> tuple[Space, list[s
     if not kept.parts():
         abilities.check(space.parts())
     return kept, [
-        f"Left out of the sweep: {', '.join(dict.fromkeys(names))}. That takes {lack}."
+        Note(f"Left out of the sweep: {', '.join(dict.fromkeys(names))}. That takes {lack}.")
         for lack, names in by_cause.items()
     ]
 
@@ -163,9 +154,9 @@ def _cases_to_search(data: Dataset, sample: Sample | None, seed: int) -> int:
     return searched
 
 
-def _write(folder: str, manifest: dict[str, Any]) -> None:
-    from tta4sr.report.html import render
+def _write(folder: str, metrics: SweepMetrics) -> None:
+    from tta4sr.report.templates import render  # Jinja and Matplotlib are slow to import
 
-    export_results(folder, manifest)
-    storage.write_bytes(storage.join(folder, REPORT), render(manifest).encode())
-    storage.write_manifest(folder, SWEEP, manifest)
+    export_results(folder, metrics)
+    storage.write_bytes(storage.join(folder, REPORT), render(metrics).encode())
+    storage.write_manifest(folder, SWEEP, dict(metrics))

@@ -1,0 +1,69 @@
+"""The roles that a policy can have in a sweep, and how its row is then named and stored."""
+
+from enum import StrEnum
+from typing import Any
+
+
+class Role(StrEnum):
+    """The values are those of `roles` in metrics.json. One policy may have several.
+
+    A sweep also makes up roles: "KIND alone" for a kind of evidence, and under --per-operator the
+    name of each operator. So a dict by role has `str` keys.
+    """
+
+    NONE = "none"  # the model as it is
+    BESTSELLERS = "bestsellers"
+    BUY_AGAIN = "buy again"
+    EVIDENCE = "evidence"  # a blend of evidence from the log, without the model
+    PRIORS = "priors"  # the model with its own priors and cosines, which augment nothing
+    OPERATOR = "operator"  # the best setting of any one operator
+    VIEWS = "views"  # a blend of the model's parts, or the best operator if no view got a weight
+    BLEND_WITHOUT_VIEWS = "blend without views"
+    BLEND = "blend"  # the model, views and evidence
+    PAPER = "paper"  # the best setting of the paper's operators
+    CONTROL = "control"  # the model with a tuned preference for popular items
+    CHOSEN = "chosen"
+    REJECTED = "rejected"  # chosen on validation, but worse than the model on the test
+    NIGHTLY = "nightly lists"  # what `recommend` writes at a refresh
+    RETRAINED = "retrained"
+    RETRAINED_WITH_POLICY = "retrained with policy"
+
+
+ALONE = " alone"
+BASELINES = Role.BESTSELLERS, Role.BUY_AGAIN
+# The roles that can be chosen, from the cheapest to run to the dearest.
+FINALIST_ROLES = (
+    Role.NONE,
+    *BASELINES,
+    Role.EVIDENCE,
+    Role.PRIORS,
+    Role.OPERATOR,
+    Role.VIEWS,
+    Role.BLEND_WITHOUT_VIEWS,
+    Role.BLEND,
+)
+STORED_ROLES = *FINALIST_ROLES, Role.PAPER, Role.CONTROL, Role.REJECTED
+_OUTCOMES = Role.CHOSEN, Role.REJECTED
+_LABELS: dict[str, str] = {
+    Role.CONTROL: "control: popularity prior",
+    Role.PRIORS: "priors and cosines, a control",
+    Role.VIEWS: "views alone",
+    Role.EVIDENCE: "all evidence, no model",
+}
+
+
+def finalist_folder(role: str) -> str:
+    """Where a policy of STORED_ROLES is, inside the sweep's folder."""
+    return f"finalists/{role.replace(' ', '-')}"
+
+
+def row_label(row: dict[str, Any]) -> str:
+    """A short name for a row of metrics.json. A blend's text is too long for a table."""
+    roles = row.get("roles", [])  # an evaluation's rows have none
+    role = next((role for role in roles if role not in _OUTCOMES), "")
+    name = row["policy"]
+    if role.endswith(ALONE) or role in (Role.BESTSELLERS, Role.CONTROL) or (role and "+" in name):
+        name = _LABELS.get(role, role)
+    elif not role and roles:  # a baseline that is served with `retire`, unlike in its own row
+        name = "baseline without dormant items"
+    return name + "".join(f" ({outcome})" for outcome in _OUTCOMES if outcome in roles)

@@ -1,0 +1,122 @@
+"""Finds each operator's best setting, by successive halving over a grid or Optuna's suggestions."""
+
+from typing import TYPE_CHECKING
+
+from tta4sr.core.parameters import Value
+from tta4sr.errors import InputError
+from tta4sr.evaluation.metrics import MAIN_METRIC
+from tta4sr.policy.text import NONE, Part, Policy
+from tta4sr.search.space import Range, Space
+from tta4sr.search.trials import SEARCH_SHARE, Rounds, Scoreboard
+
+if TYPE_CHECKING:
+    import optuna
+
+_STAGE = "operators"
+_RUNGS = SEARCH_SHARE / 6, SEARCH_SHARE / 2  # after these shares of users, poor settings stop
+_FEWEST_REQUESTS_TO_STOP = 1000
+_REQUESTS_PER_SETTING = 4  # the best of many settings on few requests is only the luckiest
+_SURVIVORS = 4  # one in this many goes on
+_EARLY_METRIC = "ndcg_at_100"  # on few users it is far less noisy than NDCG@10
+_SUGGESTIONS_PER_ROUND = 3
+_RANDOM_SUGGESTIONS = 6  # before Optuna uses the scores
+
+
+def most_settings(space: Space, requests: int) -> int:
+    """How many settings of each operator `requests` can tell apart."""
+    return max(requests // _REQUESTS_PER_SETTING // (len(space.operators) or 1), 1)
+
+
+def tune_operators(
+    space: Space, board: Scoreboard, requests: int, seed: int, per_operator: bool
+) -> Rounds[dict[str, Policy]]:
+    """Rank `none` and the settings, and return the best complete one of each operator that has any.
+
+    With `per_operator` no setting stops early, and every operator gets equally many.
+    """
+
+    def never_stops(policy: Policy) -> bool:
+        return per_operator or policy.parts[0].name in space.curves
+
+    rungs = [rung for rung in _RUNGS if rung / SEARCH_SHARE * requests >= _FEWEST_REQUESTS_TO_STOP]
+    trials = min(space.trials, most_settings(space, requests))
+    budget = trials if per_operator else most_settings(space, requests)
+    sampled = [name for name in space.operators if space.is_sampled(name)]
+    grids = [space.grid(name, budget) for name in space.operators if name not in sampled]
+    settings = [policy for grid in grids for policy in grid]
+
+    yield from board.rank(_STAGE, [NONE, *filter(never_stops, settings)], SEARCH_SHARE)
+    if error := board[NONE].error:
+        raise InputError(error)
+    if sampled:
+        up_to = rungs[0] if rungs and not per_operator else SEARCH_SHARE
+        yield from _sample(space, board, sampled, trials, up_to, seed)
+        settings += [policy for policy in board if policy.parts[0].name in sampled]
+    racing = [policy for policy in settings if not never_stops(policy)]
+    for rung in rungs:
+        yield from board.rank(_STAGE, racing, rung)
+        racing = [policy for policy in racing if not board[policy].error]
+        racing.sort(key=lambda policy: -board[policy].score(_EARLY_METRIC))
+        racing = racing[: max(_SURVIVORS, len(racing) // _SURVIVORS)]
+    yield from board.rank(_STAGE, [*racing, *filter(never_stops, settings)], SEARCH_SHARE)
+
+    tuned = {}
+    for name in space.operators:
+        # A bad setting may fail, but not one that survived a cut, nor all of an operator's.
+        tried = [policy for policy in board if policy.parts[0].name == name]
+        all_failed = all(board[policy].error for policy in tried)
+        board.check_succeeded(policy for policy in tried if board[policy].reached or all_failed)
+        if (best := board.best(tried)) != NONE:
+            tuned[name] = best
+    return tuned
+
+
+def furthest_settings(board: Scoreboard) -> dict[str, Policy]:
+    """Each operator's best setting among those that got furthest, even if all were stopped."""
+    tried = [p for p, result in board.items() if result.stage == _STAGE and not result.error]
+    tried.sort(key=lambda policy: (board[policy].reached, board[policy].score(_EARLY_METRIC)))
+    return {policy.parts[0].name: policy for policy in tried}
+
+
+def _sample(
+    space: Space, board: Scoreboard, names: list[str], trials: int, up_to: float, seed: int
+) -> Rounds[None]:
+    """Rank `trials` of Optuna's suggestions for each of these operators."""
+    import optuna  # slow to import, and no shipped space needs it
+
+    def new_study() -> optuna.Study:
+        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_SUGGESTIONS)
+        return optuna.create_study(direction="maximize", sampler=sampler)
+
+    def ask(name: str) -> tuple[optuna.Trial, Policy]:
+        objection = None
+        for _ in range(100):  # ranges may overlap in forbidden ways, as tnoise's low and high can
+            trial, ranges = studies[name].ask(), dict(space.operators[name])  # type: ignore[arg-type]
+            values = {key: _suggest(trial, name, key, given) for key, given in ranges.items()}
+            try:
+                return trial, Policy((Part.of(name, values),))
+            except InputError as error:
+                studies[name].tell(trial, state=optuna.trial.TrialState.FAIL)
+                objection = error
+        raise InputError(f"the ranges of {name} hold no valid setting: {objection}")
+
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    studies = {name: new_study() for name in names}
+    metric = MAIN_METRIC if up_to == SEARCH_SHARE else _EARLY_METRIC
+    for done in range(0, trials, _SUGGESTIONS_PER_ROUND):
+        count = min(_SUGGESTIONS_PER_ROUND, trials - done)
+        asked = [ask(name) for name in names for _ in range(count)]
+        yield from board.rank(_STAGE, [policy for _, policy in asked], up_to)
+        for trial, policy in asked:
+            if board[policy].error:
+                trial.study.tell(trial, state=optuna.trial.TrialState.FAIL)
+            else:
+                trial.study.tell(trial, board[policy].score(metric))
+
+
+def _suggest(trial: "optuna.Trial", name: str, key: str, given: list[str] | str | Range) -> Value:
+    if not isinstance(given, Range):
+        return str(trial.suggest_categorical(key, given if isinstance(given, list) else [given]))
+    if isinstance(Part.convert(name, key, given.start), int):
+        return trial.suggest_int(key, int(given.start), int(given.to), log=given.log)
+    return float(f"{trial.suggest_float(key, given.start, given.to, log=given.log):.3g}")
