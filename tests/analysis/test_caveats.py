@@ -7,7 +7,7 @@ import pytest
 from tta4sr import InputError, prepare
 from tta4sr.backbones.card import ModelCard
 from tta4sr.data.dataset import Dataset
-from tta4sr.report.caveats import check_pairing, describe_counts
+from tta4sr.report.caveats import Note, check_pairing, describe_counts
 from tta4sr.report.exports import write_tables
 
 BOTH = ["validation", "test"]
@@ -33,17 +33,21 @@ def test_what_cannot_be_known_is_said(shop):
     dataset = Dataset.open(shop.dataset)
     assert check_pairing(dataset, ModelCard.open(shop.model), BOTH) == []
     (note,) = check_pairing(dataset, imported(shop, None), BOTH, decides=False)
-    assert "Cannot tell" in note and "--trained-until" in note
+    assert str(note).startswith("Cannot tell") and "--trained-until" in note.text
+    assert note.is_warning and Note.parse(str(note)) == note
     dataset.manifest["period"] = None
     (note,) = check_pairing(dataset, imported(shop, None), BOTH)
-    assert note.endswith("the dataset has no times.")
+    assert note.text.endswith("the dataset has no times.")
 
 
 def test_many_excluded_repeats_get_a_warning(shop):
     counts = dict.fromkeys(["unknown_targets", "unknown_events", "fallback_users"], 0)
-    counts |= {"users": 100, "excluded_targets": 30, "repeated_targets": 30}
+    counts |= {"targets": 100, "excluded_targets": 30, "repeated_targets": 30}
     notes = describe_counts(counts, Dataset.open(shop.dataset), "test", has_tried_seen=False)
-    assert "30 targets are excluded" in notes[0] and "30% of the targets repeat" in notes[1]
+    remark, warning = notes[:2]
+    assert str(remark).startswith("30 targets are excluded") and not remark.is_warning
+    assert str(warning).startswith("Warning: 30% of the targets repeat")
+    assert [Note.parse(str(note)) for note in notes] == notes
 
 
 def test_csv_text_stays_text(tmp_path):

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from tta4sr.policy.text import Policy
-from tta4sr.report.choice import BY_COST, Choice, Finalist
-from tta4sr.report.policy_words import policy_in_words
+from tta4sr.report.choice import Choice, Finalist
+from tta4sr.report.roles import FINALIST_ROLES
 
 TEXTS = ["none", "recent", "repeat", "trend", "cosine", "crop", "none+crop"]
 TEXTS += ["none+trend", "crop+trend"]
-POLICIES = dict(zip(BY_COST, map(Policy.parse, TEXTS), strict=True))
+POLICIES = dict(zip(FINALIST_ROLES, map(Policy.parse, TEXTS), strict=True))
 
 
 def choice(scores, noise=0.01):
@@ -55,8 +55,3 @@ def test_a_gain_that_is_left_open_asks_for_the_requests_that_would_confirm_it():
     needed = choice({"evidence": 0.56}, noise=0.8).requests_needed
     assert needed == pytest.approx((3.2 * 0.8 / 0.06) ** 2, rel=0.05)
     assert choice({"evidence": 0.56}).requests_needed is None
-
-
-def test_the_words_follow_the_weights_signs():
-    words = policy_in_words(Policy.parse("none+popularity:weight=-1+trend+retire"), "blend")
-    assert "favours what is rising. It marks down what is popular. It retires" in words

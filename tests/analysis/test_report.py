@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tta4sr.report.html import render
+from tta4sr.report.templates import render
 
 MEASURE = """() => {
   const all = selector => [...document.querySelectorAll(selector)];

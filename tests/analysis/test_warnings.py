@@ -8,7 +8,6 @@ import tta4sr
 from tests.replay import market
 from tta4sr.core.durations import duration_of
 from tta4sr.data.dataset import Dataset
-from tta4sr.report.conditions import warn_about
 
 pytestmark = pytest.mark.xdist_group("leave-one-out market")
 LOG = market.events().filter(
@@ -96,10 +95,3 @@ def test_targets_out_of_the_models_reach_are_stated_beside_the_gain(tmp_path):
     assert f"could list {len(too_new) / len(targets):.0%} of" in metrics["summary"]["gain"]
     assert f"knows only {known:.0%} of" in metrics["summary"]["gain"]
     assert f"only the {known:.0%} of the targets" in metrics["summary"]["tta"]
-
-
-@pytest.mark.parametrize(("coverage", "slots", "count"), [(0.45, 0.01, 0), (0.3, 0.03, 2)])
-def test_a_replay_warns_only_of_what_is_wrong(moving, coverage, slots, count):
-    breakdown = {"coverage": {"none": 0.5, "trend": coverage}}
-    breakdown["dormant"] = {"after": "60d", "slots": {"none": 0.4, "trend": slots}}
-    assert len([*warn_about(Dataset.open(str(moving.dataset)), "trend", breakdown)]) == count

@@ -6,8 +6,8 @@ import pytest
 
 from tests.commands.helpers import read_ranks
 from tta4sr import storage, sweep
+from tta4sr.report import templates
 from tta4sr.workflows import ranking_run
-from tta4sr.workflows.recording import report
 
 OWN = "tests.commands.own_operators.latest"
 SPACE = {"operators": {OWN: {"keep": [1, 3, 13]}, "crop": {"ratio": [0.2, 0.8]}}, "m": [2, 5]}
@@ -64,7 +64,7 @@ def interrupted_at_the_report(monkeypatch, tmp_path, shop, operators):
     given |= {"out": tmp_path / "run", "seeds": 1, "actors": 0}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setenv("TEST_FLAKY", "1")
-        patch.setattr(report, "render", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(templates, "render", Mock(side_effect=KeyboardInterrupt))
         sweep(**given)
     return given
 

@@ -16,8 +16,7 @@ from tta4sr.data.dataset import Dataset
 from tta4sr.evaluation.evaluation import Inputs
 from tta4sr.parts.evidence.index import Index
 from tta4sr.policy.rules import NamedRules
-from tta4sr.search.plan import Search
-from tta4sr.search.setting import Setting
+from tta4sr.search.plan import Search, SearchSetup
 from tta4sr.search.space import Space
 from tta4sr.search.trials import SweepJob
 from tta4sr.search.worker import TrialRunner
@@ -47,7 +46,7 @@ def searched(dataset, model, work):
         assert runner(trial) is None
         return storage.read_json(job.file(trial))
 
-    return drive(Search(Space.of(SPACE, "space"), 1000, 0, False, Setting()), run)
+    return drive(Search(Space.of(SPACE, "space"), 1000, 0, False, SearchSetup()), run)
 
 
 def test_test_targets_change_no_validation_figure_and_no_choice(shop, tmp_path):
@@ -56,9 +55,9 @@ def test_test_targets_change_no_validation_figure_and_no_choice(shop, tmp_path):
     second = searched(other, shop.model, tmp_path / "b")
     ours, theirs = first.choice.winner, second.choice.winner
     assert ours.policy == theirs.policy and ours.policy.evidence
-    assert list(first.records) == list(second.records)
-    for policy, found in first.records.items():
-        assert np.array_equal(found.ranks, second.records[policy].ranks)
+    assert list(first.board) == list(second.board)
+    for policy, found in first.board.items():
+        assert np.array_equal(found.ranks, second.board[policy].ranks)
     assert np.array_equal(ours.held_back, theirs.held_back)
     users = Dataset.open(shop.dataset).manifest["cases"]["validation"]
     assert len(ours.held_back) + len(ours.searched) == users

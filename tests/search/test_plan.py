@@ -1,7 +1,6 @@
 """The search and the verdict, on simulated ranks."""
 
 from collections import Counter
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -13,27 +12,25 @@ from tta4sr.core.accuracy import per_request
 from tta4sr.core.durations import DAY
 from tta4sr.evaluation.metrics import Gain
 from tta4sr.policy.text import NONE, Part, Policy
-from tta4sr.search.plan import Search
-from tta4sr.search.setting import Setting
+from tta4sr.search.plan import Search, SearchSetup
 from tta4sr.search.space import SHIPPED, Space
 
 PAPER = Space.of(read_yaml(SHIPPED["paper"]), "paper")
 BASELINES = {"bestsellers": Policy.parse("recent"), "buy again": Policy.parse("repeat+recent")}
-PLAIN, REPLAY = Setting(), Setting(True, True, False, BASELINES, Part.parse("retire"))
+PLAIN, REPLAY = SearchSetup(), SearchSetup(True, True, False, BASELINES, Part.parse("retire"))
 
 
 def drive(search, run):
-    rounds = search.rounds()
-    trials = next(rounds)
-    with suppress(StopIteration):
+    """The search's result, if `run` gives each trial's outcome."""
+    rounds, outcomes = search.rounds(), None
+    try:
         while True:
-            trials = rounds.send([run(trial) for trial in trials])
-    return search
+            outcomes = [run(trial) for trial in rounds.send(outcomes).trials]
+    except StopIteration as end:
+        return end.value
 
 
-def simulated(
-    space, users, seed, lift=lambda part: 0, per_operator=False, spread=0.5, setting=PLAIN
-):
+def simulated(space, users, seed, lift=lambda part: 0, per_operator=False, spread=0.5, setup=PLAIN):
     """A policy scatters each user's log rank, and `lift` lowers it. `none` scatters it alike."""
     random = np.random.default_rng(seed)
     difficulty = random.normal(5, 2, users)
@@ -49,7 +46,7 @@ def simulated(
         ranks = np.ceil(np.exp(logs))
         return {"ranks": ranks, "users": np.arange(len(own)) // 3, "seconds": random.random()}
 
-    return drive(Search(space, users // 2, seed, per_operator, setting), run)
+    return drive(Search(space, users // 2, seed, per_operator, setup), run)
 
 
 def peak_at(name, key, value):
@@ -58,13 +55,13 @@ def peak_at(name, key, value):
     )
 
 
-@pytest.mark.parametrize("setting", [PLAIN, REPLAY], ids=["leave-one-out", "replay"])
+@pytest.mark.parametrize("setup", [PLAIN, REPLAY], ids=["leave-one-out", "replay"])
 @pytest.mark.parametrize("users", [300, 3000])
-def test_where_nothing_helps_the_verdict_rarely_says_ship(users, setting):
+def test_where_nothing_helps_the_verdict_rarely_says_ship(users, setup):
     """Every finalist is as good as `none`, which gives luck the most tries."""
     operators = {name: PAPER.operators[name] for name in ("tmask_r", "mask")}
     space = Space.of({"operators": operators, "blend": ["mask", "trend", "spectral"]}, "null")
-    choices = [simulated(space, users, seed, setting=setting).choice for seed in range(400)]
+    choices = [simulated(space, users, seed, setup=setup).choice for seed in range(400)]
     tempted = [c.gain(c.leaders[0]) for c in choices if c.leaders[0].policy != NONE]
     assert len(tempted) > 350  # the search nearly always finds a lucky winner
     assert np.mean([choice.chosen.policy != NONE for choice in choices]) <= 0.05
@@ -84,9 +81,9 @@ def test_intervals_cover_a_true_gain_at_their_rate():
 def test_hopeless_settings_stop_early_and_the_best_wins():
     search = simulated(PAPER, 24_000, 0, peak_at("crop", "ratio", 0.7))
     assert search.choice.chosen.policy == Policy.parse("crop:ratio=0.7")
-    assert Counter(found.status for found in search.records.values())["stopped"] > 70
-    assert len(search.records[Policy.parse("crop:ratio=0.1")].ranks) == 2000
-    assert search.records[Policy.parse("tmask_r:sigma=0.9")].status == "complete"  # on a curve
+    assert Counter(found.status for found in search.board.values())["stopped"] > 70
+    assert len(search.board[Policy.parse("crop:ratio=0.1")].ranks) == 2000
+    assert search.board[Policy.parse("tmask_r:sigma=0.9")].status == "complete"  # on a curve
 
 
 def test_a_blend_takes_an_operators_best_setting_even_if_all_stopped_early():
@@ -96,8 +93,9 @@ def test_a_blend_takes_an_operators_best_setting_even_if_all_stopped_early():
     operators = {name: PAPER.operators[name] for name in ("crop", "mask")}
     space = Space.of({"operators": operators, "blend": ["mask"]}, "space")
     search = simulated(space, 24_000, 0, lift)
-    assert "mask" not in search.tuned
-    assert search.roles["views"] == Policy.parse("none+mask:ratio=0.8")
+    masks = [found for policy, found in search.board.items() if policy.parts[0].name == "mask"]
+    assert {found.status for found in masks} == {"stopped"}
+    assert search.rows["views"].policy == Policy.parse("none+mask:ratio=0.8")
 
 
 def replayed(lift, blend=("cooccurrence",), tuned=lambda policy: policy, operators=None):
@@ -148,7 +146,8 @@ def test_no_row_gives_the_model_a_negative_weight():
         )
 
     search = replayed(lambda names, _: {"none", "cooccurrence"} <= names, tuned=tuned)
-    assert str(search.rows["chosen"].policy).startswith("none:weight=2+") and search.turned
+    chosen = search.rows["chosen"]
+    assert str(chosen.policy).startswith("none:weight=2+") and chosen.is_turned
 
 
 def test_a_harmful_policy_leaves_none():
@@ -159,9 +158,9 @@ def test_a_harmful_policy_leaves_none():
 def test_per_operator_gives_each_the_same_budget():
     space = PAPER.model_copy(update={"trials": 4, "m": []})
     search = simulated(space, 24_000, 0, peak_at("crop", "ratio", 0.7), per_operator=True)
-    tried = Counter(p.parts[0].name for p, r in search.records.items() if r.status == "complete")
+    tried = Counter(p.parts[0].name for p, r in search.board.items() if r.status == "complete")
     assert [tried[name] for name in space.operators] == [4] * 11
-    assert list(search.tuned) == list(space.operators)
+    assert list(search.rows)[-11:] == list(space.operators)
 
 
 def test_optuna_finds_the_peak_and_repeats_itself():
@@ -172,7 +171,7 @@ def test_optuna_finds_the_peak_and_repeats_itself():
     assert dict(first.choice.winner.policy.parts[0].settings)["sigma"] == pytest.approx(
         0.37, abs=0.04
     )
-    assert list(first.records) == list(second.records)
+    assert list(first.board) == list(second.board)
 
 
 def failing(has_failed):
@@ -186,7 +185,7 @@ def failing(has_failed):
 
 def test_a_failed_setting_is_kept_and_cannot_win():
     search = failing(lambda part: str(part) == "mask:ratio=0.5,m=10")
-    assert [found.error for found in search.records.values() if found.error] == ["out of memory"]
+    assert [found.error for found in search.board.values() if found.error] == ["out of memory"]
     assert search.choice.winner.policy.parts[0].name == "crop"
 
 
@@ -213,11 +212,12 @@ def test_a_model_that_can_list_no_target_leaves_the_decision_to_the_evidence():
     ("users", "settings", "parts"), [(140, 15, 7), (240, 27, 12), (1200, 103, 17)]
 )
 def test_the_search_grows_with_the_requests(users, settings, parts):
-    search = simulated(Space.read("default").for_replay(DAY, 8 * DAY), users, 0, setting=REPLAY)
-    assert sum(record.stage == "operators" for record in search.records.values()) == settings
-    names = [part.name for part in search.roles["blend"].evidence]
+    space = Space.read("default").for_replay(DAY, 8 * DAY)
+    search = simulated(space, users, 0, setup=REPLAY)
+    assert sum(record.stage == "operators" for record in search.board.values()) == settings
+    names = [part.name for part in search.rows["blend"].searched.evidence]
     assert len(names) == parts and {"recent", "repeat", "recent_cooccurrence"} <= set(names)
-    assert search.is_reduced == (users < 1000)
+    assert Search(space, users // 2, 0, False, REPLAY).is_reduced == (users < 1000)
 
 
 @pytest.mark.parametrize(

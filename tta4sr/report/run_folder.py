@@ -18,7 +18,7 @@ from tta4sr.policy import stored
 from tta4sr.policy.rules import NamedRules
 from tta4sr.policy.stored import ReplayTerms
 from tta4sr.policy.text import Policy
-from tta4sr.report.caveats import Note, describe_counts
+from tta4sr.report.caveats import Note
 from tta4sr.report.exports import TABLES
 from tta4sr.report.roles import STORED_ROLES, finalist_folder
 
@@ -102,8 +102,6 @@ def describe(
     results: Results,
     notes: list[Note],
 ) -> RunMetrics:
-    keep_seen = asked.inputs.rules.keep_seen
-    counted = describe_counts(results.counts, dataset, asked.split, keep_seen)
     metrics: RunMetrics = {
         "dataset": {"name": dataset.manifest["name"], "fingerprint": dataset.fingerprint},
         "model": {
@@ -114,10 +112,10 @@ def describe(
         "split": asked.split,
         "seeds": list(asked.seeds),
         "k": sorted(set(asked.cutoffs) or CUTOFFS),
-        "keep_seen": keep_seen,
+        "keep_seen": asked.inputs.rules.keep_seen,
         "candidates": _candidates(asked.inputs.rules),
         "counts": results.counts,
-        "notes": [str(note) for note in (*counted, *notes)],
+        "notes": [str(note) for note in notes],
         "policies": results.rows(every_metric(asked.cutoffs)),
         "nearest_seconds": results.nearest_seconds,
     }

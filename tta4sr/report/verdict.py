@@ -3,6 +3,7 @@
 A part of a policy is credited with a gain only if the test's interval for it is above zero.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -38,7 +39,7 @@ class Verdict:
     test: Results
     roles: dict[str, Policy]  # the test's rows, `chosen` among them, and after a veto `rejected`
     turned: list[str]  # the roles in which the model's negative weight was flipped
-    dataset: dict[str, Any]  # its manifest
+    dataset: Mapping[str, Any]  # its manifest
     rules: NamedRules
     refresh_every: str | None  # under replay
     breakdown: dict[str, Any]  # as in metrics.json

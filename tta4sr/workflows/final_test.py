@@ -45,7 +45,7 @@ class FinalTest:
         """This test, or else one with the model in the place of whatever this one finds worse.
 
         It never picks another finalist, whose figure would then be the best of several tries. The
-        counts, the retrained model's rows and the charts depend on the choice, so all is ranked again.
+        counts, the retrained model's rows and the charts depend on the choice, so it ranks again.
         """
         rows, nightly = self.search.rows, self.search.nightly
         if self.results.gain(self.chosen.policy, NONE).high < 0:
@@ -159,17 +159,16 @@ def sweep_metrics(
     from tta4sr.report.templates import summarize  # Jinja and Matplotlib are slow to import
 
     data, results, search, chosen = test.run.data, test.results, test.search, test.chosen.policy
-    shared = describe(test.evaluation, data, test.run.card, results, [])
     has_tried_seen = test.chosen.keep_seen or search.tried_both_rules
     notes = [*describe_counts(results.counts, data, "test", has_tried_seen), *notes]
     notes += [Note(describe_coverage(results.counts, data)), *_failures(search)]
+    shared = describe(test.evaluation, data, test.run.card, results, notes)
     verdict = _verdict(test, shared["replay"]["refresh_every"] if "replay" in shared else None)
     summary = summarize(verdict, notes, shipment.files, shipment.commands)
     answers = [f"Does TTA help this model? {summary['tta']}"]
     answers += [f"Nightly lists: {summary['nightly']}"] if "nightly" in summary else []
     metrics: SweepMetrics = {
         **shared,
-        "notes": [str(note) for note in notes],
         "policies": [row | _sweep_fields(row, test, shipment) for row in shared["policies"]],
         "decision": "keep" if chosen == NONE else "ship",
         "chosen": str(chosen),

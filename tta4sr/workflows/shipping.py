@@ -1,7 +1,7 @@
 """Stores a sweep's policies as `recommend` takes them, and spells the commands that ship one."""
 
-import shlex
 from dataclasses import dataclass, replace
+from shlex import quote
 from typing import NamedTuple
 
 from tta4sr import storage
@@ -31,12 +31,13 @@ class Shipping:
     inputs: Inputs
     seed: int
     code: dict[str, str]  # each of the user's own parts -> its hash
+    typed_model: str  # --model and --out as the user gave them, for the commands
+    typed_out: str
 
     def store(
         self, rows: dict[str, Row], nightly: Row | None, staging: storage.Staging
-    ) -> dict[str, str]:
-        """The chosen policy goes at the top of the folder, and each finalist in a folder of its
-        own. Returns those folders by policy text."""
+    ) -> Shipment:
+        """The chosen policy goes at the top of the folder, and each finalist in its own."""
         top = self._stored(rows[Role.CHOSEN], None if nightly == rows[Role.CHOSEN] else nightly)
         finalists: dict[Policy, tuple[str, StoredPolicy]] = {}
         for role in STORED_ROLES:
@@ -54,7 +55,25 @@ class Shipping:
                 stored = replace(stored, index_file=file, evidence_until=moment)
             stored.write(folder)
         self._write_answers(top, staging.folder)
-        return {str(policy): folder for policy, (folder, _) in finalists.items()}
+        written = StoredPolicy.read(staging.folder)
+        needed = {INDEX_FILE: written.index_file, ANSWERS_FILE: written.answers_file}
+        return Shipment(
+            {str(policy): folder for policy, (folder, _) in finalists.items()},
+            [FORMAT.manifest, *(name for name, file in needed.items() if file)],
+            self._commands(needs_refresh=bool(written.index_file)),
+        )
+
+    def _commands(self, needs_refresh: bool) -> list[str]:
+        """They have no flags for reading the log, since the policy knows those."""
+        steps = [("recommend", self.typed_out, "top.parquet")]
+        if needs_refresh:
+            fresh = "policies/today"
+            steps = [("refresh", self.typed_out, fresh), ("recommend", fresh, "top.parquet")]
+        return [
+            f"tta4sr {name} --model {quote(self.typed_model)} --policy {quote(policy)} "
+            f"--input LOG --out {out}"
+            for name, policy, out in steps
+        ]
 
     def _stored(self, row: Row, nightly: Row | None = None) -> StoredPolicy:
         data, card, schedule = self.run.data, self.run.card, self.inputs.schedule
@@ -97,23 +116,3 @@ class Shipping:
         file = self.run.index_to_serve(sources, moment, work)
         check_unchanged([data, self.run.card], work)
         return file, moment
-
-
-def how_to_ship(folder: str, model: str, out: str) -> tuple[list[str], list[str]]:
-    """The files and commands of a Shipment. `model` and `out` are as the user typed them.
-
-    The commands have no flags for reading the log, since the policy in `folder` knows those.
-    """
-
-    def command(name: str, policy_folder: str, target: str) -> str:
-        words = ["tta4sr", name, "--model", model, "--policy", policy_folder, "--input", "LOG"]
-        return shlex.join([*words, "--out", target])
-
-    stored = StoredPolicy.read(folder)
-    needed = {INDEX_FILE: stored.index_file, ANSWERS_FILE: stored.answers_file}
-    files = [FORMAT.manifest, *(name for name, file in needed.items() if file)]
-    commands = [command("recommend", out, "top.parquet")]
-    if stored.index_file:
-        fresh = "policies/today"
-        commands = [command("refresh", out, fresh), command("recommend", fresh, "top.parquet")]
-    return files, commands

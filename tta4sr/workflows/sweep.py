@@ -31,7 +31,7 @@ from tta4sr.workflows.ranking_run import RankingRun
 from tta4sr.workflows.recording import report_tracking
 from tta4sr.workflows.results_table import show_verdict
 from tta4sr.workflows.rule_files import RuleChanges
-from tta4sr.workflows.shipping import Shipment, Shipping, how_to_ship
+from tta4sr.workflows.shipping import Shipping
 
 _FEWEST_USERS = 10  # in each half of the validation users
 
@@ -109,9 +109,8 @@ def run_sweep(
             every_seed = tuple(range(seed, seed + seeds))
             test = FinalTest(run, queue.result, inputs, rival, every_seed, similarity, staging)
             test = test.after_veto()
-            shipping = Shipping(run, inputs, seed, code)
-            folders = shipping.store(test.search.rows, test.search.nightly, staging)
-            shipment = Shipment(folders, *how_to_ship(staging.folder, model, typed_out))
+            shipping = Shipping(run, inputs, seed, code, model, typed_out)
+            shipment = shipping.store(test.search.rows, test.search.nightly, staging)
             metrics = sweep_metrics(test, notes, shipment, max_users, started)
             _write(staging.folder, metrics)
 
