@@ -76,7 +76,9 @@ def test_a_log_with_no_order_is_refused_but_large_baskets_are_replayed(tmp_path)
     with pytest.raises(tta4sr.InputError, match=r"no order to predict.*--split replay"):
         sweep(tmp_path, log)
     assert not [*tmp_path.glob("*run*")]
-    metrics = sweep(tmp_path, log, "blend: [recent]", "replay", validation_from="2023-12-12")
+    # The held-back requests begin once the last visit's items have outsold those of the one before.
+    dates = {"validation_from": "2023-12-12", "test_from": "2023-12-23"}
+    metrics = sweep(tmp_path, log, "blend: [recent]", "replay", **dates)
     assert metrics["summary"]["choice"] == "bestsellers"
 
 
