@@ -49,7 +49,7 @@ def render(metrics: SweepMetrics) -> str:
     }
     gains = {row["policy"]: Gain(**row["gain"][MAIN_METRIC]) for row in metrics["policies"]}
     low, high = min(gain.low for gain in gains.values()), max(gain.high for gain in gains.values())
-    page = _templates().get_template("report.html")
+    page = _templates().get_template("page.html")
     return page.render(
         run=metrics,
         summary=metrics["summary"],
