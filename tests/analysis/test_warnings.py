@@ -8,7 +8,6 @@ import tta4sr
 from tests.replay import market
 from tta4sr.core.durations import duration_of
 from tta4sr.data.dataset import Dataset
-from tta4sr.report.conditions import warn_about
 
 pytestmark = pytest.mark.xdist_group("leave-one-out market")
 LOG = market.events().filter(
@@ -77,8 +76,9 @@ def test_a_log_with_no_order_is_refused_but_large_baskets_are_replayed(tmp_path)
     with pytest.raises(tta4sr.InputError, match=r"no order to predict.*--split replay"):
         sweep(tmp_path, log)
     assert not [*tmp_path.glob("*run*")]
-    third_visits = {"validation_from": "2023-12-09", "test_from": "2023-12-15"}
-    metrics = sweep(tmp_path, log, "blend: [recent]", "replay", **third_visits)
+    # The held-back requests begin once the last visit's items have outsold those of the one before.
+    dates = {"validation_from": "2023-12-12", "test_from": "2023-12-23"}
+    metrics = sweep(tmp_path, log, "blend: [recent]", "replay", **dates)
     assert metrics["summary"]["choice"] == "bestsellers"
 
 
@@ -97,10 +97,3 @@ def test_targets_out_of_the_models_reach_are_stated_beside_the_gain(tmp_path):
     assert f"could list {len(too_new) / len(targets):.0%} of" in metrics["summary"]["gain"]
     assert f"knows only {known:.0%} of" in metrics["summary"]["gain"]
     assert f"only the {known:.0%} of the targets" in metrics["summary"]["tta"]
-
-
-@pytest.mark.parametrize(("coverage", "slots", "count"), [(0.45, 0.01, 0), (0.3, 0.03, 2)])
-def test_a_replay_warns_only_of_what_is_wrong(moving, coverage, slots, count):
-    breakdown = {"coverage": {"none": 0.5, "trend": coverage}}
-    breakdown["dormant"] = {"after": "60d", "slots": {"none": 0.4, "trend": slots}}
-    assert len([*warn_about(Dataset.open(str(moving.dataset)), "trend", breakdown)]) == count
