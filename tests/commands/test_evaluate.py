@@ -15,7 +15,7 @@ from tests.conftest import free_port
 from tta4sr import InputError, evaluate
 from tta4sr.commands.judging import record
 from tta4sr.evaluation.evaluation import Inputs
-from tta4sr.evaluation.loaded_inputs import LoadedInputs
+from tta4sr.evaluation.ranker import Ranker
 from tta4sr.execution.executor import Executor
 from tta4sr.policy.rules import NamedRules
 from tta4sr.policy.text import Policy
@@ -48,8 +48,8 @@ def test_one_row_per_user_policy_and_seed(run):
 
 
 def test_the_ranks_are_the_engines(run, shop):
-    bench = LoadedInputs(Inputs(shop.dataset, shop.model, NamedRules()), torch.device("cpu"))
-    cases = bench.translate(bench.dataset.cases("test"))
+    bench = Ranker(Inputs(shop.dataset, shop.model, NamedRules()), torch.device("cpu"))
+    cases = bench.translate(bench.dataset.requests("test"))
     order = np.argsort(cases.user_ids.to_pylist())
     for text in POLICIES:
         expected = bench.engine.ranks(cases.histories, cases.targets, Policy.parse(text), seed=1)

@@ -97,8 +97,8 @@ def test_every_dropped_row_has_a_cause(tmp_path, capsys):
 def test_leave_one_out(tmp_path):
     dataset = prepared(write(tmp_path, "u a b c d\nv a b\nw a\n"), tmp_path, min_count=1)
     assert dataset.training().to_lists() == [[0, 1], [0], [0]]
-    assert dataset.cases("validation").targets.tolist() == [2]
-    assert dataset.cases("test").targets.tolist() == [3, 1]
+    assert dataset.requests("validation").targets.tolist() == [2]
+    assert dataset.requests("test").targets.tolist() == [3, 1]
     assert dataset.manifest["cases"] == {"validation": 1, "test": 2}
     assert dataset.target_times("test") is None
     options = dataset.manifest["options"]
@@ -129,7 +129,7 @@ def test_split_by_time(tmp_path, options, expected):
     # An item's index is also its second, so the items show when each event happened.
     assert sorted(dataset.training().values) == list(range(validation))
     for split, start, stop in (("validation", validation, test), ("test", test, 900)):
-        cases = dataset.cases(split)
+        cases = dataset.requests(split)
         assert cases.histories.values.max() < start <= cases.targets.min()
         assert cases.targets.max() < stop and len(cases) == dataset.manifest["cases"][split]
 

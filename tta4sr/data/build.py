@@ -9,13 +9,14 @@ import polars as pl
 import pyarrow as pa
 
 from tta4sr import limits, storage
+from tta4sr.core.sequences import Sequences
 from tta4sr.data import dataset
-from tta4sr.data.k_core import check_not_empty, in_core
 from tta4sr.data.log_profile import Log, LogProfile
-from tta4sr.data.options import DatasetOptions
-from tta4sr.data.split import SplitPoints, describe_replay, split_events
+from tta4sr.data.protocol import RequestIndex, UserLog
+from tta4sr.data.split import DatasetOptions, HeldOut, check_not_empty, in_core, split_log
 from tta4sr.errors import InputError
 from tta4sr.ingest.events import EventTable, close_gaps, read_events, refuse_after_fork
+from tta4sr.ingest.files import quoted
 from tta4sr.ingest.finding import find_files
 from tta4sr.ingest.id_checks import plainly_spelled
 from tta4sr.ingest.options import LogOptions
@@ -48,7 +49,8 @@ def build_dataset(
             f"{log} has {len(events.item_ids):,} items and the limit is "
             f"{limits.CATALOGUE_SIZE:,}; {'use --since' if is_replay else 'raise --min-count'}"
         )
-    split = split_events(events, options)
+    by_user = _by_user(events)
+    split = split_log(by_user, events.table["user"].to_numpy(), options)
     items = events.item_ids.to_frame("item_id").with_row_index()
     items = items.join(titles, "item_id", "left", maintain_order="left")
     times = events.table.get_column("time", default=None)
@@ -57,29 +59,30 @@ def build_dataset(
         "users": len(events.user_ids),
         "items": len(items),
         "interactions": len(events.table),
-        "fingerprint": _fingerprint(events, split),
+        "fingerprint": _fingerprint(events, by_user.items.lengths, split),
         "options": asdict(events.options) | asdict(options) | {"detected": detected},
         "input": given,
         "dropped": {cause: rows for cause, rows in events.dropped.items() if rows},
         "period": None if times is None else {"first": times.min(), "last": times.max()},
         "cutoffs": split.cutoffs,
-        "cases": split.cases,
+        "cases": {period: len(found) for period, found in split.requests.items()},
         "titles": items["title"].count(),
         **tie_statistics(events),
         "log": profile.to_json(),
     }
     del manifest["options"]["drop_user_hashes"]  # a policy's form of `drop_user`
     if is_replay:
-        manifest |= describe_replay(events, split, options.min_count, log)
+        manifest["replay"] = _describe_replay(events, split, options.min_count, log)
         identity = [manifest["fingerprint"], split.cutoffs, options.min_count]
         manifest["fingerprint"] = storage.digest(identity)
     with storage.publishing(out, dataset.FORMAT) as staging:
         sequences = storage.join(staging.folder, "sequences", "part-00000.parquet")
-        storage.write_table(sequences, _sequences_table(events, split), dataset.USERS_PER_ROW_GROUP)
+        table = _sequences_table(by_user, events.has_times, split)
+        storage.write_table(sequences, table, dataset.USERS_PER_ROW_GROUP)
         catalogue = items.to_arrow().cast(dataset.ITEMS_SCHEMA)
         storage.write_table(storage.join(staging.folder, "items.parquet"), catalogue)
         storage.write_manifest(staging.folder, dataset.FORMAT, manifest)
-    return dataset.Dataset.open(out).manifest
+    return storage.read_manifest(out, dataset.FORMAT)
 
 
 def _with_split(options: DatasetOptions, has_times: bool, log: str) -> DatasetOptions:
@@ -96,6 +99,13 @@ def _as_log(events: EventTable) -> Log:
     times = events.table["time"].to_numpy() if events.has_times else None
     users, items = (events.table[name].to_numpy() for name in ("user", "item"))
     return Log(users, items, times, events.item_ids.to_arrow().cast(pa.string()))
+
+
+def _by_user(events: EventTable) -> UserLog:
+    users, items = (events.table[name].to_numpy() for name in ("user", "item"))
+    times = events.table["time"].to_numpy() if events.has_times else np.zeros(len(items), np.int64)
+    offsets = np.concatenate([[0], np.bincount(users).cumsum()])
+    return UserLog(events.user_ids.to_arrow(), Sequences(items, offsets), times)
 
 
 def _reduced(events: EventTable, min_count: int, log: str) -> EventTable:
@@ -123,26 +133,63 @@ def _read_titles(location: str | None, reading: LogOptions) -> pl.DataFrame:
     return titles.unique("item_id", keep="first")
 
 
-def _sequences_table(events: EventTable, split: SplitPoints) -> pa.Table:
-    offsets = np.concatenate([[0], np.cumsum(split.lengths)])
+def _describe_replay(
+    events: EventTable, split: HeldOut, min_count: int, log: str
+) -> dataset.ReplayFields:
+    assert split.cutoffs
+    for found in split.requests.values():
+        _check_histories(found)
+    users, items, times = (events.table[name].to_numpy() for name in ("user", "item", "time"))
+    if not (early := times < split.cutoffs["validation"]).any():
+        raise InputError(f"{log} has no event before the validation period; move --validation-from")
+    users, items = users[early], items[early]
+    kept, _ = in_core(users, items, min_count)
+    check_not_empty(kept, users, items, min_count, f"{log}, before the validation period")
+    # A user who is new in a period makes one request there without a history.
+    new_users = {period: int(np.sum(starts == 0)) for period, starts in split.starts.items()}
+    new_users["validation"] -= new_users["test"]
+    validation = split.requests["validation"]
+    return {
+        "targets": {period: int(found.sizes.sum()) for period, found in split.requests.items()},
+        "without_history": new_users,
+        "confirm_from": int(validation.times[len(validation) // 2]),
+        "earlier_events": len(users),
+        "core": {
+            "users": len(np.unique(users[kept])),
+            "items": len(np.unique(items[kept])),
+            "interactions": int(kept.sum()),
+        },
+    }
 
-    def lists(column: str) -> pa.Array:
-        if column not in events.table.columns:
-            return pa.nulls(len(split.lengths))
-        return pa.ListArray.from_arrays(offsets, events.table[column].to_numpy())
 
-    user_ids = events.user_ids.to_arrow()
-    columns = [user_ids, lists("item"), lists("time"), split.validation_start, split.test_start]
-    return pa.table(columns, dataset.SEQUENCES_SCHEMA.names).cast(dataset.SEQUENCES_SCHEMA)
+def _check_histories(requests: RequestIndex) -> None:
+    """Each request holds a copy of its history, so a shared id or a bot could fill the memory."""
+    held = np.bincount(requests.users, requests.ends)
+    if held.max() > limits.REPLAYED_HISTORY:
+        raise InputError(
+            f"the requests of user {quoted(requests.log.user_ids[held.argmax()].as_py())} have "
+            f"{held.max():,.0f} events in their histories and the limit is "
+            f"{limits.REPLAYED_HISTORY:,}; remove that user, or shorten the log with --since"
+        )
 
 
-def _fingerprint(events: EventTable, split: SplitPoints) -> str:
-    """Covers ids, order, times and split; not titles, options, or the log's file format."""
+def _sequences_table(log: UserLog, has_times: bool, split: HeldOut) -> pa.Table:
+    offsets, schema = log.items.offsets, dataset.SEQUENCES_SCHEMA
+    items = pa.ListArray.from_arrays(offsets, log.items.values)
+    times = pa.ListArray.from_arrays(offsets, log.times) if has_times else pa.nulls(len(items))
+    return pa.table([log.user_ids, items, times, *split.starts.values()], schema.names).cast(schema)
+
+
+def _fingerprint(events: EventTable, lengths: np.ndarray, split: HeldOut) -> str:
+    """Covers ids, order, times and split; not titles, options, or the log's file format.
+
+    Stored models and runs name their dataset by it, so the formula must never change.
+    """
     content = hashlib.sha256()
     for ids in (events.user_ids, events.item_ids):
         content.update(ids.str.len_bytes().to_numpy().astype("<i8").data)
         content.update(ids.str.join().item().encode())
     numbers = [events.table[name].to_numpy() for name in events.table.columns if name != "user"]
-    for array in (split.lengths, split.validation_start, split.test_start, *numbers):
+    for array in (lengths, split.starts["validation"], split.starts["test"], *numbers):
         content.update(np.ascontiguousarray(array, "<i8").data)
     return content.hexdigest()[:16]

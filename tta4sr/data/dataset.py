@@ -1,8 +1,8 @@
-"""Reads a dataset folder (items, training events, held-out cases) with only PyArrow and NumPy."""
+"""Reads a dataset folder: its manifest, items, training events and held-out requests."""
 
 import hashlib
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal, NotRequired, Self, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -10,10 +10,9 @@ import pyarrow as pa
 from tta4sr import storage
 from tta4sr.core.hashing import hash_ids
 from tta4sr.core.sequences import Sequences
-from tta4sr.data.cases import Cases
-from tta4sr.data.k_core import in_core
 from tta4sr.data.log_profile import Log, LogProfile
-from tta4sr.data.requests import PERIODS, RequestList, Split, find_requests
+from tta4sr.data.protocol import PERIODS, Protocol, RequestIndex, Requests, Split, UserLog
+from tta4sr.data.split import in_core
 from tta4sr.data.time_grain import TimeGrain
 from tta4sr.errors import InputError
 
@@ -38,21 +37,91 @@ USERS_PER_ROW_GROUP = 2048
 
 Through = Literal["training", "validation"]  # the last period that a model may learn from
 
+MANY_REPEATS = 0.05  # of the targets
+KEEPS_SEEN = "Users return to items here, so those of a history may be recommended again."
+_MOST_CHECKED_FOR_REPEATS = 20_000  # requests
+
+
+class ReplayFields(TypedDict):
+    targets: dict[Split, int]
+    without_history: dict[Split, int]  # further requests, which are left out
+    confirm_from: int  # the time of the median validation request
+    earlier_events: int  # before the validation period
+    core: dict[str, int]  # the users, items and interactions that a model trains on
+
+
+class DatasetManifest(TypedDict):
+    """dataset.json. Times are nanoseconds since 1970 UTC."""
+
+    name: str
+    users: int
+    items: int
+    interactions: int
+    fingerprint: str
+    options: dict[str, Any]  # `LogOptions`, `DatasetOptions`, and which of them were `detected`
+    input: dict[Literal["rows", "users"], int]
+    dropped: dict[str, int]  # rows, by cause
+    period: dict[Literal["first", "last"], int] | None  # None if the log had no times
+    cutoffs: dict[Split, int] | None  # None if the log is split by position
+    cases: dict[Split, int]  # the number of requests
+    titles: int
+    tie_share: float | None
+    ties_in_id_order: float | None
+    log: dict[str, Any] | None  # a `LogProfile`
+    replay: NotRequired[ReplayFields]
+
+
+def migrate_dataset(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Fill in what older files lack. Their version is no guide, since fields came in between."""
+    options = manifest["options"]
+    is_date = str(options["time"]).casefold().endswith("date")
+    defaults = {"merge_duplicates": False, "drop_user": [], "detected": ["time"] if is_date else []}
+    return {"log": None} | manifest | {"options": defaults | options}
+
 
 class Dataset(storage.Folder):
     format = FORMAT
+    manifest: DatasetManifest  # type: ignore[assignment]
+
+    @classmethod
+    def open(cls, location: str) -> Self:
+        return cls(location, migrate_dataset(storage.read_manifest(location, FORMAT)))
+
+    def check_unchanged(self) -> None:
+        if self.open(self.location) != self:
+            raise InputError(
+                f"dataset {self.location} was replaced while it was being read; start again"
+            )
 
     @property
     def users(self) -> int:
         return self.manifest["users"]
 
     @property
-    def is_replay(self) -> bool:
-        return "replay" in self.manifest
+    def period(self) -> dict[Literal["first", "last"], int]:
+        """Of a log with times."""
+        assert self.manifest["period"]
+        return self.manifest["period"]
 
-    def refuse_replay(self, what: str) -> None:
-        if self.is_replay:
-            raise InputError(f"{what} needs one target per user; prepare with --split last or time")
+    @property
+    def cutoffs(self) -> dict[Split, int]:
+        """Of a log that is split by time."""
+        assert self.manifest["cutoffs"]
+        return self.manifest["cutoffs"]
+
+    @property
+    def protocol(self) -> Protocol:
+        if not (replay := self.manifest.get("replay")):
+            return Protocol()
+        return Protocol(
+            "requests", is_open=True, is_refreshed=True, confirm_from=replay["confirm_from"]
+        )
+
+    def check_one_request_per_user(self, command: str) -> None:
+        if self.protocol.unit != "users":
+            raise InputError(
+                f"{command} needs one target per user; prepare with --split last or time"
+            )
 
     @cached_property
     def items(self) -> pa.Table:
@@ -84,10 +153,10 @@ class Dataset(storage.Folder):
     def training(self, through: Through = "training") -> Sequences:
         """Every user's training events. A user who came after a time cut-off has none.
 
-        Under replay the dataset holds the whole log, and these are the k-core of its early part.
+        With open candidates the dataset holds the whole log, and these are its early k-core.
         """
         events = self._training_part("items", through)
-        if not self.is_replay:
+        if not self.protocol.is_open:
             return events
         kept, _ = in_core(events.owners, events.values, self.manifest["options"]["min_count"])
         core = events.where(kept)
@@ -122,96 +191,82 @@ class Dataset(storage.Folder):
 
     @cached_property
     def profile(self) -> LogProfile | None:
-        """Of the whole log. Before version 3 it was not stored, and only a replay kept that log."""
-        if "log" in self.manifest:
-            return LogProfile.from_json(self.manifest["log"])
-        if not self.is_replay:
+        """Of the whole log. An older dataset did not store it, and may not hold that log."""
+        if stored := self.manifest["log"]:
+            return LogProfile.from_json(stored)
+        if not self.protocol.is_open:
             return None
         _, items, times = self.whole_log
         ids = self.items["item_id"].combine_chunks()
         return LogProfile.of(Log(items.owners, items.values, times, ids))
 
     @cached_property
-    def whole_log(self) -> tuple[pa.Array, Sequences, np.ndarray]:
-        """User ids, each one's items, and every event's time. A replay needs them all at once."""
-        table = self.read(["user_id", "items", "times"])
-        items, times = (Sequences.from_arrow(table[name]) for name in ("items", "times"))
-        return table["user_id"].combine_chunks(), items, times.values
+    def whole_log(self) -> UserLog:
+        return self._as_log(self.read(["user_id", "items", "times"]))
+
+    def _as_log(self, table: pa.Table) -> UserLog:
+        items = Sequences.from_arrow(table["items"])
+        times = np.zeros(len(items.values), np.int64)
+        if self.manifest["period"]:
+            times = Sequences.from_arrow(table["times"]).values
+        return UserLog(table["user_id"].combine_chunks(), items, times)
+
+    def size(self, split: Split) -> int:
+        """In the protocol's unit, which is also that of `start` and `stop` below."""
+        return self.users if self.protocol.unit == "users" else self.manifest["cases"][split]
+
+    def requests(self, split: Split, start: int = 0, stop: int | None = None) -> Requests:
+        return self.locate(split, start, stop).load()
+
+    def locate(self, split: Split, start: int = 0, stop: int | None = None) -> RequestIndex:
+        """A range of users is read alone. A range of requests in time order needs the whole log."""
+        if self.protocol.unit == "requests":
+            return self._all_requests[split].take(slice(start, stop))
+        table = self.read(SEQUENCES_SCHEMA.names, start, stop)
+        return RequestIndex.of(self._as_log(table), _starts(table), split, "users")
 
     @cached_property
-    def requests(self) -> dict[Split, RequestList]:
-        _, items, times = self.whole_log
-        cutoffs = self.manifest["cutoffs"]
-        return {name: find_requests(items.owners, times, cutoffs, name) for name in PERIODS}
+    def _all_requests(self) -> dict[Split, RequestIndex]:
+        log, starts = self.whole_log, _starts(self.read(["validation_start", "test_start"]))
+        return {split: RequestIndex.of(log, starts, split, "requests") for split in PERIODS}
 
-    def searched_requests(self) -> int:
-        """How many validation requests come before the median one. Choices are made on those."""
-        times = self.requests["validation"].times
-        if not (count := int(times.searchsorted(self.manifest["replay"]["confirm_from"]))):
+    def searched_requests(self) -> int | None:
+        """Where validation must stop for a choice that a sweep is yet to confirm on the later half.
+        None if validation is not halved by time."""
+        if (confirm_from := self.protocol.confirm_from) is None:
+            return None
+        if not (count := int(self.locate("validation").times.searchsorted(confirm_from))):
             raise InputError(
                 f"half of the validation requests of {self.location} share its first time, so "
                 "none is left to choose on; prepare it with an earlier --validation-from"
             )
         return count
 
-    def rows_to_shard(self, split: Split) -> int:
-        """What `start` and `stop` count in `cases`: users, or under replay requests."""
-        return self.manifest["cases"][split] if self.is_replay else self.users
-
-    def validation_users(self) -> tuple[list[str], np.ndarray | None]:
-        """The ids and times of `cases("validation")`, without putting any history together."""
-        if self.is_replay:
-            requests = self.requests["validation"]
-            return self.whole_log[0].take(requests.users).to_pylist(), requests.times
-        table = self.read(["user_id", "validation_start", "test_start"])
-        rows, _ = _targets(table, "validation", None)
-        return table["user_id"].take(rows).to_pylist(), None
-
-    def cases(self, split: Split, start: int = 0, stop: int | None = None) -> Cases:
-        if self.is_replay:
-            return self._replayed(self.requests[split], slice(start, stop))
-        table = self.read(["user_id", "items", "validation_start", "test_start"], start, stop)
-        events = Sequences.from_arrow(table["items"])
-        rows, positions = _targets(table, split, events.lengths)
-        return Cases(
-            table["user_id"].combine_chunks().take(rows),
-            events.slices(rows, 0, positions),
-            events.values[events.offsets[rows] + positions],
-        )
-
-    def _replayed(self, requests: RequestList, rows: slice) -> Cases:
-        user_ids, items, _ = self.whole_log
-        users, sizes = requests.users[rows], requests.sizes[rows]
-        earlier = requests.firsts[rows] - items.offsets[users]
-        histories = items.slices(users, 0, earlier)
-        targets = items.slices(users, earlier, earlier + sizes)
-        return Cases(user_ids.take(users), histories, targets.values, sizes, requests.times[rows])
-
     def target_times(self, split: Split) -> np.ndarray | None:
-        """When each target of `cases(split)` happened, or None if the log had no times."""
-        if self.is_replay:
-            return self.requests[split].times.repeat(self.requests[split].sizes)
-        return self._times_near_targets(split, 0) if self.manifest["period"] else None
+        """When each target happened, or None if the log had no times."""
+        if not self.manifest["period"]:
+            return None
+        found = self.locate(split)
+        return found.times.repeat(found.sizes)
 
     def tied_share(self, split: Split) -> float:
-        """Of the targets that have the same time as their history's last event."""
+        """Of the requests that have the same time as their history's last event."""
         if self.manifest["cutoffs"] or not self.manifest["period"]:
             return 0.0
-        own, before = (self._times_near_targets(split, step) for step in (0, -1))
-        return float(np.mean(own == before))
-
-    def _times_near_targets(self, split: Split, step: int) -> np.ndarray:
-        table = self.read(["times", "validation_start", "test_start"])
-        times = Sequences.from_arrow(table["times"])
-        rows, positions = _targets(table, split, times.lengths)
-        return times.values[times.offsets[rows] + positions + step]
+        found = self.locate(split)
+        return float(np.mean(found.times == found.log.times[found.firsts - 1]))
 
 
-def _targets(
-    table: pa.Table, split: Split, lengths: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of the users with a history and a target, and the position of each target."""
-    starts = table[f"{split}_start"].to_numpy().astype(np.int64)
-    stops = lengths if split == "test" else table["test_start"].to_numpy()
-    rows = np.flatnonzero((starts > 0) & (starts < stops))
-    return rows, starts[rows]
+def _starts(table: pa.Table) -> dict[Split, np.ndarray]:
+    return {split: table[f"{split}_start"].to_numpy() for split in PERIODS}
+
+
+def has_many_repeats(data: Dataset) -> bool:
+    """Whether so many validation targets are in their own history that seen items should be
+    candidates. A later half, on which a sweep confirms its choice, is not read."""
+    count, stop = data.manifest["cases"]["validation"], None
+    if not (data.manifest["options"]["keep_repeats"] and count):
+        return False
+    if data.protocol.confirm_from is not None:
+        stop = min((count + 1) // 2, _MOST_CHECKED_FOR_REPEATS)
+    return bool(data.requests("validation", 0, stop).repeats().mean() >= MANY_REPEATS)

@@ -1,6 +1,6 @@
 """Reads the output of `tta4sr keys`: which interactions of a history are key. Needs no torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,9 +9,8 @@ import pyarrow.compute as pc
 
 from tta4sr import storage
 from tta4sr.core.sequences import PAD, Sequences
-from tta4sr.data.cases import Cases
 from tta4sr.data.dataset import Dataset
-from tta4sr.data.requests import Split
+from tta4sr.data.protocol import Requests, Split
 from tta4sr.errors import InputError
 
 LABELS, ANSWERS = "labels", "answers.parquet"
@@ -66,8 +65,8 @@ class KeyLabels(storage.Folder):
                 f"{remedy} with --on {split}"
             )
 
-    def attach(self, cases: Cases, start: int = 0, stop: int | None = None) -> Cases:
-        """Keep the labelled cases and flag their key events. `cases` are of users start..stop."""
+    def attach(self, requests: Requests, start: int = 0, stop: int | None = None) -> Requests:
+        """Keep the labelled requests, of users start..stop, and flag their key events."""
         tables = [
             storage.read_table(storage.join(self.location, LABELS, name))
             for name, (first, last) in self.manifest["parts"].items()
@@ -75,13 +74,13 @@ class KeyLabels(storage.Folder):
         ]
         self.check_unchanged()
         labels = pa.concat_tables(tables or [LABELS_SCHEMA.empty_table()])
-        found = pc.index_in(cases.user_ids, labels["user_id"].combine_chunks())
-        cases = cases.take(np.flatnonzero(found.is_valid().to_numpy(zero_copy_only=False)))
+        found = pc.index_in(requests.user_ids, labels["user_id"].combine_chunks())
+        requests = requests.take(np.flatnonzero(found.is_valid().to_numpy(zero_copy_only=False)))
         positions = Sequences.from_arrow(labels["positions"].take(found.drop_null()))
-        histories, owners = cases.histories, positions.owners
+        histories, owners = requests.histories, positions.owners
         if ((positions.values < 0) | (positions.values >= histories.lengths[owners])).any():
             raise InputError(f"{self.location} names a position outside a history; make it again")
         is_key = np.zeros(len(histories.values), dtype=bool)
         is_key[histories.offsets[owners] + positions.values] = True
         keyed = LabelledHistories(histories.values, histories.offsets, is_key)
-        return Cases(cases.user_ids, keyed, cases.targets)
+        return replace(requests, histories=keyed)

@@ -37,7 +37,7 @@ def pace(dataset: Dataset) -> int:
 def first_refresh(dataset: Dataset) -> int:
     """The validation cut-off. Local dates are refreshed an hour before their midnight, or summer
     time would move each day's events from just after a refresh to just before it."""
-    cutoff, midnight = dataset.manifest["cutoffs"]["validation"], dataset.grain.local_midnight
+    cutoff, midnight = dataset.cutoffs["validation"], dataset.grain.local_midnight
     return cutoff if midnight is None else cutoff - (cutoff - midnight + HOUR) % DAY
 
 
@@ -66,13 +66,13 @@ def validation_period(dataset: Dataset) -> int:
     """Its length. A log that is split by position gets a tenth of its own."""
     if cutoffs := dataset.manifest["cutoffs"]:
         return cutoffs["test"] - cutoffs["validation"]
-    return (dataset.manifest["period"]["last"] - dataset.manifest["period"]["first"]) // 10
+    return (dataset.period["last"] - dataset.period["first"]) // 10
 
 
 def dormancy(dataset: Dataset) -> str:
     """How long an item goes without an event before it counts as dormant: 60 days, or a third of a
     short log. The test period has no say in it."""
-    period, cutoffs = dataset.manifest["period"], dataset.manifest["cutoffs"]
+    period, cutoffs = dataset.period, dataset.manifest["cutoffs"]
     end = cutoffs["test"] if cutoffs else period["last"]
     return roughly(min(60 * DAY, (end - period["first"]) / 3))
 
@@ -87,15 +87,15 @@ class Schedule:
 
     @classmethod
     def of(cls, dataset: Dataset, given: str | None) -> Self | None:
-        """`given` is the text of --refresh-every. Only a replay dataset has a schedule."""
-        if not dataset.is_replay:
+        """`given` is the text of --refresh-every. None if the protocol has no refreshes."""
+        if not dataset.protocol.is_refreshed:
             if given:
                 raise InputError("--refresh-every needs a dataset from `prepare --split replay`")
             return None
         if not (every := parse_duration(given) if given else pace(dataset)):
             raise InputError(f"--refresh-every {given!r:.40} must be {EXPECTED}")
-        start = dataset.manifest["cutoffs"]["validation"]
-        moments = (dataset.manifest["period"]["last"] - start) // every
+        start = dataset.cutoffs["validation"]
+        moments = (dataset.period["last"] - start) // every
         if moments > limits.REFRESH_MOMENTS:
             raise InputError(
                 f"--refresh-every {format_duration(every)} gives {moments:,} refreshes and the "

@@ -1,67 +1,135 @@
-"""Splits each user's events into training, validation and test, by position or by time."""
+"""Decides which of a log's events a dataset keeps, the k-core, and which it holds out.
 
+The k-core is the largest part of a log in which every user and every item has k events.
+"""
+
+from bisect import bisect_left
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
-from tta4sr import limits
-from tta4sr.data.k_core import check_not_empty, check_sequences, in_core
-from tta4sr.data.options import DatasetOptions
-from tta4sr.data.requests import PERIODS, RequestList, find_requests
+from tta4sr.data.protocol import PERIODS, RequestIndex, Split, Unit, UserLog
 from tta4sr.errors import InputError
 from tta4sr.ingest.dates import format_date
-from tta4sr.ingest.events import EventTable
-from tta4sr.ingest.files import quoted
+
+SplitRule = Literal["last", "time", "replay"]
+_LACKING = {
+    "users": "events both before and in",
+    "requests": "an event with an earlier one to go by in",
+}
 
 
 @dataclass(frozen=True)
-class SplitPoints:
-    lengths: np.ndarray
-    validation_start: np.ndarray
-    test_start: np.ndarray
-    cutoffs: dict[str, int] | None
+class DatasetOptions:
+    """How `tta4sr prepare` filters and splits a log's events, and where it finds item titles."""
 
-    @property
-    def cases(self) -> dict[str, int]:
-        """How many users have both a history and a target in each period."""
-        validation = (self.validation_start > 0) & (self.validation_start < self.test_start)
-        test = (self.test_start > 0) & (self.test_start < self.lengths)
-        return {"validation": int(validation.sum()), "test": int(test.sum())}
+    min_count: int = 5
+    split: SplitRule | None = None  # by default `replay` if the log has times, else `last`
+    validation_from: int | None = None  # nanoseconds since 1970 UTC
+    test_from: int | None = None
+    titles: str | None = None
+
+    def __post_init__(self) -> None:
+        dates = [date for date in (self.validation_from, self.test_from) if date is not None]
+        if dates and self.split == "last":
+            raise InputError("--validation-from and --test-from need --split time or replay")
+        if len(dates) == 2 and dates[0] >= dates[1]:
+            raise InputError("--validation-from must be earlier than --test-from")
 
 
-def split_events(events: EventTable, options: DatasetOptions) -> SplitPoints:
-    users = events.table["user"].to_numpy()
-    check_sequences(users, "the log")
-    lengths = np.bincount(users)
+def in_core(users: np.ndarray, items: np.ndarray, k: int) -> tuple[np.ndarray, dict[str, int]]:
+    """Which events stay, and how many went because of their user or their item.
+
+    Dropping a user can make an item rare, and the reverse, so go on until nothing changes.
+    """
+    codes = {"user": users, "item": items}
+    counts = {role: np.bincount(values) for role, values in codes.items()}
+    kept = np.ones(len(users), bool)
+    dropped = {"rare_user": 0, "rare_item": 0}
+    is_settled = False
+    while not is_settled:
+        is_settled = True
+        for role in codes:
+            rare = (counts[role] > 0) & (counts[role] < k)
+            if rare.any():
+                is_settled = False
+                rows = np.flatnonzero(rare[codes[role]] & kept)
+                kept[rows] = False
+                dropped[f"rare_{role}"] += len(rows)
+                for side in codes:
+                    np.subtract.at(counts[side], codes[side][rows], 1)
+    return kept, dropped
+
+
+def _check_sequences(users: np.ndarray, of: str) -> None:
+    if np.bincount(users).max() < 2:
+        raise InputError(
+            f"{of}: every user has only one event, repeats aside, so there is no next one to "
+            "predict; give --user a column that stays the same over a person's or session's events"
+        )
+
+
+def check_not_empty(
+    kept: np.ndarray, users: np.ndarray, items: np.ndarray, k: int, of: str
+) -> None:
+    if kept.any():
+        return
+    _check_sequences(users, of)
+    tried = range(1, min(k, len(users) + 1))
+    largest = bisect_left(tried, True, key=lambda less: not in_core(users, items, less)[0].any())
+    core, _ = in_core(users, items, largest)
+    raise InputError(
+        f"{of}: nothing is left when every user and item needs {k} events; "
+        f"--min-count {largest} is the highest that leaves data ({len(np.unique(users[core])):,} "
+        f"users, {len(np.unique(items[core])):,} items, {core.sum():,} rows)"
+    )
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    starts: dict[Split, np.ndarray]  # the position at which each period begins, for each user
+    requests: dict[Split, RequestIndex]
+    cutoffs: dict[Split, int] | None = None
+
+
+def split_log(log: UserLog, users: np.ndarray, options: DatasetOptions) -> HeldOut:
+    """`users` has each event's user."""
+    _check_sequences(users, "the log")
+    lengths, times, cutoffs = log.items.lengths, log.times, None
+    starts: dict[Split, np.ndarray]
     if options.split == "last":  # a user's first event is always a training event
-        return SplitPoints(lengths, np.maximum(lengths - 2, 1), np.maximum(lengths - 1, 1), None)
-    times = events.table["time"].to_numpy()
+        starts = {"validation": np.maximum(lengths - 2, 1), "test": np.maximum(lengths - 1, 1)}
+    else:
+        _check_times_differ(users, times)
+        cutoffs = _cutoffs(times, options.validation_from, options.test_from)
+        starts = {
+            period: np.bincount(users[times < cutoff], minlength=len(lengths))
+            for period, cutoff in cutoffs.items()
+        }
+    unit: Unit = "requests" if options.split == "replay" else "users"
+    requests = {period: RequestIndex.of(log, starts, period, unit) for period in PERIODS}
+    for period, found in requests.items():
+        if cutoffs and not len(found):
+            raise InputError(
+                f"no user has {_LACKING[unit]} the {period} period (validation from "
+                f"{format_date(cutoffs['validation'])}, test from {format_date(cutoffs['test'])}); "
+                f"choose --validation-from and --test-from between {format_date(times.min())} and "
+                f"{format_date(times.max())}, or use --split last"
+            )
+    return HeldOut(starts, requests, cutoffs)
+
+
+def _check_times_differ(users: np.ndarray, times: np.ndarray) -> None:
     if not (np.diff(times)[users[1:] == users[:-1]]).any():
         whose = "the log's" if times.min() == times.max() else "each user's"
         raise InputError(
             f"all of {whose} events have the same time, so none can be predicted from an earlier "
             "one; check --time and --user, or use --split last --ties file if the rows are in order"
         )
-    cutoffs = _cutoffs(times, options.validation_from, options.test_from)
-    before = [np.bincount(users[times < at], minlength=len(lengths)) for at in cutoffs.values()]
-    split = SplitPoints(lengths, before[0], before[1], cutoffs)
-    cases, lacking = split.cases, "events both before and in"
-    if options.split == "replay":
-        cases = {name: len(find_requests(users, times, cutoffs, name)) for name in PERIODS}
-        lacking = "an event with an earlier one to go by in"
-    for period, count in cases.items():
-        if not count:
-            raise InputError(
-                f"no user has {lacking} the {period} period (validation from "
-                f"{format_date(cutoffs['validation'])}, test from {format_date(cutoffs['test'])}); "
-                f"choose --validation-from and --test-from between {format_date(times.min())} and "
-                f"{format_date(times.max())}, or use --split last"
-            )
-    return split
 
 
-def _cutoffs(times: np.ndarray, validation: int | None, test: int | None) -> dict[str, int]:
+def _cutoffs(times: np.ndarray, validation: int | None, test: int | None) -> dict[Split, int]:
     """By default 80:10:10. With one date given, the other keeps those proportions on its side."""
 
     def quantile(part: np.ndarray, share: float) -> int:
@@ -75,43 +143,3 @@ def _cutoffs(times: np.ndarray, validation: int | None, test: int | None) -> dic
     elif test is None:
         test = quantile(times[times >= validation], 0.5)
     return {"validation": validation, "test": test}
-
-
-def describe_replay(
-    events: EventTable, split: SplitPoints, min_count: int, log: str
-) -> dict[str, Any]:
-    """The fields of dataset.json that count requests, and what the model will train on."""
-    assert split.cutoffs
-    users, items, times = (events.table[name].to_numpy() for name in ("user", "item", "time"))
-    periods = {name: find_requests(users, times, split.cutoffs, name) for name in PERIODS}
-    for found in periods.values():
-        _check_histories(found, users, events)
-    if not (early := times < split.cutoffs["validation"]).any():
-        raise InputError(f"{log} has no event before the validation period; move --validation-from")
-    users, items = users[early], items[early]
-    kept, _ = in_core(users, items, min_count)
-    check_not_empty(kept, users, items, min_count, f"{log}, before the validation period")
-    validation = periods["validation"]
-    replay = {
-        "targets": {name: int(found.sizes.sum()) for name, found in periods.items()},
-        "without_history": {name: found.without_history for name, found in periods.items()},
-        "confirm_from": int(validation.times[len(validation) // 2]),
-        "earlier_events": len(users),
-        "core": {
-            "users": len(np.unique(users[kept])),
-            "items": len(np.unique(items[kept])),
-            "interactions": int(kept.sum()),
-        },
-    }
-    return {"cases": {name: len(found) for name, found in periods.items()}, "replay": replay}
-
-
-def _check_histories(requests: RequestList, users: np.ndarray, events: EventTable) -> None:
-    """Each request holds a copy of its history, so a shared id or a bot could fill the memory."""
-    held = np.bincount(requests.users, requests.firsts - users.searchsorted(requests.users))
-    if held.max() > limits.REPLAYED_HISTORY:
-        raise InputError(
-            f"the requests of user {quoted(events.user_ids[int(held.argmax())])} have "
-            f"{held.max():,.0f} events in their histories and the limit is "
-            f"{limits.REPLAYED_HISTORY:,}; remove that user, or shorten the log with --since"
-        )

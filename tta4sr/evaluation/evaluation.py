@@ -6,16 +6,16 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 
 from tta4sr.core.hashing import draws
-from tta4sr.data.cases import Cases
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import KeyLabels
-from tta4sr.data.requests import Split
+from tta4sr.data.protocol import Requests, Split
 from tta4sr.data.schedule import Schedule
 from tta4sr.policy.rules import NamedRules
 from tta4sr.policy.text import Policy
 
 Precision = Literal["fp32", "bf16"]
-DETAILS = "-details.parquet"  # beside a shard's tallies, if any policy is detailed
+Key = Policy | str  # a pass's policy, or its name if it has one
+DETAILS = "-details.parquet"  # beside a shard's tallies, if any pass is detailed
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class Sample:
     def holds(self, user_ids: list[str]) -> np.ndarray:
         return draws(user_ids, "sample", self.seed) <= self.limit
 
-    def select(self, cases: Cases) -> Cases:
-        return cases.take(np.flatnonzero(self.holds(cases.user_ids.to_pylist())))
+    def select(self, requests: Requests) -> Requests:
+        return requests.take(np.flatnonzero(self.holds(requests.user_ids.to_pylist())))
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Inputs:
     batch_size: int | None = None
     sample: Sample | None = None
     key_labels: str | None = None  # a folder from `keys`; only its users are scored
-    schedule: Schedule | None = None  # under replay, whose workers keep the evidence themselves
+    schedule: Schedule | None = None  # of refreshes. With one, workers count evidence themselves
     answers_file: str | None = None  # the tables of the model's one-item answers
 
     def share(self, users: int) -> float:
@@ -61,42 +61,37 @@ class Inputs:
 
 @dataclass(frozen=True)
 class Pass:
-    """One policy over all cases, under conditions that may differ from the evaluation's."""
+    """One policy over all requests, under one seen-item rule."""
 
     policy: Policy
     keep_seen: bool
-    name: str | None = None  # needed if the policy's text does not tell it apart
-    schedule: Schedule | None = None
-    is_retrained: bool = False
+    name: str | None = None  # needed if the policy's text does not tell it from the other passes
+    model: str | None = None  # in place of the inputs' own
+    schedule: Schedule | None = None  # in place of the inputs' own
     is_nightly: bool = False  # with each history as it was at the latest refresh
+    is_detailed: bool = False  # also keep its top-10 lists, and time single requests
     is_published: bool = True  # whether it gets a row of metrics, and its ranks are kept
 
     @property
-    def key(self) -> Policy | str:
+    def key(self) -> Key:
         return self.name or self.policy
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Rank each user's target under every policy and seed."""
+    """Rank every target in each pass, with each seed."""
 
     inputs: Inputs
     split: Split
-    policies: tuple[Policy, ...]
+    passes: list[Pass]
     seeds: tuple[int, ...]
     similarity: bool = False
     precision: Precision = "fp32"
     cutoffs: tuple[int, ...] = ()  # the Ks of the metrics, beside the usual ones
-    detailed: tuple[Policy, ...] = ()  # also keep these policies' top-10 lists, and time them
-    other_rule: tuple[Policy, ...] = ()  # these take the opposite of the inputs' seen-item rule
-    further: tuple[Pass, ...] = ()
-    retrained: Inputs | None = None  # the same with another model, for the passes that ask for it
 
     @property
-    def passes(self) -> list[Pass]:
-        keep_seen = self.inputs.rules.keep_seen
-        own = [Pass(policy, keep_seen != (policy in self.other_rule)) for policy in self.policies]
-        return [*own, *self.further]
+    def policies(self) -> list[Policy]:
+        return [one.policy for one in self.passes]
 
 
 @dataclass(frozen=True)
@@ -104,5 +99,5 @@ class EvaluationJob:
     worker: ClassVar[str] = "tta4sr.evaluation.evaluator:Evaluator"
 
     evaluation: Evaluation
-    ranks: str  # the folder for each shard's ranks
-    tallies: str  # the folder for each shard's counts and times, written last to mark it done
+    ranks: str  # the folder for each shard's published ranks
+    tallies: str  # the folder for what `Results` reads. A shard's .json comes last, to mark it done

@@ -8,13 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from tta4sr.core.accuracy import KINDS, per_request
-from tta4sr.data.requests import opens_request
+from tta4sr.data.protocol import opens_request
 
 CUTOFFS = (5, 10, 20)
 METRICS = tuple(f"{kind}_at_{k}" for k in CUTOFFS for kind in ("hit", "ndcg"))  # the paper's
 MAIN_METRIC = "ndcg_at_10"
 CONFIDENCE = 0.95
-
 
 _LABELS = {"hit": "H", "ndcg": "N", "recall": "R", "mrr": "MRR"}
 _LARGEST_SHARE = 10  # a gain over a baseline of almost nothing gets no percentage
@@ -108,15 +107,18 @@ class Gain:
 
 @dataclass(frozen=True)
 class Grouping:
-    """How ranks group into requests and users. By default each rank is a user's only one."""
+    """How ranks, one per target, group into requests and users."""
 
-    sizes: np.ndarray | None = None  # each request's number of targets
-    users: np.ndarray | None = None  # each request's user, as a number
-    times: np.ndarray | None = None
+    sizes: np.ndarray  # each request's number of targets
+    users: np.ndarray  # each request's user, as a number
+    times: np.ndarray | None = None  # given if a user can have several requests
 
     @classmethod
-    def of_replayed(cls, targets: pa.Table) -> Self:
-        """From each target's `user_id` and `time`. A request's targets stand together."""
+    def of(cls, targets: pa.Table) -> Self:
+        """From each target's `user_id` and `time`, with a request's targets together. Without a
+        `time`, each target is its user's only one."""
+        if "time" not in targets.column_names:
+            return cls(np.ones(len(targets), np.int64), np.arange(len(targets)))
         users = targets["user_id"].combine_chunks().dictionary_encode().indices.to_numpy()
         times = targets["time"].to_numpy()
         firsts = np.flatnonzero(opens_request(users, times))

@@ -1,4 +1,4 @@
-"""Gathers the shards of an evaluation into each policy's ranks, metrics and times."""
+"""Gathers the shards of an evaluation into each pass's ranks, metrics and times."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -10,12 +10,10 @@ import pyarrow as pa
 
 from tta4sr import storage
 from tta4sr.errors import InputError
-from tta4sr.evaluation.evaluation import DETAILS, EvaluationJob, Pass
+from tta4sr.evaluation.evaluation import DETAILS, EvaluationJob, Key, Pass
 from tta4sr.evaluation.metrics import MAIN_METRIC, Gain, Grouping
 from tta4sr.evaluation.shards import Shard
 from tta4sr.policy.text import NONE, Policy
-
-Key = Policy | str  # a pass's policy, or its name if it has one
 
 
 @dataclass(frozen=True)
@@ -41,18 +39,11 @@ class Results:
             counts.update(tally["counts"])
         if not counts["requests"]:
             raise InputError(f"no user of the sample has a {asked.split} target; raise --max-users")
-        sizes = [tally["counts"]["targets"] for tally in tallies]
-        ranks: dict[Key, np.ndarray] = {}
-        for folder, is_published in (job.ranks, True), (job.tallies, False):
-            if own := [one.key for one in passes if one.is_published == is_published]:
-                columns = (
-                    storage.read_table(s.file(folder, ".parquet"), ["rank"])[0] for s in shards
-                )
-                shapes = ((len(own), len(asked.seeds), size) for size in sizes)
-                pieces = [c.to_numpy().reshape(s) for c, s in zip(columns, shapes, strict=True)]
-                ranks |= dict(zip(own, np.concatenate(pieces, 2), strict=True))
-        grouping = _replayed(job, shards, sizes) if asked.inputs.schedule else Grouping()
-        users = counts["requests"] if grouping.users is None else int(grouping.users.max()) + 1
+        targets = pa.concat_tables(
+            storage.read_table(s.file(job.tallies, ".parquet")) for s in shards
+        )
+        grouping = Grouping.of(targets)
+        ranks = {key: _by_seed(targets[f"ranks of {key}"]) for key in keys}
         seconds, cosines = (
             dict(zip(keys, np.sum([tally[name] for tally in tallies], 0).tolist(), strict=True))
             for name in ("seconds", "similarities")
@@ -60,8 +51,9 @@ class Results:
         encoded = max(1, counts["requests"] - counts["fallback_users"])
         compared = [one.key for one in passes if asked.similarity and one.policy.operators]
         timed = {
-            key: [one for tally in tallies for one in tally["latencies"][keys.index(key)]]
-            for key in asked.detailed
+            one.policy: [seconds for tally in tallies for seconds in tally["latencies"][number]]
+            for number, one in enumerate(passes)
+            if one.is_detailed
         }
         return cls(
             passes,
@@ -69,7 +61,7 @@ class Results:
             ranks,
             seconds,
             {key: cosines[key] / encoded for key in compared},
-            {"users": users, **counts},
+            {"users": int(grouping.users.max()) + 1, **counts},
             [shard.file(job.tallies, DETAILS) for shard in shards],
             {key: float(np.median(seconds)) for key, seconds in timed.items()},
             tallies[0]["device"],
@@ -114,10 +106,6 @@ class Results:
         return rows
 
 
-def _replayed(job: EvaluationJob, shards: list[Shard], sizes: list[int]) -> Grouping:
-    """Each shard's file of ranks begins with one row for each of its `sizes` targets."""
-    tables = (
-        storage.read_table(s.file(job.ranks, ".parquet"), ["user_id", "time"]) for s in shards
-    )
-    firsts = (table.take(np.arange(n)) for table, n in zip(tables, sizes, strict=True))
-    return Grouping.of_replayed(pa.concat_tables(firsts))
+def _by_seed(ranks: pa.ChunkedArray) -> np.ndarray:
+    """A list of ranks per target -> [seeds, targets]."""
+    return ranks.combine_chunks().flatten().to_numpy().reshape(len(ranks), -1).T.copy()

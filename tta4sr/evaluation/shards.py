@@ -19,7 +19,7 @@ _CORES_PER_GPU = 16  # a cautious guess, with which a shard still fills a GPU's 
 
 @dataclass(frozen=True)
 class Shard:
-    """Users start..stop in their dataset's order, or under replay those requests in time order."""
+    """Users start..stop, or those requests if that is the unit of the dataset's protocol."""
 
     number: int
     start: int

@@ -1,4 +1,4 @@
-"""The work of one sweep worker: load the model and the validation users once, then run trials."""
+"""The worker of a sweep: loads the model and the validation requests once, then runs trials."""
 
 import os
 from collections.abc import Iterator
@@ -10,23 +10,24 @@ import torch
 
 from tta4sr import storage
 from tta4sr.core.accuracy import per_request
-from tta4sr.data.cases import Cases
+from tta4sr.data.protocol import Requests
 from tta4sr.errors import InputError
-from tta4sr.evaluation.loaded_inputs import LoadedInputs
+from tta4sr.evaluation.evaluation import Pass
+from tta4sr.evaluation.ranker import Ranker
 from tta4sr.policy.rules import Rules
 from tta4sr.policy.text import Policy
 from tta4sr.search.blending import fit_weights
-from tta4sr.search.trials import Outcome, SweepJob, Trial, positions
+from tta4sr.search.trials import Outcome, SweepJob, Trial
 
 
-class TrialRunner(LoadedInputs):
+class TrialRunner:
     def __init__(self, job: SweepJob, device: torch.device) -> None:
-        super().__init__(job.inputs, device)
-        self.job = job
-        cases = self.translate(self.cases("validation"))
-        found = positions(self.dataset, cases.user_ids.to_pylist(), cases.times, job.seed)
-        order = found.argsort(kind="stable")
-        self.validation, self.positions = cases.take(order), found[order]
+        self.job, self.ranker = job, Ranker(job.inputs, device)
+        self.protocol = self.ranker.dataset.protocol
+        requests = self.ranker.translate(self.ranker.requests("validation"))
+        positions = self.protocol.positions(requests.user_ids.to_pylist(), requests.times, job.seed)
+        order = positions.argsort(kind="stable")
+        self.validation, self.positions = requests.take(order), positions[order]
 
     def __call__(self, trial: Trial) -> str | None:
         """Write the trial's outcome, or return why it failed."""
@@ -40,44 +41,43 @@ class TrialRunner(LoadedInputs):
 
     def _outcome(self, trial: Trial) -> Outcome:
         started = perf_counter()
-        cases = self.validation.take(
-            np.arange(*self.positions.searchsorted([trial.low, trial.high]))
-        )
-        cases = cases.for_nightly_lists() if trial.is_nightly else cases
-        rules = [False, True] if self.job.tries_both_rules else [self.rules.keep_seen]
+        rows = np.arange(*self.positions.searchsorted([trial.low, trial.high]))
+        requests = self.validation.take(rows)
+        rules = [False, True] if self.job.tries_both_rules else [self.job.inputs.rules.keep_seen]
         rules = rules if trial.keep_seen is None else [trial.keep_seen]
+        passes = [Pass(trial.policy, rule, is_nightly=trial.is_nightly) for rule in rules]
         outcome: Outcome
         if trial.fit:
-            outcome = {"policy": str(self._fitted(cases, trial, rules))}
+            outcome = {"policy": str(self._best_fit(requests, passes, not trial.is_settled))}
         else:
-            ranks = self.ranks(cases, trial.policy, self.job.seed, *rules).tolist()
+            found = self.ranker.rank(requests, passes, [self.job.seed])
+            ranks = (found[one].ranks[0].tolist() for one in passes)
             outcome = dict(zip(["ranks", "kept_ranks"], ranks, strict=False))
-            if cases.sizes is not None:
-                users = cases.user_ids.dictionary_encode().indices.to_pylist()
-                outcome |= {"sizes": cases.sizes.tolist(), "users": users}
+            if self.protocol.unit == "requests":
+                users = requests.user_ids.dictionary_encode().indices.to_pylist()
+                outcome |= {"sizes": requests.sizes.tolist(), "users": users}
         return outcome | {"seconds": perf_counter() - started, "worker": os.getpid()}
 
-    def _fitted(self, cases: Cases, trial: Trial, rules: list[bool]) -> Policy:
-        """The weights that do best under the better of these seen-item rules."""
-        seed, may_drop = self.job.seed, not trial.is_settled
-
-        def fit(keep_seen: bool) -> Policy:
-            def steps(some: Cases) -> Iterator[tuple[Cases, Rules]]:
-                for _, group, its_rules in self.steps(some, [trial.policy]):
-                    yield group, replace(its_rules, keep_seen=keep_seen)
-
-            return fit_weights(self.engine, cases, trial.policy, seed, steps, may_drop)
-
-        def ndcg(keep_seen: bool) -> float:
-            ranks = self.ranks(cases, fitted[keep_seen], seed, keep_seen)
-            return per_request(ranks, sizes=cases.sizes).mean()
-
-        fitted, failure = {}, None
-        for keep_seen in rules:
+    def _best_fit(self, requests: Requests, passes: list[Pass], may_drop: bool) -> Policy:
+        """Tune the weights in each pass, and return the tuned policy that does best."""
+        fitted, failure = [], None
+        for one in passes:
             try:
-                fitted[keep_seen] = fit(keep_seen)
+                fitted.append(replace(one, policy=self._fit(requests, one, may_drop)))
             except InputError as error:  # a log of nothing but repeats has no target under one rule
                 failure = error
         if failure and not fitted:
             raise failure
-        return fitted[max(fitted, key=ndcg) if len(fitted) > 1 else min(fitted)]
+        if len(fitted) == 1:
+            return fitted[0].policy
+        found = self.ranker.rank(requests, fitted, [self.job.seed])
+        best = max(
+            fitted, key=lambda one: per_request(found[one].ranks, sizes=requests.sizes).mean()
+        )
+        return best.policy
+
+    def _fit(self, requests: Requests, one: Pass, may_drop: bool) -> Policy:
+        def steps(some: Requests) -> Iterator[tuple[Requests, Rules]]:
+            return ((group, rules) for _, _, group, rules in self.ranker.steps(some, [one]))
+
+        return fit_weights(self.ranker.engine, requests, one.policy, self.job.seed, steps, may_drop)

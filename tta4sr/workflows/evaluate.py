@@ -8,10 +8,10 @@ from typing import Any
 from tta4sr import limits, storage
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import KeyLabels
-from tta4sr.data.requests import Split
+from tta4sr.data.protocol import Split
 from tta4sr.data.schedule import Schedule
 from tta4sr.errors import InputError
-from tta4sr.evaluation.evaluation import Evaluation, Inputs, Precision
+from tta4sr.evaluation.evaluation import Evaluation, Inputs, Pass, Precision
 from tta4sr.execution.executor import Executor
 from tta4sr.policy.abilities import Abilities
 from tta4sr.policy.rules import HistoryRules, NamedRules
@@ -62,7 +62,7 @@ def run_evaluation(
     data = open_dataset(dataset)
     if labels:
         labels.check(data, on)
-    if stored and stored.replay and data.is_replay:
+    if stored and stored.replay and data.protocol.is_refreshed:
         refresh_every = refresh_every or stored.replay.refresh_every
     schedule = Schedule.of(data, refresh_every)
     cards = [open_model(location) for location in model]
@@ -90,7 +90,8 @@ def run_evaluation(
                 f"Only the {labels.users:,} users with key interactions were ranked. "
                 f"The keys are {labels.manifest['label']}."
             )
-        asked = Evaluation(inputs, on, policies, every_seed, similarity, precision, tuple(k))
+        passes = [Pass(given, judged.keep_seen) for given in policies]
+        asked = Evaluation(inputs, on, passes, every_seed, similarity, precision, tuple(k))
         evaluations.append(asked)
 
     flags: dict[str, Any] = {"dataset": data.location, "tta": " --tta ".join(tta), "policy": policy}
@@ -118,7 +119,7 @@ def _otherwise_than_served(stored: StoredPolicy, data: Dataset) -> str | None:
     for name in "keep_repeats", "ties", "min_rating":
         if (found := getattr(ours, name)) != (wanted := getattr(theirs, name)):
             return f"this dataset has {name} {found}, but the policy is served with {wanted}"
-    if stored.policy.evidence and data.is_replay and not stored.replay:
+    if stored.policy.evidence and data.protocol.is_open and not stored.replay:
         return "a replay lets evidence offer new items, but this policy serves only the model's"
     return None
 

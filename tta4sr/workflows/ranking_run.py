@@ -99,15 +99,15 @@ class RankingRun:
     @property
     def candidates(self) -> Candidates:
         """Every item that a policy could recommend."""
-        further_ids = self.data.items["item_id"].combine_chunks() if self.data.is_replay else None
-        return Candidates.of(self.card.catalogue, further_ids)
+        ids = self.data.items["item_id"].combine_chunks()
+        return Candidates.of(self.card.catalogue, ids if self.data.protocol.is_open else None)
 
     def rank(self, asked: Evaluation, staging: storage.Staging) -> Results:
         """Leave the ranks in the staged folder."""
         folders = storage.join(staging.folder, "ranks"), storage.join(staging.work, "tallies")
         job = EvaluationJob(asked, *folders)
         shards = self._shards(job)
-        title = f"{'Requests' if asked.inputs.schedule else 'Users'} ranked on {asked.split}"
+        title = f"{self.data.protocol.unit.title()} ranked on {asked.split}"
         run_unfinished(self.executor, title, job, shards, job.tallies, staging.work)
         check_unchanged([self.data, self.card], staging.work)
         return Results.gather(job, shards)
@@ -115,21 +115,18 @@ class RankingRun:
     def _shards(self, job: EvaluationJob) -> list[Shard]:
         """The plan is stored, so that a rerun on other devices still finds its shards.
 
-        A resumed sweep may come with other policies, and then the earlier shards have to go.
+        A resumed sweep may come with other passes, and then the earlier shards have to go.
         """
         asked, users = job.evaluation, self.data.users
         file = storage.join(job.tallies, "plan.json")
-        policies = storage.digest(
-            repr((asked.passes, asked.detailed, asked.inputs.rules.keep_seen))
-        )
+        digest = storage.digest(repr((asked.passes, asked.inputs.rules.keep_seen)))
         plan = storage.read_json(file) if storage.exists(file) else {}
-        if plan.get("policies") != policies:
+        if plan.get("passes") != digest:
             for stale in file, job.tallies, job.ranks:
                 storage.remove(stale)
-            plan = {"policies": policies, "on_gpus": self.executor.gpu_workers()}
+            plan = {"passes": digest, "on_gpus": self.executor.gpu_workers()}
             storage.write_json(file, plan)
-        policies_run = [one.policy for one in asked.passes]
-        passes = [p for p in policies_run for _ in (asked.seeds if p.is_random else [0])]
+        passes = [p for p in asked.policies for _ in (asked.seeds if p.is_random else [0])]
         sizes = self.data.manifest["interactions"] / users, self.card.manifest["items"]
-        rows = self.data.rows_to_shard(asked.split)
+        rows = self.data.size(asked.split)
         return plan_shards(rows, passes, *sizes, asked.inputs.share(users), plan["on_gpus"])

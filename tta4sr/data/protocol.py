@@ -1,0 +1,164 @@
+"""What a dataset asks a model to predict, and the protocol under which the answers are judged.
+
+A request is a history and the basket of items that came next. Every split yields requests.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from tta4sr.core.hashing import draws
+from tta4sr.core.sequences import PAD, Sequences
+
+Split = Literal["validation", "test"]
+PERIODS: tuple[Split, Split] = "validation", "test"
+Unit = Literal["users", "requests"]
+
+# Each validation request has a position in [0, 1). A sweep searches on those below this, and holds
+# the rest back to check its winner.
+SEARCH_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """The defaults are those of `--split last` and `--split time`."""
+
+    # What metrics are means over, and shards are ranges of. With "users" each user has at most one
+    # request in a period. With "requests" each basket is one, and they come in time order.
+    unit: Unit = "users"
+    is_open: bool = False  # whether items that the model lacks are candidates, which evidence finds
+    is_refreshed: bool = False  # whether evidence follows a `Schedule`, or is counted only once
+    confirm_from: int | None = None  # the time that halves validation; if None, the user id does
+
+    def positions(self, user_ids: list[str], times: np.ndarray, seed: int) -> np.ndarray:
+        """Each validation request's position. Within each half the users are in random order."""
+        drawn = draws(user_ids, "search", seed)
+        if self.confirm_from is None:
+            return drawn
+        early, late = drawn * SEARCH_SHARE, SEARCH_SHARE + drawn * (1 - SEARCH_SHARE)
+        return np.where(times < self.confirm_from, early, late)
+
+
+@dataclass(frozen=True)
+class Requests:
+    user_ids: pa.Array
+    histories: Sequences
+    baskets: Sequences  # each request's targets
+    times: np.ndarray  # all 0 if the log had none
+    at_refresh: np.ndarray | None = None  # each history's length at the latest refresh, if any
+
+    def __len__(self) -> int:
+        return len(self.histories)
+
+    @property
+    def targets(self) -> np.ndarray:
+        """Of all requests, end to end."""
+        return self.baskets.values
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.baskets.lengths
+
+    def target_rows(self, rows: np.ndarray) -> np.ndarray:
+        """Where the targets of these requests stand in `targets`."""
+        return Sequences(np.arange(len(self.targets)), self.baskets.offsets).take(rows).values
+
+    def take(self, rows: np.ndarray) -> Self:
+        histories, baskets = self.histories.take(rows), self.baskets.take(rows)
+        at_refresh = None if self.at_refresh is None else self.at_refresh[rows]
+        return type(self)(
+            self.user_ids.take(rows), histories, baskets, self.times[rows], at_refresh
+        )
+
+    def translate(self, numbers: np.ndarray) -> Self:
+        """Item i becomes `numbers[i]`. If that is PAD, it leaves a history but stays a target."""
+        baskets = replace(self.baskets, values=numbers[self.targets])
+        return replace(self, histories=self.histories.translate(numbers), baskets=baskets)
+
+    def for_nightly_lists(self) -> Self:
+        """As a list that was made at the latest refresh meets them: it knows none of the user's
+        later events, and a user who came since has no list, so their targets are misses."""
+        assert self.at_refresh is not None
+        histories = self.histories.slices(np.arange(len(self)), 0, self.at_refresh)
+        targets = np.where((self.at_refresh > 0)[self.baskets.owners], self.targets, PAD)
+        return replace(self, histories=histories, baskets=replace(self.baskets, values=targets))
+
+    def repeats(self) -> np.ndarray:
+        """Whether each target is in its own history."""
+        stride = max(self.histories.values.max(initial=0), self.targets.max(initial=0)) + 1
+        seen = self.histories.owners * stride + self.histories.values
+        return np.isin(self.baskets.owners * stride + self.targets, seen)
+
+
+class UserLog(NamedTuple):
+    user_ids: pa.Array
+    items: Sequences  # each user's, oldest first
+    times: np.ndarray  # of every event; all 0 if the log had none
+
+    @property
+    def times_by_user(self) -> Sequences:
+        return Sequences(self.times, self.items.offsets)
+
+
+@dataclass(frozen=True)
+class RequestIndex:
+    """Where requests stand in a log. It is small, whereas `Requests` copy each one's history."""
+
+    log: UserLog
+    users: np.ndarray  # rows of the log
+    ends: np.ndarray  # how many of the user's events are the history
+    sizes: np.ndarray  # how many after those are the targets
+
+    @classmethod
+    def of(cls, log: UserLog, starts: dict[Split, np.ndarray], split: Split, unit: Unit) -> Self:
+        """`starts` has the position at which each period begins, for each user. A user's first
+        events make no request, since they have no history."""
+        first = starts[split].astype(np.int64)
+        stops = (log.items.lengths if split == "test" else starts["test"]).clip(min=first)
+        if unit == "users":  # the period's first event
+            users = np.flatnonzero(first < stops)
+            found = cls(log, users, first[users], np.ones_like(users))
+        else:
+            period = log.times_by_user.slices(np.arange(len(first)), first, stops)
+            opening = np.flatnonzero(opens_request(period.owners, period.values))
+            users, sizes = period.owners[opening], np.diff(opening, append=len(period.values))
+            found = cls(log, users, first[users] + opening - period.offsets[users], sizes)
+            found = found.take(found.times.argsort(kind="stable"))
+        return found.take(found.ends > 0)
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    def take(self, rows: np.ndarray | slice) -> Self:
+        return type(self)(self.log, self.users[rows], self.ends[rows], self.sizes[rows])
+
+    @property
+    def firsts(self) -> np.ndarray:
+        """The number of each request's first target, among all events of the log."""
+        return self.log.items.offsets[self.users] + self.ends
+
+    @property
+    def user_ids(self) -> pa.Array:
+        return self.log.user_ids.take(self.users)
+
+    @property
+    def times(self) -> np.ndarray:
+        return self.log.times[self.firsts]
+
+    def load(self) -> Requests:
+        histories = self.log.items.slices(self.users, 0, self.ends)
+        baskets = self.log.items.slices(self.users, self.ends, self.ends + self.sizes)
+        return Requests(self.user_ids, histories, baskets, self.times)
+
+    def events_before(self, moments: np.ndarray) -> np.ndarray:
+        """How many events of each history are earlier than its own one of `moments`."""
+        times = self.log.times_by_user.slices(self.users, 0, self.ends)
+        owners = times.owners
+        return np.bincount(owners[times.values < moments[owners]], minlength=len(self))
+
+
+def opens_request(users: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """For each event, whether it has another user or time than the one before it."""
+    return (np.diff(users, prepend=-1) | np.diff(times, prepend=0)) != 0
