@@ -1,6 +1,7 @@
 """Reads a dataset folder: its manifest, items, training events and held-out requests."""
 
 import hashlib
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NotRequired, Self, TypedDict
 
@@ -8,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from tta4sr import storage
+from tta4sr.core.durations import DAY, HOUR
 from tta4sr.core.hashing import hash_ids
 from tta4sr.core.sequences import Sequences
 from tta4sr.data.log_profile import Log, LogProfile
 from tta4sr.data.protocol import PERIODS, Protocol, RequestIndex, Requests, Split, UserLog
 from tta4sr.data.split import in_core
-from tta4sr.data.time_grain import TimeGrain
 from tta4sr.errors import InputError
 
 FORMAT = storage.Format(
@@ -40,6 +41,8 @@ Through = Literal["training", "validation"]  # the last period that a model may 
 MANY_REPEATS = 0.05  # of the targets
 KEEPS_SEEN = "Users return to items here, so those of a history may be recommended again."
 _MOST_CHECKED_FOR_REPEATS = 20_000  # requests
+_SAMPLED_TIMES = 1_000_000
+_MOSTLY = 0.9  # of the events. A log of dates may have a few rows with a time of day
 
 
 class ReplayFields(TypedDict):
@@ -77,6 +80,28 @@ def migrate_dataset(manifest: dict[str, Any]) -> dict[str, Any]:
     is_date = str(options["time"]).casefold().endswith("date")
     defaults = {"merge_duplicates": False, "drop_user": [], "detected": ["time"] if is_date else []}
     return {"log": None} | manifest | {"options": defaults | options}
+
+
+@dataclass(frozen=True)
+class TimeGrain:
+    """How finely a log tells time: to the second, by the hour, or only by date."""
+
+    step: int  # the least time between two events that are not simultaneous
+    local_midnight: int | None = None  # as a time of day in UTC, for dates of another zone
+
+    @classmethod
+    def of(cls, times: np.ndarray) -> Self:
+        times = times[:: 1 + len(times) // _SAMPLED_TIMES]
+        times_of_day, counts = np.unique(times % DAY, return_counts=True)
+        midnight = int(times_of_day[counts.argmax()])
+        # Summer time moves midnight by an hour, either way.
+        days, late = np.divmod(times - midnight + HOUR, DAY)
+        is_date = np.isin(late, [0, HOUR, 2 * HOUR])
+        if is_date.mean() < _MOSTLY or len(days := np.unique(days[is_date])) < 2:
+            return cls(int(np.gcd.reduce(times - times[0])) or 1)
+        is_utc = midnight == 0 and counts.max() >= _MOSTLY * len(times)
+        step = int(np.quantile(np.diff(days), 0.05, method="lower")) * DAY
+        return cls(step, None if is_utc else midnight)
 
 
 class Dataset(storage.Folder):

@@ -17,8 +17,7 @@ from tta4sr.core.durations import (
     parse_duration,
     roughly,
 )
-from tta4sr.data.dataset import Dataset
-from tta4sr.data.time_grain import TimeGrain
+from tta4sr.data.dataset import Dataset, TimeGrain
 from tta4sr.errors import InputError
 
 _EVENTS_RECOUNTED = 2_000_000  # per validation period, by a kind that has to be built again

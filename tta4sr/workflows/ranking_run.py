@@ -10,9 +10,8 @@ from tta4sr.backbones.card import ModelCard
 from tta4sr.core.code_digest import code_digest
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import KeyLabels
-from tta4sr.evaluation.evaluation import Evaluation, EvaluationJob, Inputs
+from tta4sr.evaluation.evaluation import Evaluation, EvaluationJob, Inputs, Results
 from tta4sr.evaluation.indexing import AnswersJob, IndexJob
-from tta4sr.evaluation.results import Results
 from tta4sr.evaluation.shards import Shard, plan_shards
 from tta4sr.execution.executor import Executor
 from tta4sr.inference.candidates import Candidates
