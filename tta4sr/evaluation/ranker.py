@@ -126,8 +126,10 @@ class Ranker:
 
     def _time_singly(self, histories: Sequences, one: Pass, seed: int, rules: Rules) -> list[float]:
         count, seconds = min(len(histories), _TIMED - self._timed[one]), []
+        if not count:
+            return []
         self._timed[one] += count
-        for row in [0, *range(count)] if count else []:
+        for row in [0, *range(count)]:
             history, started = histories.take(np.array([row])), perf_counter()
             self.engine.top(history, LISTED, one.policy, seed, rules)
             seconds.append(perf_counter() - started)
