@@ -1,11 +1,13 @@
 """What `prepare` does with no flags, and the users that a policy has it drop."""
 
+import json
 import warnings
 
 import pytest
 
 from tests.data.helpers import as_csv, histories, write
 from tta4sr import InputError, prepare
+from tta4sr.data.dataset import Dataset
 from tta4sr.ingest.options import user_hash
 
 ROWS = [(user, (user + step) % 7, 20 * step + user) for user in range(20) for step in range(12)]
@@ -30,3 +32,17 @@ def test_users_are_dropped_by_their_hash(tmp_path):
     with warnings.catch_warnings(action="error"):
         found = histories(log, drop_user_hashes=(user_hash("7.0"), user_hash("absent")))
     assert found == histories(log, drop_user=("7",)) and len(found) == 19
+
+
+def test_an_older_manifest_gets_defaults_and_is_not_taken_for_a_replaced_one(tmp_path):
+    log, out = write(tmp_path, as_csv(ROWS)), tmp_path / "data"
+    older = prepare(log, out=out, split="last")
+    del older["log"], older["options"]["merge_duplicates"], older["options"]["detected"]
+    (out / "dataset.json").write_text(json.dumps(older))
+    data = Dataset.open(str(out))
+    options = data.manifest["options"]
+    assert (options["merge_duplicates"], options["detected"], data.profile) == (False, [], None)
+    data.check_unchanged()
+    prepare(log, out=out, split="time")
+    with pytest.raises(InputError, match="was replaced while it was being read"):
+        data.check_unchanged()

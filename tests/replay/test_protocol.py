@@ -56,6 +56,20 @@ def test_each_rank_uses_the_events_before_its_refresh(moving, tmp_path, text, ev
     assert found == plain_ranks(moving.events, every, keep_seen)
 
 
+def test_every_basket_with_a_history_is_a_request(moving):
+    data = Dataset.open(str(moving.dataset))
+    baskets = moving.events.unique().group_by("user_id", "timestamp").len()
+    is_first = pl.col("timestamp") == pl.min("timestamp").over("user_id")
+    baskets = baskets.with_columns(is_first=is_first)
+    for split, since, until in ("validation", VALIDATION, TEST), ("test", TEST, END):
+        inside = baskets.filter(pl.col("timestamp").is_between(since, until, closed="left"))
+        found = data.requests(split)
+        rows = zip(found.user_ids.to_pylist(), found.times // 10**9, found.sizes, strict=True)
+        assert sorted(rows) == sorted(inside.filter(~pl.col("is_first")).drop("is_first").rows())
+        assert (np.diff(found.times) >= 0).all()
+        assert data.manifest["replay"]["without_history"][split] == inside["is_first"].sum() > 0
+
+
 def test_a_baskets_targets_share_one_ideal():
     ranks, sizes = np.array([1, 3, 50, 11, *range(1, 13)]), np.array([3, 1, 12])
     expected = (1 + 1 / 2) / (1 + 1 / math.log2(3) + 1 / 2)
