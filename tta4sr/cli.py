@@ -1,4 +1,4 @@
-"""The command line, derived from the signatures in `tta4sr.commands`."""
+"""The command line, derived from each command's options."""
 
 import atexit
 import gc
@@ -10,27 +10,26 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 
 import typer
 
-from tta4sr import __version__
-from tta4sr.commands import data, judging, models, recommending
-from tta4sr.commands.decorator import flag
+from tta4sr import __version__, commands
 from tta4sr.config import read_yaml
 from tta4sr.core import environment
 from tta4sr.errors import InputError, unknown
+from tta4sr.options import Options
 
 COMMANDS: dict[str, Callable[..., Any]] = {
-    "prepare": data.prepare,
-    "import": models.import_model,
-    "train": models.train,
-    "eval": judging.evaluate,
-    "sweep": judging.sweep,
-    "compare": judging.compare,
-    "keys": data.keys,
-    "recommend": recommending.recommend,
-    "refresh": recommending.refresh,
-    "log": judging.record,
-    "log-model": recommending.log_model,
-    "reproduce": judging.reproduce,
-    "demo": judging.demo,
+    "prepare": commands.prepare,
+    "import": commands.import_model,
+    "train": commands.train,
+    "eval": commands.evaluate,
+    "sweep": commands.sweep,
+    "compare": commands.compare,
+    "keys": commands.keys,
+    "recommend": commands.recommend,
+    "refresh": commands.refresh,
+    "log": commands.record,
+    "log-model": commands.log_model,
+    "reproduce": commands.reproduce,
+    "demo": commands.demo,
 }
 
 
@@ -70,54 +69,50 @@ def _app(wanted: str | None) -> typer.Typer:
     return app
 
 
-def _with_flags(function: Callable[..., Any]) -> Callable[..., None]:
+def _with_flags(command: Any) -> Callable[..., None]:
     """Flags default to None here, so that a config file fills exactly those that were not given."""
-    parameters = inspect.signature(function).parameters
+    options: type[Options] = command.options
 
     def run(config: str | None, **flags: Any) -> None:
         values = {}
         for key, value in (read_yaml(config) if config else {}).items():
             name = key.replace("-", "_")
-            if name not in parameters:
-                raise InputError(f"{config}: {unknown('key', key, parameters)}")
+            if name not in flags:
+                raise InputError(f"{config}: {unknown('key', key, flags)}")
             if value is not None:
                 values[name] = value
-        function(**values | {name: value for name, value in flags.items() if value is not None})
+        command(**values | {name: value for name, value in flags.items() if value is not None})
 
-    config = inspect.Parameter(
-        "config",
-        inspect.Parameter.KEYWORD_ONLY,
-        annotation=str | None,
-        default=typer.Option(None, metavar="FILE", help="A YAML file of these options; flags win."),
+    config = typer.Option(None, metavar="FILE", help="A YAML file of these options; flags win.")
+    flags = {name: _flag(options, name) for name in options.fields()} | {"config": (str, config)}
+    # Typer reads the flags from a signature.
+    run.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=kind, default=flag)
+            for name, (kind, flag) in flags.items()
+        ]
     )
-    flags = map(_as_flag, parameters.values())
-    run.__signature__ = inspect.Signature([*flags, config])  # type: ignore[attr-defined]
     run.__annotations__ = {}
-    run.__doc__ = function.__doc__
+    run.__doc__ = options.__doc__
     return run
 
 
-def _as_flag(parameter: inspect.Parameter) -> inspect.Parameter:
-    """Values reach the command as text, and the command converts and checks them."""
-    kind, *_, text = get_args(parameter.annotation)
-    types = list(_nested(kind))
-    if parameter.default is parameter.empty:
+def _flag(options: type[Options], name: str) -> tuple[Any, Any]:
+    """A field's type and declaration for Typer. Values stay text, for the options to convert."""
+    field, label, text = options.model_fields[name], options.label(name), options.help(name)
+    if field.is_required():
         text += "  [required]"
-    elif parameter.default is not False and parameter.default not in (None, ()):
-        text += f"  [default: {parameter.default}]"
-    choices = [str(arg) for kind in types if get_origin(kind) is Literal for arg in get_args(kind)]
+    elif field.default is not False and field.default not in (None, ()):
+        text += f"  [default: {field.default}]"
+    types = list(_nested(field.annotation))
+    kind = list[str] if any(get_origin(one) is Sequence for one in types) else str
+    if name == options.positional:
+        return kind, typer.Argument(None, help=text, metavar=label)
+    if bool in types:
+        return bool, typer.Option(None, f"{label}/--no-{label[2:]}", help=text)
+    choices = [str(arg) for one in types if get_origin(one) is Literal for arg in get_args(one)]
     metavar = "|".join(choices) or ("N" if int in types else "X" if float in types else "TEXT")
-    name = flag(parameter.name)
-    annotation: Any = str | None
-    if any(get_origin(kind) in (list, Sequence) for kind in types):
-        annotation = list[str] | None
-    if parameter.kind is not parameter.KEYWORD_ONLY:
-        default = typer.Argument(None, help=text, metavar=parameter.name.upper())
-    elif bool in types:
-        annotation, default = bool | None, typer.Option(None, f"{name}/--no-{name[2:]}", help=text)
-    else:
-        default = typer.Option(None, name, help=text, metavar=metavar)
-    return parameter.replace(kind=parameter.KEYWORD_ONLY, annotation=annotation, default=default)
+    return kind, typer.Option(None, label, help=text, metavar=metavar)
 
 
 def _nested(annotation: Any) -> Iterator[Any]:

@@ -4,7 +4,7 @@ import pytest
 
 from tests.key_interactions.conftest import chat_server
 from tta4sr import InputError, keys
-from tta4sr.paper.key_interactions.api_key import OPENAI_KEY, OWN_KEY, key_variable
+from tta4sr.paper.key_interactions.llm import OPENAI_KEY, OWN_KEY, key_variable
 
 
 @pytest.fixture

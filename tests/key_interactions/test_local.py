@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tta4sr import InputError
-from tta4sr.paper.key_interactions.jobs import Llm
+from tta4sr.paper.key_interactions.llm import Llm
 from tta4sr.paper.key_interactions.prompt import Question
 from tta4sr.workflows.key_interactions import _folder_or_name
 
@@ -35,21 +35,21 @@ def load(folder):
     return LocalModel(Llm(str(folder), concurrency=4), torch.device("cpu"))
 
 
-def test_batches_on_the_shared_prefix_answer_as_whole_prompts_do(folder):
-    local, answers = load(folder), {}
+def test_padded_batches_reply_as_single_prompts_do(folder):
+    local, replies = load(folder), {}
     titles = [("a b c", "d"), ("f", "e"), ("c c", "a"), ("b", "f e"), ("d",) * 9]
     questions = [Question(row, 4 + number) for number, row in enumerate(titles)]
-    local.ask(questions, answers.__setitem__)
+    local.ask(questions, replies.__setitem__)
     for question in questions:
         prompt = torch.tensor([local._tokens(question)])
         made = local.model.generate(prompt, max_new_tokens=question.max_tokens, do_sample=False)
         made = made[0, prompt.shape[1] :]
-        assert answers[question].text == local.tokenizer.decode(made, skip_special_tokens=True)
-        assert answers[question].finished == (0 in made)
-    assert len(set(answers.values())) > 2
+        assert replies[question].text == local.tokenizer.decode(made, skip_special_tokens=True)
+        assert replies[question].finished == (0 in made)
+    assert len(set(replies.values())) > 2
 
-    local.ask([long := Question(("a",) * 1000, 4)], answers.__setitem__)
-    assert str(answers[long]) == "too_long"
+    local.ask([long := Question(("a",) * 1000, 4)], replies.__setitem__)
+    assert str(replies[long]) == "too_long"
 
 
 def test_a_submitted_job_finds_a_relative_folder_in_its_home(tmp_path, monkeypatch):

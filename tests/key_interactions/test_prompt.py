@@ -2,14 +2,14 @@ import json
 
 import pytest
 
-from tta4sr.paper.key_interactions.prompt import Answer, Question, Unusable
+from tta4sr.paper.key_interactions.prompt import Question, Reply, Unusable
 
 SIX = Question.about(list("abcdef"), 100, None)
 
 
 @pytest.mark.parametrize("text", ["2, 6", "6,2", " 2 6\n", "[2, 6]", "2 and 6.", "2\n6"])
 def test_a_list_of_numbers_is_a_label(text):
-    assert SIX.positions(Answer(text, True)) == [1, 5]
+    assert SIX.positions(Reply(text, True)) == [1, 5]
 
 
 @pytest.mark.parametrize(
@@ -32,12 +32,12 @@ def test_a_list_of_numbers_is_a_label(text):
 )
 def test_nothing_else_is(text, cause):
     with pytest.raises(Unusable, match=cause):
-        SIX.positions(Answer(text, True))
+        SIX.positions(Reply(text, True))
 
 
-def test_an_answer_that_was_cut_off_may_have_lost_a_digit():
+def test_a_reply_that_was_cut_off_may_have_lost_a_digit():
     with pytest.raises(Unusable, match="cut_off"):
-        SIX.positions(Answer("2, 1", False))
+        SIX.positions(Reply("2, 1", False))
 
 
 @pytest.mark.parametrize(("titles", "cause"), [(["a"], "too_short"), ([None, " "], "no_titles")])

@@ -1,4 +1,4 @@
-"""Writes one of every stored format, with the ranks and lists that they give, and the interface.
+"""Writes one of every stored format, with the ranks and lists that they give.
 
 Run it with the release to record on the path, and commit the new folder:
 
@@ -178,9 +178,12 @@ def tracked_names():
     """The names of MLflow's params, metrics, tags and artifacts, and a logged model's layout."""
     import mlflow
 
-    from tta4sr.commands.judging import record
+    from tta4sr.cli import main
 
-    record("sweep", with_users=True)
+    try:
+        main(["log", "sweep", "--with-users"])
+    except SystemExit as stop:
+        assert not stop.code
     uri = tta4sr.log_model(model="models/sasrec", policy="refreshed")
     logged = Path(mlflow.artifacts.download_artifacts(uri))
     client = mlflow.MlflowClient()
@@ -205,8 +208,6 @@ def tracked_names():
 
 
 if __name__ == "__main__":
-    from interface import describe
-
     folder = Path(sys.argv[1]).resolve()
     (folder / "files").mkdir(parents=True)
     with tempfile.TemporaryDirectory() as scratch, chdir(folder / "files"):
@@ -219,4 +220,3 @@ if __name__ == "__main__":
         record = {"endpoint": write_files(Path(scratch)), "mlflow": tracked_names()}
         record["lists"] = {name: lists(name) for name in RECOMMENDERS}
     (folder / "results.json").write_text(json.dumps(record) + "\n")
-    (folder / "interface.json").write_text(json.dumps(describe(), indent=1) + "\n")

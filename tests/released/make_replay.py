@@ -1,4 +1,4 @@
-"""Writes the files of a replay, from its dataset to a logged model, and the interface.
+"""Writes the files of a replay, from its dataset to a logged model.
 
 Run it with the release to record on the path, and commit the new folder:
 
@@ -140,8 +140,6 @@ def write_files(scratch):
 
 
 if __name__ == "__main__":
-    from interface import describe
-
     folder = Path(sys.argv[1]).resolve()
     (folder / "replay").mkdir(parents=True)
     with tempfile.TemporaryDirectory() as scratch, chdir(folder / "replay"):
@@ -157,4 +155,3 @@ if __name__ == "__main__":
         record = {"lists": {name: lists(name) for name in [*policies, "opaque"]}}
         record["predictions"] = predictions()
     (folder / "replay.json").write_text(json.dumps(record) + "\n")
-    (folder / "interface.json").write_text(json.dumps(describe(), indent=1) + "\n")

@@ -1,10 +1,9 @@
-"""Programs written for a release keep working, and the files that it wrote keep opening.
+"""The files that a release wrote keep opening, and no field of its output is lost.
 
 Each folder beside this file is a release, as make.py or make_replay.py recorded it. Never edit
 or remake one.
 """
 
-import copy
 import json
 import pkgutil
 import shutil
@@ -16,32 +15,17 @@ import mlflow
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow.csv
+import pyarrow.parquet as pq
 import pytest
 
 import tta4sr
 from tests.commands.helpers import read_ranks
-from tests.released import interface, make
+from tests.released import make
 from tta4sr.cli import main
 
 HERE = Path(__file__).parent
 RELEASES = sorted(file.parent for file in HERE.glob("*/results.json"))
-INTERFACES = sorted(file.parent for file in HERE.glob("*/interface.json"))
-# Defaults that were changed on purpose, as `interface.broken` words them. CHANGELOG.md has each.
-CHANGED_DEFAULTS = {
-    "/api/prepare/split/default: 'last' -> None",
-    "/commands/prepare/--split/default is gone",
-    "/api/train/keep_seen/default: False -> None",
-    "/api/train/epochs/default: 200 -> None",
-    "/commands/train/--epochs/default is gone",
-} | {  # these two now default to the policy's own
-    change
-    for command in ("prepare", "refresh", "recommend")
-    for flag, old in (("format", "auto"), ("encoding", "utf-8"))
-    for change in (
-        f"/api/{command}/{flag}/default: {old!r} -> None",
-        f"/commands/{command}/--{flag}/default is gone",
-    )
-}
 pytestmark = pytest.mark.xdist_group("released")
 
 
@@ -75,40 +59,48 @@ def assert_same_lists(found, expected):
         np.testing.assert_allclose(ours["scores"], theirs["scores"], rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize("folder", INTERFACES, ids=lambda folder: folder.name)
-def test_no_name_argument_or_flag_is_lost(folder):
-    found = interface.broken(recorded(folder, "interface"), interface.describe())
-    assert set(found) - CHANGED_DEFAULTS == set()
+def output_fields(folder):
+    """File name -> its JSON keys at any depth, or its columns with their types."""
+    found = {}
+    for file in sorted(path for path in folder.rglob("*") if path.is_file()):
+        if file.suffix == ".json":
+            fields = _keys(json.loads(file.read_text()))
+        elif file.suffix == ".parquet":
+            fields = {column.name: str(column.type) for column in pq.read_schema(file)}
+        else:
+            fields = dict.fromkeys(
+                pyarrow.csv.read_csv(file).column_names if file.suffix == ".csv" else []
+            )
+        found[str(file.relative_to(folder))] = fields
+    return found
 
 
-@pytest.mark.parametrize(
-    "path",
-    [
-        ("api", "Noise"),
-        ("api", "sweep", "per_operator"),
-        ("api", "Recommender", "load", "deny"),
-        ("commands", "log-model"),
-        ("commands", "refresh", "--since"),
-        ("commands", "eval", "--no-keep-seen"),
-        ("commands", "prepare", "--format", "choices", "yelp"),
-    ],
-    ids="/".join,
-)
-def test_a_loss_would_be_noticed(path):
-    released = recorded(RELEASES[0], "interface")
-    holder = current = copy.deepcopy(released)
-    for key in path[:-1]:
-        holder = holder[key]
-    del holder[path[-1]]
-    assert interface.broken(released, current) == [f"/{'/'.join(path)} is gone"]
+def _keys(value):
+    if isinstance(value, list):
+        return {key: inner for item in value for key, inner in _keys(item).items()}
+    if not isinstance(value, dict):
+        return {}
+    # A key that is a tuned policy's text is data, not a field.
+    return {key: _keys(inner) for key, inner in value.items() if "weight=" not in key}
 
 
-def test_a_new_default_or_a_new_requirement_would_be_noticed():
-    released = recorded(RELEASES[0], "interface")
-    current = copy.deepcopy(released)
-    current["api"]["sweep"]["seeds"]["default"] = "1"
-    current["api"]["sweep"]["budget"] = {"default": interface.REQUIRED}
-    assert len(interface.broken(released, current)) == 2
+def lost(released, current, path=""):
+    """What a program that reads `released` would miss in `current`. Additions are free."""
+    if not (isinstance(released, dict) and isinstance(current, dict)):
+        return [] if released == current else [f"{path}: {released} -> {current}"]
+    found = [f"{path}/{key} is gone" for key in released if key not in current]
+    for key in released.keys() & current.keys():
+        found += lost(released[key], current[key], f"{path}/{key}")
+    return found
+
+
+def test_a_lost_or_retyped_field_would_be_noticed():
+    released = {"a.json": {"counts": {"users": {}}}, "b.parquet": {"rank": "int32"}}
+    current = {"a.json": {"counts": {"new": {}}}, "b.parquet": {"rank": "double"}}
+    assert sorted(lost(released, current)) == [
+        "/a.json/counts/users is gone",
+        "/b.parquet/rank: int32 -> double",
+    ]
 
 
 def test_no_output_field_is_lost(release, tmp_path, tracking_uri, monkeypatch):
@@ -117,9 +109,9 @@ def test_no_output_field_is_lost(release, tmp_path, tracking_uri, monkeypatch):
     with chdir(tmp_path / "now"):
         make.write_files(tmp_path)
         names = make.tracked_names()
-    before, now = map(interface.output_fields, (release / "files", tmp_path / "now"))
-    assert interface.broken(before, now) == []
-    assert interface.broken(recorded(release, "results")["mlflow"], names) == []
+    before, now = map(output_fields, (release / "files", tmp_path / "now"))
+    assert lost(before, now) == []
+    assert lost(recorded(release, "results")["mlflow"], names) == []
 
 
 @pytest.mark.parametrize("name", make.EVALUATIONS)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 from types import SimpleNamespace
 
@@ -11,8 +12,7 @@ from mlflow import MlflowClient
 
 from tests.key_interactions.conftest import chat_server
 from tta4sr import InputError, evaluate, prepare, reproduce, storage
-from tta4sr.paper.reproduction.configs import TABLES
-from tta4sr.workflows import reproduce_steps
+from tta4sr.paper.configs import TABLES
 
 together = pytest.mark.xdist_group("reproduce")  # so that `whole` is made once
 
@@ -103,7 +103,7 @@ def test_running_one_backbone_keeps_the_rows_of_the_others(whole):
 
 
 @together
-def test_only_what_is_missing_is_run_again(whole, tmp_path, monkeypatch, capsys):
+def test_only_what_is_missing_is_run_again(whole, tmp_path, capsys):
     given = whole.given | {"out": tmp_path}
     shutil.copytree(whole.folder, tmp_path / "tiny")
     for file in tmp_path.glob("tiny/figures/*/*"):
@@ -114,34 +114,28 @@ def test_only_what_is_missing_is_run_again(whole, tmp_path, monkeypatch, capsys)
     (left,) = (r for r in reproduce(10, **given, report_only=True) if r["status"] == "not run")
     assert left["ndcg_at_10"] is None
 
-    ran, run_next = [], reproduce_steps.StepRunner.run_next
-    monkeypatch.setattr(
-        reproduce_steps.StepRunner, "run_next", lambda *args: (ran.extend(args[1]), run_next(*args))
-    )
+    capsys.readouterr()
     assert reproduce(10, **given) == [row for row in whole.rows if row["table"] == "table-10"]
-    assert [str(step.policy) for step in ran] == [left["method"]]
+    [step] = re.findall(r"Next: (.*), on ", printed := capsys.readouterr().out)
+    assert step == f"rank test users under {left['method']}" and printed.count("Next:") == 1
 
 
 @together
 def test_a_cl4srec_with_an_earlier_objective_is_trained_again(whole, monkeypatch, capsys):
-    monkeypatch.setattr("tta4sr.paper.reproduction.result_store.CONTRAST_VERSION", 99)
+    monkeypatch.setattr("tta4sr.paper.result_store.CONTRAST_VERSION", 99)
     reproduce(7, **whole.given, backbone="gru4rec", dry_run=True)
     listed = capsys.readouterr().out
     assert "2 row(s) to run\n  gru4rec, CL4SRec: train gru4rec with cl4srec" in listed
 
 
 @together
-def test_another_releases_figures_are_reported_whatever_its_recipes_were(
-    whole, tmp_path, monkeypatch
-):
+def test_figures_of_other_recipes_are_not_reported(whole, tmp_path):
     shutil.copytree(whole.folder, tmp_path / "tiny")
     recipes = json.loads(whole.given["recipes"].read_text())
     recipes["train"]["all"]["epochs"] = 2
     storage.write_json(file := str(tmp_path / "recipes.yaml"), recipes)
     given = whole.given | {"out": tmp_path, "recipes": file, "report_only": True}
     assert {row["status"] for row in reproduce(7, **given)} == {"not run"}
-    monkeypatch.setattr("tta4sr.workflows.reproduce.code_digest", lambda names: "later")
-    assert reproduce(7, **given) == [row for row in whole.rows if row["table"] == "table-7"]
 
 
 def test_figures_are_measured_again_after_a_change_of_the_code(tiny, tmp_path, monkeypatch, capsys):

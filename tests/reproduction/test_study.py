@@ -8,8 +8,8 @@ import pytest
 
 from tta4sr.backbones import BACKBONES
 from tta4sr.config import read_yaml
-from tta4sr.paper.reproduction.configs import TABLES, Recipes, Table, config_file
-from tta4sr.paper.reproduction.sheets import improved
+from tta4sr.paper.configs import TABLES, Recipes, Table, config_file
+from tta4sr.paper.tables import improved
 from tta4sr.policy.text import Policy
 
 

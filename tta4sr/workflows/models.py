@@ -1,67 +1,73 @@
-"""Imports a checkpoint as a model, and opens a model by its folder or its published name."""
+"""`import`: converts a checkpoint, checks it against the dataset, and writes a MODEL folder. Also
+opens a model by its folder or its published name."""
 
 import json
 from collections.abc import Sequence
-from functools import partial
-from typing import Any
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tta4sr import storage
 from tta4sr.backbones.card import FORMAT, ModelCard
-from tta4sr.backbones.interface import Padding
+from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.data import paper
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.repeats import KEEPS_SEEN, has_many_repeats
 from tta4sr.errors import InputError
 from tta4sr.ingest.dates import parse_date_flag
 from tta4sr.ingest.id_lists import read_table_ids
-from tta4sr.workflows.console import say
+from tta4sr.options.inputs import ImportOptions
+from tta4sr.workflows.console import say, warn
 from tta4sr.workflows.datasets import open_dataset
 
+if TYPE_CHECKING:
+    from tta4sr.backbones.model import Model
+    from tta4sr.importing.id_check import IdCheck
 
-def import_model(
-    checkpoint: str,
-    dataset: str,
-    out: str,
-    heads: int | None = None,
-    window: int | None = None,
-    backbone: str | None = None,
-    argument: Sequence[str] = (),
-    item_ids: str | None = None,
-    verify: str | None = None,
-    trained_until: str | None = None,
-    targets_unseen: bool = False,
-    force: bool = False,
-    padding: Padding | None = None,
-) -> dict[str, Any]:
-    is_onnx = checkpoint.lower().endswith(".onnx")
-    if is_onnx and (backbone or argument or not item_ids):
-        raise InputError("an ONNX model needs --item-ids, and takes no --backbone or --argument")
-    if not is_onnx and (bool(backbone) != bool(item_ids) or (argument and not backbone)):
-        raise InputError("a model of your own needs both --backbone and --item-ids")
-    config = _constructor_arguments(argument)
-    out = storage.resolve_output(out)
-    storage.check_destination(out, FORMAT, [checkpoint, item_ids, verify])
-    until = parse_date_flag(trained_until, "--trained-until")
+_AGREEMENT = 0.99  # the share of the original system's lists that must match
+
+
+def open_model(given: str) -> ModelCard:
+    location = storage.resolve_input(given)
+    if not paper.is_weights(given) or storage.exists(storage.join(location, FORMAT.manifest)):
+        return ModelCard.open(location)
+    return released_model(given)
+
+
+def released_model(name: str) -> ModelCard:
+    """Dang et al.'s published weights of that name, downloaded and imported on first use."""
+
+    def build(out: str) -> None:
+        import_checkpoint(ImportOptions(checkpoint=name, dataset=paper.dataset_of(name), out=out))
+
+    return ModelCard.open(paper.prepared_once(name, build))
+
+
+def import_checkpoint(options: ImportOptions) -> dict[str, Any]:
+    checkpoint, item_ids = options.checkpoint, options.item_ids
+    config = _constructor_arguments(options.argument)
+    out = storage.resolve_output(options.out)
+    storage.check_destination(out, FORMAT, [checkpoint, item_ids, options.verify])
+    until = parse_date_flag(options.trained_until, "--trained-until")
     own_ids = read_table_ids(_existing("--item-ids", item_ids)) if item_ids else []
-    verify = _existing("--verify", verify) if verify else None
+    verify = _existing("--verify", options.verify) if options.verify else None
     is_file = storage.exists(storage.resolve_input(checkpoint))
     is_named = paper.is_weights(checkpoint) and not is_file
     source = paper.fetch(checkpoint) if is_named else _existing("checkpoint", checkpoint)
-    data = open_dataset(dataset)
-    learned_from = _learned_from(data, until, targets_unseen)
+    data = open_dataset(options.dataset)
+    learned_from = _learned_from(data, until, options.targets_unseen)
 
     from tta4sr.importing import numbered, opaque, own_backbone, recbole
     from tta4sr.importing.interface_check import InterfaceCheck
     from tta4sr.importing.weights import read_weights
-    from tta4sr.workflows.import_checks import run_checks
 
+    heads, window, padding = options.heads, options.window, options.padding
     padded = padding or "left", window
-    if is_onnx:
+    if options.is_onnx:
         model = opaque.from_onnx(source, own_ids, *padded)
         say(f"{model.backbone.network} Its window is {model.backbone.window}.")
-    elif backbone:
+    elif backbone := options.backbone:
         model = own_backbone.convert(read_weights(source), backbone, config, own_ids, *padded)
     elif description := recbole.description_of(source):
         model = recbole.convert(read_weights(source), description)
@@ -84,7 +90,7 @@ def import_model(
         **learned_from,
         "keep_seen": not is_named and has_many_repeats(data),  # the paper excludes seen items
         "options": data.manifest["options"],
-        "checks": run_checks(model, data, training, verify, force),
+        "checks": _run_checks(model, data, training, verify, options.force),
     }
     data.check_unchanged()
     with storage.publishing(out, FORMAT) as staging:
@@ -95,23 +101,8 @@ def import_model(
     return ModelCard.open(out).manifest
 
 
-def open_model(given: str) -> ModelCard:
-    location = storage.resolve_input(given)
-    if not paper.is_weights(given) or storage.exists(storage.join(location, FORMAT.manifest)):
-        return ModelCard.open(location)
-    return released_model(given)
-
-
-def released_model(name: str) -> ModelCard:
-    """Dang et al.'s published weights of that name, downloaded and imported on first use."""
-    build = partial(import_model, name, paper.dataset_of(name))
-    return ModelCard.open(paper.prepared_once(name, build))
-
-
 def _learned_from(data: Dataset, until: int | None, targets_unseen: bool) -> dict[str, Any]:
     """What the user says that the model has seen, in the fields that `train` fills itself."""
-    if targets_unseen and until is not None:
-        raise InputError("give --trained-until or --targets-unseen, but not both")
     if targets_unseen:
         return {"training_rows": data.training_fingerprint(), "until": data.training_end()}
     if until is None and data.manifest["period"]:
@@ -149,3 +140,94 @@ def _ids_before(data: Dataset, until: int | None) -> list[str]:
     _, log, times = data.whole_log
     moment = max(until or 0, data.manifest["cutoffs"]["validation"])
     return [data.item_ids[item] for item in np.unique(log.values[times < moment])]
+
+
+def _run_checks(
+    model: "Model", data: Dataset, training: Sequences, verify: str | None, force: bool
+) -> dict[str, Any]:
+    """`training` is in the model's item numbers. Returns the findings, for the manifest."""
+    from tta4sr.backbones.opaque import Opaque
+    from tta4sr.importing.id_check import check_ids
+    from tta4sr.importing.interface_check import InterfaceCheck
+    from tta4sr.importing.reference_lists import ReferenceLists, differing_lines
+    from tta4sr.inference.engine import Engine
+
+    lists = ReferenceLists.read(verify, model.catalogue) if verify else None
+    engine = Engine(model)
+    numbers = model.catalogue.numbers(data.items["item_id"])
+    shared = np.zeros(engine.items, dtype=bool)
+    shared[numbers[numbers != PAD]] = True
+    coverage = _coverage(model, data, numbers, force)
+    differing = differing_lines(engine, lists) if lists else np.empty(0)
+    is_verified = lists and len(differing) <= (1 - _AGREEMENT) * len(lists.lines)
+    if isinstance(model.backbone, Opaque) and not is_verified:  # first, as it names the cause
+        mistake = InterfaceCheck(model, model.backbone, training).find_mistake()
+        if mistake:
+            _refuse(*mistake, force)
+    return {
+        "coverage": coverage,
+        "verified": _verify_lists(differing, len(lists.lines), force) if lists else None,
+        "fit": _fit(check_ids(engine, training, shared), force),
+    }
+
+
+def _refuse(cause: str, remedy: str, force: bool) -> None:
+    if not force:
+        raise InputError(f"{cause}; {remedy}, or use --force")
+    warn(f"{cause}; going on because of --force")
+
+
+def _coverage(model: "Model", data: Dataset, numbers: np.ndarray, force: bool) -> dict[str, int]:
+    shared, in_dataset, in_model = int((numbers != PAD).sum()), len(numbers), len(model.catalogue)
+    if not shared:
+        _refuse(
+            f"the model and the dataset share no item id: the model has ids like "
+            f"{model.catalogue.ids[0].as_py()[:40]!r}, the dataset like {data.item_ids[0][:40]!r}",
+            "prepare a log with the model's ids",
+            force,
+        )
+    say(
+        f"The model knows {shared:,} of the dataset's {in_dataset:,} items, "
+        f"and the dataset has {shared:,} of the model's {in_model:,}."
+    )
+    if shared < in_dataset:
+        warn(
+            f"{in_dataset - shared:,} of the dataset's items, such as "
+            f"{data.item_ids[int(numbers.argmin())][:40]!r}, are unknown to the model; "
+            "it skips them in histories, and cannot recommend them"
+        )
+    return {"shared": shared, "dataset_items": in_dataset, "model_items": in_model}
+
+
+def _verify_lists(differing: np.ndarray, total: int, force: bool) -> dict[str, int]:
+    matching = total - len(differing)
+    finding = f"{matching:,} of {total:,} lists match the original system's"
+    if matching < _AGREEMENT * total:
+        _refuse(
+            f"only {finding}, and line {differing[0]} is the first that differs",
+            "check the order of the item ids, the window, the padding and the number of heads",
+            force,
+        )
+    else:
+        say(f"{finding}.")
+    return {"matching": matching, "lists": total}
+
+
+def _fit(fit: "IdCheck", force: bool) -> dict[str, Any]:
+    finding = (
+        f"on {fit.transitions:,} training transitions the next item outscores {fit.auc:.0%} "
+        "of the others, where chance is 50%"
+    )
+    if fit.verdict == "near chance":
+        _refuse(
+            f"the weights do not fit this dataset: {finding}, so its item ids mean other items "
+            "than the model's, or the model is untrained",
+            "prepare the file that the model was trained on",
+            force,
+        )
+    elif fit.verdict == "unclear":
+        detail = f": {finding}" if fit.transitions else ""
+        warn(f"the dataset is too small to show whether the weights fit it{detail}")
+    else:
+        say(f"The weights fit: {finding}.")
+    return asdict(fit) | {"verdict": fit.verdict}

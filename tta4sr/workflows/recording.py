@@ -3,13 +3,13 @@
 import shlex
 import tempfile
 from dataclasses import replace
-from typing import Any
 
 from tta4sr import storage
 from tta4sr.backbones.card import FORMAT, ITEMS, ModelCard
 from tta4sr.errors import InputError
 from tta4sr.inference.candidates import Candidates
 from tta4sr.ingest.options import LogOptions
+from tta4sr.options.serving import LogModelOptions, RecordOptions
 from tta4sr.policy.stored import StoredPolicy
 from tta4sr.tracking.redaction import redacted_manifest
 from tta4sr.tracking.runs import record_run
@@ -39,31 +39,24 @@ def _say_where(receipt: Receipt) -> None:
         console.warn(receipt.remark)
 
 
-def record_folder(run: str, with_users: bool = False) -> None:
-    folder = storage.resolve_input(run)
-    is_model = storage.exists(storage.join(folder, FORMAT.manifest))
-    tracker = (
-        record_training(ModelCard.open(folder)) if is_model else record_run(folder, with_users)
-    )
+def record_folder(options: RecordOptions) -> None:
+    folder = storage.resolve_input(options.run)
+    if storage.exists(storage.join(folder, FORMAT.manifest)):
+        tracker = record_training(ModelCard.open(folder))
+    else:
+        tracker = record_run(folder, options.with_users)
     if tracker.error:
         raise InputError(tracker.summary())
     _say_where(tracker.receipt())
 
 
-def record_model(
-    model: str,
-    policy: str | None,
-    input: str | None,
-    register_as: str | None,
-    force: bool,
-    reading: dict[str, Any],
-) -> str:
-    card = open_model(model)
+def record_model(options: LogModelOptions) -> str:
+    card, force, register_as = open_model(options.model), options.force, options.register_as
     with tempfile.TemporaryDirectory() as scratch:
         bundle = storage.join(scratch, "bundle")
-        stored = StoredPolicy.snapshot(policy, card, force, bundle)
-        if input and stored.index_file:
-            log = CurrentLog.read(input, reading, stored, card, force)
+        stored = StoredPolicy.snapshot(options.policy, card, force, bundle)
+        if options.input and stored.index_file:
+            log = CurrentLog.read(options.input, options.reading, stored, card, force)
             log.check_is_whole()
             stored = log.refreshed(bundle)
         stored.rules.check_ids(Candidates.of(card.catalogue, stored.items_with_events()), force)

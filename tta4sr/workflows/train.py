@@ -1,46 +1,42 @@
-"""`train`: checks the recipe and the dataset, trains, and publishes the model."""
+"""`train`: checks the dataset, trains, and publishes the model. Meanwhile a thread follows the run,
+with lines for the terminal and curves for MLflow."""
 
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import asdict, replace
+from statistics import fmean
 from tempfile import TemporaryDirectory
+from time import monotonic
 from typing import Any
 
 from tta4sr import storage
-from tta4sr.backbones import BACKBONES
 from tta4sr.backbones.card import FORMAT
 from tta4sr.core.code_digest import code_digest
-from tta4sr.data.dataset import Dataset, Through
+from tta4sr.data.dataset import Dataset
 from tta4sr.data.repeats import KEEPS_SEEN, has_many_repeats
-from tta4sr.errors import InputError, unknown
-from tta4sr.execution.executor import Executor
+from tta4sr.errors import InputError
+from tta4sr.execution import executor_for
+from tta4sr.options.inputs import TrainOptions
 from tta4sr.tracking.tracker import Tracker
 from tta4sr.tracking.training import TrainingRun
+from tta4sr.training.curve import best, last_epoch
 from tta4sr.training.job import CHECKPOINT, Status, TrainingJob
 from tta4sr.training.recipe import SIZES, Recipe
 from tta4sr.workflows import console
 from tta4sr.workflows.datasets import open_dataset
 from tta4sr.workflows.recording import report_tracking
-from tta4sr.workflows.training_progress import watch
 
 LARGE_CATALOGUE = 100_000
+_SECONDS_BETWEEN_POLLS = 1
+_SECONDS_BETWEEN_LINES = 5  # at first; a long run prints one a minute
+_SECONDS_BEFORE_WARNING = 90
 
 
-def run_training(
-    dataset: str,
-    out: str,
-    recipe: Recipe,
-    executor: Executor,
-    threads: int | None = None,
-    through: Through = "training",
-    force: bool | None = None,
-) -> dict[str, Any]:
-    if recipe.backbone not in BACKBONES:
-        raise unknown("backbone", recipe.backbone, BACKBONES)
-    if recipe.backbone == "nextitnet" and "dropout" in recipe.sizes:
-        raise InputError("nextitnet has no dropout; leave out --dropout")
-    out = storage.resolve_output(out)
+def run_training(options: TrainOptions) -> dict[str, Any]:
+    out, recipe = storage.resolve_output(options.out), options.recipe
     storage.check_destination(out, FORMAT)
-    data = open_dataset(dataset)
-    if through == "validation":
+    data = open_dataset(options.dataset)
+    if options.through == "validation":
         recipe = replace(recipe, patience=0)
     elif data.is_replay:
         data.searched_requests()
@@ -49,7 +45,7 @@ def run_training(
         recipe = replace(recipe, keep_seen=has_many_repeats(data))
         if recipe.keep_seen:
             console.say(KEEPS_SEEN)
-    tracker = _run(data, recipe, out, executor, threads, through, force)
+    tracker = _train(options, data, recipe, out)
     manifest = storage.read_manifest(out, FORMAT)
     result = manifest["trained_on"]
     ndcg = result["validation_ndcg_at_10"]
@@ -74,26 +70,18 @@ def _check_data(data: Dataset, recipe: Recipe) -> None:
         console.warn(f"every step scores all {items:,} items; --loss sampled is much faster")
 
 
-def _run(
-    data: Dataset,
-    recipe: Recipe,
-    out: str,
-    executor: Executor,
-    threads: int | None,
-    through: Through,
-    force: bool | None,
-) -> Tracker:
-    workers = executor.workers
+def _train(options: TrainOptions, data: Dataset, recipe: Recipe, out: str) -> Tracker:
+    workers, through, executor = options.workers, options.through, executor_for(options.workers)
     # The number of workers changes the dropout masks, so it is part of what a run is.
     key = storage.digest([code_digest(), data.fingerprint, asdict(recipe), workers or 1, through])
     params = {"workers": workers, "dataset": data.location, "dataset_fingerprint": data.fingerprint}
-    options = {"dataset": data.location, "workers": workers or 1, "through": through}
-    options |= dict.fromkeys(SIZES) | recipe.as_flags()
-    guard = storage.WorkGuard(options, CHECKPOINT, force)
+    flags = {"dataset": data.location, "workers": workers or 1, "through": through}
+    flags |= dict.fromkeys(SIZES) | recipe.as_flags()
+    guard = storage.WorkGuard(flags, CHECKPOINT, options.force)
     # Plan before publishing begins, which may discard the checkpoint of a run with another key: a
     # request that the cluster refuses must not cost that.
     with TemporaryDirectory() as early_logs, executor.connected(early_logs):
-        fit, where = executor.plan_training(threads)
+        fit, where = executor.plan_training(options.threads)
         with (
             storage.publishing(out, FORMAT, key, guard) as staging,
             executor.connected(storage.join(staging.folder, "logs")),
@@ -104,4 +92,67 @@ def _run(
             console.say(f"Training {recipe.backbone}: {where}")
             if done := len(Status.read(job).curve):
                 console.say(f"Resuming after epoch {done}")
-            return watch(job, lambda: fit(job), lambda: TrainingRun(out, recipe, params))
+            return _watch(job, lambda: fit(job), lambda: TrainingRun(out, recipe, params))
+
+
+def _watch(
+    job: TrainingJob, fit: Callable[[], None], start_run: Callable[[], TrainingRun]
+) -> Tracker:
+    """Call `fit` while another thread follows it."""
+    ending: Future[str] = Future()
+    with ThreadPoolExecutor(1) as pool:
+        tracker = pool.submit(_follow, job, ending, start_run)
+        try:
+            fit()
+        except BaseException as error:
+            ending.set_result("FAILED" if isinstance(error, Exception) else "KILLED")
+            raise
+        ending.set_result("FINISHED")
+    return tracker.result()
+
+
+def _follow(job: TrainingJob, ending: Future[str], start_run: Callable[[], TrainingRun]) -> Tracker:
+    shown = status = _latest(job, Status())
+    run = start_run()  # takes seconds, while the workers start
+    started, printed = monotonic(), -float("inf")
+    while not wait([ending], _SECONDS_BETWEEN_POLLS).done:
+        status = _latest(job, status)
+        run.add_epochs(status.curve)
+        pause = min(60, _SECONDS_BETWEEN_LINES + sum(p.seconds for p in status.curve) / 20)
+        if status != shown and monotonic() - printed > pause:
+            console.say(describe(status, job.recipe))
+            shown, printed = status, monotonic()
+        if monotonic() - started > _SECONDS_BEFORE_WARNING and status == Status():
+            console.warn("no worker has begun yet; `ray status` shows what holds the cluster")
+            started = monotonic()
+    return run.finish(_latest(job, status).curve, ending.result())
+
+
+def _latest(job: TrainingJob, known: Status) -> Status:
+    """On S3, a read can fail while a worker writes. That must not stop the training."""
+    try:
+        return Status.read(job)
+    except (InputError, OSError):
+        return known
+
+
+def describe(status: Status, recipe: Recipe) -> str:
+    """A progress line. The time left is a range, from the earliest stop to the last epoch."""
+    curve, done = status.curve, len(status.curve) + status.share
+    parts = [f"epoch {done:.1f} of {recipe.epochs}"]
+    if curve:
+        parts.append(f"loss {curve[-1].loss:.3f}")
+    if leader := best(curve):
+        parts.append(f"best validation N@10 {leader.ndcg_at_10:.4f} (epoch {leader.epoch})")
+    if done:
+        pace = fmean(point.seconds for point in curve[-10:]) if curve else status.seconds / done
+        ends = last_epoch(curve, recipe), recipe.epochs
+        spans = dict.fromkeys(_duration((end - done) * pace) for end in ends)
+        parts.append(f"{' to '.join(spans)} left")
+    return ", ".join(parts)
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

@@ -11,12 +11,11 @@ import openai
 
 from tta4sr.core import environment
 from tta4sr.errors import InputError
-from tta4sr.paper.key_interactions.api_key import OPENAI_KEY, is_loopback, key_variable, read_key
-from tta4sr.paper.key_interactions.jobs import Llm
-from tta4sr.paper.key_interactions.prompt import Answer, Question, Receiver, Unusable
+from tta4sr.paper.key_interactions.llm import OPENAI_KEY, Llm, is_loopback, key_variable, read_key
+from tta4sr.paper.key_interactions.prompt import Question, Receiver, Reply, Unusable
 
 MOST_FAILURES_IN_A_ROW = 16
-_LONGEST_ANSWER = 2000  # characters
+_LONGEST_REPLY = 2000  # characters
 _REASONING_TOKENS = 8192
 _BAD_QUESTION_STATUSES = 400, 413, 422  # such as a prompt that is too long, or filtered
 
@@ -46,7 +45,7 @@ class Endpoint:
     def ask(self, questions: list[Question], receive: Receiver) -> None:
         def deliver(question: Question) -> None:
             try:
-                receive(question, self._answer(question))
+                receive(question, self._reply(question))
             except Unusable as failure:
                 receive(question, failure)
 
@@ -54,9 +53,9 @@ class Endpoint:
         with ThreadPoolExecutor(self.llm.concurrency) as pool:
             list(pool.map(deliver, questions))
 
-    def _answer(self, question: Question) -> Answer:
+    def _reply(self, question: Question) -> Reply:
         try:
-            reply = self._request(question)
+            completion = self._request(question)
         except openai.APITimeoutError:
             self._fail("timeout")
         except openai.APIConnectionError:
@@ -65,15 +64,15 @@ class Endpoint:
             self._refused(error.status_code)
         except (openai.APIError, ValueError):
             self._fail("malformed_reply")
-        try:  # the client checks no reply against its schema
-            choice = reply.choices[0]
+        try:  # the client checks no completion against its schema
+            choice = completion.choices[0]
             content = choice.message.content
             text = "" if content is None else content.encode(errors="replace").decode()
         except (AttributeError, LookupError, TypeError):
             self._fail("malformed_reply")
         self.failures, self.has_answered = 0, True
-        finished = choice.finish_reason in ("stop", None) and len(text) <= _LONGEST_ANSWER
-        return Answer(text[:_LONGEST_ANSWER], finished)
+        finished = choice.finish_reason in ("stop", None) and len(text) <= _LONGEST_REPLY
+        return Reply(text[:_LONGEST_REPLY], finished)
 
     def _request(self, question: Question) -> Any:
         """A reasoning model rejects `max_tokens` and `temperature`, so ask again without them."""

@@ -12,8 +12,7 @@ from tta4sr.data.cases import Cases
 from tta4sr.errors import InputError
 from tta4sr.inference.budget import halving_on_overflow
 from tta4sr.inference.engine import Engine
-from tta4sr.paper.key_interactions.jobs import InfluenceJob
-from tta4sr.paper.key_interactions.labels import Labeller
+from tta4sr.paper.key_interactions.labels import InfluenceJob, Labeller
 from tta4sr.parts.views.batch import Views
 
 

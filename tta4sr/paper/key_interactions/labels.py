@@ -1,9 +1,10 @@
-"""Writes key-interaction labels shard by shard, then joins the shards in the output folder."""
+"""The jobs of `tta4sr keys`. Workers write labels shard by shard, and the driver joins them."""
 
 import hashlib
 from collections import Counter
+from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
+from typing import Any, ClassVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,11 +14,39 @@ from tta4sr.core.sequences import Sequences
 from tta4sr.data.cases import Cases
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import LABELS, LABELS_SCHEMA
+from tta4sr.data.requests import Split
+from tta4sr.evaluation.evaluation import Sample
 from tta4sr.evaluation.shards import Shard
-from tta4sr.paper.key_interactions.jobs import LabellingJob
+from tta4sr.paper.key_interactions.llm import Llm
 
 _USERS_PER_PART = 16_384
 _COMMONEST = 5
+
+
+@dataclass(frozen=True)
+class LabellingJob:
+    worker: ClassVar[str]
+
+    dataset: str
+    split: Split
+    sample: Sample | None
+    shards: str  # the folder that gets each shard's labels and counts
+
+
+@dataclass(frozen=True)
+class InfluenceJob(LabellingJob):
+    worker = "tta4sr.paper.key_interactions.influence:InfluenceLabeller"
+
+    model: str
+
+
+@dataclass(frozen=True)
+class LlmJob(LabellingJob):
+    worker = "tta4sr.paper.key_interactions.llm_labeller:LlmLabeller"
+
+    llm: Llm
+    earlier_replies: str  # the cached replies of an earlier run; the file need not exist
+    new_replies: str  # the folder that gets a file per new reply
 
 
 class Labeller:
@@ -70,7 +99,7 @@ def gather(job: LabellingJob, shards: list[Shard], folder: str) -> dict[str, Any
             "usable": usable,
             "unusable": dict(unusable.most_common()),
         },
-        # Reveals a language model that gives everyone the same answer.
+        # Reveals a language model that gives everyone the same reply.
         "commonest": [
             {"positions": list(map(int, text.split())), "users": users}
             for text, users in choices.most_common(_COMMONEST)

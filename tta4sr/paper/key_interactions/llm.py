@@ -1,71 +1,79 @@
-"""Labels key interactions by showing a language model each history's item titles."""
+"""Which language model to ask, whether it can be asked, and which API key its endpoint gets."""
 
-from collections import Counter
-from collections.abc import Callable
-from functools import cached_property
-from typing import TYPE_CHECKING
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.util import find_spec
+from ipaddress import ip_address
+from urllib.parse import urlsplit
 
-import pyarrow as pa
+from tta4sr import storage
+from tta4sr.errors import InputError
 
-from tta4sr.core.sequences import Sequences
-from tta4sr.data.cases import Cases
-from tta4sr.paper.key_interactions.answer_cache import AnswerCache
-from tta4sr.paper.key_interactions.jobs import LlmJob
-from tta4sr.paper.key_interactions.labels import Labeller
-from tta4sr.paper.key_interactions.prompt import SHOWN, Answer, Question, Receiver, Unusable
-
-if TYPE_CHECKING:
-    import torch
+OPENAI_KEY, OWN_KEY = "OPENAI_API_KEY", "TTA4SR_ENDPOINT_KEY"
 
 
-class LlmLabeller(Labeller):
-    def __init__(self, job: LlmJob, device: "torch.device") -> None:
-        super().__init__(job)
-        self.llm, self.device = job.llm, device
-        self.titles = self.dataset.items["title"].to_pylist()
-        self.cache, self.cached = AnswerCache(job), 0
+@dataclass(frozen=True)
+class Llm:
+    """Which language model to ask, and how. Workers read the API key from their environment."""
 
-    @cached_property
-    def ask(self) -> Callable[[list[Question], Receiver], None]:
-        """Made on first use: a run whose answers are all cached loads no model."""
-        if self.llm.endpoint:
-            from tta4sr.paper.key_interactions.endpoint import Endpoint
+    name: str
+    endpoint: str | None = None  # None for a local model
+    title_length: int = 100
+    max_tokens: int | None = None
+    timeout: float = 60
+    retries: int = 3
+    concurrency: int = 4
 
-            return Endpoint(self.llm, lambda: self.cached).ask
-        from tta4sr.paper.key_interactions.local_llm import LocalModel
 
-        return LocalModel(self.llm, self.device).ask
+def check_llm(llm: str | None, endpoint: str | None) -> None:
+    if endpoint is not None:
+        if not llm:
+            raise InputError("--endpoint needs --llm, the model's name on that server")
+        _check_endpoint(endpoint)
+    elif llm and storage.is_s3(llm):
+        raise InputError("a local --llm cannot be on S3; give a Hugging Face name, or a folder")
+    elif llm and not find_spec("transformers"):
+        raise InputError("a local --llm needs `pip install '.[llm]'`; or give --endpoint")
 
-    def select(self, cases: Cases) -> tuple[pa.Array, Sequences, Counter[str]]:
-        unusable: Counter[str] = Counter()
-        asked = []
-        for user, items in zip(cases.user_ids.to_pylist(), cases.histories.to_lists(), strict=True):
-            titles = [self.titles[item] for item in items[-SHOWN:]]
-            try:
-                question = Question.about(titles, self.llm.title_length, self.llm.max_tokens)
-                asked.append((user, len(items) - len(titles), question))
-            except Unusable as cause:
-                unusable[str(cause)] += 1
-        replies = self._replies([question for _, _, question in asked])
-        labels = {}
-        for user, hidden, question in asked:
-            try:
-                if isinstance(reply := replies[question], Unusable):
-                    raise reply
-                labels[user] = [hidden + position for position in question.positions(reply)]
-            except Unusable as cause:
-                unusable[str(cause)] += 1
-        return pa.array(list(labels), pa.string()), Sequences.from_lists(labels.values()), unusable
 
-    def _replies(self, questions: list[Question]) -> dict[Question, Answer | Unusable]:
-        replies: dict[Question, Answer | Unusable] = {**self.cache.find(questions)}
-        self.cached += len(replies)
+def _check_endpoint(endpoint: str) -> None:
+    """The messages leave the URL out, since it may hold a secret."""
+    if "@" in endpoint or "?" in endpoint:
+        raise InputError(f"--endpoint must hold no password or query; put the key in {OWN_KEY}")
+    try:
+        url = urlsplit(endpoint)
+        is_url = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        is_url = False
+    if not is_url or not endpoint.isprintable():
+        raise InputError("--endpoint must be a base URL, such as http://127.0.0.1:8000/v1")
 
-        def receive(question: Question, reply: Answer | Unusable) -> None:
-            replies[question] = reply
-            if isinstance(reply, Answer):  # failures are not cached, so the next run asks again
-                self.cache.add(question, reply)
 
-        if new := [question for question in dict.fromkeys(questions) if question not in replies]:
-            self.ask(new, receive)
-        return replies
+def key_variable(endpoint: str) -> str:
+    """OpenAI's key goes only where their own client would send it, and never in the clear."""
+    home = os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com"
+    is_private = urlsplit(endpoint).scheme == "https" or is_loopback(endpoint)
+    with suppress(ValueError):
+        if is_private and _origin(endpoint) == _origin(home):
+            return OPENAI_KEY
+    return OWN_KEY
+
+
+def read_key(variable: str) -> str:
+    key = os.environ.get(variable, "").strip() or "none"  # the client insists on one
+    if not (key.isascii() and key.isprintable()):
+        raise InputError(f"{variable} holds characters that no key has; set it again")
+    return key
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    with suppress(ValueError):
+        return ip_address(host).is_loopback
+    return host == "localhost"
+
+
+def _origin(url: str) -> tuple[str, str | None, int]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)

@@ -1,4 +1,4 @@
-"""The prompt that asks a language model for key interactions, and the parser of its answers."""
+"""The prompt that asks a language model for key interactions, and the parser of its replies."""
 
 import json
 import re
@@ -31,7 +31,7 @@ class Unusable(Exception):
 
 
 @dataclass(frozen=True)
-class Answer:
+class Reply:
     text: str
     finished: bool  # false if the model was stopped, as by the limit on tokens
 
@@ -54,17 +54,17 @@ class Question:
     @property
     def messages(self) -> Messages:
         messages = [{"role": "system", "content": _TASK}]
-        for titles, answer in _EXAMPLES:
-            messages += [_user_message(titles), {"role": "assistant", "content": answer}]
+        for titles, reply in _EXAMPLES:
+            messages += [_user_message(titles), {"role": "assistant", "content": reply}]
         return [*messages, _user_message(self.titles)]
 
-    def positions(self, answer: Answer) -> list[int]:
-        """The chosen positions, from 0. A bad answer is not repaired: that would invent labels."""
-        if not answer.finished:
+    def positions(self, reply: Reply) -> list[int]:
+        """The chosen positions, from 0. A bad reply is not repaired: that would invent labels."""
+        if not reply.finished:
             raise Unusable("cut_off")
-        if not _LIST.fullmatch(answer.text.strip()):
+        if not _LIST.fullmatch(reply.text.strip()):
             raise Unusable("not_a_list")
-        numbers = sorted(map(int, re.findall(r"\d+", answer.text)))
+        numbers = sorted(map(int, re.findall(r"\d+", reply.text)))
         if numbers[0] < 1 or numbers[-1] > len(self.titles):
             raise Unusable("out_of_range")
         if len(set(numbers)) < len(numbers):
@@ -74,7 +74,7 @@ class Question:
         return [number - 1 for number in numbers]
 
 
-Receiver = Callable[[Question, Answer | Unusable], None]
+Receiver = Callable[[Question, Reply | Unusable], None]
 
 
 def _user_message(titles: Sequence[str]) -> dict[str, str]:

@@ -22,8 +22,8 @@ _RECIPE = TypeAdapter(Recipe)
 
 
 def config_file(name: str) -> str:
-    packaged = Path(__file__).with_name("paper")  # a wheel carries the checkout's configs/paper
-    folder = packaged if packaged.exists() else Path(__file__).parents[3] / "configs" / "paper"
+    packaged = Path(__file__).with_name("yaml")  # a wheel carries the checkout's configs/paper
+    folder = packaged if packaged.exists() else Path(__file__).parents[2] / "configs" / "paper"
     return str(folder / f"{name}.yaml")
 
 

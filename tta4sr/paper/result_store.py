@@ -2,14 +2,13 @@
 
 Each step's output is stored under a digest of its inputs, so finished work is found again and a
 changed input never gets an old result. For metrics the inputs include the code, so they are
-measured again after a fix. Trained models and a language model's answers are kept when the code
+measured again after a fix. Trained models and a language model's replies are kept when the code
 changes, because they cost hours or money.
 """
 
 from collections import Counter
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from tta4sr import storage
 from tta4sr.backbones.card import FORMAT as MODEL
@@ -20,8 +19,7 @@ from tta4sr.data.key_labels import FORMAT as LABELS
 from tta4sr.data.key_labels import KeyLabels
 from tta4sr.data.requests import Split
 from tta4sr.evaluation.metrics import MAIN_METRIC
-from tta4sr.paper.reproduction.configs import Method, Recipes, Selector, Table
-from tta4sr.paper.reproduction.steps import Command, Conditions, Measurement, Pending, Step
+from tta4sr.paper.configs import Method, Recipes, Selector, Table
 from tta4sr.policy.text import Policy
 from tta4sr.report.run_folder import SWEEP
 from tta4sr.search.space import SHIPPED
@@ -29,7 +27,53 @@ from tta4sr.training.curve import read_curve
 from tta4sr.training.recipe import CONTRAST_VERSION
 
 MEASUREMENT_VERSION = 1
-_FIRST_RELEASE = "0.1.0"  # it kept figures under its version, and labels under no code at all
+
+
+@dataclass(frozen=True)
+class Command:
+    """Run another tta4sr command, which writes the folder `out`."""
+
+    name: Literal["import", "train", "keys", "sweep"]
+    out: str
+    options: dict[str, Any]  # those that the row decides
+    description: str
+
+    def __str__(self) -> str:
+        return self.description
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What the policies of one evaluation share. The field names enter stored files' digests."""
+
+    model: str
+    split: Split
+    seeds: int
+    max_users: int | None = None
+    keys: str | None = None  # the folder of key-interaction labels
+    similarity: bool = False
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """Evaluate one policy, and write its metrics to the file `out`."""
+
+    out: str
+    conditions: Conditions
+    policy: Policy
+
+    def __str__(self) -> str:
+        return f"rank {self.conditions.split} users under {self.policy}"
+
+
+Step = Command | Measurement
+
+
+class Pending(Exception):
+    """A result cannot be given before these steps are done."""
+
+    def __init__(self, *steps: Step) -> None:
+        self.steps = steps
 
 
 @dataclass(frozen=True)
@@ -46,36 +90,11 @@ class ResultStore:
     released: bool
     llm: dict[str, str]  # the options `llm` and `endpoint`, if given
     code: str  # a digest of the code that measures, under which the figures are kept
-    is_other_code: bool = False  # its figures are only reported, and its recipes may have differed
 
     def result(self, table: Table, backbone: str, row: str, selector: Selector) -> dict[str, Any]:
         """The row's metrics and times, and notes on its model and labels. Raises Pending."""
         method = self.methods.get(row)
-        try:
-            card = self._model(backbone, method.trained if method else None)
-        except Pending as pending:
-            for card in self._trained_otherwise(pending.steps[0]):
-                with suppress(Pending):
-                    return self._result_of(card, table, row, selector)
-            raise
-        return self._result_of(card, table, row, selector)
-
-    def with_any_figures(self) -> Self:
-        """This store, or if its code has measured nothing, that of the code that measured most."""
-        files = storage.all_files(storage.join(self.folder, "figures"), recursive=True)
-        codes = Counter(storage.name(storage.parent(file)) for file in files)
-        if self.code in codes or not codes:
-            return self
-        return replace(self, code=max(codes, key=codes.__getitem__), is_other_code=True)
-
-    def llm_labelling(self) -> Command:
-        """Its folder ignores the recipe's options, so that paid-for answers survive a change."""
-        return _labelling(self._location("keys", "llm", self.llm), self.recipes.llm | self.llm)
-
-    def _result_of(
-        self, card: ModelCard, table: Table, row: str, selector: Selector
-    ) -> dict[str, Any]:
-        method = self.methods.get(row)
+        card = self._model(backbone, method.trained if method else None)
         policy = self._chosen(card, method) if method else Policy.parse(row)
         labels = None
         if selector == "llm":  # only a sample is labelled, and all rows must use the same users
@@ -95,6 +114,18 @@ class ResultStore:
         labelled_by = _describe_labels(labels) if labels else ""
         return result | {"origin": _describe_model(card), "labelled_by": labelled_by}
 
+    def with_any_figures(self) -> Self:
+        """This store, or if its code has measured nothing, that of the code that measured most."""
+        files = storage.all_files(storage.join(self.folder, "figures"), recursive=True)
+        codes = Counter(storage.name(storage.parent(file)) for file in files)
+        if self.code in codes or not codes:
+            return self
+        return replace(self, code=max(codes, key=codes.__getitem__))
+
+    def llm_labelling(self) -> Command:
+        """Its folder ignores the recipe's options, so that paid-for replies survive a change."""
+        return _labelling(self._location("keys", "llm", self.llm), self.recipes.llm | self.llm)
+
     def _model(self, backbone: str, augment: str | None) -> ModelCard:
         name = f"{backbone}-{self.paper_name}"
         if self.released and augment is None and paper.is_weights(name):
@@ -109,17 +140,8 @@ class ResultStore:
         out = self._location("models", title, inputs)
         model = recipe.backbone + _with_augment(recipe.augment)
         description = f"train {model}, up to {recipe.epochs} epochs"
-        step = Command("train", out, {"recipe": recipe}, description)
+        step = Command("train", out, recipe.as_flags(), description)
         return ModelCard.open(_output_of(step, MODEL))
-
-    def _trained_otherwise(self, missing: Step) -> list[ModelCard]:
-        """The models that other code may have trained in place of a missing one."""
-        if not (self.is_other_code and isinstance(missing, Command) and missing.name == "train"):
-            return []
-        title, digest = storage.name(missing.out).rsplit("-", 1)
-        wildcard = f"{title}-{'[0-9a-f]' * len(digest)}/{MODEL.manifest}"
-        found = storage.matching(storage.parent(missing.out), [wildcard])
-        return [ModelCard.open(storage.parent(manifest)) for manifest in sorted(found)]
 
     def _chosen(self, card: ModelCard, method: Method) -> Policy:
         """The method's best setting on validation."""
@@ -145,8 +167,7 @@ class ResultStore:
     def _influence(self, card: ModelCard, split: Split) -> KeyLabels:
         max_users = self.tune_users if split == "validation" else None
         options = {"on": split, "max_users": max_users}
-        code = [] if self.code == _FIRST_RELEASE else [self.code]
-        out = self._location("keys", split, [options, card.fingerprint, *code])
+        out = self._location("keys", split, [options, card.fingerprint, self.code])
         return _labels(_labelling(out, options | {"model": card.location}))
 
     def _measured(self, conditions: Conditions, policies: list[Policy]) -> list[dict[str, Any]]:

@@ -1,1 +1,0 @@
-"""The commands. A function's signature is its Python API, its flags and its config keys."""

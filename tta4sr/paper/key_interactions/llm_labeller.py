@@ -1,0 +1,119 @@
+"""Labels key interactions by showing a language model each history's item titles.
+
+Every reply is cached, usable or not, under a digest of its question. Each new one is written to its
+own file at once, so a crash loses none. A finished run packs these files into one table.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tta4sr import storage
+from tta4sr.core.sequences import Sequences
+from tta4sr.data.cases import Cases
+from tta4sr.paper.key_interactions.labels import Labeller, LlmJob
+from tta4sr.paper.key_interactions.prompt import SHOWN, Question, Receiver, Reply, Unusable
+
+if TYPE_CHECKING:
+    import torch
+
+_SCHEMA = pa.schema({"question": pa.string(), "text": pa.string(), "finished": pa.bool_()})
+
+
+class LlmLabeller(Labeller):
+    def __init__(self, job: LlmJob, device: "torch.device") -> None:
+        super().__init__(job)
+        self.llm, self.device = job.llm, device
+        self.titles = self.dataset.items["title"].to_pylist()
+        self.cache, self.cached = ReplyCache(job), 0
+
+    @cached_property
+    def ask(self) -> Callable[[list[Question], Receiver], None]:
+        """Made on first use: a run whose replies are all cached loads no model."""
+        if self.llm.endpoint:
+            from tta4sr.paper.key_interactions.endpoint import Endpoint
+
+            return Endpoint(self.llm, lambda: self.cached).ask
+        from tta4sr.paper.key_interactions.local_llm import LocalModel
+
+        return LocalModel(self.llm, self.device).ask
+
+    def select(self, cases: Cases) -> tuple[pa.Array, Sequences, Counter[str]]:
+        unusable: Counter[str] = Counter()
+        asked = []
+        for user, items in zip(cases.user_ids.to_pylist(), cases.histories.to_lists(), strict=True):
+            titles = [self.titles[item] for item in items[-SHOWN:]]
+            try:
+                question = Question.about(titles, self.llm.title_length, self.llm.max_tokens)
+                asked.append((user, len(items) - len(titles), question))
+            except Unusable as cause:
+                unusable[str(cause)] += 1
+        replies = self._replies([question for _, _, question in asked])
+        labels = {}
+        for user, hidden, question in asked:
+            try:
+                if isinstance(reply := replies[question], Unusable):
+                    raise reply
+                labels[user] = [hidden + position for position in question.positions(reply)]
+            except Unusable as cause:
+                unusable[str(cause)] += 1
+        return pa.array(list(labels), pa.string()), Sequences.from_lists(labels.values()), unusable
+
+    def _replies(self, questions: list[Question]) -> dict[Question, Reply | Unusable]:
+        replies: dict[Question, Reply | Unusable] = {**self.cache.find(questions)}
+        self.cached += len(replies)
+
+        def receive(question: Question, reply: Reply | Unusable) -> None:
+            replies[question] = reply
+            if isinstance(reply, Reply):  # failures are not cached, so the next run asks again
+                self.cache.add(question, reply)
+
+        if new := [question for question in dict.fromkeys(questions) if question not in replies]:
+            self.ask(new, receive)
+        return replies
+
+
+class ReplyCache:
+    def __init__(self, job: LlmJob) -> None:
+        self.llm, self.folder = job.llm, job.new_replies
+        self.earlier = _read(job.earlier_replies)
+
+    def find(self, questions: list[Question]) -> dict[Question, Reply]:
+        wanted = {self._digest(question): question for question in questions}
+        held = pc.is_in(self.earlier["question"], pa.array(list(wanted), pa.string()))
+        rows = {row["question"]: row for row in self.earlier.filter(held).to_pylist()}
+        for digest in wanted.keys() - rows.keys():
+            if storage.exists(self._file(digest)):
+                rows[digest] = storage.read_json(self._file(digest))
+        return {wanted[key]: Reply(row["text"], row["finished"]) for key, row in rows.items()}
+
+    def add(self, question: Question, reply: Reply) -> None:
+        digest = self._digest(question)
+        storage.write_json(self._file(digest), {"question": digest} | asdict(reply))
+
+    def _digest(self, question: Question) -> str:
+        # Some servers ignore the name, so the same name at another endpoint is another model.
+        llm = self.llm
+        return storage.digest([llm.name, llm.endpoint, question.messages, question.max_tokens])
+
+    def _file(self, digest: str) -> str:
+        return storage.join(self.folder, f"{digest}.json")
+
+
+def pack_replies(earlier: str, new_replies: str, target: str) -> None:
+    """Join old and new replies in `target`. Unused ones stay too, since they were paid for."""
+    with ThreadPoolExecutor() as pool:
+        rows = list(pool.map(storage.read_json, storage.list_files(new_replies, ".json")))
+    replies = pa.concat_tables([_read(earlier), pa.Table.from_pylist(rows, _SCHEMA)])
+    if len(replies):
+        storage.write_table(target, replies)
+
+
+def _read(location: str) -> pa.Table:
+    return storage.read_table(location) if storage.exists(location) else _SCHEMA.empty_table()
