@@ -23,7 +23,8 @@ PAGES = {
 }
 BLOCK = re.compile(r"```(\w*)\n(.*?)```", re.DOTALL)
 FLAG = r"(?<![\w-])--[a-z][a-z0-9-]*"
-FOREIGN_FLAGS = {"--preload", "--working-dir"}  # gunicorn's and Ray's
+# Of Docker, gunicorn and Ray. The flags of our own scripts are read from their source.
+FOREIGN_FLAGS = {"--platform", "--preload", "--runtime-env-json", "--working-dir"}
 
 
 def blocks(text, *languages):
@@ -32,7 +33,8 @@ def blocks(text, *languages):
 
 def spans(text):
     """Its inline code."""
-    return [" ".join(span.split()) for span in re.findall(r"`([^`]+)`", BLOCK.sub("", text))]
+    found = re.findall(r"(`+)(.+?)\1", BLOCK.sub("", text), re.DOTALL)
+    return [" ".join(span.split()) for _, span in found]
 
 
 def command_lines(text):
@@ -125,33 +127,31 @@ def test_every_command_and_flag_is_documented():
     assert offered - named == set() and COMMANDS.keys() - set(spans(text)) == set()
 
 
+def is_default(options, name, stated):
+    default = options.model_fields[name].default
+    if default is None:  # it is worked out later, and the help says to what
+        return stated in options.help(name)
+    return stated in (str(default), str(default).removesuffix(".0")) or default == (stated,)
+
+
 def test_the_defaults_in_tables_of_options_are_true():
-    rows = re.findall(
-        rf"^\| `({FLAG})` \| `?([\d.,]+|(?<=`)\w+)`? \|", "\n".join(PAGES.values()), re.M
-    )
-    kinds, wrong = [command.options for command in COMMANDS.values()], []
+    """Those that are one number or one value."""
+    row = re.compile(r"^\| `--([\w-]+)` \| `?([\d.]+|(?<=`)\w+)`? \|", re.MULTILINE)
+    rows, wrong = row.findall("\n".join(PAGES.values())), []
     for flag, stated in rows:
-        name, stated = flag[2:].replace("-", "_"), stated.replace(",", "")
-        defaults = [
-            (kind.model_fields[name].default, kind.help(name))
-            for kind in kinds
-            if name in kind.model_fields
-        ]
-        # A default of None is worked out later, and its help says to what.
-        if defaults and not any(
-            stated in text if value is None else stated == str(value).removesuffix(".0")
-            for value, text in defaults
-        ):
+        name = flag.replace("-", "_")
+        owners = [one.options for one in COMMANDS.values() if name in one.options.model_fields]
+        if owners and not any(is_default(options, name, stated) for options in owners):
             wrong.append((flag, stated))
     assert len(rows) > 10 and wrong == []
 
 
 def test_the_python_names_are_those_of_the_docs():
-    [section] = re.findall(r"## Commands, configs and Python(.*?)\n## ", PAGES["running.md"], re.S)
-    named = {span.removeprefix("tta4sr.") for span in spans(section)}
-    assert set(tta4sr.__all__) <= named and all(hasattr(tta4sr, name) for name in tta4sr.__all__)
-    promised = {name for name in named if name[0].isupper() or f"`tta4sr.{name}`" in section}
-    assert promised <= set(tta4sr.__all__)
+    text = PAGES["running.md"]
+    functions = [name for cell in re.findall(r"\| (`tta4sr\..*?) \|", text) for name in spans(cell)]
+    [rest] = re.findall(r"`tta4sr\.InputError`.*?Everything else may change", text, re.DOTALL)
+    named = {name.removeprefix("tta4sr.") for name in functions + spans(rest)}
+    assert named == set(tta4sr.__all__) and all(hasattr(tta4sr, name) for name in named)
 
 
 @pytest.mark.parametrize("kind", ["Batch", "Events"])

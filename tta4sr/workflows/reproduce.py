@@ -175,7 +175,7 @@ def _measure(steps: list[Measurement], store: ResultStore, executor: Executor) -
     policies = tuple(dict.fromkeys([*(step.policy for step in steps), NONE]))
     more = f" and {len(steps) - 1} more" * (len(steps) > 1)
     console.say(f"Next: {steps[0]}{more}, on {storage.name(shared.model)}")
-    run = storage.digest([code_digest(), *(storage.name(step.out) for step in steps)])
+    run = storage.digest([store.code, *(storage.name(step.out) for step in steps)])
     sample = Sample.of(data, shared.max_users, 0)
     inputs = Inputs(data.location, shared.model, NamedRules(), None, None, sample, shared.keys)
     seeds = tuple(range(shared.seeds))
