@@ -63,9 +63,7 @@ class EvalOptions(RankingFlags):
     keys: Annotated[
         Location | None, "A folder from `keys`, for positions=. Only its users are ranked."
     ] = None
-    precision: Annotated[
-        Precision, "Of the encoder. bf16 is for GPUs, and reports what it moves."
-    ] = "fp32"
+    precision: Annotated[Precision, "Of the encoder. bf16 is for GPUs."] = "fp32"
     force: Annotated[
         bool, "Go on though the model does not fit the policy, or --out has other unfinished work."
     ] = False
