@@ -12,7 +12,7 @@ import tta4sr
 from tests.commands.helpers import read_ranks
 from tta4sr import Recommender
 from tta4sr.data.dataset import Dataset
-from tta4sr.inference.loaded_answers import LoadedAnswers
+from tta4sr.inference.loaded_tables import LoadedTables
 from tta4sr.policy.text import Policy
 
 pytestmark = pytest.mark.xdist_group("answers")
@@ -47,7 +47,7 @@ def test_a_refreshed_or_logged_policy_serves_its_ranks_from_the_file(
 ):
     import mlflow
 
-    monkeypatch.setattr(LoadedAnswers, "build", Mock(side_effect=AssertionError))
+    monkeypatch.setattr(LoadedTables, "build", Mock(side_effect=AssertionError))
     given = {"model": shop.model, "policy": views.run}
     tta4sr.refresh(**given, input=shop.log, out=tmp_path / "fresh")
     lists = Recommender.load(shop.model, tmp_path / "fresh").recommend(views.histories, 200)

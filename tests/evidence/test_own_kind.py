@@ -34,7 +34,7 @@ def engine_for(text, budget=None):
 def test_settings_reach_build_and_score(budget):
     text = f"{COMPANION}:bonus=3,weight=2+{COMPANION}:days=0.5+{COMPANION}"
     engine = engine_for(text, budget)
-    assert list(engine.index.tables) == [f"{COMPANION} days=5.0", f"{COMPANION} days=0.5"]
+    assert list(engine.tables.evidence) == [f"{COMPANION} days=5.0", f"{COMPANION} days=0.5"]
     scores = all_scores(engine, [[n] * (n + 1) for n in range(9)], text)
     assert scores.tolist() == (7 * np.eye(9, toy.ITEMS, 1)).tolist()
 

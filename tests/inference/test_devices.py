@@ -14,8 +14,8 @@ from tta4sr import InputError, evaluate, kernels
 from tta4sr.backbones import BACKBONES
 from tta4sr.backbones.model import Model
 from tta4sr.inference.budget import Budget
+from tta4sr.inference.encoding import without_tf32
 from tta4sr.inference.engine import Engine
-from tta4sr.inference.tf32 import without_tf32
 from tta4sr.parts.evidence.index import Index
 
 

@@ -11,16 +11,17 @@ from tests import toy
 from tta4sr import InputError, Views, kernels
 from tta4sr.core.sequences import Sequences
 from tta4sr.inference.budget import Budget
-from tta4sr.inference.encoding import Encoder
 from tta4sr.inference.engine import Engine
-from tta4sr.inference.ranking import rank_baskets, rank_targets
-from tta4sr.kernels import activations
+from tta4sr.inference.model_scores import Encoder
+from tta4sr.inference.ranking import rank_targets
+from tta4sr.kernels import vectors
+from tta4sr.kernels.compiling import LANES, spread
 from tta4sr.kernels.products import multiply, pack
-from tta4sr.kernels.selection import largest
-from tta4sr.kernels.threads import spread
-from tta4sr.kernels.vectors import LANES, load, store
+from tta4sr.kernels.vectors import load, store
 from tta4sr.parts.scores import Scores
 from tta4sr.policy.text import Policy
+
+CPU = torch.device("cpu")
 
 
 @given(st.integers(1, 14), st.integers(1, 20), st.integers(0, 70), st.integers(1, 140))
@@ -38,8 +39,8 @@ def test_a_product_writes_only_its_tile_and_rounds_alike_everywhere(rows, depth,
 
 
 def test_activations_are_exact_to_float_precision():
-    gelu, sigmoid = activations.gelu, activations.sigmoid
-    exp, log = activations.exp, activations.log
+    gelu, sigmoid = vectors.gelu, vectors.sigmoid
+    exp, log = vectors.exp, vectors.log
 
     @numba.njit(fastmath={"reassoc", "contract", "arcp", "nsz"})
     def apply(rows):
@@ -65,7 +66,7 @@ def test_activations_are_exact_to_float_precision():
 @given(st.lists(st.sampled_from([-np.inf, 0, 1, 2, 3.5]), min_size=1, max_size=300), st.data())
 def test_the_largest_values_with_the_first_of_equal_ones(row, data):
     k, tile = data.draw(st.integers(1, len(row))), np.array([row], np.float32)
-    values, columns = largest(tile, k)
+    values, columns = (x.numpy() for x in kernels.ops_for(CPU).largest(torch.from_numpy(tile), k))
     assert sorted(columns[0]) == sorted(np.argsort(-tile[0], kind="stable")[:k])
     assert np.array_equal(values[0], tile[0, columns[0]])
 
@@ -137,7 +138,6 @@ class Drifting:
 @pytest.mark.parametrize("compiled", [True, False])
 def test_a_target_whose_score_drifts_still_counts_itself(compiled, monkeypatch):
     monkeypatch.setattr(kernels, "INSTALLED", compiled)
-    scores = Scores(4, 12, torch.device("cpu"), terms=[(Drifting(), 1)])
-    targets, budget = torch.arange(2, 6), Budget(tile_items=4)
+    scores = Scores(4, 12, kernels.ops_for(CPU), terms=[(Drifting(), 1)])
+    targets, budget = Sequences.of_one(np.arange(2, 6)), Budget(tile_items=4)
     assert rank_targets(scores, targets, budget, 99).tolist() == [1] * 4
-    assert rank_baskets(scores, Sequences.of_one(targets.numpy()), budget, 99).tolist() == [1] * 4

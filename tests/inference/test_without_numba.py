@@ -7,6 +7,7 @@ import sys
 import tomllib
 
 import pytest
+import torch
 
 from tests.commands.helpers import ROOT
 from tests.released.test_promises import HERE, assert_same_lists, recorded
@@ -49,4 +50,4 @@ def test_serving_takes_torch_and_the_rest_says_what_to_install(tmp_path, source,
 def test_the_supported_numba_is_the_one_that_is_installed_with_us():
     required = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     assert any(line.startswith(f"numba>={kernels.NUMBA},") for line in required)
-    assert kernels.usable()
+    assert kernels.ops_for(torch.device("cpu")).is_compiled

@@ -23,7 +23,6 @@ from tta4sr.inference.budget import Budget
 from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.engine import Engine
 from tta4sr.parts.model_tables import one_item
-from tta4sr.parts.model_tables import opaque as opaque_answers
 from tta4sr.policy.rules import Rules
 from tta4sr.policy.text import Policy
 
@@ -58,8 +57,7 @@ def all_scores(engine, text, lists=LISTS):
     ],
 )
 def test_a_part_scores_as_on_the_model_itself(native, opaque, text, monkeypatch):
-    for module in opaque_answers, one_item:
-        monkeypatch.setattr(module, "KEPT", 9)
+    monkeypatch.setattr(one_item, "KEPT", 9)
     ours, expected = (all_scores(Engine(model, SMALL), text) for model in (opaque, native))
     assert np.allclose(ours, expected, atol=2e-4)
 
@@ -68,7 +66,8 @@ def test_a_part_scores_as_on_the_model_itself(native, opaque, text, monkeypatch)
 def test_items_that_the_model_lacks_score_as_on_the_model_itself(native, opaque, text):
     def scores(model):
         engine = Engine(model, candidates=Candidates.of(model.catalogue, pa.array(["new"])))
-        engine.index.add_to = lambda *_: None  # it only keeps the new item among the candidates
+        # The evidence scores 0, and only keeps the new item among the candidates.
+        engine.tables.put("popularity", {"count": np.zeros(toy.ITEMS + 1, np.float32)})
         return all_scores(engine, text, [[1, toy.ITEMS, 2], [toy.ITEMS], [5]])
 
     ours, expected = (found - found[:, :1] for found in map(scores, (opaque, native)))

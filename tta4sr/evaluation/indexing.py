@@ -1,49 +1,49 @@
-"""Builds the tables that policies score from: evidence from a dataset, and answers from a model."""
+"""Builds the tables that policies score from, and writes them to a file."""
 
 from dataclasses import dataclass, replace
 
 from tta4sr.backbones.card import ModelCard
 from tta4sr.data.dataset import Dataset
 from tta4sr.inference.candidates import number_log
+from tta4sr.parts.evidence.index import Index
 from tta4sr.parts.evidence.registry import Source
 from tta4sr.parts.model_tables.table_file import TableFile
 
 
 @dataclass(frozen=True)
-class IndexJob:
-    dataset: str
+class TableJob:
+    """With a dataset it builds an evidence index. Without one it builds the model's tables."""
+
+    dataset: str | None
     model: str
     sources: tuple[Source, ...]
     out: str
     moment: int | None = None  # given only for an index to serve from, which counts every event
 
     def __call__(self) -> None:
-        """An evaluation's index is from training rows alone, so that no target can reach it."""
-        from tta4sr.parts.evidence.index import Index  # needs torch
+        card = ModelCard.open(self.model)
+        if self.dataset:
+            self._write_index(Dataset.open(self.dataset), card)
+        else:
+            self._write_model_tables(card)
 
-        data, catalogue = Dataset.open(self.dataset), ModelCard.open(self.model).catalogue
+    def _write_index(self, data: Dataset, card: ModelCard) -> None:
+        """An evaluation's index is from training rows alone, so that no target can reach it."""
         if self.moment is None:
             log, times, until = data.training(), data.training_times(), data.training_end()
         else:
             (_, log, times), until = data.whole_log, self.moment
-        _, events = number_log(catalogue, data.items["item_id"], log, times, data.is_replay)
+        _, events = number_log(card.catalogue, data.items["item_id"], log, times, data.is_replay)
         Index.build(replace(events, until=until), self.sources).write(self.out)
 
-
-@dataclass(frozen=True)
-class AnswersJob:
-    model: str
-    sources: tuple[Source, ...]
-    out: str
-
-    def __call__(self) -> None:
-        import torch
+    def _write_model_tables(self, card: ModelCard) -> None:
+        import torch  # which the driver that plans this job does not need
 
         from tta4sr.inference.engine import Engine
 
-        answers = Engine.load(self.model, torch.device("cpu")).answers
+        build = Engine.load(self.model, torch.device("cpu")).tables.build
         tables = {
-            str(source): {name: table.numpy() for name, table in answers.build(source).items()}
+            str(source): {name: table.numpy() for name, table in build(source).items()}
             for source in self.sources
         }
-        TableFile(self.out, ModelCard.open(self.model).fingerprint).write(tables)
+        TableFile(self.out, card.fingerprint).write(tables)

@@ -63,13 +63,17 @@ class Budget:
 
 
 def halving_on_overflow(work: Work) -> Work:
-    """When the GPU runs out of memory, halve the budget of `work`'s engine and start again."""
+    """When the GPU runs out of memory, halve an engine's budget and start again.
+
+    The first argument of `work` is the engine, or has it as its `engine`.
+    """
 
     @wraps(work)
-    def call(engine: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def call(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        engine = getattr(owner, "engine", owner)
         while True:
             try:
-                return work(engine, *args, **kwargs)
+                return work(owner, *args, **kwargs)
             except torch.OutOfMemoryError as error:
                 if (smaller := engine.budget.halved()) is None:
                     raise InputError(

@@ -1,78 +1,25 @@
-"""Views to hidden states: no padding is computed, and equal views are computed once."""
+"""Views to hidden states in torch: no padding is computed, and equal views are computed once."""
 
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tta4sr import kernels
 from tta4sr.backbones.base import Backbone
 from tta4sr.backbones.layout import Layout
 from tta4sr.core.sequences import BLANK, PAD
 from tta4sr.errors import InputError
-from tta4sr.inference.noise import draw, item_keys
-from tta4sr.inference.tf32 import without_tf32
-from tta4sr.parts.views.batch import Noise, Views
-from tta4sr.parts.views.randomness import GOLDEN, mix
-
-if TYPE_CHECKING:
-    from tta4sr.inference.compiled_encoding import CompiledEncoder
+from tta4sr.parts.views.batch import Noise
+from tta4sr.parts.views.randomness import GOLDEN, mix, uniform_vectors
 
 
-@dataclass(frozen=True)
-class Encoded:
-    states: Tensor  # [users, views, hidden]
-    weights: Tensor  # [users, views], summing to 1 for each user
-
-    @classmethod
-    def join(cls, pieces: list[tuple[Tensor, Tensor]]) -> "Encoded":
-        states, weights = pieces[0]
-        if len(pieces) > 1:
-            states, weights = (torch.cat(column, 1) for column in zip(*pieces, strict=True))
-        return cls(states, weights / weights.sum(1, keepdim=True))
-
-    def mean(self) -> Tensor:
-        """Scores are linear in the state, so scoring this mean equals averaging the logits."""
-        return (self.states * self.weights[..., None]).sum(1)
-
-
-class Encoder:
-    """The backbone's weights must not change once this has encoded."""
-
-    def __init__(self, backbone: Backbone) -> None:
-        self.backbone = backbone
-
-    def __call__(self, views: Views, token_budget: int) -> tuple[Tensor, Tensor]:
-        """[users, views, hidden] states and their [users, views] weights, 0 for an empty view."""
-        shape, noise = views.items.shape[:2], views.input_noise
-        if self.compiled:
-            found, sizes = self.compiled(views.items.flatten(0, 1).numpy(), noise)
-            states = torch.from_numpy(found.reshape(*shape, -1))
-            weights = torch.from_numpy((sizes > 0).astype(np.float32).reshape(shape))
-        else:
-            states, lengths = _encode(self.backbone, views.items.flatten(0, 1), noise, token_budget)
-            states, weights = states.unflatten(0, shape), (lengths > 0).view(shape).float()
-        if views.hidden_noise:
-            states += draw(views.hidden_noise, views.hidden_noise.keys, states.shape[2])
-        return states, weights if views.weights is None else weights * views.weights.float()
-
-    @cached_property
-    def compiled(self) -> "CompiledEncoder | None":
-        """Not for a subclass of a built-in backbone, which may have changed any step."""
-        backbone: Any = self.backbone
-        if "for_kernels" not in vars(type(backbone)) or not kernels.suit(backbone.table):
-            return None
-        from tta4sr.inference.compiled_encoding import CompiledEncoder  # needs Numba
-
-        with torch.autocast("cpu", enabled=False):
-            return CompiledEncoder(backbone, backbone.for_kernels())
-
-
-def _encode(
+def encode_with_torch(
     backbone: Backbone, items: Tensor, noise: Noise | None, token_budget: int
 ) -> tuple[Tensor, Tensor]:
     """[views, width] items -> their states and lengths."""
@@ -86,7 +33,7 @@ def _encode(
     rows = rows[order]
     tokens = items[rows].masked_select(kept[rows])
     if noise:
-        noise = replace(noise, keys=item_keys(noise, rows, lengths[rows], len(tokens)))
+        noise = replace(noise, keys=noise_keys(noise, rows, lengths[rows], len(tokens)))
     computed = _encode_tokens(backbone, tokens, lengths[rows].cpu().numpy(), noise, token_budget)
     states = torch.empty_like(computed).index_copy_(0, order, computed).index_select(0, copies)
     return states, lengths
@@ -131,7 +78,7 @@ def _encode_tokens(
         chunk = tokens[start:stop]
         embedded = backbone.embed(chunk) if plain else backbone.embed_tokens(chunk)
         if noise:
-            noisy = draw(noise, noise.keys[start:stop], embedded.shape[1]).add_(embedded)
+            noisy = draw_noise(noise, noise.keys[start:stop], embedded.shape[1]).add_(embedded)
             embedded = noisy.to(embedded.dtype)
         layout = Layout(lengths[first:last], tokens.device)
         with nullcontext() if tokens.is_cpu else without_tf32():
@@ -140,3 +87,44 @@ def _encode_tokens(
     if empty:
         states.insert(0, states[0].new_zeros(empty, states[0].shape[1]))
     return states[0] if len(states) == 1 else torch.cat(states)
+
+
+def noise_keys(noise: Noise, views: Tensor, lengths: Tensor, items: int) -> Tensor:
+    """Keys for the `items` of these views, end to end. Views are numbered over all users.
+
+    An item's noise depends on its view and its age.
+    """
+    owners = torch.repeat_interleave(lengths, output_size=items)
+    ages = lengths.cumsum(0)[owners] - 1 - torch.arange(items, device=lengths.device)
+    return noise.keys.flatten()[views][owners] + ages * (GOLDEN >> 7)
+
+
+def draw_noise(noise: Noise, keys: Tensor, width: int) -> Tensor:
+    return uniform_vectors(keys, width, noise.low, noise.high)
+
+
+_cudnn: Any = torch.backends.cudnn
+_lock = threading.Lock()
+_before: list[tuple[str, str]] = []  # what each thread that is inside found on its way in
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """Keep cuDNN from rounding the products of GRUs and convolutions to ten bits, as TF32 does.
+
+    torch has only a switch for the whole process. So it is off just while some thread is encoding,
+    and is then put back as the host program had it.
+    """
+    with _lock:
+        _before.append((_cudnn.conv.fp32_precision, _cudnn.rnn.fp32_precision))
+        _set_precision("ieee", "ieee")
+    try:
+        yield
+    finally:
+        with _lock:
+            _set_precision(*_before.pop())  # the last to leave pops the host's own setting
+
+
+def _set_precision(conv: str, rnn: str) -> None:
+    _cudnn.allow_tf32 = conv == rnn == "tf32"  # the older switch, which raises if it disagrees
+    _cudnn.conv.fp32_precision, _cudnn.rnn.fp32_precision = conv, rnn

@@ -1,16 +1,16 @@
 """Runs a policy on a model. Evaluation, the sweep and serving all score through here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from copy import copy, deepcopy
 from dataclasses import replace
 from functools import cached_property, partial
-from time import perf_counter
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from tta4sr import kernels
 from tta4sr.backbones.card import ModelCard
 from tta4sr.backbones.model import Model
 from tta4sr.backbones.opaque import Opaque
@@ -19,15 +19,11 @@ from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.data.key_labels import LabelledHistories
 from tta4sr.inference.budget import Budget, halving_on_overflow
 from tta4sr.inference.candidates import Candidates
-from tta4sr.inference.encoding import Encoder
-from tta4sr.inference.loaded_answers import LoadedAnswers
-from tta4sr.inference.loaded_index import LoadedIndex
+from tta4sr.inference.loaded_tables import LoadedTables
+from tta4sr.inference.model_scores import Encoder, Operator, RequestBatch, ViewScorer
 from tta4sr.inference.nearest import NearestItems
 from tta4sr.inference.opaque_scores import OpaqueScorer
-from tta4sr.inference.ranking import as_matrix, rank_baskets, rank_targets, top_items
-from tta4sr.inference.request_lists import RequestLists
-from tta4sr.inference.requests import Requests
-from tta4sr.inference.view_scores import ViewScorer
+from tta4sr.inference.ranking import RequestLists, rank_targets, top_items
 from tta4sr.parts.evidence.index import Index
 from tta4sr.parts.model_tables.table_file import TableFile
 from tta4sr.parts.scores import Excluded, Scores
@@ -35,8 +31,8 @@ from tta4sr.parts.views.batch import Batch
 from tta4sr.policy.rules import Rules
 from tta4sr.policy.text import NONE, Part, Policy
 
+PartScorer = Callable[[Scores, RequestBatch], None]  # adds one part's scores, without its weight
 _ALL_UNSEEN = Rules()
-_HELD_TILES = 5  # the room for scores that several seeds share
 
 
 class Engine:
@@ -61,11 +57,12 @@ class Engine:
             else ViewScorer(model.backbone, self.candidates)
         )
         self.device = self.scorer.device
-        self.index = LoadedIndex(index, self.candidates, self.device)
-        self.answers = LoadedAnswers(model.backbone, self.candidates, self.device)
+        self.ops = kernels.ops_for(self.device)
+        self.tables = LoadedTables(model.backbone, self.candidates, self.device)
+        for name, tables in index.tables.items() if index else ():
+            self.tables.put(name, tables, index and index.item_ids)
         self.budget = budget or Budget.for_device(self.device)
-        self._item_hashes = self.to_device(hash_ids(model.catalogue.ids.to_pylist()))
-        self.spared_seconds = 0.0  # that seeds would have spent on work which they shared
+        self.item_hashes = self.to_device(hash_ids(model.catalogue.ids.to_pylist()))
         self._nearest: NearestItems | None = None
         # Freeing one large block teaches glibc to reuse such blocks, not fault each one in anew.
         torch.empty(31 * 2**20, dtype=torch.uint8)
@@ -80,13 +77,16 @@ class Engine:
         candidates: Candidates | None = None,
         answers: str | None = None,
     ) -> Self:
-        """From a MODEL folder, and files of evidence and answers. `users` is a batch's most."""
+        """From a MODEL folder, and files of evidence and of the model's tables.
+
+        A batch has at most `users` histories.
+        """
         budget = Budget.for_device(device)
         budget = replace(budget, users=users or budget.users)
         evidence = Index.read(index) if index else None
         engine = cls(Model.load(model, device), budget, evidence, candidates)
         if answers:
-            engine.answers.file = TableFile(answers, ModelCard.open(model).fingerprint)
+            engine.tables.file = TableFile(answers, ModelCard.open(model).fingerprint)
         return engine
 
     @property
@@ -98,6 +98,11 @@ class Engine:
     def to_device(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
 
+    @halving_on_overflow
+    @torch.inference_mode()
+    def bind(self, policy: Policy, rules: Rules = _ALL_UNSEEN, seed: int = 0) -> "BoundPolicy":
+        return BoundPolicy(self, policy, rules, seed)
+
     def ranks(
         self,
         histories: Sequences,
@@ -106,44 +111,8 @@ class Engine:
         seed: int = 0,
         rules: Rules = _ALL_UNSEEN,
     ) -> np.ndarray:
-        """Each target's rank from 1, for one target per history or a basket of them.
+        return self.bind(policy, rules, seed).ranks(histories, targets)
 
-        A target of PAD, which is no candidate, is a miss.
-        """
-        return self.ranks_by_seed(histories, targets, policy, [seed], rules)[0]
-
-    @halving_on_overflow
-    @torch.inference_mode()
-    def ranks_by_seed(
-        self,
-        histories: Sequences,
-        targets: np.ndarray | Sequences,
-        policy: Policy,
-        seeds: Sequence[int],
-        rules: Rules,
-    ) -> np.ndarray:
-        """[seeds, targets]. The same ranks as from `ranks`, with less work."""
-        baskets = targets if isinstance(targets, Sequences) else Sequences.of_one(targets)
-        items, miss = baskets.values, self.candidates.miss
-        places = Sequences(np.arange(len(items)), baskets.offsets)
-        ranks = np.full((len(seeds), len(items)), miss, dtype=np.int32)
-        for rows, run, scores in self._scores_by_seed(histories, policy, seeds, rules):
-            own = places.take(rows)
-            wanted = replace(own, values=items[own.values].clip(min=0))
-            if len(own.values) == len(rows):
-                found = rank_targets(scores, self.to_device(wanted.values), self.budget, miss)
-            else:
-                found = rank_baskets(scores, wanted, self.budget, miss)
-            ranks[run, own.values] = found.cpu().numpy()
-        if (cold := self._is_cold(histories, policy)[baskets.owners]).any():
-            popular, by_item = self._popular(rules), np.full(self.items, miss)
-            by_item[popular] = np.arange(1, len(popular) + 1)
-            ranks[:, cold] = by_item[items[cold]]
-        ranks[:, items == PAD] = miss
-        return ranks
-
-    @halving_on_overflow
-    @torch.inference_mode()
     def top(
         self,
         histories: Sequences,
@@ -151,29 +120,13 @@ class Engine:
         policy: Policy = NONE,
         seed: int = 0,
         rules: Rules = _ALL_UNSEEN,
-        lists: RequestLists | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """[users, min(k, items)] items and scores, with PAD where the candidates ran out.
+        return self.bind(policy, rules, seed).top(histories, k)
 
-        A history that the policy cannot use gets the most popular items, scored by their counts.
-        """
-        k = min(k, self.items)
-        items = np.full((len(histories), k), PAD)
-        values = np.full((len(histories), k), -np.inf, dtype=np.float32)
-        for rows, requests in self.batches(histories, policy, seed):
-            scores = self.scores(requests, policy, rules)
-            if lists:
-                lists.add_to(scores, rows)
-            found = top_items(scores, k, self.budget)
-            items[rows], values[rows] = (tensor.cpu().numpy() for tensor in found)
-        if len(cold := np.flatnonzero(self._is_cold(histories, policy))):
-            popular = self._popular(rules)
-            for rows in cold[:, None] if lists else [cold]:
-                own = popular[lists.permitted(rows, self.items)[0, popular]] if lists else popular
-                best = own[:k]
-                items[rows, : len(best)] = best
-                values[rows, : len(best)] = self.candidates.counts[best]
-        return items, values
+    def batches(
+        self, histories: Sequences, policy: Policy, seed: int
+    ) -> Iterator[tuple[np.ndarray, RequestBatch]]:
+        return self.bind(policy, seed=seed).batches(histories)
 
     @halving_on_overflow
     @torch.inference_mode()
@@ -181,110 +134,49 @@ class Engine:
         """Each user's cosine between the mean of the views and the original; NaN without views."""
         cosines = np.full(len(histories), np.nan, dtype=np.float32)
         views = Policy(tuple(policy.operators))
-        for rows, requests in self.batches(histories, views, seed) if policy.operators else ():
-            encode = partial(self.views.encode, requests, budget=self.budget)
-            mean = sum(encode(part).mean() * part.weight for part in policy.operators)
-            original = encode(NONE.parts[0]).mean()
-            cosines[rows] = torch.cosine_similarity(torch.as_tensor(mean), original).cpu().numpy()
+        for rows, requests in self.batches(histories, views, seed) if views.parts else ():
+            state = partial(self.views.mean_state, requests)
+            mean = torch.as_tensor(sum(state(Operator(p)) * p.weight for p in views.parts))
+            cosines[rows] = (
+                torch.cosine_similarity(mean, state(Operator(*NONE.parts))).cpu().numpy()
+            )
         return cosines
 
-    def usable(self, histories: Sequences, policy: Policy) -> Sequences:
-        """What a policy reads of the histories: without evidence, only the model's items."""
-        return histories if policy.evidence else self.candidates.for_model(histories)
+    def part_scorer(self, part: Part) -> PartScorer:
+        if part.is_operator:
+            return partial(self.scorer.add_to, operator=Operator(part))
+        add_to = self.tables.scorer(part)
+        if part.is_evidence:  # only evidence reads the items that the model does not know
+            return lambda scores, requests: add_to(scores, requests.histories)
+        return lambda scores, requests: add_to(scores, requests.known)
 
-    def batches(
-        self, histories: Sequences, policy: Policy, seed: int, budget: Budget | None = None
-    ) -> Iterator[tuple[np.ndarray, Requests]]:
-        """Each batch with its rows in `histories`. Those that the policy cannot use are in none."""
-        if not isinstance(histories, LabelledHistories):
-            policy.check_needs_no_labels()
-        histories = self.usable(histories, policy)
-        copies = max(part.copies for part in policy.parts)
-        scored = np.flatnonzero(~self._is_cold(histories, policy))
-        for rows in (budget or self.budget).batches(histories.lengths, copies, scored):
-            yield rows, self.requests(histories.take(rows), seed, policy.needs_labels)
-
-    def requests(self, whole: Sequences, seed: int, with_labels: bool = False) -> Requests:
-        known, is_blank = self.candidates.for_model(whole), None
-        padded = items = self.to_device(whole.padded())
-        if known is not whole:
-            items, is_blank = self.to_device(known.padded()), self.to_device(known.lengths == 0)
-            # Operators need an item, so an empty history gets item 0. The scorer zeroes it.
-            items[:, -1].clamp_(min=0)
-        batch = Batch.of(items, self._item_hashes, seed, self.nearest)
-        if isinstance(known, LabelledHistories) and with_labels:
-            batch = replace(batch, is_key=self.to_device(known.padded_flags())[:, None])
-        return Requests(padded, batch, is_blank)
-
-    def scores(self, requests: Requests, policy: Policy, rules: Rules) -> Scores:
-        views = [(self.part_scores(requests, part), part.weight) for part in policy.operators]
-        return self._without_views(requests, policy, rules).plus_last(views)
-
-    def _without_views(self, requests: Requests, policy: Policy, rules: Rules) -> Scores:
-        scores = self.exclusions(requests, policy, rules)
-        for part in policy.parts:
-            if not part.is_operator:
-                scores.add(self.part_scores(requests, part), part.weight)
-        return scores
-
-    def _scores_by_seed(
-        self, histories: Sequences, policy: Policy, seeds: Sequence[int], rules: Rules
-    ) -> Iterator[tuple[np.ndarray, int, Scores]]:
-        """Each batch's rows, a seed's number and its scores. What no seed changes is done once."""
-        budget = self.budget
-        fitting = _HELD_TILES * budget.tile_users * budget.tile_items // self.items  # users
-        has_tables = len(policy.parts) > len(policy.operators)
-        if holds_matrix := len(seeds) > 1 and has_tables and fitting >= budget.tile_users:
-            budget = replace(budget, users=min(budget.users, fitting))
-        for rows, requests in self.batches(histories, policy, seeds[0], budget):
-            started = perf_counter() - self.setup_seconds
-            rest = self._without_views(requests, policy, rules)
-            rest = as_matrix(rest, budget) if holds_matrix and not rest.is_plain else rest
-            fixed = {p: self.part_scores(requests, p) for p in policy.operators if not p.is_random}
-            shared_seconds = perf_counter() - self.setup_seconds - started
-            self.spared_seconds += shared_seconds * (len(seeds) - 1)
-            for run, seed in enumerate(seeds):
-                if run:
-                    requests = requests.reseeded(self._item_hashes, seed)
-                views = [
-                    (fixed.get(part) or self.part_scores(requests, part), part.weight)
-                    for part in policy.operators
-                ]
-                yield rows, run, rest.plus_last(views)
-
-    def part_scores(self, requests: Requests, part: Part) -> Scores:
+    def part_scores(self, requests: RequestBatch, part: Part) -> Scores:
         """One part's scores, before its weight is applied."""
-        scores = Scores(len(requests.histories), self.items, self.device)
-        if part.is_evidence:
-            self.index.add_to(scores, requests.histories, part)
-        elif part.is_answer:
-            self.answers.add_to(scores, requests.known, part)
-        else:
-            self.scorer.add_to(scores, requests, part, self.budget)
+        scores = Scores(len(requests.histories), self.items, self.ops)
+        self.part_scorer(part)(scores, requests)
         return scores
 
-    def exclusions(self, requests: Requests, policy: Policy, rules: Rules) -> Scores:
+    def exclusions(self, requests: RequestBatch, policy: Policy, rules: Rules) -> Scores:
         """Minus infinity for what may not be recommended, and 0 for the rest."""
-        seen = requests.histories
-        scores = Scores(len(seen), self.items, self.device)
+        scores = Scores(len(requests.histories), self.items, self.ops)
         if rules.allowed is not None:
             scores.add_bias(torch.where(self.to_device(rules.allowed), 0.0, -torch.inf))
         if self.candidates.is_open and not policy.evidence:
             is_new = torch.arange(self.items, device=self.device) >= self.candidates.in_model
             scores.add_bias(torch.where(is_new, -torch.inf, 0.0))
         if not rules.keep_seen:
-            scores.add_term(Excluded(seen, self.items))
+            scores.add_term(Excluded(self.ops, requests.histories))
         return scores
 
     def nearest(self, items: Tensor) -> Tensor:
         if not self._nearest:
-            self._nearest = NearestItems(self.model.backbone, self.candidates.in_model, self.device)
+            self._nearest = NearestItems(self.model.backbone, self.candidates.in_model, self.ops)
         return self._nearest(items, self.budget)
 
     @property
     def setup_seconds(self) -> float:
         """Time so far on work that is done once, whatever the number of passes."""
-        return self.answers.seconds + (self._nearest.seconds if self._nearest else 0.0)
+        return self.tables.seconds + (self._nearest.seconds if self._nearest else 0.0)
 
     def in_bfloat16(self) -> Self:
         """Only the encoder is rounded. Scores stay in float32, or they would be full of ties."""
@@ -293,18 +185,135 @@ class Engine:
         rounded.views.encoder = Encoder(deepcopy(self.model.backbone).bfloat16().eval())
         return rounded
 
-    def _is_cold(self, histories: Sequences, policy: Policy) -> np.ndarray:
-        """Which histories get the model's most popular items instead of scores.
-
-        Evidence over open candidates scores even an empty history: it knows what sells now.
-        """
-        needs_history = not (self.candidates.is_open and policy.evidence)
-        return (self.usable(histories, policy).lengths == 0) & needs_history
-
-    def _popular(self, rules: Rules) -> np.ndarray:
-        order = self._by_popularity
-        return order if rules.allowed is None else order[rules.allowed[order]]
-
     @cached_property
-    def _by_popularity(self) -> np.ndarray:
+    def by_popularity(self) -> np.ndarray:
         return np.argsort(-self.model.catalogue.counts.astype(np.int64), kind="stable")
+
+
+class BoundPolicy:
+    """A policy with its rules and seed on an engine, for one history or a million.
+
+    What does not depend on the history is done once: the parts' code and tables are looked up, and
+    their biases summed. It is valid while the engine's evidence stays, and threads may share one.
+    """
+
+    def __init__(self, engine: Engine, policy: Policy, rules: Rules, seed: int) -> None:
+        self.engine, self.policy, self.rules, self.seed = engine, policy, rules, seed
+        self.has_evidence, self.needs_labels = bool(policy.evidence), policy.needs_labels
+        # Evidence over open candidates scores even an empty history: it knows what sells now.
+        self.needs_history = not (engine.candidates.is_open and self.has_evidence)
+        self.copies = max(part.copies for part in policy.parts)
+        example = self._requests(Sequences.from_lists([[0]]))
+        shared = engine.exclusions(example, policy, rules)
+        self.parts: list[tuple[PartScorer, float]] = []
+        for part in policy.parts:
+            scorer, own = engine.part_scorer(part), Scores(1, engine.items, engine.ops)
+            if not part.is_operator:
+                scorer(own, example)
+            if own.bias is not None and not (own.products or own.terms):  # the same for everyone
+                shared.add(own, part.weight)
+            else:
+                self.parts.append((scorer, part.weight))
+        self.bias = shared.bias
+
+    @halving_on_overflow
+    @torch.inference_mode()
+    def ranks(self, histories: Sequences, targets: np.ndarray | Sequences) -> np.ndarray:
+        """Each target's rank from 1, for one target per history or a basket of them.
+
+        A target of PAD, which is no candidate, is a miss.
+        """
+        baskets = targets if isinstance(targets, Sequences) else Sequences.of_one(targets)
+        items, miss = baskets.values, self.engine.candidates.miss
+        places = Sequences(np.arange(len(items)), baskets.offsets)
+        ranks, is_cold = np.empty(len(items), np.int32), np.ones(len(items), bool)
+        for rows, requests in self.batches(histories):
+            own, scores = places.take(rows), self.scores(requests)
+            wanted = replace(own, values=items[own.values].clip(min=0))
+            ranks[own.values] = rank_targets(scores, wanted, requests.budget, miss)
+            is_cold[own.values] = False
+        if is_cold.any():
+            popular, by_item = self._popular(), np.full(self.engine.items, miss)
+            by_item[popular] = np.arange(1, len(popular) + 1)
+            ranks[is_cold] = by_item[items[is_cold]]
+        ranks[items == PAD] = miss
+        return ranks
+
+    @halving_on_overflow
+    @torch.inference_mode()
+    def top(
+        self, histories: Sequences, k: int, lists: RequestLists | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """[users, min(k, items)] items and scores, with PAD where the candidates ran out.
+
+        A history that the policy cannot use gets the most popular items, scored by their counts.
+        """
+        size = len(histories), min(k, self.engine.items)
+        items, values = np.full(size, PAD), np.full(size, -np.inf, dtype=np.float32)
+        is_cold = np.ones(len(histories), bool)
+        for rows, requests in self.batches(histories):
+            scores = self.scores(requests)
+            if lists:
+                lists.add_to(scores, rows)
+            found = top_items(scores, k, requests.budget)
+            items[rows], values[rows] = (tensor.cpu().numpy() for tensor in found)
+            is_cold[rows] = False
+        if len(cold := is_cold.nonzero()[0]):
+            popular = self._popular()
+            for rows in cold[:, None] if lists else [cold]:
+                permitted = lists.permitted(rows, self.engine.items)[0, popular] if lists else ...
+                best = popular[permitted][:k]
+                items[rows, : len(best)] = best
+                values[rows, : len(best)] = self.engine.candidates.counts[best]
+        return items, values
+
+    def batches(self, histories: Sequences) -> Iterator[tuple[np.ndarray, RequestBatch]]:
+        """Each batch with its rows in `histories`. Those that the policy cannot use are in none."""
+        if self.needs_labels and not isinstance(histories, LabelledHistories):
+            self.policy.check_needs_no_labels()
+        if not self.has_evidence:
+            histories = self._known(histories)
+        lengths = histories.lengths
+        usable = lengths.nonzero()[0] if self.needs_history else np.arange(len(lengths))
+        if len(usable) == len(lengths) == 1:  # a server's usual request
+            yield usable, self._requests(histories)
+            return
+        for rows in self.engine.budget.batches(lengths, self.copies, usable):
+            yield rows, self._requests(histories.take(rows))
+
+    def scores(self, requests: RequestBatch) -> Scores:
+        size, ops = (len(requests.histories), self.engine.items), self.engine.ops
+        scores = Scores(*size, ops, bias=self.bias)
+        for scorer, weight in self.parts:
+            scorer(own := Scores(*size, ops), requests)
+            scores.add(own, weight)
+        if not self.rules.keep_seen:
+            scores.add_term(Excluded(ops, requests.histories))
+        return scores
+
+    def _requests(self, whole: Sequences) -> RequestBatch:
+        engine, known = self.engine, self._known(whole)
+        padded = engine.to_device(whole.padded())
+        items = padded if known is whole else engine.to_device(known.padded())
+        is_blank = None if known.lengths.all() else engine.to_device(known.lengths == 0)
+
+        def batch() -> Batch:
+            # Operators need an item, so an empty history gets item 0. The scorer zeroes it.
+            given = items if is_blank is None else items.clone()
+            if is_blank is not None:
+                given[:, -1].clamp_(min=0)
+            made = Batch.of(given, engine.item_hashes, self.seed, engine.nearest)
+            if self.needs_labels and isinstance(known, LabelledHistories):
+                return replace(made, is_key=engine.to_device(known.padded_flags())[:, None])
+            return made
+
+        return RequestBatch(padded, items, is_blank, engine.budget, batch)
+
+    def _known(self, histories: Sequences) -> Sequences:
+        """Without the items that the model does not know."""
+        is_known = histories.values < self.engine.candidates.in_model
+        return histories if is_known.all() else histories.where(is_known)
+
+    def _popular(self) -> np.ndarray:
+        order, allowed = self.engine.by_popularity, self.rules.allowed
+        return order if allowed is None else order[allowed[order]]

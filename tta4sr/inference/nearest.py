@@ -9,14 +9,15 @@ from tta4sr.backbones.base import Backbone
 from tta4sr.backbones.opaque import Opaque
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.ranking import Tiles
-from tta4sr.kernels.product_table import ProductTable
-from tta4sr.parts.scores import Scores
+from tta4sr.kernels.torch_ops import Ops
+from tta4sr.parts.scores import ProductTable, Scores
 
 
 class NearestItems:
     """Found when first asked for, since all pairs of a large catalogue would take hours."""
 
-    def __init__(self, backbone: Backbone, items: int, device: torch.device) -> None:
+    def __init__(self, backbone: Backbone, items: int, ops: Ops) -> None:
+        self.ops, device = ops, ops.device
         self.opaque = backbone if isinstance(backbone, Opaque) else None
         if not self.opaque:
             with torch.no_grad():
@@ -43,7 +44,7 @@ class NearestItems:
             alone = items[:, None]
             return self.opaque.scores(alone).scatter_(1, alone, -torch.inf).argmax(1)
         products = {self.table: self.embeddings[items]}
-        tiles = Tiles(Scores(len(items), len(self.known), items.device, products), budget)
+        tiles = Tiles(Scores(len(items), len(self.known), self.ops, products), budget)
         nearest, best = items, torch.full(items.shape, -torch.inf, device=items.device)
         for start in tiles.starts:
             tile = tiles.get(slice(0, len(items)), start)

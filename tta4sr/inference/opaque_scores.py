@@ -11,14 +11,12 @@ from torch.nn import functional as F
 from tta4sr.backbones.opaque import Opaque
 from tta4sr.core.sequences import PAD
 from tta4sr.errors import InputError
-from tta4sr.inference.budget import Budget
 from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.encoding import distinct_views, within_window
-from tta4sr.inference.requests import Requests, check_weights
+from tta4sr.inference.model_scores import Operator, RequestBatch, check_weights
 from tta4sr.parts.scores import Dense, Scores
 from tta4sr.parts.views.batch import Views
 from tta4sr.policy.abilities import NO_EMBEDDINGS
-from tta4sr.policy.text import Part
 
 
 class OpaqueScorer:
@@ -28,8 +26,8 @@ class OpaqueScorer:
         self.backbone, self.device = backbone.eval(), backbone.numbers.device
         self.unknown = len(candidates) - candidates.in_model
 
-    def add_to(self, scores: Scores, requests: Requests, part: Part, budget: Budget) -> None:
-        groups = requests.views(part)
+    def add_to(self, scores: Scores, requests: RequestBatch, operator: Operator) -> None:
+        part, groups = operator.part, operator(requests)
         if any(views.input_noise or views.hidden_noise for views in groups):
             raise InputError(f"{part.name} needs {NO_EMBEDDINGS}")
         items, weights = _joined(groups)

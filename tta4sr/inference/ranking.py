@@ -2,20 +2,17 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from tta4sr import kernels
 from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.inference.budget import Budget
-from tta4sr.kernels.threads import spread
-from tta4sr.parts.scores import Excluded, Scores, largest_of
+from tta4sr.parts.scores import Dense, Scores
 
 _HUGE_PAGE = 2**19  # scores
-_USERS_PER_CALL = 192  # of the kernel that ranks without tiles
 
 
 class Tiles:
@@ -27,7 +24,7 @@ class Tiles:
         # Equal widths: BLAS would sum a last sliver in another order, and so break exact ties.
         self.width = math.ceil(scores.items / math.ceil(scores.items / budget.tile_items))
         self.starts = range(0, scores.items, self.width)
-        self.buffer = _room(self.height * self.width, scores.device)
+        self.buffer = _room(self.height * self.width, scores.ops.device)
 
     def blocks(self) -> Iterator[slice]:
         for first in range(0, self.scores.users, self.height):
@@ -39,15 +36,6 @@ class Tiles:
         return self.scores.fill(self.buffer[: height * width].view(height, width), rows, start)
 
 
-def as_matrix(scores: Scores, budget: Budget) -> Scores:
-    """The same scores as a whole matrix, for those that are needed several times."""
-    matrix = _room(scores.users * scores.items, scores.device).view(scores.users, -1)
-    for first in range(0, scores.users, budget.tile_users):
-        rows = slice(first, first + budget.tile_users)
-        scores.fill(matrix[rows], rows, 0)
-    return Scores(scores.users, scores.items, scores.device, bias=matrix)
-
-
 def _room(size: int, device: torch.device) -> Tensor:
     """NumPy asks Linux for huge pages, which make strides across a wide tile cheaper."""
     if device.type != "cpu" or size < _HUGE_PAGE // 4:
@@ -56,137 +44,103 @@ def _room(size: int, device: torch.device) -> Tensor:
     return torch.from_numpy(room[-room.ctypes.data // 4 % _HUGE_PAGE :][:size])
 
 
-def rank_targets(scores: Scores, targets: Tensor, budget: Budget, miss: int) -> Tensor:
-    """Count the items that score at least as high as the target, so ties count against it.
+def rank_targets(scores: Scores, baskets: Sequences, budget: Budget, miss: int) -> np.ndarray:
+    """For each user's targets, count the items that score at least as high, so ties count against
+    a target. The user's other targets are rivals like any other item.
 
     A target's score is read from its tile. A separate dot product could round differently, and
-    would then win or lose every tie. Users are sorted by target, so that a block needs few tiles
-    to learn its targets' scores.
+    would then win or lose every tie. Users are sorted by a target, so that a block of them needs
+    few tiles to learn its targets' scores.
     """
-    if (ranks := _rank_one_product(scores, targets, miss)) is not None:
-        return ranks
-    tiles = Tiles(scores, budget)
-    targets, order = targets.sort()
-    target_tiles = (targets // tiles.width * tiles.width).tolist()
-    ranks = torch.empty_like(targets)
+    tiles, ops = Tiles(scores, budget), scores.ops
+    keys = np.zeros(len(baskets), np.int64)
+    keys[baskets.owners] = baskets.values
+    order = keys.argsort(kind="stable")
+    places = Sequences(np.arange(len(baskets.values)), baskets.offsets).take(order)
+    items = baskets.values[places.values]
+    on_host = order, places.owners % tiles.height, items
+    users, all_owners, all_targets = (torch.from_numpy(x).to(ops.device) for x in on_host)
+    found = torch.empty_like(all_targets)
     for block in tiles.blocks():
-        rows, wanted = order[block], targets[block, None]
-        thresholds = tiles.buffer.new_empty(len(rows), 1)
-        for start in sorted(set(target_tiles[block])):
+        span = slice(places.offsets[block.start], places.offsets[block.stop])
+        rows, owners, targets = users[block], all_owners[span], all_targets[span]
+        own_starts = np.unique(items[span] // tiles.width * tiles.width).tolist() or [0]
+        thresholds = tiles.buffer.new_empty(len(targets))
+        for start in own_starts:
             tile = tiles.get(rows, start)
-            thresholds = _pick(tile, start, wanted, thresholds)
-        counts = _count(tile, thresholds)
-        for other in tiles.starts:
-            if other != start:
-                counts += _count_again(tiles.get(rows, other), other, wanted, thresholds)
-        ranks[rows] = counts.masked_fill_(thresholds[:, 0] == -torch.inf, miss)
-    return ranks
-
-
-def _rank_one_product(scores: Scores, targets: Tensor, miss: int) -> Tensor | None:
-    """A faster way for one product on a bias, or None for any other scores."""
-    seen = [term.items for term, _ in scores.terms if isinstance(term, Excluded)]
-    if len(scores.products) != 1 or len(seen) < len(scores.terms):
-        return None
-    ((table, vectors),) = scores.products.items()
-    if (panels := table.panels) is None:
-        return None
-    from tta4sr.kernels.selection import rank_products
-
-    left, wanted, ranks = (
-        table.as_left_side(vectors),
-        targets.numpy(),
-        torch.empty_like(targets).numpy(),
-    )
-    bias = torch.zeros(scores.items) if scores.bias is None else scores.bias.float().contiguous()
-    base = np.atleast_2d(bias.numpy())
-    excluded = torch.cat([targets.new_empty(len(targets), 0), *seen], 1).numpy()
-
-    def rank(first: int) -> None:
-        rows = slice(first, first + _USERS_PER_CALL)
-        own = base[rows] if len(base) > 1 else base
-        ranks[rows] = rank_products(left[rows], panels, own, excluded[rows], wanted[rows], miss)
-
-    spread(rank, range(0, len(ranks), _USERS_PER_CALL))
-    return torch.from_numpy(ranks)
-
-
-def rank_baskets(scores: Scores, baskets: Sequences, budget: Budget, miss: int) -> Tensor:
-    """`rank_targets` for users with several targets each, which are rivals like any other item."""
-    tiles, ranks = Tiles(scores, budget), []
-    for block in tiles.blocks():
-        some = baskets.take(np.arange(block.start, block.stop))
-        owners, wanted = (torch.from_numpy(x).to(scores.device) for x in (some.owners, some.values))
-        thresholds = tiles.buffer.new_empty(len(wanted))
+            thresholds = _pick(tile, start, owners, targets, thresholds)
+        counts = ops.count_at_least(tile, owners, thresholds)  # this tile is still in the buffer
         for start in tiles.starts:
-            tile = tiles.get(block, start)
-            found = tile[owners, (wanted - start).clamp_(0, tile.shape[1] - 1)]
-            thresholds = torch.where(wanted >= start, found, thresholds)
-        columns = owners, wanted[:, None], thresholds[:, None]
-        pieces = list(zip(*(column.split(tiles.height) for column in columns), strict=True))
-        counts = torch.zeros_like(wanted)
-        for other in reversed(tiles.starts):  # the last tile is still in the buffer
-            tile = tile if other == start else tiles.get(block, other)
-            counts += torch.cat([_count_again(tile[rows], other, *own) for rows, *own in pieces])
-        ranks.append(counts.masked_fill_(thresholds == -torch.inf, miss))
-    return torch.cat(ranks)
+            if start != own_starts[-1]:
+                counts += ops.count_at_least(tile := tiles.get(rows, start), owners, thresholds)
+            if start in own_starts[:-1]:
+                # A GPU sums votes in no fixed order, so in a tile that was worked out anew a target
+                # may fall short of its own score. It must still count itself.
+                again = _pick(tile, start, owners, targets, thresholds)
+                counts += (again < thresholds) & (targets < start + tiles.width)
+        found[span] = counts.masked_fill_(thresholds == -torch.inf, miss)
+    ranks = np.empty_like(items)
+    ranks[places.values] = found.cpu().numpy()
+    return ranks
 
 
 def scores_at(scores: Scores, items: Tensor, budget: Budget) -> Tensor:
     """The scores of [users, n] chosen items."""
-    tiles = Tiles(Scores(scores.users, scores.items, scores.device, terms=scores.terms), budget)
+    tiles = Tiles(replace(scores, products={}, bias=None), budget)
     found = tiles.buffer.new_zeros(items.shape)
     for rows in tiles.blocks() if scores.terms else ():
+        owners = torch.arange(rows.stop - rows.start, device=items.device)[:, None]
         for start in tiles.starts:
-            found[rows] = _pick(tiles.get(rows, start), start, items[rows], found[rows])
+            found[rows] = _pick(tiles.get(rows, start), start, owners, items[rows], found[rows])
     for table, vectors in scores.products.items():
-        if kernels.suit(table.rows):
-            from tta4sr.kernels.fitting import add_products_at
-
-            arrays = table.rows.numpy(), items.numpy(), found.numpy()
-            add_products_at(table.as_left_side(vectors), *arrays)
-            continue
-        for rows in tiles.blocks():
-            found[rows] += (F.embedding(items[rows], table.rows) @ vectors[rows, :, None])[..., 0]
+        scores.ops.add_products_at(vectors, table.rows, items, found)
     return found if scores.bias is None else found + scores.bias[items]
 
 
-def _pick(tile: Tensor, start: int, items: Tensor, earlier: Tensor) -> Tensor:
+def _pick(tile: Tensor, start: int, rows: Tensor, items: Tensor, earlier: Tensor) -> Tensor:
     """Read `items` from tiles that come in order: a later tile corrects those beyond this one."""
-    found = tile.gather(1, (items - start).clamp_(0, tile.shape[1] - 1))
+    found = tile.take(rows * tile.shape[1] + (items - start).clamp_(0, tile.shape[1] - 1))
     return torch.where(items >= start, found, earlier)
-
-
-def _count_again(tile: Tensor, start: int, targets: Tensor, thresholds: Tensor) -> Tensor:
-    """For a tile that may hold the targets, and was worked out anew. A GPU sums votes in no fixed
-    order, so a target may now fall short of its own score. It must still count itself."""
-    columns = (targets - start).clamp_(0, tile.shape[1] - 1)
-    fell_short = (columns == targets - start) & (tile.gather(1, columns) < thresholds)
-    return _count(tile, thresholds) + fell_short[:, 0]
-
-
-def _count(tile: Tensor, thresholds: Tensor) -> Tensor:
-    if kernels.suit(tile):
-        from tta4sr.kernels.selection import count_at_least
-
-        return torch.from_numpy(count_at_least(tile.numpy(), thresholds.numpy()))
-    # In place and in floats, which is several times faster than summing booleans.
-    return tile.ge_(thresholds).sum(1).long()
 
 
 def top_items(scores: Scores, k: int, budget: Budget) -> tuple[Tensor, Tensor]:
     """[users, min(k, items)] items and scores, best first, with PAD where candidates ran out."""
-    tiles = Tiles(scores, budget)
-    blocks = []
+    tiles, largest, blocks = Tiles(scores, budget), scores.ops.largest, []
     for rows in tiles.blocks():
-        best, items = largest_of(tiles.get(rows, 0), min(k, tiles.width))
+        best, items = largest(tiles.get(rows, 0), min(k, tiles.width))
         for start in tiles.starts[1:]:
             tile = tiles.get(rows, start)
-            values, columns = largest_of(tile, min(k, tile.shape[1]))
+            values, columns = largest(tile, min(k, tile.shape[1]))
             merged = torch.cat([best, values], 1)
-            best, picks = largest_of(merged, min(k, merged.shape[1]))
+            best, picks = largest(merged, min(k, merged.shape[1]))
             items = torch.cat([items, columns + start], 1).gather(1, picks)
         best, order = best.sort(dim=1, descending=True, stable=True)
         blocks.append((items.gather(1, order), best))
     items, best = blocks[0] if len(blocks) == 1 else map(torch.cat, zip(*blocks, strict=True))
     return items.masked_fill_(best == -torch.inf, PAD), best
+
+
+@dataclass(frozen=True)
+class RequestLists:
+    """Lists that narrow each history's candidates, such as what is in stock, in their numbers."""
+
+    excluded: Sequences
+    allowed: Sequences
+    is_limited: np.ndarray  # whether the request has an allow list at all
+
+    def permitted(self, rows: np.ndarray, items: int) -> np.ndarray:
+        """[rows, items] bools. An item on both lists is excluded."""
+        mask = np.repeat(~self.is_limited[rows, None], items, 1)
+        for lists, verdict in (self.allowed.take(rows), True), (self.excluded.take(rows), False):
+            mask[lists.owners, lists.values] = verdict
+        return mask
+
+    def add_to(self, scores: Scores, rows: np.ndarray) -> None:
+        """Minus infinity for what is not permitted. `scores` are those of the histories `rows`."""
+
+        def penalties(block: Tensor | slice) -> Tensor:
+            some = rows[block if isinstance(block, slice) else block.cpu().numpy()]
+            mask = torch.from_numpy(self.permitted(some, scores.items)).to(scores.ops.device)
+            return torch.where(mask, 0.0, -torch.inf)
+
+        scores.add_term(Dense(penalties))

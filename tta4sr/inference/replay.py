@@ -10,11 +10,11 @@ from tta4sr.core import plugins
 from tta4sr.data.cases import Cases
 from tta4sr.data.schedule import Schedule
 from tta4sr.inference.engine import Engine
-from tta4sr.parts.evidence.base import Follower, Tables
-from tta4sr.parts.evidence.events import Events
-from tta4sr.parts.evidence.forms import LATEST
+from tta4sr.parts.evidence.base import IncrementalBuilder
+from tta4sr.parts.evidence.events import Events, Tables
 from tta4sr.parts.evidence.index import build_tables
 from tta4sr.parts.evidence.registry import Source
+from tta4sr.parts.scores import LATEST
 
 
 class Replay:
@@ -22,7 +22,7 @@ class Replay:
 
     def __init__(self, events: Events) -> None:
         self.events, self.first_times = events, events.first_times()
-        self._followers: dict[Source, Follower] = {}
+        self._builders: dict[Source, IncrementalBuilder] = {}
         # Every trial of a sweep passes the same few rebuilds, so they are all kept.
         self._rebuilt: dict[tuple[Source, int], tuple[Tables, pa.Array]] = {}
 
@@ -49,18 +49,18 @@ class Replay:
             voters = np.unique(some.histories.latest(LATEST).values)
             for source in sources:
                 if source.is_incremental:
-                    engine.index.put(str(source), self._follower(source)(moment, voters))
+                    engine.tables.put(str(source), self._builder(source)(moment, voters))
                 else:
-                    engine.index.put(
+                    engine.tables.put(
                         str(source), *self._built(source, schedule.last_rebuild(moment))
                     )
             yield rows, some, is_candidate
 
-    def _follower(self, source: Source) -> Follower:
-        if source not in self._followers:
+    def _builder(self, source: Source) -> IncrementalBuilder:
+        if source not in self._builders:
             follow = plugins.load(source.path).follow
-            self._followers[source] = follow(self.events, **dict(source.settings))
-        return self._followers[source]
+            self._builders[source] = follow(self.events, **dict(source.settings))
+        return self._builders[source]
 
     def _built(self, source: Source, moment: int) -> tuple[Tables, pa.Array]:
         if (source, moment) not in self._rebuilt:

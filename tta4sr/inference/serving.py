@@ -18,8 +18,7 @@ from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.errors import InputError
 from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.engine import Engine
-from tta4sr.inference.one_request import OneRequest
-from tta4sr.inference.request_lists import RequestLists
+from tta4sr.inference.ranking import RequestLists
 from tta4sr.policy.stored import FORMAT, StoredPolicy
 
 PerRequest = Sequence[Iterable[str] | None]
@@ -40,22 +39,16 @@ class Recommender:
 
     def __init__(self, engine: Engine, stored: StoredPolicy) -> None:
         self._engine, self._stored = engine, stored
-        self._rules = stored.rules.resolve(engine.candidates)
+        rules = stored.rules.resolve(engine.candidates)
         if (ids := stored.items_with_events()) is not None:  # even the model's items need an event
             has_events = pc.is_in(engine.candidates.ids, ids).to_numpy(zero_copy_only=False)
-            self._rules = self._rules.within(has_events)
+            rules = rules.within(has_events)
+        self._policy = engine.bind(stored.policy, rules, stored.seed)
         self._ids: list[str] = engine.candidates.ids.to_pylist()
-        self._numbers = {item: number for number, item in enumerate(self._ids)}
-        if engine.candidates.has_float_ids:
-            for number, item in enumerate(engine.candidates.plain_ids.to_pylist()):
-                self._numbers.setdefault(item, number)
-        for source in stored.policy.sources:  # now, so that a missing one fails at start-up
-            engine.index.kind(source)
-        for source in stored.policy.answer_sources:
-            engine.answers.kind(source)
-        self._one = OneRequest(engine, stored.policy, stored.seed, self._rules)
+        self._numbers = _numbers_by_id(self._ids, engine.candidates)
         if not any(part.is_users_own for part in stored.policy.parts):
-            self._one.top([0], 1)  # so that the first request does not wait for the kernels
+            # So that the first request does not wait for the kernels.
+            self._policy.top(Sequences.from_lists([[0]]), 1)
 
     @classmethod
     @host.safe_after_fork()
@@ -111,24 +104,16 @@ class Recommender:
         known = [[event for event in events if isinstance(event, int)] for events in given]
         lists = self._request_lists(len(given), exclude, allow)
         results, in_model = [], self._engine.candidates.in_model
-        found = self._top(known, int(top), lists)
-        for (items, scores), ids, kept in zip(found, given, known, strict=True):
+        found = self._policy.top(Sequences.from_lists(known), int(top), lists)
+        rows = zip(*(array.tolist() for array in found), given, known, strict=True)
+        for items, scores, ids, kept in rows:
             best = [self._ids[item] for item in items if item != PAD]
             for_model = sum(item < in_model for item in kept)
-            fallback = not (kept if self._stored.policy.evidence else for_model)
+            fallback = not (kept if self._policy.has_evidence else for_model)
             results.append(
                 Recommendation(best, scores[: len(best)], fallback, len(ids) - for_model)
             )
         return results
-
-    def _top(
-        self, histories: list[list[int]], k: int, lists: RequestLists | None
-    ) -> Iterable[tuple[list[int], list[float]]]:
-        if len(histories) == 1:
-            return [self._one.top(histories[0], k, lists)]
-        arguments = k, self._stored.policy, self._stored.seed, self._rules, lists
-        items, scores = self._engine.top(Sequences.from_lists(histories), *arguments)
-        return zip(items.tolist(), scores.tolist(), strict=True)
 
     def _numbered(self, ids: Iterable[str]) -> list[int | str]:
         """Each id's candidate number, or the id itself if it has none."""
@@ -166,6 +151,14 @@ def load_engine(
     return Engine.load(
         card.location, device, stored.index_file, users, candidates, stored.answers_file
     )
+
+
+def _numbers_by_id(ids: list[str], candidates: Candidates) -> dict[str, int]:
+    numbers = {item: number for number, item in enumerate(ids)}
+    if candidates.has_float_ids:
+        for number, item in enumerate(candidates.plain_ids.to_pylist()):
+            numbers.setdefault(item, number)
+    return numbers
 
 
 def _per_request(

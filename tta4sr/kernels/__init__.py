@@ -1,8 +1,8 @@
-"""Inference and a GRU's training on a CPU, as loops that Numba compiles.
+"""Inference on a CPU as loops that Numba compiles, and the choice between those and torch.
 
 torch makes a pass over memory for each small operation, and its matrix products reach half of what
-a core can do at these sizes. Every kernel that scores has a torch equivalent, which serves GPUs
-and hosts without a supported Numba. Importing this package imports neither Numba nor torch.
+a core can do at these sizes. It serves GPUs, and hosts without a supported Numba. Importing this
+package imports neither Numba nor torch.
 """
 
 from functools import cache
@@ -12,19 +12,24 @@ from typing import TYPE_CHECKING
 from tta4sr.errors import InputError, warn
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    import torch
+
+    from tta4sr.kernels.torch_ops import Ops
 
 INSTALLED = find_spec("numba") is not None
-NUMBA = "0.68"  # as in pyproject.toml: the kernels use its private API
+NUMBA = "0.68"  # as in pyproject.toml: vectors.py extends its compiler
 _REMEDY = f"pip install 'numba=={NUMBA}.*'"
 
 
-def usable() -> bool:
-    return INSTALLED and _works()
+def ops_for(device: "torch.device") -> "Ops":
+    """The fastest implementation that works on this device."""
+    if device.type == "cpu" and INSTALLED and _works():
+        from tta4sr.kernels.numba_ops import NumbaOps
 
+        return NumbaOps(device)
+    from tta4sr.kernels.torch_ops import Ops
 
-def suit(tensor: "Tensor") -> bool:
-    return tensor.is_cpu and tensor.is_floating_point() and tensor.itemsize == 4 and usable()
+    return Ops(device)
 
 
 def require() -> None:

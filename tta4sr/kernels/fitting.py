@@ -3,9 +3,9 @@
 import numpy as np
 from numpy import ndarray
 
-from tta4sr.kernels.compiling import kernel
+from tta4sr.kernels.compiling import LANES, kernel
 from tta4sr.kernels.products import aligned
-from tta4sr.kernels.vectors import LANES, filled, load, prefetch, store, total
+from tta4sr.kernels.vectors import filled, load, prefetch, store, total
 
 _AHEAD = 12  # items
 

@@ -6,9 +6,8 @@
 import numpy as np
 from numpy import ndarray
 
-from tta4sr.kernels.compiling import helper, kernel
+from tta4sr.kernels.compiling import PANEL, helper, kernel
 from tta4sr.kernels.vectors import (
-    PANEL,
     filled_panel,
     load_edge,
     multiply_add,

@@ -1,13 +1,22 @@
-"""Views as a tree of their prefixes, so that a causal model computes each distinct prefix once."""
+"""Encodes views with a causal model, as a tree of their prefixes: each distinct one only once."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from itertools import pairwise
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy import ndarray
+from torch import Tensor
 
-from tta4sr.core.sequences import BLANK, PAD
-from tta4sr.kernels.compiling import kernel
+from tta4sr.core.sequences import BLANK, MASK, PAD
+from tta4sr.errors import InputError
+from tta4sr.kernels.compiling import LANES, kernel, spread
+from tta4sr.kernels.products import aligned
 
+Embed = Callable[[ndarray], ndarray]  # places in the views' items -> rows of whole SIMD vectors
+DrawNoise = Callable[[slice], ndarray]  # a span of the views' items -> a row of noise for each
+
+_PIECE_TOKENS = 1536  # few enough for the cache
 _SCATTER = np.uint64(0x9E3779B97F4A7C15)  # an odd multiplier that spreads keys over a hash table
 
 
@@ -20,6 +29,71 @@ class Tree(NamedTuple):
     levels: ndarray  # the first node of each level, and then the number of nodes
     finals: ndarray  # the nodes that are whole views
     copies: ndarray  # for each view, its place in `finals`
+
+
+class TreeEncoder(Protocol):
+    """A copy of a causal backbone's weights, which encodes with the kernels."""
+
+    padded_to: int  # the window, if views are padded on the left, or else 0
+
+    def __call__(self, tree: Tree, items: ndarray, embed: Embed) -> ndarray:
+        """The states of the tree's finals, perhaps widened. Equal `items` embed alike."""
+
+
+class CompiledEncoder:
+    """Embeds views and has `network` encode them, a cache-sized piece at a time."""
+
+    def __init__(self, network: TreeEncoder, table: Tensor, mask: Tensor, window: int) -> None:
+        self.network, self.window, self.width = network, window, table.shape[1]
+        self.table = table.detach().contiguous().numpy()
+        self.special = np.zeros((-BLANK, self.width), np.float32)
+        self.special[MASK] = mask.detach().numpy()
+
+    def __call__(self, views: ndarray, noise: DrawNoise | None) -> tuple[ndarray, ndarray]:
+        """[views, width] items -> their states, 0 for an empty view, and their lengths."""
+        views = np.ascontiguousarray(views, np.int64)
+        if views.shape[1] != 1 or noise:
+            return self._encode(views, noise)
+        copies, firsts = number_distinct(views[:, 0])  # one-item views also repeat between users
+        states, lengths = self._encode(views[firsts], None)
+        return states.take(copies, 0), lengths[copies]
+
+    def _encode(self, views: ndarray, noise: DrawNoise | None) -> tuple[ndarray, ndarray]:
+        items, lengths = read_views(views, self.window)
+        if not len(items):
+            raise InputError("every view is empty; one item must survive")
+        if items.max() >= len(self.table) or items.min() < BLANK:  # the kernels check no bounds
+            raise InputError("a view holds a number that is no item of the model")
+        states = np.zeros((len(views), self.width), np.float32)
+        (rows,) = lengths.nonzero()
+        sizes = lengths[rows]
+        ends = sizes.cumsum()
+
+        def encode(bounds: tuple[int, int]) -> None:
+            piece = slice(*bounds)
+            span = slice(ends[piece.start] - sizes[piece.start], ends[piece.stop - 1])
+            states[rows[piece]] = self._piece(items[span], sizes[piece], noise and noise(span))
+
+        if len(items) <= _PIECE_TOKENS:
+            encode((0, len(rows)))
+        else:
+            cuts = ends.searchsorted(range(_PIECE_TOKENS, len(items), _PIECE_TOKENS), "right")
+            spread(encode, list(pairwise(dict.fromkeys([0, *cuts.tolist(), len(rows)]))))
+        return states, lengths
+
+    def _piece(self, items: ndarray, lengths: ndarray, noise: ndarray | None) -> ndarray:
+        """`noise` has a row for each of the views' items."""
+
+        def embedded(places: ndarray) -> ndarray:
+            out = aligned(len(places), self.width + -self.width % LANES)
+            embed(self.table, self.special, items[places], out)
+            if noise is not None:
+                out[:, : self.width] += noise.take(places, 0)
+            return out
+
+        identities = items if noise is None else np.arange(len(items))  # noisy items all differ
+        tree = Tree(*grow(identities, lengths, self.network.padded_to))
+        return self.network(tree, identities, embedded).take(tree.copies, 0)[:, : self.width]
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Matrix products, against a right side that is laid out once.
+"""Matrix products, against a right side that is laid out once, and a linear layer of them.
 
 Every entry is summed in the same order, wherever it lies and whatever the number of rows. So equal
 items tie exactly, and a row's result does not depend on the other rows.
@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 from numpy import ndarray
+from torch import Tensor
+from torch.nn import functional as F
 
-from tta4sr.kernels.compiling import helper, kernel
+from tta4sr.kernels.compiling import LANES, PANEL, helper, kernel
 from tta4sr.kernels.vectors import (
-    LANES,
-    PANEL,
     filled_panel,
     load_edge,
     load_panel,
@@ -98,3 +98,30 @@ def _write(sums: Any, base: ndarray, out: ndarray, row: int, column: int) -> Non
             store(out, row, column, sums + load_panel(base, own, column))
         else:
             store_edge(out, row, column, sums + load_edge(base, own, column))
+
+
+def widened(values: Tensor, groups: int = 1) -> Tensor:
+    """Split the last axis into equal `groups`, and fill each with zeros to whole vectors."""
+    split = values.unflatten(-1, (groups, -1))
+    return F.pad(split, (0, -split.shape[-1] % LANES)).flatten(-2)
+
+
+def as_rows(values: Tensor) -> ndarray:
+    """A widened copy with two axes."""
+    given = np.atleast_2d(widened(values).detach().numpy())
+    rows = aligned(*given.shape)
+    rows[:] = given
+    return rows
+
+
+class Linear:
+    """`weight` is [inputs, outputs]. Rows may be wider than its inputs, and come out widened."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        self.panels = pack(widened(weight).detach().numpy().T)
+        self.bias = as_rows(weight.new_zeros(weight.shape[1]) if bias is None else bias)
+
+    def __call__(self, rows: ndarray) -> ndarray:
+        out = aligned(len(rows), self.bias.shape[1])
+        multiply(rows, self.panels, self.bias, out, 0)
+        return out

@@ -1,18 +1,39 @@
-"""A batch's scores as a recipe, which is worked out one tile of users x items at a time.
+"""A batch's scores as a recipe that the parts of a policy add to.
 
-The whole matrix would not fit in memory for a large catalogue.
+The whole matrix of users x items would not fit in memory for a large catalogue, so the recipe is
+worked out one tile at a time.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Protocol
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from tta4sr import kernels
-from tta4sr.core.sequences import PAD
-from tta4sr.kernels.product_table import ProductTable
+from tta4sr.kernels.torch_ops import Multiply, Ops
+
+LATEST = 50  # events of a history that a part with tables reads
+
+
+class ProductTable:
+    """[items, width] vectors, for products with users' vectors."""
+
+    def __init__(self, rows: Tensor) -> None:
+        self.rows = rows.detach().contiguous()
+
+    @cached_property
+    def multiply(self) -> Multiply:
+        return kernels.ops_for(self.rows.device).multiplier(self.rows)
+
+
+def with_mean_rows(rows: Tensor, size: int) -> Tensor:
+    """Pad `rows` to `size` with their mean row."""
+    rows, missing = rows.detach(), size - len(rows)
+    return torch.cat([rows, rows.mean(0).expand(missing, *rows.shape[1:])]) if missing else rows
 
 
 class Term(Protocol):
@@ -22,31 +43,15 @@ class Term(Protocol):
         """Add `weight` times the scores of users `rows` for the items from `start`."""
 
 
-def largest_of(tile: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """Each row's k largest values and their columns, in no order."""
-    if not kernels.suit(tile):
-        return tile.topk(k, sorted=False)
-    from tta4sr.kernels.selection import largest
-
-    values, columns = largest(tile.numpy(), k)
-    return torch.from_numpy(values), torch.from_numpy(columns)
-
-
-def with_mean_rows(rows: Tensor, size: int) -> Tensor:
-    """Pad `rows` to `size` with their mean row."""
-    rows, missing = rows.detach(), size - len(rows)
-    return torch.cat([rows, rows.mean(0).expand(missing, *rows.shape[1:])]) if missing else rows
-
-
 @dataclass
 class Scores:
     """The sum of some [users, width] x [width, items] products, a bias per item, and the terms."""
 
     users: int
     items: int
-    device: torch.device
+    ops: Ops
     products: dict[ProductTable, Tensor] = field(default_factory=dict)  # the users' vectors
-    bias: Tensor | None = None  # [items], or [users, items] for scores that are held as a matrix
+    bias: Tensor | None = None  # [items]
     terms: list[tuple[Term, float]] = field(default_factory=list)  # each with its weight
 
     def add_product(self, vectors: Tensor, table: ProductTable) -> None:
@@ -66,52 +71,26 @@ class Scores:
             self.add_bias(other.bias * weight)
         self.terms += [(term, weight * own) for term, own in other.terms]
 
-    def plus_last(self, others: list[tuple["Scores", float]]) -> "Scores":
-        """A copy with these weighted scores added. They are summed last, so the result rounds alike
-        whether or not the present ones are held as a matrix."""
-        whole = replace(self, products=dict(self.products), terms=list(self.terms))
-        top = whole if self.is_plain else Scores(self.users, self.items, self.device)
-        for scores, weight in others:
-            top.add(scores, weight)
-        if top is not whole:
-            whole.add_term(top)
-        return whole
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether they are only a bias and exclusions."""
-        return not self.products and all(isinstance(term, Excluded) for term, _ in self.terms)
-
     def fill(self, tile: Tensor, rows: Tensor | slice, start: int) -> Tensor:
         """Overwrite `tile` with the scores of users `rows` for the items from `start`."""
-        base = None if self.bias is None else self.bias[..., start : start + tile.shape[1]]
-        if base is not None and base.dim() == 2:
-            base = tile.copy_(base[rows])
-        elif not self.products:
-            base = tile.zero_() if base is None else tile.copy_(base)
-        return self._add_on(base, tile, rows, start)
-
-    def add_to(self, tile: Tensor, rows: Tensor | slice, start: int, weight: float) -> None:
-        """As a term of other scores, which are then summed first."""
-        assert weight == 1
-        if self.bias is not None:
-            tile += self.bias[start : start + tile.shape[1]]
-        self._add_on(tile, tile, rows, start)
-
-    def _add_on(
-        self, base: Tensor | None, tile: Tensor, rows: Tensor | slice, start: int
-    ) -> Tensor:
+        width = tile.shape[1]
+        base = tile.new_zeros(width) if self.bias is None else self.bias[start : start + width]
         for table, vectors in self.products.items():
             table.multiply(vectors[rows], tile, start, base)
             base = tile
+        if not self.products:
+            tile.copy_(base)
         for term, weight in self.terms:
             term.add_to(tile, rows, start, weight)
         return tile
 
 
 class Dense:
-    """Scores from a function that gives some users' whole rows. It is called once per block of
-    users, whose tiles are asked for one after another."""
+    """Scores from a function that gives some users' whole rows.
+
+    The tiles of a block of users are asked for one after another, with the same `rows` object. So
+    the latest block's scores are kept, and the function is called once per block.
+    """
 
     def __init__(self, rows_of_scores: Callable[[Tensor | slice], Tensor]) -> None:
         self.rows_of_scores = rows_of_scores
@@ -130,26 +109,88 @@ class Dense:
 class Excluded:
     """Minus infinity for each user's `items`, of which PAD is none."""
 
+    ops: Ops
     items: Tensor
-    catalogue_size: int
 
     def add_to(self, tile: Tensor, rows: Tensor | slice, start: int, weight: float) -> None:
-        items = self.items[rows]
-        if kernels.suit(tile):
-            from tta4sr.kernels.selection import exclude
-
-            exclude(tile.numpy(), start, items.numpy())
-            return
-        entries = items.clamp(min=0), torch.where(items == PAD, 0.0, -torch.inf)
-        tile.scatter_add_(1, *within(tile, start, *entries, self.catalogue_size))
+        self.ops.exclude(tile, start, self.items[rows])
 
 
-def within(
-    tile: Tensor, start: int, items: Tensor, values: Tensor, catalogue_size: int
-) -> tuple[Tensor, Tensor]:
-    """Items as the tile's columns. Those outside it get a value of 0."""
-    if tile.shape[1] == catalogue_size:
-        return items, values
-    wanted = items - start
-    columns = wanted.clamp(0, tile.shape[1] - 1)
-    return columns, values.masked_fill(columns != wanted, 0)
+@dataclass(frozen=True)
+class Votes:
+    """Each of a user's `items` gives its neighbours their strength times its share."""
+
+    ops: Ops
+    items: Tensor
+    shares: Tensor
+    neighbours: Tensor
+    strengths: Tensor
+    takes_log: bool
+
+    def add_to(self, tile: Tensor, rows: Tensor | slice, start: int, weight: float) -> None:
+        voters, table = (self.items[rows], self.shares[rows]), (self.neighbours, self.strengths)
+        self.ops.add_votes(tile, start, weight, *voters, *table, self.takes_log)
+
+
+@dataclass(frozen=True)
+class Recency:
+    """The latest `count` items weigh (place from the end)^-decay."""
+
+    decay: float
+    count: int = LATEST
+    sums_to_one: bool = False
+
+    def of(
+        self, histories: Tensor, ops: Ops, floors: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """[users, width] items and their weights, which are 0 for padding."""
+        return ops.weigh_latest(histories, self.count, self.decay, self.sums_to_one, floors)
+
+
+@dataclass(frozen=True)
+class UserVectorScorer:
+    """The product of each candidate's vector with the weighted sum of the latest items' `rows`."""
+
+    recency: Recency
+    rows: Tensor
+    table: ProductTable
+    transform: Tensor | None = None  # a matrix for the sum to be multiplied by
+    is_unit: bool = False  # whether the sum is scaled to length 1
+
+    def add_to(self, scores: Scores, histories: Tensor) -> None:
+        vectors = scores.ops.sum_rows(self.rows, *self.recency.of(histories, scores.ops))
+        vectors = vectors if self.transform is None else vectors @ self.transform
+        scores.add_product(F.normalize(vectors) if self.is_unit else vectors, self.table)
+
+
+@dataclass(frozen=True)
+class KnnScorer:
+    """The latest items vote for their `neighbours`, and an item scores the root of its votes.
+
+    With `log_floors` it is a mixture instead. Each row of `strengths` is then in units of its own
+    floor, so it counts by its share of the mixed floor, and an item scores log(1 + its votes).
+    """
+
+    recency: Recency
+    neighbours: Tensor
+    strengths: Tensor
+    log_floors: Tensor | None = None
+
+    def add_to(self, scores: Scores, histories: Tensor) -> None:
+        voters = self.recency.of(histories, scores.ops, self.log_floors)
+        takes_log = self.log_floors is not None
+        scores.add_term(Votes(scores.ops, *voters, self.neighbours, self.strengths, takes_log))
+
+
+class TablePart:
+    """A part that scores from tables with a row per item: evidence, or one of the model's tables.
+
+    Its `build` makes the tables. It scores by one of these two methods, which are not public.
+    """
+
+    def built_in_form(self, **settings: Any) -> UserVectorScorer | KnnScorer | None:
+        return None
+
+    def add_to(self, scores: Scores, histories: Tensor, **settings: Any) -> None:
+        """`histories` are [users, width], with PAD on the left."""
+        raise NotImplementedError

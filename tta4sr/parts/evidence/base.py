@@ -9,16 +9,14 @@ from torch import Tensor
 
 from tta4sr.core import plugins
 from tta4sr.errors import InputError
-from tta4sr.parts.evidence.events import Events
-from tta4sr.parts.evidence.forms import Form
-from tta4sr.parts.scores import Dense, Scores
+from tta4sr.parts.evidence.events import Events, Tables
+from tta4sr.parts.scores import Dense, Scores, TablePart
 
-Tables = dict[str, np.ndarray]
 # (a moment, the items whose rows will be read) -> the tables of the events before that moment
-Follower = Callable[[int, np.ndarray], Tables]
+IncrementalBuilder = Callable[[int, np.ndarray], Tables]
 
 
-class Evidence:
+class Evidence(TablePart):
     """A kind of evidence: `build` counts a log into tables, and `score` reads them.
 
     tta4sr stores the tables and loads them as tensors into `self.tables`. Further parameters of
@@ -42,15 +40,8 @@ class Evidence:
         """
         raise NotImplementedError
 
-    def built_in_form(self, **settings: Any) -> Form | None:
-        """How a built-in kind scores from the latest items, if it does. Not public."""
-        return None
-
     def add_to(self, scores: Scores, histories: Tensor, **settings: Any) -> None:
-        """Not public. The built-in kinds have a form or override this, which is cheaper."""
-        if form := self.built_in_form(**settings):
-            form.add_to(scores, histories)
-            return
+        """Calls `score`. The built-in kinds score in cheaper ways."""
         name = f"{type(self).__name__}.score"
 
         def rows_of_scores(rows: Tensor | slice) -> Tensor:
@@ -60,7 +51,7 @@ class Evidence:
             shape = len(given), scores.items
             if not isinstance(found, Tensor) or found.shape not in (shape, shape[1:]):
                 raise InputError(f"{name} must return a tensor of [users, items] or [items]")
-            if not (found := found.to(scores.device, torch.float32)).isfinite().all():
+            if not (found := found.to(scores.ops.device, torch.float32)).isfinite().all():
                 raise InputError(f"{name} gave NaN or infinite scores")
             return found.expand(shape)
 
@@ -74,7 +65,7 @@ class Incremental(Evidence):
     """
 
     @staticmethod
-    def follow(events: Events, **settings: Any) -> Follower:
+    def follow(events: Events, **settings: Any) -> IncrementalBuilder:
         """`events` is the whole log. Each call of the result may use only its earlier part."""
         raise NotImplementedError
 

@@ -1,4 +1,4 @@
-"""What evidence is built from."""
+"""What evidence is built from, and into."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,6 +7,8 @@ from typing import Self
 import numpy as np
 
 from tta4sr.errors import InputError
+
+Tables = dict[str, np.ndarray]  # by name, each [items] or [items, width]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,7 @@
-"""The evidence index: the tables of several kinds, as one Parquet file with a row per item."""
+"""The evidence index: the tables of several kinds, as one Parquet file with a row per item.
+
+A column is called SOURCE/TABLE. Reading and copying an index need no torch.
+"""
 
 import json
 from collections.abc import Iterable
@@ -12,13 +15,22 @@ import pyarrow.parquet as pq
 from tta4sr import storage
 from tta4sr.core import plugins
 from tta4sr.errors import InputError
-from tta4sr.parts.evidence.base import Tables
-from tta4sr.parts.evidence.events import Events
-from tta4sr.parts.evidence.index_columns import CANDIDATES, column_name, source_and_table
+from tta4sr.parts.evidence.events import Events, Tables
 from tta4sr.parts.evidence.registry import Source
 
 FORMAT_VERSION = 2
+CANDIDATES = "candidates"  # under replay, the source of the column that marks items with events
 _ROWS_AT_ONCE = 8192
+# Older files, of version 1 or 2, have short names for these columns.
+_OLD_COLUMNS = {
+    "count": "popularity/count",
+    "late_count": "trend/count",
+    "neighbours": "cooccurrence/neighbours",
+    "neighbour_strengths": "cooccurrence/strengths",
+    "successors": "transitions/neighbours",
+    "successor_strengths": "transitions/strengths",
+    "factors": "spectral/factors",
+}
 
 
 @dataclass(frozen=True)
@@ -41,7 +53,7 @@ class Index:
                 column = pa.array(array.ravel())
                 if array.ndim == 2:
                     column = pa.FixedSizeListArray.from_arrays(column, array.shape[1])
-                columns[column_name(source, name)] = column
+                columns[f"{source}/{name}"] = column
         table = pa.table(
             columns,
             metadata={
@@ -61,7 +73,7 @@ class Index:
             header = {"format_version": version and int(version)}
             storage.check_version(header, location, FORMAT_VERSION)
             for column in file.schema_arrow.names[1:]:
-                source, name = source_and_table(column)
+                source, name = _source_and_table(column)
                 tables.setdefault(source, {})[name] = _read_column(file, column)
             return cls(file.read(["item_id"])["item_id"].combine_chunks(), tables)
 
@@ -79,6 +91,23 @@ def build_tables(events: Events, source: Source) -> Tables:
                 f"[items, width], for all {len(events.item_ids):,} of events.item_ids"
             )
     return tables
+
+
+def copy_sources(index_file: str, sources: Iterable[Source], target: str) -> None:
+    """Write an index that holds only these sources."""
+    wanted = {CANDIDATES, *map(str, sources)}
+    with storage.open_parquet(index_file) as file:
+        ids, *others = file.schema_arrow.names
+        table = file.read([ids, *(name for name in others if _source_and_table(name)[0] in wanted)])
+    metadata = table.schema.metadata
+    kept = [source for source in json.loads(metadata[b"sources"]) if source in wanted]
+    metadata |= {b"sources": json.dumps(kept)}
+    storage.write_table(target, table.replace_schema_metadata(metadata))
+
+
+def _source_and_table(column: str) -> tuple[str, str]:
+    source, _, table = _OLD_COLUMNS.get(column, column).partition("/")
+    return source, table
 
 
 def _read_column(file: pq.ParquetFile, name: str) -> np.ndarray:

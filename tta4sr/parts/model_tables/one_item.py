@@ -5,7 +5,7 @@ its logs are a product of two thin matrices, which is worked out a few rows at a
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -14,8 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from tta4sr import limits
-from tta4sr.parts.scores import largest_of
+from tta4sr import kernels, limits
 
 _TILE = 2**22  # scores
 _SAMPLED = 20_000  # items
@@ -67,12 +66,38 @@ class OneItemAnswers:
         return largest(self.table, self.states, -self.normalisers, self.bias)
 
 
+class OpaqueAnswers:
+    """What `OneItemAnswers` knows of P, from asking an opaque model about every item once."""
+
+    def __init__(self, ask: Callable[[Tensor], Tensor], items: Tensor) -> None:
+        """`ask` gives the [n, items] logits of [n, 1] histories. `items` counts from 0."""
+        count, kept = len(items), min(KEPT + 1, len(items))
+        zeros = torch.zeros(count, device=items.device)
+        self.normalisers, self.own_logits, self.mean_logits = zeros.repeat(3, 1)
+        self.log_means = zeros - torch.inf
+        after, before = (zeros.new_full((count, kept), -torch.inf) for _ in range(2))
+        successors, sources = (items.new_zeros(count, kept, dtype=torch.int32) for _ in range(2))
+        for some in items.split(KEPT):
+            logs = ask(some[:, None])
+            self.mean_logits += logs.sum(0) / count
+            self.own_logits[some] = logs.gather(1, some[:, None])[:, 0]
+            self.normalisers[some] = logs.logsumexp(1)
+            logs -= self.normalisers[some, None]
+            self.log_means = self.log_means.logaddexp(logs.logsumexp(0) - math.log(count))
+            values, columns = logs.topk(kept, sorted=False)
+            after[some], successors[some] = values, columns.int()
+            before, places = torch.cat([before, logs.T], 1).topk(kept, sorted=False)
+            sources = torch.cat([sources, some.int().expand(count, -1)], 1).gather(1, places)
+        self.likeliest_after = Largest(after, successors, zeros)
+        self.likeliest_before = Largest(before, sources, zeros)
+
+
 def largest(left: Tensor, right: Tensor, by_column: Tensor, by_row: Tensor) -> Largest:
     """Of the values whose logs are left x right^T + by_column + by_row."""
     size = len(left), min(KEPT + 1, len(right))
     logs, columns = left.new_empty(size), left.new_empty(size, dtype=torch.int32)
     for rows, tile in tiles(left, right, by_column):
-        logs[rows], columns[rows] = largest_of(tile, size[1])
+        logs[rows], columns[rows] = kernels.ops_for(tile.device).largest(tile, size[1])
     return Largest(logs, columns, by_row)
 
 

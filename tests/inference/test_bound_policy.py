@@ -1,4 +1,4 @@
-"""Serving one request, and sharing work between seeds, must give what the plain engine gives."""
+"""A bound policy gives the same results for one history as for many, however they are batched."""
 
 import numpy as np
 import pyarrow as pa
@@ -10,8 +10,7 @@ from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.engine import Engine
-from tta4sr.inference.one_request import OneRequest
-from tta4sr.inference.request_lists import RequestLists
+from tta4sr.inference.ranking import RequestLists
 from tta4sr.parts.model_tables.registry import ANSWERS
 from tta4sr.policy.rules import Rules
 from tta4sr.policy.text import Policy
@@ -29,8 +28,12 @@ def engine_of(name="sasrec", budget=None):
     candidates = Candidates.of(model.catalogue, pa.array([f"i{n}" for n in range(CANDIDATES)]))
     engine = Engine(model, budget, None, candidates)
     for source, tables in generated.index(histories, CANDIDATES).tables.items():
-        engine.index.put(source, tables)
+        engine.tables.put(source, tables)
     return engine
+
+
+def by_item(items, values):
+    return dict(zip(items[items != PAD].tolist(), values.tolist(), strict=False))
 
 
 @pytest.mark.parametrize("name", ["sasrec", "gru4rec"])
@@ -41,39 +44,40 @@ def engine_of(name="sasrec", budget=None):
     "rules", [Rules(), Rules(keep_seen=True, allowed=np.arange(CANDIDATES) % 3 > 0)]
 )
 def test_one_request_gets_the_batchs_scores(name, text, rules):
-    engine, policy = engine_of(name), Policy.parse(text)
-    server = OneRequest(engine, policy, 4, rules)
-    batch = engine.top(Sequences.from_lists(LISTS), CANDIDATES, policy, 4, rules)
+    bound = engine_of(name).bind(Policy.parse(text), rules, seed=4)
+    batch = bound.top(Sequences.from_lists(LISTS), CANDIDATES)
     for history, items, values in zip(LISTS, *batch, strict=True):
-        found, scores = server.top(history, 100)
-        expected = dict(zip(items[items != PAD].tolist(), values.tolist(), strict=False))
-        assert dict(zip(found, scores, strict=True)) == pytest.approx(expected, abs=1e-4)
-        assert scores == sorted(scores, reverse=True)
-        assert server.top(history, 3)[1] == scores[:3]
+        alone = Sequences.from_lists([history])
+        (found,), (scores,) = bound.top(alone, 100)
+        assert by_item(found, scores) == pytest.approx(by_item(items, values), abs=1e-4)
+        assert scores.tolist() == sorted(scores, reverse=True)
+        assert bound.top(alone, 3)[1].tolist() == [scores[:3].tolist()]
 
 
-def test_a_blend_of_built_in_parts_needs_no_batch(monkeypatch):
-    engine = engine_of()
-    server = OneRequest(engine, Policy.parse(BLEND), 0, Rules())
-    monkeypatch.setattr(engine, "requests", None)
+def test_a_requests_own_lists_narrow_a_blend():
     lists = RequestLists(*map(Sequences.from_lists, ([[5]], [[1, 5, 6, 7]])), np.array([True]))
-    assert sorted(server.top([1, 2], 10, lists)[0]) == [6, 7]
+    bound = engine_of().bind(Policy.parse(BLEND))
+    (items,), _ = bound.top(Sequences.from_lists([[1, 2]]), 10, lists)
+    assert sorted(items[items != PAD]) == [6, 7]
 
 
 @pytest.mark.parametrize("compiled", [True, False])
 @pytest.mark.parametrize("budget", [None, Budget(5, 900, 70, 2, 20), Budget(5, 900, 70, 2, 7)])
 @pytest.mark.parametrize("text", ["tnoise", "tmask_r+popularity", f"crop+singles+{BLEND}"])
-def test_seeds_that_share_work_get_their_own_ranks(text, budget, compiled, monkeypatch):
+def test_each_seed_ranks_its_targets_where_its_lists_have_them(text, budget, compiled, monkeypatch):
     monkeypatch.setattr(kernels, "INSTALLED", compiled)
-    engine, policy, histories = (
-        engine_of(budget=budget),
-        Policy.parse(text),
-        Sequences.from_lists(LISTS),
-    )
+    engine, histories = engine_of(budget=budget), Sequences.from_lists(LISTS)
     targets = np.arange(len(LISTS)) * 2
-    baskets = Sequences.from_lists([[item, (item + 7) % 40] for item in targets % 40])
-    for wanted in targets % CANDIDATES, baskets:
-        together = engine.ranks_by_seed(histories, wanted, policy, [3, 4, 5], Rules())
-        alone = [engine.ranks(histories, wanted, policy, seed) for seed in (3, 4, 5)]
-        assert np.array_equal(together, alone)
-        assert not np.array_equal(together[0], together[1])
+    baskets = Sequences.from_lists([[item, (item + 7) % 40][: item % 3] for item in targets % 40])
+    for wanted in Sequences.of_one(targets % CANDIDATES), baskets:
+        by_seed = []
+        for seed in 3, 4:
+            bound = engine.bind(Policy.parse(text), seed=seed)
+            by_seed.append(ranks := bound.ranks(histories, wanted))
+            items, values = bound.top(histories, CANDIDATES)
+            for user, target, rank in zip(wanted.owners, wanted.values, ranks, strict=True):
+                if (own := by_item(items[user], values[user]).get(target)) is None:
+                    assert rank == engine.candidates.miss
+                else:
+                    assert sum(values[user] > own + 1e-4) < rank <= sum(values[user] > own - 1e-4)
+        assert not np.array_equal(*by_seed)

@@ -1,15 +1,38 @@
-"""One layer of a GRU without biases, over the nodes of a prefix tree."""
+"""GRU4Rec's inference on a CPU, over the nodes of a prefix tree."""
 
 import numpy as np
 from numpy import ndarray
+from torch import Tensor, nn
 
-from tta4sr.kernels.activations import sigmoid
-from tta4sr.kernels.compiling import kernel
-from tta4sr.kernels.prefixes import number_distinct
-from tta4sr.kernels.products import aligned, multiply
-from tta4sr.kernels.vectors import LANES, load, store
+from tta4sr.kernels.compiling import LANES, kernel
+from tta4sr.kernels.prefixes import Embed, Tree, number_distinct
+from tta4sr.kernels.products import Linear, aligned, as_rows, multiply, widened
+from tta4sr.kernels.vectors import load, sigmoid, store
 
 _FEW_ROWS = 96  # nodes that advance together, so that their gates stay in the cache
+
+
+class CompiledGRU4Rec:
+    def __init__(self, gru: nn.GRU, output: nn.Linear, after_pads: Tensor | None) -> None:
+        """`after_pads` is [depth, window, hidden]: the state after each number of pad tokens."""
+        self.padded_to = 0 if after_pads is None else after_pads.shape[1]
+        if after_pads is None:
+            after_pads = output.weight.new_zeros(gru.num_layers, 1, gru.hidden_size)
+        self.layers = [
+            (Linear(widened(input_map.T, 3)), Linear(widened(state_map.T, 3)), as_rows(initial))
+            for (input_map, state_map), initial in zip(gru.all_weights, after_pads, strict=True)
+        ]
+        self.output = Linear(output.weight.T, output.bias)
+
+    def __call__(self, tree: Tree, items: ndarray, embed: Embed) -> ndarray:
+        picks, firsts = number_distinct(items[tree.tokens])  # an item is projected only once
+        rows = embed(tree.tokens[firsts])
+        for project, state_map, initial in self.layers:
+            rows = run_gru(
+                project(rows), picks, tree.parents, tree.levels, initial, state_map.panels
+            )
+            picks = np.arange(len(rows))
+        return self.output(rows.take(tree.finals, 0))
 
 
 @kernel
@@ -21,8 +44,9 @@ def run_gru(
     initial: ndarray,
     state_map: ndarray,
 ) -> ndarray:
-    """Each node's state. Its pick of `inputs` is its input's share of the three gates.
+    """Each node's state in one layer of a GRU without biases.
 
+    A node's pick of `inputs` is its input's share of the three gates.
     `initial` has the state before each column. Siblings share the product of their parent's state.
     """
     size, width = initial.shape[1], inputs.shape[1]
