@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from tests import toy
 from tta4sr import InputError, Views, kernels
+from tta4sr.core import plugins
 from tta4sr.core.sequences import Sequences
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.engine import Engine
@@ -67,7 +68,7 @@ def test_activations_are_exact_to_float_precision():
 def test_the_largest_values_with_the_first_of_equal_ones(row, data):
     k, tile = data.draw(st.integers(1, len(row))), np.array([row], np.float32)
     values, columns = (x.numpy() for x in kernels.ops_for(CPU).largest(torch.from_numpy(tile), k))
-    assert sorted(columns[0]) == sorted(np.argsort(-tile[0], kind="stable")[:k])
+    assert np.array_equal(columns[0], np.argsort(-tile[0], kind="stable")[:k])
     assert np.array_equal(values[0], tile[0, columns[0]])
 
 
@@ -120,9 +121,10 @@ def test_a_subclass_of_a_built_in_backbone_runs_its_own_code():
     ],
 )
 def test_views_that_the_kernels_would_misread_are_refused(views, cause, monkeypatch):
-    monkeypatch.setattr("tta4sr.parts.views.classic.original", lambda batch: views)
+    engine = Engine(toy.model())
+    monkeypatch.setattr(plugins, "load", lambda path: lambda batch, **settings: views)
     with pytest.raises(InputError, match=cause):
-        Engine(toy.model()).top(Sequences.from_lists([[1]]), 3)
+        engine.top(Sequences.from_lists([[1]]), 3, Policy.parse("crop"))
 
 
 class Drifting:

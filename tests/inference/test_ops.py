@@ -57,14 +57,18 @@ def test_the_latest_items_are_weighed_by_their_place(ops, count, kind):
     torch.testing.assert_close(weights, expected.float())
 
 
-def test_weighted_sums_of_rows(ops):
+@pytest.mark.parametrize("is_unit", [False, True])
+def test_weighted_sums_of_rows(ops, is_unit):
     table, items, weights = (
         torch.randn(ITEMS, WIDTH),
         histories().clamp(min=0),
         torch.rand(USERS, 9),
     )
+    weights[0] = 0
     expected = (table[items] * weights[..., None]).sum(1)
-    torch.testing.assert_close(ops.sum_rows(table, items, weights), expected)
+    if is_unit:
+        expected[1:] /= expected[1:].norm(dim=1, keepdim=True)
+    torch.testing.assert_close(ops.sum_rows(table, items, weights, is_unit), expected)
 
 
 @any_tile
@@ -102,4 +106,4 @@ def test_the_largest_values_with_their_columns(ops, k):
     tile = torch.randn(USERS, ITEMS)
     values, columns = ops.largest(tile, k)
     assert torch.equal(values, tile.gather(1, columns))
-    assert torch.equal(values.sort(descending=True)[0], tile.topk(k)[0])
+    assert torch.equal(values, tile.sort(descending=True)[0][:, :k])

@@ -1,16 +1,11 @@
 """The sizes that bound memory, whatever the number of users, views and items."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import astuple, dataclass
-from functools import wraps
-from typing import Any, Self, TypeVar, cast
+from typing import Self
 
 import numpy as np
 import torch
-
-from tta4sr.errors import InputError
-
-Work = TypeVar("Work", bound=Callable[..., Any])
 
 # Rough costs with their temporaries.
 _BYTES_PER_EVENT, _BYTES_PER_TOKEN, _BYTES_PER_SCORE = 128, 8192, 12
@@ -21,7 +16,7 @@ class Budget:
     users: int = 4096  # per batch
     events: int = 2**20  # users x views x history length per batch
     tokens: int = 8192  # per call of the encoder
-    tile_users: int = 64
+    tile_users: int = 96  # the kernel for products takes six at a time
     tile_items: int = 16_384
 
     @classmethod
@@ -60,27 +55,3 @@ class Budget:
             size = max(1, int(np.logical_and.accumulate(padded <= room).sum()))
             yield order[:size]
             order = order[size:]
-
-
-def halving_on_overflow(work: Work) -> Work:
-    """When the GPU runs out of memory, halve an engine's budget and start again.
-
-    The first argument of `work` is the engine, or has it as its `engine`.
-    """
-
-    @wraps(work)
-    def call(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
-        engine = getattr(owner, "engine", owner)
-        while True:
-            try:
-                return work(owner, *args, **kwargs)
-            except torch.OutOfMemoryError as error:
-                if (smaller := engine.budget.halved()) is None:
-                    raise InputError(
-                        "the GPU has no memory even for the smallest batch; use a larger one, "
-                        "or fewer actors"
-                    ) from error
-                engine.budget = smaller
-            torch.cuda.empty_cache()  # only here has the traceback let go of its tensors
-
-    return cast(Work, call)

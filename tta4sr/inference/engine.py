@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from copy import copy, deepcopy
 from dataclasses import replace
-from functools import cached_property, partial
-from typing import Self
+from functools import cached_property, partial, wraps
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import torch
@@ -17,7 +17,8 @@ from tta4sr.backbones.opaque import Opaque
 from tta4sr.core.hashing import hash_ids
 from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.data.key_labels import LabelledHistories
-from tta4sr.inference.budget import Budget, halving_on_overflow
+from tta4sr.errors import InputError
+from tta4sr.inference.budget import Budget
 from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.loaded_tables import LoadedTables
 from tta4sr.inference.model_scores import Encoder, Operator, RequestBatch, ViewScorer
@@ -32,7 +33,32 @@ from tta4sr.policy.rules import Rules
 from tta4sr.policy.text import NONE, Part, Policy
 
 PartScorer = Callable[[Scores, RequestBatch], None]  # adds one part's scores, without its weight
+Work = TypeVar("Work", bound=Callable[..., Any])
 _ALL_UNSEEN = Rules()
+
+
+def halving_on_overflow(work: Work) -> Work:
+    """When the GPU runs out of memory, halve an engine's budget and start again.
+
+    The first argument of `work` is the engine, or has it as its `engine`.
+    """
+
+    @wraps(work)
+    def call(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        engine = getattr(owner, "engine", owner)
+        while True:
+            try:
+                return work(owner, *args, **kwargs)
+            except torch.OutOfMemoryError as error:
+                if (smaller := engine.budget.halved()) is None:
+                    raise InputError(
+                        "the GPU has no memory even for the smallest batch; use a larger one, "
+                        "or fewer actors"
+                    ) from error
+                engine.budget = smaller
+            torch.cuda.empty_cache()  # only here has the traceback let go of its tensors
+
+    return cast(Work, call)
 
 
 class Engine:

@@ -53,6 +53,8 @@ class Operator:
         self.part, self.function, self.is_users = part, plugins.load(part.path), part.is_users_own
 
     def __call__(self, requests: RequestBatch) -> list[Views]:
+        if self.part.name == "none" and requests.is_blank is None:  # it needs no random numbers
+            return [Views(requests.known[:, None])]
         if self.is_users:
             self._check_repeatable(requests.batch)
         return self._views(requests.batch)
@@ -70,7 +72,7 @@ class Operator:
         return groups
 
     def _check_repeatable(self, batch: Batch) -> None:
-        """Once for each doubling of the length, since a short history may leave nothing to chance."""
+        """Once for each doubling of the length: a short history may leave nothing to chance."""
         part = self.part
         case = self.function, part.settings, batch.items.shape[2].bit_length()
         if case not in _repeatable and not is_repeatable(self._views, batch):
@@ -143,7 +145,7 @@ class ViewScorer:
         with torch.no_grad():
             table, bias = backbone.item_table(), backbone.item_bias()
         self.table = ProductTable(with_mean_rows(table, len(candidates)))
-        self.device = table.device
+        self.device, self.ops = table.device, ops_for(table.device)
         self.bias = None if bias is None else with_mean_rows(bias, len(candidates))
         # Bounds on the weights let one look at the hidden states rule out NaN in every score.
         self._largest_weight = _largest(self.table.rows)
@@ -166,7 +168,8 @@ class ViewScorer:
     def mean_state(self, requests: RequestBatch, operator: Operator) -> Tensor:
         """Scores are linear in the state, so scoring this mean equals averaging the logits."""
         states, weights = self._encode(requests, operator)
-        return (states * weights[..., None]).sum(1)
+        places = torch.arange(weights.numel(), device=self.device).view(weights.shape)
+        return self.ops.sum_rows(states.flatten(0, 1), places, weights, is_unit=False)
 
     def _encode(self, requests: RequestBatch, operator: Operator) -> tuple[Tensor, Tensor]:
         """[users, views, hidden] states, and [users, views] weights that sum to 1 for each user."""

@@ -114,10 +114,9 @@ def top_items(scores: Scores, k: int, budget: Budget) -> tuple[Tensor, Tensor]:
             merged = torch.cat([best, values], 1)
             best, picks = largest(merged, min(k, merged.shape[1]))
             items = torch.cat([items, columns + start], 1).gather(1, picks)
-        best, order = best.sort(dim=1, descending=True, stable=True)
-        blocks.append((items.gather(1, order), best))
+        blocks.append((items, best))
     items, best = blocks[0] if len(blocks) == 1 else map(torch.cat, zip(*blocks, strict=True))
-    return items.masked_fill_(best == -torch.inf, PAD), best
+    return items.masked_fill_(best.isneginf(), PAD), best
 
 
 @dataclass(frozen=True)

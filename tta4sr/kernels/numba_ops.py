@@ -65,8 +65,8 @@ class NumbaOps(Ops):
         items, weights = _weigh_latest(given, count, float(decay), sums_to_one, logs)
         return torch.from_numpy(items), torch.from_numpy(weights)
 
-    def sum_rows(self, table: Tensor, items: Tensor, weights: Tensor) -> Tensor:
-        return torch.from_numpy(_sum_rows(table.numpy(), items.numpy(), weights.numpy()))
+    def sum_rows(self, table: Tensor, items: Tensor, weights: Tensor, is_unit: bool) -> Tensor:
+        return torch.from_numpy(_sum_rows(table.numpy(), items.numpy(), weights.numpy(), is_unit))
 
     def add_votes(
         self,
@@ -123,13 +123,18 @@ def _weigh_latest(
 
 
 @kernel
-def _sum_rows(table: ndarray, items: ndarray, weights: ndarray) -> ndarray:
+def _sum_rows(table: ndarray, items: ndarray, weights: ndarray, is_unit: bool) -> ndarray:
     sums = np.zeros((len(items), table.shape[1]), np.float32)
     for user in range(len(items)):
         for place in range(items.shape[1]):
             row, weight = table[items[user, place]], weights[user, place]
             for at in range(len(row)):
                 sums[user, at] += weight * row[at]
+        squares = 0.0
+        for value in sums[user]:
+            squares += value * value
+        for at in range(table.shape[1] if is_unit else 0):
+            sums[user, at] /= max(np.sqrt(squares), 1e-12)
     return sums
 
 
@@ -183,7 +188,7 @@ def _count_at_least(tile: ndarray, rows: ndarray, thresholds: ndarray) -> ndarra
 
 @kernel
 def _largest(tile: ndarray, k: int) -> tuple[ndarray, ndarray]:
-    """Of equal values, the first stay."""
+    """Of equal values, the first stay, and come first."""
     rows, width = tile.shape
     values, columns = np.full((rows, k), -np.inf, np.float32), np.zeros((rows, k), np.int64)
     lanes = min(width, (4 * k + 63) // 64 * 64)
@@ -210,7 +215,12 @@ def _largest(tile: ndarray, k: int) -> tuple[ndarray, ndarray]:
             value = tile[row, near[at]]
             is_tie = ties > 0 and value == least
             if (value > least or is_tie) and filled < k:
-                values[row, filled], columns[row, filled] = value, near[at]
+                place = filled  # insertion keeps them sorted
+                while place and values[row, place - 1] < value:
+                    values[row, place] = values[row, place - 1]
+                    columns[row, place] = columns[row, place - 1]
+                    place -= 1
+                values[row, place], columns[row, place] = value, near[at]
                 filled, ties = filled + 1, ties - is_tie
     return values, columns
 

@@ -70,9 +70,10 @@ class Ops:
             return items, (weights.log() + floors[items]).softmax(1).nan_to_num_(0)
         return items, F.normalize(weights, p=1) if sums_to_one else weights
 
-    def sum_rows(self, table: Tensor, items: Tensor, weights: Tensor) -> Tensor:
-        """[users, width]: the weighted sum of the table's rows for each user's `items`."""
-        return F.embedding_bag(items, table, per_sample_weights=weights, mode="sum")
+    def sum_rows(self, table: Tensor, items: Tensor, weights: Tensor, is_unit: bool) -> Tensor:
+        """The weighted sum of the table's rows for each user's `items`, perhaps of length 1."""
+        sums = F.embedding_bag(items, table, per_sample_weights=weights, mode="sum")
+        return F.normalize(sums) if is_unit else sums
 
     def add_votes(
         self,
@@ -104,8 +105,8 @@ class Ops:
         return torch.cat([tile[some].ge_(least).sum(1) for some, least in pieces]).long()
 
     def largest(self, tile: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        """Each row's k largest values and their columns, in no order."""
-        return tile.topk(k, sorted=False)
+        """Each row's k largest values and their columns, largest first."""
+        return tile.topk(k)
 
 
 def within(tile: Tensor, start: int, items: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:

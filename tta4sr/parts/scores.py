@@ -11,7 +11,6 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from tta4sr import kernels
 from tta4sr.kernels.torch_ops import Multiply, Ops
@@ -54,9 +53,12 @@ class Scores:
     bias: Tensor | None = None  # [items]
     terms: list[tuple[Term, float]] = field(default_factory=list)  # each with its weight
 
-    def add_product(self, vectors: Tensor, table: ProductTable) -> None:
+    def add_product(self, vectors: Tensor, table: ProductTable, weight: float = 1) -> None:
         """Parts that share a table share one product."""
-        self.products[table] = self.products[table] + vectors if table in self.products else vectors
+        if table in self.products:
+            self.products[table] = self.products[table].add(vectors, alpha=weight)
+        else:
+            self.products[table] = vectors if weight == 1 else vectors * weight
 
     def add_bias(self, bias: Tensor) -> None:
         self.bias = bias if self.bias is None else self.bias + bias
@@ -66,7 +68,7 @@ class Scores:
 
     def add(self, other: "Scores", weight: float) -> None:
         for table, vectors in other.products.items():
-            self.add_product(vectors * weight, table)
+            self.add_product(vectors, table, weight)
         if other.bias is not None:
             self.add_bias(other.bias * weight)
         self.terms += [(term, weight * own) for term, own in other.terms]
@@ -154,13 +156,13 @@ class UserVectorScorer:
     recency: Recency
     rows: Tensor
     table: ProductTable
-    transform: Tensor | None = None  # a matrix for the sum to be multiplied by
+    transform: Tensor | None = None  # a matrix that multiplies the sum, last
     is_unit: bool = False  # whether the sum is scaled to length 1
 
     def add_to(self, scores: Scores, histories: Tensor) -> None:
-        vectors = scores.ops.sum_rows(self.rows, *self.recency.of(histories, scores.ops))
-        vectors = vectors if self.transform is None else vectors @ self.transform
-        scores.add_product(F.normalize(vectors) if self.is_unit else vectors, self.table)
+        items, weights = self.recency.of(histories, scores.ops)
+        sums = scores.ops.sum_rows(self.rows, items, weights, self.is_unit)
+        scores.add_product(sums if self.transform is None else sums @ self.transform, self.table)
 
 
 @dataclass(frozen=True)
