@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from copy import copy, deepcopy
 from dataclasses import replace
-from functools import cached_property, partial, wraps
+from functools import cache, cached_property, partial, wraps
 from typing import Any, Self, TypeVar, cast
 
 import numpy as np
@@ -323,6 +323,7 @@ class BoundPolicy:
         items = padded if known is whole else engine.to_device(known.padded())
         is_blank = None if known.lengths.all() else engine.to_device(known.lengths == 0)
 
+        @cache
         def batch() -> Batch:
             # Operators need an item, so an empty history gets item 0. The scorer zeroes it.
             given = items if is_blank is None else items.clone()

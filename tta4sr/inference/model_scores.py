@@ -38,12 +38,7 @@ class RequestBatch:
     known: Tensor  # the same without the items that the model does not know
     is_blank: Tensor | None  # [users], true where that leaves nothing
     budget: Budget
-    make_batch: Callable[[], Batch]
-
-    @cached_property
-    def batch(self) -> Batch:
-        """What operators take. It costs a hash of every history, so it is made only for them."""
-        return self.make_batch()
+    for_operators: Callable[[], Batch]  # it hashes every history, so it is made only if needed
 
 
 class Operator:
@@ -55,9 +50,10 @@ class Operator:
     def __call__(self, requests: RequestBatch) -> list[Views]:
         if self.part.name == "none" and requests.is_blank is None:  # it needs no random numbers
             return [Views(requests.known[:, None])]
+        batch = requests.for_operators()
         if self.is_users:
-            self._check_repeatable(requests.batch)
-        return self._views(requests.batch)
+            self._check_repeatable(batch)
+        return self._views(batch)
 
     def _views(self, batch: Batch) -> list[Views]:
         part = self.part

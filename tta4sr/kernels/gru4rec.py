@@ -46,8 +46,8 @@ def run_gru(
 ) -> ndarray:
     """Each node's state in one layer of a GRU without biases.
 
-    A node's pick of `inputs` is its input's share of the three gates.
-    `initial` has the state before each column. Siblings share the product of their parent's state.
+    A node's pick of `inputs` is its input's share of the three gates. `initial` has the state
+    before each column. Siblings share the product of their parent's state.
     """
     size, width = initial.shape[1], inputs.shape[1]
     states, before = aligned(len(parents), size), aligned(_FEW_ROWS, size)
