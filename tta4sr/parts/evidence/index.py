@@ -22,7 +22,7 @@ FORMAT_VERSION = 2
 CANDIDATES = "candidates"  # under replay, the source of the column that marks items with events
 _ROWS_AT_ONCE = 8192
 # Older files, of version 1 or 2, have short names for these columns.
-_OLD_COLUMNS = {
+OLD_COLUMNS = {
     "count": "popularity/count",
     "late_count": "trend/count",
     "neighbours": "cooccurrence/neighbours",
@@ -106,7 +106,7 @@ def copy_sources(index_file: str, sources: Iterable[Source], target: str) -> Non
 
 
 def _source_and_table(column: str) -> tuple[str, str]:
-    source, _, table = _OLD_COLUMNS.get(column, column).partition("/")
+    source, _, table = OLD_COLUMNS.get(column, column).partition("/")
     return source, table
 
 
