@@ -29,13 +29,13 @@ from tests import generated, plain
 from tests.inference import device_checks
 from tta4sr.backbones import BACKBONES
 from tta4sr.core import cuda
-from tta4sr.core.code_digest import code_digest
-from tta4sr.data.cases import Cases
+from tta4sr.core.plugins import code_digest
+from tta4sr.data.protocol import Requests
 from tta4sr.inference.engine import Engine
 from tta4sr.parts.evidence.index import Index
 from tta4sr.policy.text import Policy
+from tta4sr.training.job import Recipe
 from tta4sr.training.loop import Trainer
-from tta4sr.training.recipe import Recipe
 
 USERS, ITEMS = 22_363, 12_101
 CPU_USERS = 1024  # with all users, a CPU would not finish in ten minutes
@@ -54,7 +54,7 @@ class Bench:
     items: int
 
     @cached_property
-    def cases(self) -> Cases:
+    def cases(self) -> Requests:
         return generated.cases(self.users, self.items)
 
     def tmask_r(self, name: str) -> Figures:

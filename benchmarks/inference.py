@@ -24,8 +24,8 @@ import torch
 
 from tests import plain
 from tta4sr.evaluation.evaluation import Inputs
-from tta4sr.evaluation.loaded_inputs import LoadedInputs
-from tta4sr.policy.rules import NamedRules
+from tta4sr.evaluation.ranker import Ranker
+from tta4sr.policy.rules import CandidateRules
 from tta4sr.policy.stored import StoredPolicy
 from tta4sr.policy.text import Policy
 
@@ -37,11 +37,13 @@ def measure(arguments, core, barrier, results):
     os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[core]])
     torch.set_num_threads(1)
     stored = StoredPolicy.read(arguments.policy) if arguments.policy else None
-    inputs = Inputs(arguments.dataset, arguments.model, NamedRules(), stored and stored.index_file)
+    inputs = Inputs(
+        arguments.dataset, arguments.model, CandidateRules(), stored and stored.index_file
+    )
     inputs = replace(inputs, answers_file=stored and stored.answers_file)
     device = torch.device(arguments.device)
-    bench = LoadedInputs(inputs, device)
-    cases = bench.translate(bench.dataset.cases("test"))
+    bench = Ranker(inputs, device)
+    cases = bench.translate(bench.dataset.requests("test"))
     cases = cases.take(np.arange(core, len(cases), barrier.parties))
     found = {}
 

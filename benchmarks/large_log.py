@@ -54,7 +54,7 @@ def write_model_and_policy(folder):
     from tta4sr.backbones.model import Model, build
     from tta4sr.data.dataset import Dataset
     from tta4sr.data.schedule import pace, validation_period
-    from tta4sr.policy.rules import HistoryRules, NamedRules
+    from tta4sr.policy.rules import CandidateRules, HistoryOptions
     from tta4sr.policy.stored import ReplayTerms, StoredPolicy
     from tta4sr.policy.text import Policy
     from tta4sr.search.space import Space
@@ -66,7 +66,7 @@ def write_model_and_policy(folder):
     Model("sasrec", backbone.config, backbone, catalogue).save(model, {})
     space = Space.read("default").for_replay(pace(data), validation_period(data))
     policy = Policy.parse("+".join(["tmask_r", *space.blend]))
-    rules = NamedRules(), HistoryRules.of(data.manifest["options"])
+    rules = CandidateRules(), HistoryOptions.of(data.manifest["options"])
     (folder / "policy").mkdir(exist_ok=True)
     fingerprint, terms = ModelCard.open(model).fingerprint, ReplayTerms("1d", "1d", {})
     StoredPolicy(policy, 0, *rules, fingerprint, replay=terms).write(str(folder / "policy"))

@@ -43,7 +43,7 @@ def main():
     torch.set_num_threads(1)
 
     dataset = Dataset.open(arguments.dataset)
-    histories = dataset.cases("test").histories
+    histories = dataset.requests("test").histories
     sample = histories.take(np.random.default_rng(0).integers(len(histories), size=REQUESTS))
     requests = [[[dataset.item_ids[item] for item in history]] for history in sample.to_lists()]
     contenders = {"plain": plain_recommender(arguments.model)}

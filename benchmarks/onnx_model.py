@@ -54,7 +54,7 @@ def plain_ranks(session, window, histories, targets):
 
 def compare_speed(file, model, dataset, users, turns):
     engine, data = Engine.load(str(model), torch.device("cpu")), Dataset.open(str(dataset))
-    cases = data.cases("test").translate(engine.candidates.numbers(data.items["item_id"]))
+    cases = data.requests("test").translate(engine.candidates.numbers(data.items["item_id"]))
     cases = cases.take(np.random.default_rng(0).permutation(len(cases))[:users])
     given = plain_session(file), engine.model.backbone.window, cases.histories.to_lists()
     ways = {

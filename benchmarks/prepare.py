@@ -87,7 +87,7 @@ JOBS = {"tta4sr": with_tta4sr, "pandas": with_pandas}
 
 
 def measure(job: str, log: str, out: str) -> dict:
-    for module in ("tta4sr.commands.data", "tta4sr.data.build", "pandas", "pyarrow.parquet"):
+    for module in ("tta4sr.commands", "tta4sr.data.build", "pandas", "pyarrow.parquet"):
         import_module(module)
     wall, cpu = perf_counter(), process_time()
     with redirect_stdout(StringIO()):

@@ -65,7 +65,7 @@ def main():
 
     dataset = Dataset.open(arguments.dataset)
     recommender = tta4sr.Recommender.load(arguments.model, arguments.policy)
-    some = dataset.cases("test", 0, HISTORIES).histories.to_lists()
+    some = dataset.requests("test", 0, HISTORIES).histories.to_lists()
     histories = [[dataset.item_ids[item] for item in history] for history in some]
     cases = [(history, recommender.recommend([history])[0].items) for history in histories]
     with TemporaryDirectory() as folder:

@@ -191,8 +191,7 @@ def shop(tmp_path_factory):
     from tta4sr import prepare
     from tta4sr.data.synthetic import write_log
     from tta4sr.training import worker
-    from tta4sr.training.job import TrainingJob
-    from tta4sr.training.recipe import Recipe
+    from tta4sr.training.job import Recipe, TrainingJob
 
     folder = tmp_path_factory.mktemp("shop")
     log, dataset, model = (str(folder / name) for name in ("shop.csv", "shop", "model"))

@@ -9,25 +9,29 @@ import torch
 from tta4sr.backbones.card import Catalogue
 from tta4sr.backbones.model import Model, build
 from tta4sr.core.sequences import Sequences
-from tta4sr.data.cases import Cases
-from tta4sr.parts.evidence.cooccurrence import NEIGHBOURS
+from tta4sr.data.protocol import Requests
 from tta4sr.parts.evidence.events import Events
 from tta4sr.parts.evidence.index import Index
+from tta4sr.parts.evidence.pair_votes import Cooccurrence, Transitions
 from tta4sr.parts.evidence.spectral import FACTORS
-from tta4sr.parts.evidence.transitions import SUCCESSORS
 from tta4sr.policy.text import Policy
 
 EVIDENCE = Policy.parse("popularity+trend+cooccurrence+transitions+spectral")
 _MEAN_LENGTH, _SHORTEST = 7.9, 4  # of Beauty's test histories
 
 
-def cases(users: int, items: int) -> Cases:
+def cases(users: int, items: int) -> Requests:
     """Histories with long tails in both lengths and popularity, each with one target."""
     random = np.random.default_rng(0)
     activity, further = random.lognormal(0, 1.2, users), round((_MEAN_LENGTH - _SHORTEST) * users)
     lengths = _SHORTEST + random.multinomial(further, activity / activity.sum())
     histories = Sequences.from_lengths(_popular_items(random, items, lengths.sum()), lengths)
-    return Cases(_ids("u", users), histories, _popular_items(random, items, users))
+    return Requests(
+        _ids("u", users),
+        histories,
+        Sequences.of_one(_popular_items(random, items, users)),
+        np.zeros(users, np.int64),
+    )
 
 
 def catalogue(items: int) -> Catalogue:
@@ -49,7 +53,8 @@ def index(histories: Sequences, items: int) -> Index:
     counted = Index.build(events, Policy.parse("popularity+trend").sources)
     factors = random.standard_normal((items, FACTORS), np.float32)
     tables = {"spectral": {"factors": factors / np.linalg.norm(factors, axis=1, keepdims=True)}}
-    for name, width in ("cooccurrence", NEIGHBOURS), ("transitions", SUCCESSORS):
+    for name, kind in ("cooccurrence", Cooccurrence), ("transitions", Transitions):
+        width = kind.most_neighbours
         tables[name] = {
             "neighbours": _popular_items(random, items, (items, width)).astype(np.int32),
             "strengths": random.random((items, width), np.float32),

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 from tta4sr.backbones.card import Catalogue
 from tta4sr.backbones.model import Model, build
-from tta4sr.core.hashing import hash_ids
+from tta4sr.core.ids import hash_ids
 from tta4sr.core.plugins import load
 from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.evaluation.indexing import TableJob
-from tta4sr.parts.evidence.registry import EVIDENCE
+from tta4sr.parts.registry import EVIDENCE
 from tta4sr.parts.views.batch import Batch, Views
 from tta4sr.policy.text import Policy
 

@@ -18,7 +18,7 @@ _HOMES = {
     "Noise": "parts.views.batch",
     "Recommendation": "inference.serving",
     "Recommender": "inference.serving",
-    "ScoresOnly": "backbones.interface",
+    "ScoresOnly": "backbones.base",
     "Views": "parts.views.batch",
     "compare": "commands",
     "evaluate": "commands",

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tta4sr.core import host
+from tta4sr.core import environment
 from tta4sr.core.ids import as_ids
 from tta4sr.errors import InputError, unknown
 from tta4sr.options import InMemory, Options
@@ -48,7 +48,7 @@ def _command(
             given = signature.bind_partial(*args, **kwargs).arguments
         except TypeError as error:
             raise InputError(f"{name}: {error}") from None
-        with host.preserved(), ExitStack() as files:
+        with environment.preserved(), ExitStack() as files:
             values = {key: _as_file(given[key], fields[key].metadata, files) for key in given}
             return workflow(kind(**values))
 

@@ -9,7 +9,7 @@ import pytest
 
 from tests.commands.helpers import ROOT
 from tta4sr.evaluation.metrics import Gain
-from tta4sr.policy.rules import NamedRules
+from tta4sr.policy.rules import CandidateRules
 from tta4sr.policy.text import NONE, Policy
 from tta4sr.report.choice import Choice, Finalist
 from tta4sr.report.roles import FINALIST_ROLES
@@ -82,7 +82,7 @@ def made_up(seed):
         roles,
         pick([], ["views", "blend"]),
         dataset,
-        pick(NamedRules(), NamedRules(True, ("a", "b"), ("c",))),
+        pick(CandidateRules(), CandidateRules(True, ("a", "b"), ("c",))),
         pick("1d", "never") if split == "replay" else None,
         breakdown,
         NightlyLists(pick("none", "chosen", "buy again"), other) if split == "replay" else None,

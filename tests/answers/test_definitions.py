@@ -18,13 +18,13 @@ from tta4sr.backbones import BACKBONES
 from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.engine import Engine
 from tta4sr.parts.model_tables import one_item
-from tta4sr.parts.model_tables.registry import ANSWERS
+from tta4sr.parts.registry import MODEL_TABLES
 from tta4sr.policy.abilities import Abilities
 from tta4sr.search.space import Space
 
 KEPT = 9
 LISTS = [np.random.default_rng(n).integers(toy.ITEMS, size=n % 25 + 1).tolist() for n in range(70)]
-EVERY_PART = "+".join([*ANSWERS, "prefix", "reversed", "cosine:of=state,whiten=1"])
+EVERY_PART = "+".join([*MODEL_TABLES, "prefix", "reversed", "cosine:of=state,whiten=1"])
 
 
 @pytest.fixture(autouse=True)
@@ -137,4 +137,4 @@ def test_a_catalogue_with_too_many_pairs_is_refused(monkeypatch):
     with pytest.raises(InputError, match="backward needs a look at every pair"):
         all_scores(Engine(toy.model()), [[0]], "cosine+backward")
     left = Space.read("default").only(lambda part: not Abilities(11).lacks(part)).parts()
-    assert {part.name for part in left} & ANSWERS.keys() == {"cosine", "prior"}
+    assert {part.name for part in left} & MODEL_TABLES.keys() == {"cosine", "prior"}

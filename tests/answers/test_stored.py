@@ -27,7 +27,7 @@ def views(shop, tmp_path_factory):
     metrics = tta4sr.sweep(**given, out=folder / "run", seeds=1, actors=0)
     assert sorted(Path(shop.model).iterdir()) == before
     data = Dataset.open(shop.dataset)
-    cases, ids = data.cases("test", 0, 200), data.item_ids
+    cases, ids = data.requests("test", 0, 200), data.item_ids
     return SimpleNamespace(
         run=folder / "run",
         rows={role: row for row in metrics["policies"] for role in row["roles"]},

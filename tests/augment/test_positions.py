@@ -27,7 +27,7 @@ def operated(text, flags, beside=(True, False) * 8):
     """[views, n], true where a view differs from the history. `beside` brings padding."""
     policy = Policy.parse(text)
     ((rows, requests),) = ENGINE.batches(keyed(flags, beside), policy, seed=0)
-    (part,), batch = policy.parts, requests.for_model
+    (part,), batch = policy.parts, requests.for_operators()
     changed = load(part.path)(batch, **dict(part.settings)).items != batch.items
     changed = changed[rows.tolist().index(0)].numpy()
     assert not changed[:, : -len(flags)].any()

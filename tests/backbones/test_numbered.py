@@ -213,7 +213,7 @@ def test_fmlp_gives_a_plain_forward_pass_and_the_documented_figures(mirror, s3be
     weights = torch.load(checkpoint, "cpu", weights_only=True)
     for ids in [12_101], [5, 900, 5], list(range(1, 51)):
         torch.testing.assert_close(scores(model, ids), plain_fmlp(weights, ids), atol=1e-4, rtol=0)
-    cases = Dataset.open(str(s3beauty)).cases("test")
+    cases = Dataset.open(str(s3beauty)).requests("test")
     ranks = Engine(model).ranks(cases.histories, cases.targets)
     assert (ranks <= 10).mean() == pytest.approx(0.0563, abs=1e-4)
     assert ((ranks <= 10) / np.log2(ranks + 1)).mean() == pytest.approx(0.0297, abs=1e-4)

@@ -15,7 +15,7 @@ from tta4sr.backbones.model import Model
 from tta4sr.core.sequences import Sequences
 from tta4sr.importing.known_projects import RECBOLE_MODELS
 from tta4sr.inference.engine import Engine
-from tta4sr.policy.rules import Rules
+from tta4sr.policy.rules import CandidateMask
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +37,9 @@ def test_scores_are_recboles_own(name, mirror, dataset, tmp_path):
     assert coverage["shared"] == coverage["dataset_items"] - 3 < coverage["model_items"] == 80
 
     histories = [model.catalogue.numbers(pa.array(case["history"])) for case in exported["cases"]]
-    items, scores = Engine(model).top(Sequences.from_lists(histories), 80, rules=Rules(True))
+    items, scores = Engine(model).top(
+        Sequences.from_lists(histories), 80, rules=CandidateMask(True)
+    )
     expected = np.array([case["scores"][1:] for case in exported["cases"]])
     np.testing.assert_allclose(scores, np.take_along_axis(expected, items, 1), atol=1e-4, rtol=0)
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.cluster.support import run_with_own_disk
 from tta4sr import evaluate, train
-from tta4sr.commands.judging import record
+from tta4sr.commands import record
 from tta4sr.tracking.tracker import Tracker
 
 

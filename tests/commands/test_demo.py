@@ -21,7 +21,7 @@ class Demo:
         self.policy = self.run / "policy.json"
         self.metrics = json.loads((self.run / "metrics.json").read_text())
         dataset = Dataset.open(str(folder / "synthetic-dataset"))
-        cases, ids = dataset.cases("test"), dataset.item_ids
+        cases, ids = dataset.requests("test"), dataset.item_ids
         self.users, self.targets = cases.user_ids.to_pylist(), [ids[n] for n in cases.targets]
         self.histories = [[ids[n] for n in history] for history in cases.histories.to_lists()]
 

@@ -13,11 +13,11 @@ from mlflow import MlflowClient
 from tests.commands.helpers import read_ranks, submit
 from tests.conftest import free_port
 from tta4sr import InputError, evaluate
-from tta4sr.commands.judging import record
+from tta4sr.commands import record
 from tta4sr.evaluation.evaluation import Inputs
 from tta4sr.evaluation.ranker import Ranker
 from tta4sr.execution.executor import Executor
-from tta4sr.policy.rules import NamedRules
+from tta4sr.policy.rules import CandidateRules
 from tta4sr.policy.text import Policy
 from tta4sr.tracking.runs import record_run
 from tta4sr.workflows import ranking_run
@@ -48,7 +48,7 @@ def test_one_row_per_user_policy_and_seed(run):
 
 
 def test_the_ranks_are_the_engines(run, shop):
-    bench = Ranker(Inputs(shop.dataset, shop.model, NamedRules()), torch.device("cpu"))
+    bench = Ranker(Inputs(shop.dataset, shop.model, CandidateRules()), torch.device("cpu"))
     cases = bench.translate(bench.dataset.requests("test"))
     order = np.argsort(cases.user_ids.to_pylist())
     for text in POLICIES:
@@ -91,7 +91,7 @@ def test_mlflow_has_one_run_per_policy(run, tracking_uri, tmp_path):
 
 def test_an_mlflow_outage_is_a_warning_with_the_remedy(run, monkeypatch, capsys):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://team:made-up@127.0.0.1:{free_port()}")
-    report_tracking(record_run(str(run)).receipt(), str(run))
+    report_tracking(record_run(str(run)), str(run))
     warning = capsys.readouterr().err
     assert f"tta4sr log {run}" in warning and "made-up" not in warning
     with pytest.raises(InputError, match="MLflow was not updated"):

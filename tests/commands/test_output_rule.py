@@ -11,7 +11,7 @@ from tests.data.helpers import write
 from tta4sr import InputError, storage
 from tta4sr.backbones.card import ModelCard
 from tta4sr.cli import COMMANDS
-from tta4sr.policy.rules import HistoryRules, NamedRules
+from tta4sr.policy.rules import CandidateRules, HistoryOptions
 from tta4sr.policy.stored import StoredPolicy
 from tta4sr.policy.text import NONE
 
@@ -28,7 +28,9 @@ def inputs(shop, tmp_path_factory):
     folder = tmp_path_factory.mktemp("inputs")
     model = shutil.copytree(shop.model, folder / "model")
     card = ModelCard.open(str(model))
-    StoredPolicy(NONE, 0, NamedRules(), HistoryRules(), card.fingerprint).write(f"{folder}/policy")
+    StoredPolicy(NONE, 0, CandidateRules(), HistoryOptions(), card.fingerprint).write(
+        f"{folder}/policy"
+    )
     write(folder, Path(shop.log).read_bytes(), "log/part.csv")
     write(folder, "\n".join(card.catalogue.ids.to_pylist()), "ids.csv")
     write(folder, "synthetic-item-1", "deny.csv")

@@ -88,7 +88,7 @@ def test_no_user_id_or_event_is_in_the_store(planted):
     everything = "".join(contents(planted.store).values())
     assert sum(time in everything for time in planted.times) < len(planted.times) / 50
     assert holders(planted.store, *planted.times) <= {"metrics.json", "policy.json"}
-    assert holders(planted.store, *examples) <= {"breakdown.py", "lists.html"}  # our own code
+    assert holders(planted.store, *examples) <= {"breakdown.py", "page.html"}  # our own code
 
 
 def test_nothing_of_the_working_folder_is_in_the_store(planted):

@@ -18,7 +18,7 @@ from tests.cluster.support import objects
 from tests.commands.helpers import ROOT
 from tests.conftest import free_port, serving
 from tta4sr import storage
-from tta4sr.commands.judging import record
+from tta4sr.commands import record
 from tta4sr.tracking.runs import record_run
 from tta4sr.tracking.tracker import Tracker
 

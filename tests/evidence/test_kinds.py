@@ -11,12 +11,12 @@ from hypothesis import given, settings
 from tests import plain, toy
 from tests.inference.test_against_plain import TINY, all_scores, assert_same, budgets
 from tta4sr.core.sequences import Sequences
-from tta4sr.data.cases import Cases
+from tta4sr.data.protocol import Requests
 from tta4sr.inference.engine import Engine
 from tta4sr.parts.evidence.events import Events
 from tta4sr.parts.evidence.index import Index
 from tta4sr.parts.evidence.pair_votes import Cooccurrence
-from tta4sr.policy.rules import Rules
+from tta4sr.policy.rules import CandidateMask
 from tta4sr.policy.text import Policy
 from tta4sr.search.blending import fit_weights
 
@@ -126,8 +126,13 @@ def tuned_on_drawn_targets(engine, truth, offered, seed):
     lists = random.integers(30, size=(4000, 3)).tolist()
     logits = all_scores(engine, lists, truth).numpy()
     targets = (logits + random.gumbel(size=logits.shape)).argmax(1)
-    cases = Cases(pa.array(map(str, range(4000))), Sequences.from_lists(lists), targets)
-    rules = Rules(keep_seen=True)
+    cases = Requests(
+        pa.array(map(str, range(4000))),
+        Sequences.from_lists(lists),
+        Sequences.of_one(targets),
+        np.zeros(len(targets), np.int64),
+    )
+    rules = CandidateMask(keep_seen=True)
     tuned = fit_weights(engine, cases, Policy.parse(offered), 0, lambda some: [(some, rules)])
     return {part.name: part.weight for part in tuned.parts}
 

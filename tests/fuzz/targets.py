@@ -15,10 +15,8 @@ from tta4sr import InputError
 from tta4sr.ingest.histories import read_histories
 from tta4sr.ingest.id_lists import read_rule_list, read_table_ids
 from tta4sr.ingest.options import DATE_FORMATS, LogFormat, LogOptions
-from tta4sr.parts.evidence.registry import EVIDENCE
-from tta4sr.parts.model_tables.registry import ANSWERS
-from tta4sr.parts.views.registry import OPERATORS
-from tta4sr.policy.rules import HistoryRules, NamedRules
+from tta4sr.parts.registry import EVIDENCE, MODEL_TABLES, OPERATORS
+from tta4sr.policy.rules import CandidateRules, HistoryOptions
 from tta4sr.policy.stored import StoredPolicy
 from tta4sr.policy.text import Policy
 
@@ -39,7 +37,7 @@ OPTIONS = {
     "keep_repeats": [True],
     "drop_user": [("1",), ("",)],
 }
-ENTRIES = OPERATORS | ANSWERS | EVIDENCE
+ENTRIES = OPERATORS | MODEL_TABLES | EVIDENCE
 ODD_VALUES = [None, True, -1, 0, 2**70, 0.5, float("nan"), [], [[]], [7], {}, {"a": 1}, *ODD_TEXTS]
 
 
@@ -103,8 +101,8 @@ def read_policy(random, folder):
         policy = Policy.parse(damaged(random, text.encode()).decode(errors="surrogateescape"))
         assert Policy.parse(str(policy)) == policy
         return
-    policy, rules = Policy.parse("tmask_r"), NamedRules(deny=("a",))
-    StoredPolicy(policy, 0, rules, HistoryRules(), "0").write(str(folder))
+    policy, rules = Policy.parse("tmask_r"), CandidateRules(deny=("a",))
+    StoredPolicy(policy, 0, rules, HistoryOptions(), "0").write(str(folder))
     content = json.loads((file := folder / "policy.json").read_text())
     content |= {"replay": {"refresh_every": "1d", "lags": {}}} if random.random() < 0.3 else {}
     place = random.choice([content, content, content["candidates"], content.get("replay") or {}])

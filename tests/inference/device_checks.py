@@ -23,13 +23,11 @@ from tta4sr.inference.budget import Budget
 from tta4sr.inference.encoding import without_tf32
 from tta4sr.inference.engine import Engine
 from tta4sr.parts.evidence.index import Index
-from tta4sr.parts.model_tables.registry import ANSWERS
-from tta4sr.parts.views.registry import OPERATORS
-from tta4sr.policy.rules import Rules
+from tta4sr.parts.registry import MODEL_TABLES, OPERATORS
+from tta4sr.policy.rules import CandidateMask
 from tta4sr.policy.text import Policy
-from tta4sr.training import checkpoint
+from tta4sr.training.job import LossName, Recipe
 from tta4sr.training.loop import Trainer
-from tta4sr.training.recipe import LossName, Recipe
 
 Check = Callable[[str], None]
 
@@ -82,7 +80,7 @@ def backbone_gives_the_cpus_results(name: str, device: str) -> None:
 
 
 def every_operator_gives_the_cpus_results(device: str) -> None:
-    texts = [*OPERATORS, *ANSWERS, "cosine:whiten=1", "mask:m=2,average=probabilities"]
+    texts = [*OPERATORS, *MODEL_TABLES, "cosine:whiten=1", "mask:m=2,average=probabilities"]
     assert_same_as_cpu(model_of("sasrec"), device, texts)
 
 
@@ -104,7 +102,7 @@ def attention_takes_more_rows_than_one_kernel_call(device: str) -> None:
 
 def backbone_gives_the_plain_scores(name: str, device: str) -> None:
     model, (histories, _) = moved(model_of(name), device)[0], users()
-    found = Engine(model).top(histories, 3, rules=Rules(keep_seen=True))[1]
+    found = Engine(model).top(histories, 3, rules=CandidateMask(keep_seen=True))[1]
     with torch.inference_mode(), without_tf32():
         scores = plain.scores(model.backbone, [[history] for history in histories.to_lists()])
     np.testing.assert_allclose(found, scores.topk(3).values.cpu().numpy(), atol=1e-3)
@@ -138,8 +136,8 @@ def training_resumes_from_a_checkpoint(device: str) -> None:
     first, second = (_trainer(Recipe(augment="cl4srec"), device) for _ in range(2))
     first.run_epoch()
     with TemporaryDirectory() as folder:
-        checkpoint.save(first, file := f"{folder}/checkpoint")
-        checkpoint.restore(second, file)
+        first.save(file := f"{folder}/checkpoint")
+        second.restore(file)
     first.run_epoch()
     second.run_epoch()
     np.testing.assert_allclose(second.curve[1].loss, first.curve[1].loss, rtol=1e-3)

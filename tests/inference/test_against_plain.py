@@ -15,7 +15,7 @@ from tta4sr.inference.budget import Budget
 from tta4sr.inference.candidates import miss_rank
 from tta4sr.inference.engine import Engine
 from tta4sr.parts.views.randomness import GOLDEN, uniform_vectors
-from tta4sr.policy.rules import Rules
+from tta4sr.policy.rules import CandidateMask
 from tta4sr.policy.text import Policy
 
 TINY = Budget(users=3, events=900, tokens=70, tile_users=2, tile_items=7)
@@ -26,7 +26,7 @@ NEAR = 2e-4
 
 def all_scores(engine, lists, text):
     histories, policy = Sequences.from_lists(lists), Policy.parse(text)
-    items, values = engine.top(histories, engine.items, policy, rules=Rules(keep_seen=True))
+    items, values = engine.top(histories, engine.items, policy, rules=CandidateMask(keep_seen=True))
     return torch.from_numpy(np.take_along_axis(values, items.argsort(1), 1))
 
 

@@ -11,12 +11,12 @@ from tta4sr.inference.budget import Budget
 from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.engine import Engine
 from tta4sr.inference.ranking import RequestLists
-from tta4sr.parts.model_tables.registry import ANSWERS
-from tta4sr.policy.rules import Rules
+from tta4sr.parts.registry import MODEL_TABLES
+from tta4sr.policy.rules import CandidateMask
 from tta4sr.policy.text import Policy
 
 CANDIDATES = toy.ITEMS + 5
-BLEND = f"none:weight=0.3+cosine:whiten=0.5,weight=-2+{'+'.join(ANSWERS)}+{generated.EVIDENCE}"
+BLEND = f"none:weight=0.3+cosine:whiten=0.5,weight=-2+{'+'.join(MODEL_TABLES)}+{generated.EVIDENCE}"
 random = np.random.default_rng(0)
 LISTS = [random.integers(CANDIDATES, size=n).tolist() for n in (0, 1, 2, 3, 7, 21, 60) * 3]
 LISTS += [[toy.ITEMS], [3, 3, toy.ITEMS + 1]]
@@ -41,7 +41,7 @@ def by_item(items, values):
     "text", ["none", "tmask_r", "popularity", BLEND, f"singles+mask:average=probabilities+{BLEND}"]
 )
 @pytest.mark.parametrize(
-    "rules", [Rules(), Rules(keep_seen=True, allowed=np.arange(CANDIDATES) % 3 > 0)]
+    "rules", [CandidateMask(), CandidateMask(keep_seen=True, allowed=np.arange(CANDIDATES) % 3 > 0)]
 )
 def test_one_request_gets_the_batchs_scores(name, text, rules):
     bound = engine_of(name).bind(Policy.parse(text), rules, seed=4)

@@ -86,11 +86,13 @@ def test_running_out_of_memory_halves_the_budget(room, monkeypatch):
             engine.ranks(histories, targets, TMASK)
 
 
-def test_eval_reports_what_bfloat16_moved(shop, tmp_path):
+def test_bfloat16_moves_ranks_but_hardly_the_metrics(shop, tmp_path):
     given = {"dataset": shop.dataset, "model": shop.model, "tta": "none", "actors": 0}
-    (run,) = evaluate(**given, out=tmp_path / "run", precision="bf16")
-    assert 0 < run["counts"]["bf16_moved"] < run["counts"]["bf16_checked"] < run["counts"]["users"]
-    assert any("checked against fp32" in note for note in run["notes"])
+    exact, rounded = (
+        evaluate(**given, out=tmp_path / precision, precision=precision)[0]["policies"][0]["mrr"]
+        for precision in ("fp32", "bf16")
+    )
+    assert exact != rounded == pytest.approx(exact, rel=0.05)
 
 
 @pytest.mark.parametrize("hosts_choice", [True, False])

@@ -17,7 +17,7 @@ from tests.data.helpers import as_csv, write
 from tta4sr import InputError, Recommender, recommend
 from tta4sr.backbones.card import ModelCard
 from tta4sr.evaluation import recommendation
-from tta4sr.policy.rules import HistoryRules, NamedRules
+from tta4sr.policy.rules import CandidateRules, HistoryOptions
 from tta4sr.policy.stored import StoredPolicy
 from tta4sr.policy.text import NONE
 
@@ -101,7 +101,7 @@ def test_the_lines_of_an_open_file_are_ids(model):
 
 def test_a_rule_in_the_wrong_place_of_a_policy_is_not_lost(model, tmp_path):
     fingerprint, file = ModelCard.open(model).fingerprint, tmp_path / "policy.json"
-    StoredPolicy(NONE, 0, NamedRules(), HistoryRules(), fingerprint).write(str(tmp_path))
+    StoredPolicy(NONE, 0, CandidateRules(), HistoryOptions(), fingerprint).write(str(tmp_path))
     text = file.read_text()
     for edited, cause in [
         (json.dumps(json.loads(text) | {"deny": ["110"]}), "'deny' both at the top and in"),

@@ -8,9 +8,9 @@ import torch
 from tta4sr import import_model, prepare
 from tta4sr.core.accuracy import per_request
 from tta4sr.evaluation.evaluation import Inputs
-from tta4sr.evaluation.loaded_inputs import LoadedInputs
 from tta4sr.evaluation.metrics import METRICS
-from tta4sr.policy.rules import NamedRules
+from tta4sr.evaluation.ranker import Ranker
+from tta4sr.policy.rules import CandidateRules
 from tta4sr.policy.text import Policy
 from tta4sr.workflows.datasets import open_dataset
 from tta4sr.workflows.models import open_model
@@ -25,8 +25,8 @@ BASE = {
 
 def rank_test_users(dataset, model, text="none"):
     folders = open_dataset(str(dataset)).location, open_model(str(model)).location
-    bench = LoadedInputs(Inputs(*folders, NamedRules()), torch.device("cpu"))
-    cases = bench.translate(bench.dataset.cases("test"))
+    bench = Ranker(Inputs(*folders, CandidateRules()), torch.device("cpu"))
+    cases = bench.translate(bench.dataset.requests("test"))
     return cases.user_ids, bench.engine.ranks(cases.histories, cases.targets, Policy.parse(text))
 
 

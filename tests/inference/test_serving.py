@@ -14,7 +14,7 @@ from tta4sr.backbones.card import ModelCard
 from tta4sr.core.sequences import Sequences
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.engine import Engine
-from tta4sr.policy.rules import HistoryRules, NamedRules
+from tta4sr.policy.rules import CandidateRules, HistoryOptions
 from tta4sr.policy.stored import StoredPolicy
 from tta4sr.policy.text import Policy
 
@@ -26,8 +26,8 @@ def saved(tmp_path):
     model, run = tmp_path / "model", tmp_path / "run"
     MODEL.save(str(model), {})
     INDEX.write(str(tmp_path / "index"))
-    rules, fingerprint = NamedRules(deny=("i6",)), ModelCard.open(str(model)).fingerprint
-    StoredPolicy(BLEND, 7, rules, HistoryRules(), fingerprint, str(tmp_path / "index")).write(
+    rules, fingerprint = CandidateRules(deny=("i6",)), ModelCard.open(str(model)).fingerprint
+    StoredPolicy(BLEND, 7, rules, HistoryOptions(), fingerprint, str(tmp_path / "index")).write(
         str(run)
     )
     return model, run / "policy.json"
@@ -39,7 +39,7 @@ def saved(tmp_path):
 def test_a_targets_place_in_the_list_is_its_rank(saved, rules):
     lists = [np.random.default_rng(n).permutation(40)[: n % 9].tolist() for n in range(30)]
     found = Recommender.load(*saved, **rules).recommend([[f"i{n}" for n in h] for h in lists], 99)
-    resolved = NamedRules(deny=("i6",), **rules).resolve(MODEL.catalogue)
+    resolved = CandidateRules(deny=("i6",), **rules).resolve(MODEL.catalogue)
     engine, histories = Engine(MODEL, None, INDEX), Sequences.from_lists(lists)
     for target in range(0, toy.ITEMS, 3):
         ranks = engine.ranks(histories, np.full(30, target), BLEND, 7, resolved)
@@ -99,7 +99,7 @@ def test_serving_imports_no_cluster_library(saved):
         "import sys, tta4sr\n"
         "sys.modules['scipy'] = None  # as if it were missing. Numba imports it where it can\n"
         "tta4sr.Recommender.load(*sys.argv[1:]).recommend([['i1']])\n"
-        "print({'ray', 'mlflow', 'polars', 'pydantic'} & set(sys.modules))"
+        "print({'ray', 'mlflow', 'polars'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, *saved], text=True) == "set()\n"
 

@@ -15,10 +15,10 @@ from tta4sr import InputError, Recommender, evaluate, keys, prepare, recommend
 from tta4sr.core.sequences import Sequences
 from tta4sr.data.dataset import Dataset
 from tta4sr.evaluation.evaluation import Inputs, Sample
-from tta4sr.evaluation.loaded_inputs import LoadedInputs
+from tta4sr.evaluation.ranker import Ranker
 from tta4sr.inference.engine import Engine
 from tta4sr.paper.key_interactions import labels as gathering
-from tta4sr.policy.rules import NamedRules
+from tta4sr.policy.rules import CandidateRules
 
 CPU = torch.device("cpu")
 KEY_FIRST = "tmask_r:sigma=0.5,m=2,positions=key_first"
@@ -56,8 +56,8 @@ def test_eval_ranks_the_labelled_users_and_removes_exactly_their_keys(titled, la
         ]
         for user in users
     ]
-    bench = LoadedInputs(Inputs(titled.dataset, titled.model, NamedRules(keep_seen=True)), CPU)
-    cases = bench.translate(bench.cases("test"))
+    bench = Ranker(Inputs(titled.dataset, titled.model, CandidateRules(keep_seen=True)), CPU)
+    cases = bench.translate(bench.requests("test"))
     targets = dict(zip(cases.user_ids.to_pylist(), cases.targets, strict=True))
     plain = Engine(toy.model(items=60)).ranks(
         Sequences.from_lists(left), np.array([targets[user] for user in users]), rules=bench.rules
@@ -76,12 +76,12 @@ def test_unusable_users_are_left_out_in_any_shard_and_sample(titled, server, tmp
     keys(**given, out=out, concurrency=1)
 
     sample, labels = Sample.of(Dataset.open(titled.dataset), 30, 1), read_labels(out)
-    bench = LoadedInputs(
-        Inputs(titled.dataset, titled.model, NamedRules(), sample=sample, key_labels=out), CPU
+    bench = Ranker(
+        Inputs(titled.dataset, titled.model, CandidateRules(), sample=sample, key_labels=out), CPU
     )
     found = {}
     for start in range(0, 40, 4):
-        cases = bench.cases("test", start, start + 4)
+        cases = bench.requests("test", start, start + 4)
         flags = Sequences(cases.histories.is_key, cases.histories.offsets).to_lists()
         for user, row in zip(cases.user_ids.to_pylist(), flags, strict=True):
             found[user] = np.flatnonzero(row).tolist()

@@ -13,7 +13,7 @@ from tests.backbones.conftest import ITEMS, dataset_of, learn, walks
 from tests.conftest import free_port, serving
 from tests.opaque import graphs
 from tta4sr import InputError, Recommender, import_model, log_model, sweep
-from tta4sr.core.own_code import files_to_ship, source_files
+from tta4sr.core.plugins import files_to_ship, source_files
 
 FILES = {
     "acme/__init__.py": "",

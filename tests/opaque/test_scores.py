@@ -23,7 +23,7 @@ from tta4sr.inference.budget import Budget
 from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.engine import Engine
 from tta4sr.parts.model_tables import one_item
-from tta4sr.policy.rules import Rules
+from tta4sr.policy.rules import CandidateMask
 from tta4sr.policy.text import Policy
 
 LISTS = [np.random.default_rng(n).integers(toy.ITEMS, size=n % 30 + 1).tolist() for n in range(90)]
@@ -42,7 +42,13 @@ def opaque(native, tmp_path_factory):
 
 
 def all_scores(engine, text, lists=LISTS):
-    given = Sequences.from_lists(lists), engine.items, Policy.parse(text), 3, Rules(keep_seen=True)
+    given = (
+        Sequences.from_lists(lists),
+        engine.items,
+        Policy.parse(text),
+        3,
+        CandidateMask(keep_seen=True),
+    )
     items, scores = engine.top(*given)
     return np.take_along_axis(scores, items.argsort(1), 1)
 

@@ -23,6 +23,7 @@ import tta4sr
 from tests.commands.helpers import read_ranks
 from tests.released import make
 from tta4sr.cli import main
+from tta4sr.parts.evidence.index import OLD_COLUMNS
 
 HERE = Path(__file__).parent
 RELEASES = sorted(file.parent for file in HERE.glob("*/results.json"))
@@ -66,7 +67,8 @@ def output_fields(folder):
         if file.suffix == ".json":
             fields = _keys(json.loads(file.read_text()))
         elif file.suffix == ".parquet":
-            fields = {column.name: str(column.type) for column in pq.read_schema(file)}
+            names = OLD_COLUMNS if file.name == "evidence.parquet" else {}
+            fields = {names.get(c.name, c.name): str(c.type) for c in pq.read_schema(file)}
         else:
             fields = dict.fromkeys(
                 pyarrow.csv.read_csv(file).column_names if file.suffix == ".csv" else []

@@ -15,7 +15,7 @@ from tests.released import make_replay as make
 from tests.released.test_promises import HERE, assert_same_lists, assert_same_ranks, recorded
 from tests.replay import market
 from tta4sr import compare
-from tta4sr.inference.loaded_answers import LoadedAnswers
+from tta4sr.inference.loaded_tables import LoadedTables
 
 RELEASES = sorted(file.parent for file in HERE.glob("*/replay.json"))
 pytestmark = pytest.mark.xdist_group("released")
@@ -45,7 +45,7 @@ def test_every_policy_and_finalist_gives_the_same_lists(release):
 
 
 def test_stored_answers_are_read_and_not_computed(release, monkeypatch):
-    monkeypatch.delattr(LoadedAnswers, "build")
+    monkeypatch.delattr(LoadedTables, "build")
     assert Path("answers/answers.safetensors").exists()
     assert_same_lists(make.lists("answers"), recorded(release, "replay")["lists"]["answers"])
 

@@ -9,7 +9,7 @@ import pytest
 import tta4sr
 from tests.replay import market
 from tests.replay.market import DAY, TEST, VALIDATION
-from tta4sr.parts.evidence.registry import EVIDENCE
+from tta4sr.parts.registry import EVIDENCE
 
 
 def changed_from(events, moment):

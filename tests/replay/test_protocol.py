@@ -15,8 +15,7 @@ from tta4sr import InputError
 from tta4sr.backbones.card import ModelCard
 from tta4sr.core.accuracy import per_request
 from tta4sr.data.dataset import Dataset
-from tta4sr.parts.evidence.registry import EVIDENCE
-from tta4sr.parts.views.registry import OPERATORS
+from tta4sr.parts.registry import EVIDENCE, OPERATORS
 
 BESTSELLERS = "recent:half_life=7d"
 BUY_AGAIN = f"repeat:by=count,weight=1000+{BESTSELLERS}"

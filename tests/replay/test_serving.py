@@ -16,8 +16,8 @@ from tta4sr import Recommender
 from tta4sr.backbones.card import ModelCard
 from tta4sr.cli import main
 from tta4sr.data.dataset import Dataset
-from tta4sr.parts.evidence import fading_pairs
-from tta4sr.parts.evidence.registry import EVIDENCE
+from tta4sr.parts.evidence.pair_votes import FadingPairVotes
+from tta4sr.parts.registry import EVIDENCE
 
 MOMENT = TEST + 6 * DAY
 EVERYTHING = "+".join(["tmask_r", "singles", "backward", "cosine", *EVIDENCE])
@@ -40,7 +40,7 @@ def refreshed(moving, policy, out, moment=MOMENT):
 def test_a_target_stands_at_its_replayed_rank(
     moving, swept, tmp_path, monkeypatch, text, keep_seen
 ):
-    monkeypatch.setattr(fading_pairs, "NEIGHBOURS", 20)  # so that the cap matters
+    monkeypatch.setattr(FadingPairVotes, "most_neighbours", 20)  # so that the cap matters
     policy = edited(swept, tmp_path, policy=text or swept.metrics["chosen"], keep_seen=keep_seen)
     policy = refreshed(moving, policy, tmp_path / "fresh")
     run = tmp_path / "run"

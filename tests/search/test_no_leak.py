@@ -15,7 +15,7 @@ from tta4sr import prepare, storage
 from tta4sr.data.dataset import Dataset
 from tta4sr.evaluation.evaluation import Inputs
 from tta4sr.parts.evidence.index import Index
-from tta4sr.policy.rules import NamedRules
+from tta4sr.policy.rules import CandidateRules
 from tta4sr.search.plan import Search, SearchSetup
 from tta4sr.search.space import Space
 from tta4sr.search.trials import SweepJob
@@ -39,7 +39,7 @@ def replaced(dataset, folder, start):
 
 def searched(dataset, model, work):
     index_dataset(dataset, model, f"{work}/index")
-    job = SweepJob(Inputs(dataset, model, NamedRules(), f"{work}/index"), 0, str(work))
+    job = SweepJob(Inputs(dataset, model, CandidateRules(), f"{work}/index"), 0, str(work))
     runner = TrialRunner(job, torch.device("cpu"))
 
     def run(trial):

@@ -53,7 +53,7 @@ def on_last_items(headline):
 @pytest.fixture(autouse=True)
 def no_tracking(monkeypatch):
     """Recording a sweep takes longer than these sweeps do."""
-    monkeypatch.setattr("tta4sr.tracking.recorder.record_run", lambda _: Tracker())
+    monkeypatch.setattr("tta4sr.workflows.sweep.record_run", lambda _: Tracker())
 
 
 @pytest.mark.parametrize("split", ["last", pytest.param("replay", marks=pytest.mark.slow)])

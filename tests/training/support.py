@@ -9,7 +9,7 @@ import pyarrow as pa
 from tta4sr.backbones.card import Catalogue
 from tta4sr.core.environment import loopback_interface
 from tta4sr.core.sequences import Sequences
-from tta4sr.data.cases import Cases
+from tta4sr.data.protocol import Requests
 from tta4sr.training.job import Recipe
 from tta4sr.training.loop import Trainer
 
@@ -33,7 +33,12 @@ def trainer_on(rows, **recipe):
     """Each row's last item is its validation target."""
     histories = Sequences.from_lists(row[:-1] for row in rows)
     targets = np.array([row[-1] for row in rows])
-    cases = Cases(pa.array(map(str, range(len(rows)))), histories, targets)
+    cases = Requests(
+        pa.array(map(str, range(len(rows)))),
+        histories,
+        Sequences.of_one(targets),
+        np.zeros(len(targets), np.int64),
+    )
     counts = np.bincount(histories.values, minlength=ITEMS)
     catalogue = Catalogue(pa.array(map(str, range(ITEMS))), counts)
     return Trainer(Recipe(**{"sizes": SMALL} | recipe), catalogue, histories, cases)

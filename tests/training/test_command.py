@@ -22,8 +22,8 @@ from tests.training.support import (
     run_on_two_workers,
 )
 from tta4sr import InputError, storage, train
-from tta4sr.commands import models
 from tta4sr.config import read_yaml
+from tta4sr.options.inputs import TrainOptions
 from tta4sr.training import worker
 from tta4sr.training.job import Recipe, Status, TrainingJob
 
@@ -159,14 +159,8 @@ def test_a_dataset_without_training_pairs_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("config", sorted(ROOT.glob("configs/train/*.yaml")), ids=os.path.basename)
-def test_the_papers_recipes_are_valid(config, dataset, tmp_path, monkeypatch):
-    def stop(data, out, recipe, *rest):
-        raise StopIteration(recipe)
-
-    monkeypatch.setattr(models, "run_training", stop)
-    with pytest.raises(StopIteration) as stopped:
-        train(dataset=dataset, out=tmp_path / "model", **read_yaml(str(config)))
-    recipe = stopped.value.value
+def test_the_papers_recipes_are_valid(config):
+    recipe = TrainOptions(dataset="data", out="model", **read_yaml(str(config))).recipe
     loss = "ce" if recipe.backbone in ("narm", "nextitnet", "lightsans") else "bce"
     assert (recipe.loss, recipe.learning_rate, recipe.batch_size) == (loss, 0.001, 256)
     assert Path(config).stem == f"paper-{recipe.backbone}"

@@ -10,8 +10,7 @@ import tta4sr
 from tests.replay import market
 from tta4sr import InputError
 from tta4sr.backbones.card import ModelCard
-from tta4sr.data.dataset import Dataset
-from tta4sr.data.repeats import has_many_repeats
+from tta4sr.data.dataset import Dataset, has_many_repeats
 
 
 def imported(moving, out, **options):
@@ -78,7 +77,7 @@ def test_repeats_among_the_test_targets_do_not_choose_the_rule(moving, tmp_path)
     is_first = pl.struct("user_id", "item_id").is_first_distinct()
     log = moving.events.filter(is_first | (pl.col("timestamp") >= market.TEST))
     data = Dataset.open(str(market.prepared(log, tmp_path / "data")))
-    assert data.cases("test").repeats().mean() > 0.2 and not has_many_repeats(data)
+    assert data.requests("test").repeats().mean() > 0.2 and not has_many_repeats(data)
 
 
 def test_an_import_on_a_timed_dataset_must_say_what_the_model_saw(moving, tmp_path):

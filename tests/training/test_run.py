@@ -16,7 +16,7 @@ from tta4sr.inference.engine import Engine
 from tta4sr.training import worker
 from tta4sr.training.job import Point, Recipe, Status, TrainingJob, last_epoch
 from tta4sr.training.loop import Trainer
-from tta4sr.workflows.training_progress import describe
+from tta4sr.workflows.train import describe
 
 
 def job_in(folder, dataset, **recipe):
@@ -95,7 +95,7 @@ def test_the_model_is_the_best_epoch_and_says_so(dataset, tmp_path):
     facts = json.loads(Path(job.out, "model.json").read_text())["trained_on"]
     assert facts["best_epoch"] == np.argmax(figures) + 1 == facts["epochs"] - 2
     data, model = Dataset.open(dataset), Model.load(job.out)
-    cases = data.cases("validation")
+    cases = data.requests("validation")
     ranks = Engine(model).ranks(cases.histories, cases.targets)
     ndcg = np.mean([1 / np.log2(rank + 1.0) if rank <= 10 else 0 for rank in ranks])
     assert ndcg == pytest.approx(max(figures)) == facts["validation_ndcg_at_10"]

@@ -9,9 +9,8 @@ import pyarrow as pa
 
 from tta4sr import storage
 from tta4sr.backbones.catalogue import Catalogue
-from tta4sr.core.own_code import code_hash
-from tta4sr.data.dataset import Dataset, Through
-from tta4sr.data.repeats import has_many_repeats
+from tta4sr.core.plugins import code_hash
+from tta4sr.data.dataset import Dataset, Through, has_many_repeats
 from tta4sr.errors import InputError
 
 ONNX = "onnx"  # the `backbone` of a model that is an ONNX graph

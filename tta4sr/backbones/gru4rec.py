@@ -11,7 +11,7 @@ from tta4sr.backbones.layers import PackedGRU, linear
 from tta4sr.backbones.layout import Layout
 
 if TYPE_CHECKING:
-    from tta4sr.backbones.kernel_layers import TreeEncoder
+    from tta4sr.kernels.prefixes import TreeEncoder
 
 
 class GRU4Rec(BuiltIn):
@@ -34,7 +34,7 @@ class GRU4Rec(BuiltIn):
         return self.output(self.gru.states(tokens, layout, self._initial(layout)))
 
     def for_kernels(self) -> "TreeEncoder":
-        from tta4sr.backbones.gru4rec_compiled import CompiledGRU4Rec  # needs Numba
+        from tta4sr.kernels.gru4rec import CompiledGRU4Rec
 
         return CompiledGRU4Rec(self.gru, self.output, self._padded_states())
 

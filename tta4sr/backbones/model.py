@@ -26,7 +26,7 @@ from tta4sr.backbones.card import (
 from tta4sr.backbones.onnx_network import OnnxNetwork, read_graph
 from tta4sr.backbones.opaque import Network, Opaque, TorchNetwork
 from tta4sr.core import plugins
-from tta4sr.core.own_code import code_hashes
+from tta4sr.core.plugins import code_hashes
 from tta4sr.errors import InputError
 
 

@@ -38,7 +38,7 @@ class TorchNetwork(Network):
         self.module = module
 
     def forward(self, histories: Tensor, is_item: Tensor, mask_marks_padding: bool) -> Tensor:
-        with plugins.blaming(f"{type(self.module).__name__}.forward raised"):
+        with plugins.as_input_error(f"{type(self.module).__name__}.forward raised"):
             scores = self.module(histories)
         if not isinstance(scores, Tensor):
             raise InputError(f"forward must return the scores alone, not a {type(scores).__name__}")

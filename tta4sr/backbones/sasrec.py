@@ -12,7 +12,7 @@ from tta4sr.backbones.layers import FeedForward, linear
 from tta4sr.backbones.layout import Layout
 
 if TYPE_CHECKING:
-    from tta4sr.backbones.kernel_layers import TreeEncoder
+    from tta4sr.kernels.prefixes import TreeEncoder
 
 _MOST_ROWS = 65_535  # sequences in one call of CUDA's attention kernels
 _SHORTEST_BUCKET = 4
@@ -48,7 +48,7 @@ class SASRec(BuiltIn):
         return cast(Block, final).last(tokens, layout)
 
     def for_kernels(self) -> "TreeEncoder":
-        from tta4sr.backbones.sasrec_compiled import CompiledSASRec  # needs Numba
+        from tta4sr.kernels.sasrec import CompiledSASRec
 
         blocks = cast(list[Block], list(self.blocks))
         return CompiledSASRec(blocks, self.norm, self.positions, self.left_padded)

@@ -20,7 +20,7 @@ def per_request(
     ranks, k = np.atleast_2d(ranks), int(cutoff or limits.TOP)
     discount = np.log2(ranks + 1.0) if kind == "ndcg" else ranks if kind == "mrr" else 1
     gains = (ranks <= k) / discount
-    if sizes is not None and len(sizes):
+    if sizes is not None and len(sizes) < ranks.shape[1]:  # some basket has several targets
         combine = np.maximum if kind in ("hit", "mrr") else np.add
         gains = combine.reduceat(gains, sizes.cumsum() - sizes, axis=1)
         if kind == "ndcg":

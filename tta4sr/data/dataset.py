@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tta4sr import storage
 from tta4sr.core.durations import DAY, HOUR
-from tta4sr.core.hashing import hash_ids
+from tta4sr.core.ids import hash_ids
 from tta4sr.core.sequences import Sequences
 from tta4sr.data.log_profile import Log, LogProfile
 from tta4sr.data.protocol import PERIODS, Protocol, RequestIndex, Requests, Split, UserLog
@@ -74,14 +74,6 @@ class DatasetManifest(TypedDict):
     replay: NotRequired[ReplayFields]
 
 
-def migrate_dataset(manifest: dict[str, Any]) -> dict[str, Any]:
-    """Fill in what older files lack. Their version is no guide, since fields came in between."""
-    options = manifest["options"]
-    is_date = str(options["time"]).casefold().endswith("date")
-    defaults = {"merge_duplicates": False, "drop_user": [], "detected": ["time"] if is_date else []}
-    return {"log": None} | manifest | {"options": defaults | options}
-
-
 @dataclass(frozen=True)
 class TimeGrain:
     """How finely a log tells time: to the second, by the hour, or only by date."""
@@ -107,16 +99,6 @@ class TimeGrain:
 class Dataset(storage.Folder):
     format = FORMAT
     manifest: DatasetManifest  # type: ignore[assignment]
-
-    @classmethod
-    def open(cls, location: str) -> Self:
-        return cls(location, migrate_dataset(storage.read_manifest(location, FORMAT)))
-
-    def check_unchanged(self) -> None:
-        if self.open(self.location) != self:
-            raise InputError(
-                f"dataset {self.location} was replaced while it was being read; start again"
-            )
 
     @property
     def users(self) -> int:

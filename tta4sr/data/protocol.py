@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from tta4sr.core.hashing import draws
+from tta4sr.core.ids import draws
 from tta4sr.core.sequences import PAD, Sequences
 
 Split = Literal["validation", "test"]

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tta4sr import storage
-from tta4sr.core.hashing import draws
+from tta4sr.core.ids import draws
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import KeyLabels
 from tta4sr.data.protocol import Requests, Split
@@ -17,7 +17,7 @@ from tta4sr.data.schedule import Schedule
 from tta4sr.errors import InputError
 from tta4sr.evaluation.metrics import MAIN_METRIC, Gain, Grouping
 from tta4sr.evaluation.shards import Shard
-from tta4sr.policy.rules import NamedRules
+from tta4sr.policy.rules import CandidateRules
 from tta4sr.policy.text import NONE, Policy
 
 Precision = Literal["fp32", "bf16"]
@@ -52,7 +52,7 @@ class Inputs:
 
     dataset: str
     model: str
-    rules: NamedRules
+    rules: CandidateRules
     index_file: str | None = None  # the evidence index, if a policy needs one
     batch_size: int | None = None
     sample: Sample | None = None

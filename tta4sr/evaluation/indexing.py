@@ -6,8 +6,8 @@ from tta4sr.backbones.card import ModelCard
 from tta4sr.data.dataset import Dataset
 from tta4sr.inference.candidates import number_log
 from tta4sr.parts.evidence.index import Index
-from tta4sr.parts.evidence.registry import Source
 from tta4sr.parts.model_tables.table_file import TableFile
+from tta4sr.parts.registry import Source
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,9 @@ class TableJob:
             log, times, until = data.training(), data.training_times(), data.training_end()
         else:
             (_, log, times), until = data.whole_log, self.moment
-        _, events = number_log(card.catalogue, data.items["item_id"], log, times, data.is_replay)
+        _, events = number_log(
+            card.catalogue, data.items["item_id"], log, times, data.protocol.is_open
+        )
         Index.build(replace(events, until=until), self.sources).write(self.out)
 
     def _write_model_tables(self, card: ModelCard) -> None:

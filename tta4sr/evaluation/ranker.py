@@ -17,7 +17,7 @@ from tta4sr.evaluation.evaluation import Inputs, Pass
 from tta4sr.inference.candidates import number_log
 from tta4sr.inference.engine import Engine
 from tta4sr.inference.replay import Replay
-from tta4sr.policy.rules import Rules
+from tta4sr.policy.rules import CandidateMask
 
 LISTED = 10  # items, in a detailed pass's lists
 _TIMED = 40  # requests per worker and detailed pass that are also served one at a time
@@ -102,7 +102,7 @@ class Ranker:
 
     def steps(
         self, requests: Requests, passes: Sequence[Pass]
-    ) -> Iterator[tuple[Pass, np.ndarray, Requests, Rules]]:
+    ) -> Iterator[tuple[Pass, np.ndarray, Requests, CandidateMask]]:
         """Each pass's requests in groups that the engine can score at once, with their rows in
         `requests` and their rules. A group is valid only until the next, as the evidence moves on.
 
@@ -124,13 +124,16 @@ class Ranker:
                 for one in own:
                     yield one, rows, some, replace(rules, keep_seen=one.keep_seen)
 
-    def _time_singly(self, histories: Sequences, one: Pass, seed: int, rules: Rules) -> list[float]:
+    def _time_singly(
+        self, histories: Sequences, one: Pass, seed: int, rules: CandidateMask
+    ) -> list[float]:
         count, seconds = min(len(histories), _TIMED - self._timed[one]), []
         if not count:
             return []
         self._timed[one] += count
+        server = self.engine.bind(one.policy, rules, seed)
         for row in [0, *range(count)]:
             history, started = histories.take(np.array([row])), perf_counter()
-            self.engine.top(history, LISTED, one.policy, seed, rules)
+            server.top(history, LISTED)
             seconds.append(perf_counter() - started)
         return seconds[1:]  # the first call warms up

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 from tta4sr.core import cuda, environment, plugins
 from tta4sr.errors import warn
 from tta4sr.evaluation.shards import Job, Shard
-from tta4sr.search.queue import TrialQueue
+from tta4sr.search.trials import TrialQueue
 from tta4sr.training.job import TrainingJob
 
 if TYPE_CHECKING:
@@ -26,9 +26,6 @@ class Executor:
 
     workers: int | None = 0  # as the user asked: None for the default, and 0 for this process
     passes_per_job = 9  # over a dataset; enough to repay the time that workers take to start
-
-    def with_one_worker(self) -> Self:
-        return self
 
     def connected(self, log_folder: str) -> AbstractContextManager[None]:
         """The methods below work inside this block. Blocks may nest, and then share a cluster."""
@@ -88,9 +85,6 @@ class RayExecutor(Executor):
     """
 
     passes_per_job = 60
-
-    def with_one_worker(self) -> Self:
-        return replace(self, workers=1)
 
     def connected(self, log_folder: str) -> AbstractContextManager[None]:
         from tta4sr.execution.on_ray.connection import connected

@@ -12,7 +12,7 @@ from tta4sr.backbones.opaque import Opaque
 from tta4sr.core.sequences import Sequences
 from tta4sr.errors import InputError
 from tta4sr.inference.engine import Engine
-from tta4sr.policy.rules import Rules
+from tta4sr.policy.rules import CandidateMask
 
 _TRANSITIONS = 1000  # pairs of a history and its next item
 _STANDARD_ERRORS = 3  # wrong ids pass by luck about once in a thousand imports
@@ -52,7 +52,7 @@ def check_ids(engine: Engine, training: Sequences, shared: np.ndarray) -> IdChec
     histories, targets = _sample_transitions(training, engine.model.backbone.window)
     seen = np.unique(histories.owners * engine.items + histories.values) // engine.items
     unseen = shared.sum() - 1 - np.bincount(seen, minlength=len(histories))
-    ranks = engine.ranks(histories, targets, rules=Rules(allowed=shared))
+    ranks = engine.ranks(histories, targets, rules=CandidateMask(allowed=shared))
     # Targets already in the history are skipped: even an untrained model scores those highly.
     usable = (ranks <= engine.items) & (unseen > 0)
     if not usable.any():
@@ -143,6 +143,6 @@ class InterfaceCheck:
         histories, targets = self._transitions
         try:
             engine = Engine(replace(self.model, backbone=backbone))
-            return np.log(engine.ranks(histories, targets, rules=Rules(keep_seen=True)))
+            return np.log(engine.ranks(histories, targets, rules=CandidateMask(keep_seen=True)))
         except (InputError, IndexError, RuntimeError):
             return np.full(len(targets), np.log(backbone.items))

@@ -27,13 +27,13 @@ def convert(
     """`padding` and `window` apply only to a subclass of ScoresOnly."""
     if path.startswith("__main__"):
         raise InputError(f"other processes cannot import {path}; move the class into a module")
-    with plugins.blaming(f"{path} failed to build from the arguments {config}:"):
+    with plugins.as_input_error(f"{path} failed to build from the arguments {config}:"):
         backbone = build(path, config)
     fill(backbone, unwrapped(weights, backbone.state_dict()))
     if isinstance(backbone, ScoresOnly):
         network = TorchNetwork(cast(torch.nn.Module, backbone))
         return opaque.convert(path, config, network, item_ids, padding, window)
-    with plugins.blaming(f"{path} failed on a trial batch:"), torch.inference_mode():
+    with plugins.as_input_error(f"{path} failed on a trial batch:"), torch.inference_mode():
         _try_out(backbone, len(item_ids))
     return as_model(path, config, backbone, item_ids)
 

@@ -12,7 +12,7 @@ from tta4sr.backbones.card import Catalogue
 from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.errors import InputError
 from tta4sr.inference.engine import Engine
-from tta4sr.policy.rules import Rules
+from tta4sr.policy.rules import CandidateMask
 
 _NEAR_TIE = 1e-4  # relative to a list's largest score, since two systems round differently
 _EXTRA_PLACES = 20  # past a list's end, where an item may tie with its last
@@ -64,7 +64,7 @@ def differing_lines(engine: Engine, lists: ReferenceLists) -> np.ndarray:
     # Either the system leaves seen items out, or leaving them out changes none of these lists.
     keep_seen = any(set(top) & set(seen) for top, seen in zip(tops, histories, strict=True))
     k = int(lists.tops.lengths.max()) + _EXTRA_PLACES
-    items, scores = engine.top(lists.histories, k, rules=Rules(keep_seen=keep_seen))
+    items, scores = engine.top(lists.histories, k, rules=CandidateMask(keep_seen=keep_seen))
     return lists.lines[[not _agrees(*row) for row in zip(tops, items, scores, strict=True)]]
 
 

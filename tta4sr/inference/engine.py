@@ -14,7 +14,7 @@ from tta4sr import kernels
 from tta4sr.backbones.card import ModelCard
 from tta4sr.backbones.model import Model
 from tta4sr.backbones.opaque import Opaque
-from tta4sr.core.hashing import hash_ids
+from tta4sr.core.ids import hash_ids
 from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.data.key_labels import LabelledHistories
 from tta4sr.errors import InputError
@@ -29,12 +29,12 @@ from tta4sr.parts.evidence.index import Index
 from tta4sr.parts.model_tables.table_file import TableFile
 from tta4sr.parts.scores import Excluded, Scores
 from tta4sr.parts.views.batch import Batch
-from tta4sr.policy.rules import Rules
+from tta4sr.policy.rules import CandidateMask
 from tta4sr.policy.text import NONE, Part, Policy
 
 PartScorer = Callable[[Scores, RequestBatch], None]  # adds one part's scores, without its weight
 Work = TypeVar("Work", bound=Callable[..., Any])
-_ALL_UNSEEN = Rules()
+_ALL_UNSEEN = CandidateMask()
 
 
 def halving_on_overflow(work: Work) -> Work:
@@ -126,7 +126,9 @@ class Engine:
 
     @halving_on_overflow
     @torch.inference_mode()
-    def bind(self, policy: Policy, rules: Rules = _ALL_UNSEEN, seed: int = 0) -> "BoundPolicy":
+    def bind(
+        self, policy: Policy, rules: CandidateMask = _ALL_UNSEEN, seed: int = 0
+    ) -> "BoundPolicy":
         return BoundPolicy(self, policy, rules, seed)
 
     def ranks(
@@ -135,7 +137,7 @@ class Engine:
         targets: np.ndarray | Sequences,
         policy: Policy = NONE,
         seed: int = 0,
-        rules: Rules = _ALL_UNSEEN,
+        rules: CandidateMask = _ALL_UNSEEN,
     ) -> np.ndarray:
         return self.bind(policy, rules, seed).ranks(histories, targets)
 
@@ -145,7 +147,7 @@ class Engine:
         k: int,
         policy: Policy = NONE,
         seed: int = 0,
-        rules: Rules = _ALL_UNSEEN,
+        rules: CandidateMask = _ALL_UNSEEN,
     ) -> tuple[np.ndarray, np.ndarray]:
         return self.bind(policy, rules, seed).top(histories, k)
 
@@ -182,7 +184,7 @@ class Engine:
         self.part_scorer(part)(scores, requests)
         return scores
 
-    def exclusions(self, requests: RequestBatch, policy: Policy, rules: Rules) -> Scores:
+    def exclusions(self, requests: RequestBatch, policy: Policy, rules: CandidateMask) -> Scores:
         """Minus infinity for what may not be recommended, and 0 for the rest."""
         scores = Scores(len(requests.histories), self.items, self.ops)
         if rules.allowed is not None:
@@ -223,7 +225,7 @@ class BoundPolicy:
     their biases summed. It is valid while the engine's evidence stays, and threads may share one.
     """
 
-    def __init__(self, engine: Engine, policy: Policy, rules: Rules, seed: int) -> None:
+    def __init__(self, engine: Engine, policy: Policy, rules: CandidateMask, seed: int) -> None:
         self.engine, self.policy, self.rules, self.seed = engine, policy, rules, seed
         self.has_evidence, self.needs_labels = bool(policy.evidence), policy.needs_labels
         # Evidence over open candidates scores even an empty history: it knows what sells now.

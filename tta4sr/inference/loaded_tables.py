@@ -26,10 +26,10 @@ from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.encoding import without_tf32
 from tta4sr.inference.model_scores import Encoder
 from tta4sr.parts.evidence.events import Tables
-from tta4sr.parts.evidence.registry import Source
 from tta4sr.parts.model_tables.kinds import ModelTable
 from tta4sr.parts.model_tables.one_item import OneItemAnswers, OpaqueAnswers
 from tta4sr.parts.model_tables.table_file import Stored, TableFile
+from tta4sr.parts.registry import Source
 from tta4sr.parts.scores import Dense, ProductTable, Scores, TablePart
 from tta4sr.parts.views.batch import Views
 from tta4sr.policy.abilities import Abilities
@@ -93,7 +93,7 @@ class LoadedTables:
             self.seconds += perf_counter() - started
         elif name in self.evidence:
             tables = self._on_device(self.evidence[name])
-            with plugins.blaming(f"loading {name} raised"):
+            with plugins.as_input_error(f"loading {name} raised"):
                 loaded = kind(tables)
         else:
             remedy = "build one with `tta4sr refresh`"

@@ -20,8 +20,7 @@ from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.encoding import draw_noise, encode_with_torch, noise_keys, within_window
 from tta4sr.kernels import ops_for
 from tta4sr.parts.scores import ProductTable, Scores, with_mean_rows
-from tta4sr.parts.views.batch import Batch, Noise, Views
-from tta4sr.parts.views.repeatable import is_repeatable
+from tta4sr.parts.views.batch import Batch, Noise, Views, is_repeatable
 from tta4sr.policy.text import Part
 
 if TYPE_CHECKING:
@@ -57,7 +56,7 @@ class Operator:
 
     def _views(self, batch: Batch) -> list[Views]:
         part = self.part
-        with plugins.blaming(f"{part} raised") if self.is_users else nullcontext():
+        with plugins.as_input_error(f"{part} raised") if self.is_users else nullcontext():
             made = self.function(batch, **dict(part.settings))
         groups = made if isinstance(made, list) else [made]
         for views in groups:

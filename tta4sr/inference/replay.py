@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from tta4sr.core import plugins
-from tta4sr.data.cases import Cases
+from tta4sr.data.protocol import Requests
 from tta4sr.data.schedule import Schedule
 from tta4sr.inference.engine import Engine
 from tta4sr.parts.evidence.base import IncrementalBuilder
 from tta4sr.parts.evidence.events import Events, Tables
 from tta4sr.parts.evidence.index import build_tables
-from tta4sr.parts.evidence.registry import Source
+from tta4sr.parts.registry import Source
 from tta4sr.parts.scores import LATEST
 
 
@@ -27,11 +27,10 @@ class Replay:
         self._rebuilt: dict[tuple[Source, int], tuple[Tables, pa.Array]] = {}
 
     def steps(
-        self, engine: Engine, cases: Cases, sources: Iterable[Source], schedule: Schedule
-    ) -> Iterator[tuple[np.ndarray, Cases, np.ndarray | None]]:
+        self, engine: Engine, cases: Requests, sources: Iterable[Source], schedule: Schedule
+    ) -> Iterator[tuple[np.ndarray, Requests, np.ndarray | None]]:
         """For each refresh moment, bring the engine's evidence to it, and yield its requests: their
         rows in `cases`, the requests themselves, and which items are candidates by then."""
-        assert cases.times is not None
         sources, in_model = list(dict.fromkeys(sources)), engine.candidates.in_model
         if not sources and self.first_times[:in_model].max() < schedule.start:
             yield np.arange(len(cases)), cases, None  # the model alone sees no change

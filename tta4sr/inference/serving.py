@@ -12,7 +12,7 @@ import torch
 
 from tta4sr import limits, storage
 from tta4sr.backbones.card import ModelCard
-from tta4sr.core import host
+from tta4sr.core import environment
 from tta4sr.core.ids import as_ids, is_sequence, plain
 from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.errors import InputError
@@ -51,7 +51,7 @@ class Recommender:
             self._policy.top(Sequences.from_lists([[0]]), 1)
 
     @classmethod
-    @host.safe_after_fork()
+    @environment.safe_after_fork()
     def load(
         cls,
         model: str | os.PathLike[str],
@@ -83,7 +83,7 @@ class Recommender:
         card.check_unchanged()
         return cast(Self, recommender)
 
-    @host.safe_after_fork()
+    @environment.safe_after_fork()
     def recommend(
         self,
         histories: Sequence[Sequence[str]],

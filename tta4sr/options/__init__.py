@@ -18,8 +18,7 @@ from pydantic.fields import FieldInfo
 
 from tta4sr.core.ids import as_ids, is_sequence
 from tta4sr.errors import InputError
-from tta4sr.execution import executor_for
-from tta4sr.execution.executor import Executor
+from tta4sr.execution.executor import Executor, executor_for
 from tta4sr.ingest.dates import parse_date_flag
 from tta4sr.ingest.options import LogFormat, LogOptions
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from tta4sr import limits
-from tta4sr.data.requests import Split
+from tta4sr.data.protocol import Split
 from tta4sr.evaluation.evaluation import Precision
 from tta4sr.evaluation.metrics import MAIN_METRIC
 from tta4sr.options import (

@@ -6,9 +6,9 @@ from pydantic import Field
 
 from tta4sr import limits
 from tta4sr.backbones import BACKBONES
-from tta4sr.backbones.interface import Padding
+from tta4sr.backbones.card import Padding
 from tta4sr.data.dataset import Through
-from tta4sr.data.options import DatasetOptions, SplitRule
+from tta4sr.data.split import DatasetOptions, SplitRule
 from tta4sr.errors import InputError, unknown
 from tta4sr.ingest.dates import parse_date_flag
 from tta4sr.ingest.options import LogOptions, Ties
@@ -25,7 +25,7 @@ from tta4sr.options import (
     Text,
     Texts,
 )
-from tta4sr.training.recipe import AugmentName, HistoryName, LossName, Recipe
+from tta4sr.training.job import AugmentName, HistoryName, LossName, Recipe
 
 Count = Annotated[int, Field(ge=1, le=limits.TRAINING_COUNT)]
 

@@ -8,7 +8,7 @@ from pydantic import Field
 from tta4sr import limits
 from tta4sr.backbones import BACKBONES
 from tta4sr.data import paper
-from tta4sr.data.requests import Split
+from tta4sr.data.protocol import Split
 from tta4sr.errors import InputError, unknown
 from tta4sr.options import (
     ActorFlags,

@@ -9,7 +9,7 @@ from tta4sr.backbones import BACKBONES
 from tta4sr.data.paper import DATASETS
 from tta4sr.errors import InputError, unknown
 from tta4sr.policy.text import Part, Policy
-from tta4sr.training.recipe import AugmentName, Recipe
+from tta4sr.training.job import AugmentName, Recipe
 
 TABLES = (*(f"table-{number}" for number in range(1, 11)), "figure-6")
 Selector = Literal["influence", "llm"]

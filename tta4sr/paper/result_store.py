@@ -17,14 +17,13 @@ from tta4sr.data import paper
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import FORMAT as LABELS
 from tta4sr.data.key_labels import KeyLabels
-from tta4sr.data.requests import Split
+from tta4sr.data.protocol import Split
 from tta4sr.evaluation.metrics import MAIN_METRIC
 from tta4sr.paper.configs import Method, Recipes, Selector, Table
 from tta4sr.policy.text import Policy
 from tta4sr.report.run_folder import SWEEP
 from tta4sr.search.space import SHIPPED
-from tta4sr.training.curve import read_curve
-from tta4sr.training.recipe import CONTRAST_VERSION
+from tta4sr.training.job import CONTRAST_VERSION, read_curve
 
 MEASUREMENT_VERSION = 1
 

@@ -164,34 +164,34 @@ _ALIKE = "what the model holds to be like the user's items"
 
 MODEL_TABLES = {
     "forward": _table(
-        "mixtures:Forward",
+        "kinds:Forward",
         "each of the latest 20 items alone",
         {"decay": decay(2.0)},
         needs=("all pairs",),
         augments=True,
     ),
     "backward": _table(
-        "mixtures:Backward",
+        "kinds:Backward",
         "each candidate alone",
         {"decay": decay(0.5)},
         needs=("all pairs",),
         augments=True,
     ),
     "similar": _table(
-        "mixtures:Similar",
+        "kinds:Similar",
         _ALIKE,
         {"decay": decay(0.5)},
         needs=("embeddings", "all pairs"),
     ),
     "cosine": _table(
-        "cosine:Cosine",
+        "kinds:Cosine",
         _ALIKE,
         {"of": choice("embedding", "state"), "decay": decay(0.5), "whiten": number(0.0, 0, 1)},
         for_build=("of",),
         needs=("embeddings",),
     ),
     "prior": _table(
-        "prior:Prior",
+        "kinds:Prior",
         "a correction for what the model favours for everyone",
         {"of": choice("probability", "logit", "norm", "normaliser", "itself")},
         for_build=("of",),

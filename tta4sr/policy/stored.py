@@ -12,8 +12,8 @@ from tta4sr.core.plugins import code_hashes
 from tta4sr.data.log_profile import LogProfile
 from tta4sr.errors import InputError
 from tta4sr.ingest.options import LogOptions, user_hash
-from tta4sr.parts.evidence.registry import Source
 from tta4sr.parts.model_tables.table_file import ANSWERS_FILE
+from tta4sr.parts.registry import Source
 from tta4sr.policy.abilities import Abilities
 from tta4sr.policy.rules import CandidateRules, HistoryOptions
 from tta4sr.policy.schema import READING, PolicyFile
@@ -89,7 +89,7 @@ class StoredPolicy:
             is_refreshed=file.is_refreshed,
         )
         index, answers = (storage.join(storage.parent(location), name) for name in FORMAT.entries)
-        has_answers = stored.answer_sources and storage.exists(answers)
+        has_answers = stored.model_table_sources and storage.exists(answers)
         return replace(
             stored,
             index_file=index if stored.needs_index else None,
@@ -110,7 +110,7 @@ class StoredPolicy:
         Abilities.of(card).check(policy.parts)
         if policy.evidence:
             raise InputError(f"{policy} needs an evidence index; give the policy.json of a sweep")
-        options = card.manifest["trained_on"].get("options")
+        options = card.manifest["trained_on"]["options"]
         histories = HistoryOptions.of(options) if options else HistoryOptions()
         reading = reading_of(options or {})
         rules = CandidateRules(bool(card.keep_seen))
@@ -150,8 +150,8 @@ class StoredPolicy:
         return Policy(self.parts).sources
 
     @property
-    def answer_sources(self) -> list[Source]:
-        return Policy(self.parts).answer_sources
+    def model_table_sources(self) -> list[Source]:
+        return Policy(self.parts).model_table_sources
 
     @property
     def needs_index(self) -> bool:

@@ -12,10 +12,9 @@ from tta4sr.core.durations import DAY, HOUR, duration_of, format_duration
 from tta4sr.core.sequences import PAD
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.schedule import Schedule, dormancy
-from tta4sr.evaluation.evaluation import Sample
+from tta4sr.evaluation.evaluation import Key, Results, Sample
 from tta4sr.evaluation.metrics import MAIN_METRIC, Gain
-from tta4sr.evaluation.results import Key, Results
-from tta4sr.parts.evidence.activity import Activity
+from tta4sr.parts.evidence.over_time import Activity
 from tta4sr.policy.text import NONE, Policy
 
 _GROUPS = 5
@@ -27,7 +26,7 @@ def breakdown(
     results: Results, policy: Policy, catalogue: Catalogue, dataset: Dataset
 ) -> dict[str, Any]:
     values, baseline = results.values(policy), results.values(NONE)
-    users = np.arange(len(values)) if results.grouping.users is None else results.grouping.users
+    users = results.grouping.users
 
     def by(column: str) -> list[dict[str, Any]]:
         feature = np.concatenate([piece.to_numpy() for _, piece in results.details(column)])
@@ -74,7 +73,7 @@ def _dormant(results: Results, dataset: Dataset) -> dict[str, Any]:
         items, lasts = np.arange(len(dataset.items)), np.full(len(dataset.items), times.min())
         np.maximum.at(lasts, log.values, times)
         times = lasts
-    activity, end = Activity(items, times), dataset.manifest["period"]["last"] + 1
+    activity, end = Activity(items, times), dataset.period["last"] + 1
     for policy in results.detailed:
         dormant = slots = 0
         for rows, lists in results.details(str(policy)):
@@ -146,7 +145,7 @@ def too_new_targets(data: Dataset, schedule: Schedule, sample: Sample | None) ->
     firsts = np.full(len(data.items), times.max())
     np.minimum.at(firsts, items.values, times)
     has_history = times > times[items.offsets[items.owners]]
-    is_target = has_history & (times >= data.manifest["cutoffs"]["test"])
+    is_target = has_history & (times >= data.cutoffs["test"])
     if sample:
         is_target &= sample.holds(user_ids.to_pylist())[items.owners]
     return int(np.sum(firsts[items.values[is_target]] >= schedule.moments(times[is_target])))

@@ -1,13 +1,12 @@
 """Checks that a model can be judged on a dataset, and words the notes beside its metrics."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from tta4sr.backbones.card import ModelCard
 from tta4sr.core.sequences import PAD
-from tta4sr.data.dataset import Dataset
-from tta4sr.data.repeats import MANY_REPEATS
-from tta4sr.data.requests import Split
+from tta4sr.data.dataset import MANY_REPEATS, Dataset, DatasetManifest
+from tta4sr.data.protocol import Split
 from tta4sr.errors import InputError
 from tta4sr.ingest.dates import format_date
 
@@ -45,8 +44,8 @@ def check_pairing(
     if (card.catalogue.numbers(dataset.items["item_id"]) == PAD).all():
         raise InputError(f"model {card.location} knows none of the item ids in {dataset.location}")
     trained_on = card.manifest["trained_on"]
-    through, rows = trained_on.get("through", "training"), trained_on.get("training_rows")
-    if trained_on.get("dataset") == dataset.fingerprint or (
+    through, rows = trained_on["through"], trained_on["training_rows"]
+    if trained_on["dataset"] == dataset.fingerprint or (
         rows and rows == dataset.training_fingerprint(through)
     ):
         if through in splits:
@@ -55,7 +54,7 @@ def check_pairing(
                 "measure memory; evaluate it --on test, or give it to `sweep` as --retrained"
             )
         return []
-    until = trained_on.get("until")
+    until = trained_on["until"]
     for split in splits:
         if (times := dataset.target_times(split)) is None:
             return [Note(f"{_CANNOT_KNOW}: the dataset has no times.", is_warning=True)]
@@ -74,7 +73,7 @@ def check_pairing(
 def _without_date(card: ModelCard, decides: bool) -> str:
     cause = "it was imported without --trained-until"
     remedy = "import it again on this dataset, with that date or --targets-unseen"
-    if card.manifest["trained_on"].get("dataset"):
+    if card.manifest["trained_on"]["dataset"]:
         cause, remedy = "it was trained on a dataset without times", "train it on this one"
     if decides:
         raise InputError(
@@ -97,7 +96,7 @@ def describe_counts(
         "{:,} history events are unknown to the model and were skipped.": counts["unknown_events"],
         "{:,} users have no known item and got popular items.": counts["fallback_users"],
     }
-    if dataset.is_replay:
+    if dataset.protocol.unit == "requests":
         left_out = dataset.manifest["replay"]["without_history"][split]
         excluded, unknown = counts["excluded_targets"], counts["unknown_targets"]
         findings = {
@@ -107,13 +106,6 @@ def describe_counts(
             "{:,} requests have no item that the model knows.": counts["fallback_users"],
         }
     notes = [text.format(count) for text, count in findings.items() if count]
-    if checked := counts.get("bf16_checked"):
-        notes.append(
-            f"bf16: of {checked:,} ranks checked against fp32, "
-            f"{counts['bf16_moved'] / checked:.1%} moved; "
-            f"{counts['bf16_entered_top_10']:,} targets entered the top 10 and "
-            f"{counts['bf16_left_top_10']:,} left it."
-        )
     warnings, share = [], counts["repeated_targets"] / counts["targets"]
     if not has_tried_seen and share >= MANY_REPEATS:
         warnings.append(
@@ -131,7 +123,7 @@ def describe_counts(
     return [*map(Note, notes), *(Note(text, is_warning=True) for text in warnings)]
 
 
-def lack_of_order(manifest: dict[str, Any]) -> str | None:
+def lack_of_order(manifest: DatasetManifest) -> str | None:
     """Words for a dataset whose times leave its order to chance."""
     share = manifest["tie_share"] or 0
     if manifest["cutoffs"]:  # its targets come after their histories, however large the baskets
@@ -146,8 +138,8 @@ def lack_of_order(manifest: dict[str, Any]) -> str | None:
 
 def describe_coverage(counts: dict[str, int], dataset: Dataset) -> str:
     manifest = dataset.manifest
-    if dataset.is_replay:
-        dates = map(format_date, (manifest["cutoffs"]["test"], manifest["period"]["last"]))
+    if dataset.protocol.unit == "requests":
+        dates = map(format_date, (dataset.cutoffs["test"], dataset.period["last"]))
         requests = f"{counts['requests']:,} requests of {counts['users']:,} users"
         return f"The verdict covers {requests}, from {' to '.join(dates)}."
     users, rows = manifest["input"]["users"], manifest["input"]["rows"]

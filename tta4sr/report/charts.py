@@ -12,7 +12,6 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from tta4sr.evaluation.metrics import MAIN_METRIC, Gain
-from tta4sr.parts.views.registry import PAPER_OPERATORS
 from tta4sr.policy.text import Part, Policy, format_value
 from tta4sr.report.roles import Role, row_label
 
@@ -47,7 +46,7 @@ def family(row: Row) -> str:
     if {Role.CONTROL, Role.PRIORS} & {*row["roles"]}:
         return "Controls"
     if not policy.evidence:
-        is_papers = all(part.name in PAPER_OPERATORS for part in policy.parts)
+        is_papers = all(part.traits.in_paper for part in policy.parts)
         return "The paper's operators" if is_papers else "Other views"
     return "Blends" if policy.uses_model else "Evidence alone, no model"
 

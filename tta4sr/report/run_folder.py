@@ -11,11 +11,10 @@ from tta4sr.backbones.card import ModelCard
 from tta4sr.core.durations import format_duration
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.schedule import Schedule
-from tta4sr.evaluation.evaluation import Evaluation
+from tta4sr.evaluation.evaluation import Evaluation, Results
 from tta4sr.evaluation.metrics import CUTOFFS, every_metric
-from tta4sr.evaluation.results import Results
 from tta4sr.policy import stored
-from tta4sr.policy.rules import NamedRules
+from tta4sr.policy.rules import CandidateRules
 from tta4sr.policy.stored import ReplayTerms
 from tta4sr.policy.text import Policy
 from tta4sr.report.caveats import Note
@@ -128,13 +127,13 @@ def describe(
 def replay_terms(schedule: Schedule, dataset: Dataset, policies: Iterable[Policy]) -> ReplayTerms:
     lagging = [str(s) for policy in policies for s in policy.sources if not s.is_incremental]
     lags = dict.fromkeys(lagging, format_duration(schedule.rebuild_every))
-    longest = min(schedule.every, dataset.manifest["period"]["last"] - schedule.start)
+    longest = min(schedule.every, dataset.period["last"] - schedule.start)
     return ReplayTerms(
         format_duration(schedule.every), format_duration(longest), lags, schedule.start
     )
 
 
-def _candidates(rules: NamedRules) -> str:
+def _candidates(rules: CandidateRules) -> str:
     """A short text that differs between runs with different allow or deny lists."""
     lists = {"allow": rules.allow or (), "deny": rules.deny}
     given = [

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from tta4sr.evaluation.evaluation import Results
 from tta4sr.evaluation.metrics import Gain
-from tta4sr.evaluation.results import Results
-from tta4sr.policy.rules import NamedRules
+from tta4sr.policy.rules import CandidateRules
 from tta4sr.policy.text import NONE, Policy
 from tta4sr.report.choice import Choice
 from tta4sr.report.roles import Role
@@ -40,7 +40,7 @@ class Verdict:
     roles: dict[str, Policy]  # the test's rows, `chosen` among them, and after a veto `rejected`
     turned: list[str]  # the roles in which the model's negative weight was flipped
     dataset: Mapping[str, Any]  # its manifest
-    rules: NamedRules
+    rules: CandidateRules
     refresh_every: str | None  # under replay
     breakdown: dict[str, Any]  # as in metrics.json
     nightly: NightlyLists | None
@@ -84,7 +84,7 @@ class Verdict:
 
     @property
     def credits_priors(self) -> bool:
-        has_any = any(part.is_answer and not part.augments for part in self.chosen.parts)
+        has_any = any(part.is_model_table and not part.augments for part in self.chosen.parts)
         return has_any and Role.PRIORS in self.roles and self.gain(Role.PRIORS).low > 0
 
     @property
@@ -149,7 +149,7 @@ class Verdict:
         favoured = {part.words for part in counted if part.weight > 0}
         groups = {
             "asked": [part for part in parts if part.asks_model],
-            "derived": [part for part in parts if part.is_answer and not part.asks_model],
+            "derived": [part for part in parts if part.is_model_table and not part.asks_model],
             "favoured": [part for part in counted if part.words in favoured],
             "marked_down": [part for part in counted if part.words not in favoured],
             "retired": retiring,

@@ -10,12 +10,8 @@ from tta4sr.report.roles import ALONE, Role
 from tta4sr.search.trials import SEARCH_SHARE, Round, Rounds, Trial, no_decision
 
 POPULARITY = Part.parse("popularity")
-# These kinds only correct others, or are a baseline already, so they get no row of their own.
-_NOT_ALONE = "recent", "novelty", "repeat", "new_items", "retire", "neighbour_trend"
 
 _REQUESTS_PER_PART = 10  # to search on, for each weight that is tuned
-# The kinds that a small search keeps first, after the user's own.
-_SUREST = "recent", "popularity", "repeat", "recent_cooccurrence", "cooccurrence", "new_items"
 
 # The order of the blends in a round, so that the workers end together.
 SLOWEST_FIRST = (
@@ -88,7 +84,7 @@ def kinds_alone(parts: list[Part]) -> Blends:
     """Each kind of evidence as a policy of its own, with its first setting."""
     found: Blends = {}
     for part in parts:
-        if part.is_evidence and part.name not in _NOT_ALONE:
+        if part.is_evidence and part.traits.stands_alone:
             found.setdefault(part.name + ALONE, Policy((part,)))
     return found
 
@@ -111,8 +107,7 @@ def _varied(parts: list[Part]) -> list[Part]:
     `recent` has two at once, since it does most of the work and its best half-life varies widely.
     """
     kinds: dict[str, list[Part]] = defaultdict(list)
-    order = {name: place for place, name in enumerate(_SUREST)}
-    for part in sorted(parts, key=lambda p: (not p.is_users_own, order.get(p.name, len(order)))):
+    for part in sorted(parts, key=lambda p: (not p.is_users_own, -p.traits.priority)):
         kinds[part.name].append(part)
     turns = zip_longest(
         *(kind[len(kind) // 2 :] + kind[: len(kind) // 2] for kind in kinds.values())

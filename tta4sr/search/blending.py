@@ -14,12 +14,10 @@ import torch
 from torch import Tensor
 
 from tta4sr.core.durations import duration_of
-from tta4sr.data.cases import Cases
-from tta4sr.inference.budget import halving_on_overflow
-from tta4sr.inference.engine import Engine
+from tta4sr.data.protocol import Requests
+from tta4sr.inference.engine import Engine, halving_on_overflow
 from tta4sr.kernels.fitting import blend, moments
-from tta4sr.parts.evidence.registry import EVIDENCE
-from tta4sr.policy.rules import Rules
+from tta4sr.policy.rules import CandidateMask
 from tta4sr.policy.text import Part, Policy
 from tta4sr.search.sampled_scores import SampledScores, sample_scores
 
@@ -36,8 +34,8 @@ _CACHED = 16  # requests that are worked on at once
 _LEAST_LOG = -50.0  # of a probability. A lower one would be subnormal in products, which is slow
 _LEAST_PROGRESS = 0.02  # of the objective, which is a sum over requests
 
-# Cases -> the groups of them that the engine can score at once, each with its rules.
-Steps = Callable[[Cases], Iterable[tuple[Cases, Rules]]]
+# Requests -> the groups of them that the engine can score at once, each with its rules.
+Steps = Callable[[Requests], Iterable[tuple[Requests, CandidateMask]]]
 
 
 class SoftmaxFit:
@@ -137,7 +135,7 @@ class SoftmaxFit:
 @halving_on_overflow
 @torch.inference_mode()
 def fit_weights(
-    engine: Engine, cases: Cases, policy: Policy, seed: int, steps: Steps, may_drop: bool = True
+    engine: Engine, cases: Requests, policy: Policy, seed: int, steps: Steps, may_drop: bool = True
 ) -> Policy:
     """`policy` with tuned weights, and with `may_drop` without the parts that do not matter."""
     parts = [replace(part, weight=1.0) for part in policy.parts]
@@ -172,7 +170,7 @@ def _hold_to_spans(fit: SoftmaxFit, parts: list[Part], start: Tensor) -> list[in
     If no item is launched in validation, `novelty` is nearly 0, and any weight would fit until the
     next launch. A user's own part is taken to span 1, unless it clearly helps at its own scale.
     """
-    spans = start.new_tensor([EVIDENCE[p.name].span if p.name in EVIDENCE else 0 for p in parts])
+    spans = start.new_tensor([p.traits.span for p in parts])
     is_own = torch.tensor([part.is_evidence and part.is_users_own for part in parts])
     if is_own.any():
         least = max(_CLEAR_WORTH, _CLEAR_WORTH_PER_REQUEST * len(fit.shares))

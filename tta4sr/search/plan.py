@@ -16,7 +16,6 @@ from tta4sr.core.durations import format_duration
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.schedule import dormancy, pace
 from tta4sr.evaluation.metrics import MAIN_METRIC
-from tta4sr.parts.views.registry import PAPER_OPERATORS
 from tta4sr.policy.text import NONE, Part, Policy
 from tta4sr.report.choice import TOLERANCE, Choice, Finalist
 from tta4sr.report.roles import BASELINES, FINALIST_ROLES, Role
@@ -57,23 +56,23 @@ class SearchSetup:
         if has_repeats:  # the weight is so large that popularity only orders equal counts
             baselines[Role.BUY_AGAIN] = Policy.parse(f"repeat:by=count,weight=1000+{popular}")
         return cls(
-            data.is_replay,
+            data.protocol.is_refreshed,
             bool(keep_seen),
             has_repeats and keep_seen is None,
             baselines,
-            Part.of("retire", {"after": dormancy(data)}) if data.is_replay else None,
+            Part.of("retire", {"after": dormancy(data)}) if data.protocol.is_refreshed else None,
         )
 
     def can_matter(self, part: Part) -> bool:
-        return part.name != "repeat" or self.keep_seen or self.tries_both_rules
+        return not part.needs("seen items") or self.keep_seen or self.tries_both_rules
 
 
 def _has_repeats(data: Dataset) -> bool:
     """Among the targets that are searched on. Without any, excluding seen items cannot lose."""
     if not data.manifest["options"]["keep_repeats"]:
         return False
-    stop = data.searched_requests() if data.is_replay else None
-    return bool(data.cases("validation", 0, stop).repeats().any())
+    stop = data.searched_requests()
+    return bool(data.requests("validation", 0, stop).repeats().any())
 
 
 class Row(NamedTuple):
@@ -133,7 +132,7 @@ class Search:
         roles: dict[str, Policy] = {Role.NONE: NONE}
         if tuned:
             roles[Role.VIEWS] = roles[Role.OPERATOR] = board.best(tuned.values())
-        if papers := [policy for name, policy in tuned.items() if name in PAPER_OPERATORS]:
+        if papers := [policy for name, policy in tuned.items() if policy.parts[0].traits.in_paper]:
             roles[Role.PAPER] = board.best(papers)
 
         # The number of views, for the report's curve only: more always help a little, at a cost.

@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from tta4sr.core.sequences import PAD, Sequences
-from tta4sr.data.cases import Cases
+from tta4sr.data.protocol import Requests
 from tta4sr.errors import InputError
 from tta4sr.inference.engine import Engine
 from tta4sr.inference.ranking import scores_at, top_items
-from tta4sr.policy.rules import Rules
+from tta4sr.policy.rules import CandidateMask
 from tta4sr.policy.text import Policy
 
 _LIKELIEST, _RANDOM = 200, 200  # with _TARGETS, a multiple of the kernels' 16 lanes
@@ -32,7 +32,7 @@ class SampledScores:
 
 def sample_scores(
     engine: Engine,
-    groups: Iterable[tuple[Cases, Rules]],
+    groups: Iterable[tuple[Requests, CandidateMask]],
     size: int,
     policy: Policy,
     weights: Tensor | None,

@@ -13,7 +13,7 @@ from tta4sr import limits
 from tta4sr.config import read_yaml
 from tta4sr.core.durations import DAY, roughly
 from tta4sr.errors import InputError
-from tta4sr.parts.views.registry import POSITIONED, POSITIONS
+from tta4sr.parts.registry import POSITIONS
 from tta4sr.policy.text import Part, Policy
 
 SHIPPED = {path.stem: str(path) for path in sorted(Path(__file__).with_name("spaces").iterdir())}
@@ -75,7 +75,9 @@ class Space(_Strict):
             if not self.is_sampled(name):
                 for policy in self.grid(name):
                     policy.check_needs_no_labels()
-            elif name in POSITIONED and POSITIONS.keys() & self.operators[name]:
+            elif (
+                Part.of(name, {}).traits.takes_positions and POSITIONS.keys() & self.operators[name]
+            ):
                 Policy.parse(f"{name}:positions=fixed").check_needs_no_labels()
         for name in self.curves:
             if name not in self.operators:

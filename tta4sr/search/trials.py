@@ -13,31 +13,15 @@ import numpy as np
 
 from tta4sr import storage
 from tta4sr.core.accuracy import per_request
-from tta4sr.core.hashing import draws
-from tta4sr.data.dataset import Dataset
+from tta4sr.data.protocol import SEARCH_SHARE
 from tta4sr.errors import InputError
 from tta4sr.evaluation.evaluation import Inputs
 from tta4sr.evaluation.metrics import MAIN_METRIC
 from tta4sr.policy.text import NONE, Policy
 
-# Each validation user's id hashes to a position in [0, 1). The users below this are searched on,
-# and the rest are held back to check the winner.
-SEARCH_SHARE = 0.5
-
 # `ranks`, or a fitted `policy`, with `seconds`; or else `error`. Under replay also each request's
 # number of targets in `sizes` and its user in `users`, and `kept_ranks` if both rules were tried.
 Outcome = dict[str, Any]
-
-
-def positions(
-    dataset: Dataset, users: list[str], times: np.ndarray | None, seed: int
-) -> np.ndarray:
-    """Under replay the requests before the median one are searched on, and the later held back."""
-    drawn = draws(users, "search", seed)
-    if times is None:
-        return drawn
-    is_late = times >= dataset.manifest["replay"]["confirm_from"]
-    return np.where(is_late, SEARCH_SHARE + drawn * (1 - SEARCH_SHARE), drawn * SEARCH_SHARE)
 
 
 @dataclass(frozen=True)

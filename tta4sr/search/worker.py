@@ -14,7 +14,7 @@ from tta4sr.data.protocol import Requests
 from tta4sr.errors import InputError
 from tta4sr.evaluation.evaluation import Pass
 from tta4sr.evaluation.ranker import Ranker
-from tta4sr.policy.rules import Rules
+from tta4sr.policy.rules import CandidateMask
 from tta4sr.policy.text import Policy
 from tta4sr.search.blending import fit_weights
 from tta4sr.search.trials import Outcome, SweepJob, Trial
@@ -77,7 +77,7 @@ class TrialRunner:
         return best.policy
 
     def _fit(self, requests: Requests, one: Pass, may_drop: bool) -> Policy:
-        def steps(some: Requests) -> Iterator[tuple[Requests, Rules]]:
+        def steps(some: Requests) -> Iterator[tuple[Requests, CandidateMask]]:
             return ((group, rules) for _, _, group, rules in self.ranker.steps(some, [one]))
 
         return fit_weights(self.ranker.engine, requests, one.policy, self.job.seed, steps, may_drop)

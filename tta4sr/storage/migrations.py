@@ -15,6 +15,14 @@ def migrated(kind: str, manifest: Manifest) -> Manifest:
     return _MIGRATIONS[kind](manifest) if kind in _MIGRATIONS else manifest
 
 
+def _dataset(manifest: Manifest) -> Manifest:
+    """Before `detected` was stored, a time column named like a date is taken to have been."""
+    options = manifest["options"]
+    is_date = str(options["time"]).casefold().endswith("date")
+    defaults = {"merge_duplicates": False, "drop_user": [], "detected": ["time"] if is_date else []}
+    return {"log": None} | manifest | {"options": defaults | options}
+
+
 def _policy(manifest: Manifest) -> Manifest:
     """People edit policy.json, and it is validated only after this, so expect any content."""
     added_later: Manifest = {
@@ -46,6 +54,7 @@ def _run(manifest: Manifest) -> Manifest:
 
 # By the kind of folder.
 _MIGRATIONS: dict[str, Callable[[Manifest], Manifest]] = {
+    "dataset": _dataset,
     "policy": _policy,
     "evaluation": _run,
     "sweep": _run,

@@ -8,8 +8,9 @@ from typing import Any
 from tta4sr import storage
 from tta4sr.evaluation.metrics import MAIN_METRIC, Gain, gain_columns
 from tta4sr.policy.text import Part, Policy
-from tta4sr.report.caveats import as_warning
-from tta4sr.report.run_folder import EVALUATION, REPORT, SWEEP, row_label
+from tta4sr.report.caveats import Note
+from tta4sr.report.roles import row_label
+from tta4sr.report.run_folder import EVALUATION, REPORT, SWEEP
 from tta4sr.tracking.tracker import FinishedRun
 
 Row = dict[str, Any]  # a policy or a trial in metrics.json
@@ -197,9 +198,9 @@ def _trial_metrics(trial: dict[str, Any]) -> dict[str, float]:
 
 def _caveat_tags(manifest: dict[str, Any]) -> dict[str, str]:
     """The description, which MLflow shows on a run's page, and the warnings as a column."""
-    summary, notes = manifest.get("summary"), manifest["notes"]
-    warnings = summary["warnings"] if summary else [*filter(None, map(as_warning, notes))]
-    remarks = [note for note in notes if not (summary and as_warning(note))]
+    summary, notes = manifest.get("summary"), [*map(Note.parse, manifest["notes"])]
+    warnings = summary["warnings"] if summary else [note.text for note in notes if note.is_warning]
+    remarks = [str(note) for note in notes if note.text not in manifest.get("verdict", [])]
     tags = {
         "mlflow.note.content": "\n\n".join(map(_as_text, [*manifest.get("verdict", []), *remarks])),
         "tta4sr.warnings": " ".join(warnings),

@@ -21,8 +21,7 @@ from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType, Array
 
 from tta4sr import kernels, storage
-from tta4sr.backbones.card import ModelCard
-from tta4sr.backbones.interface import ONNX
+from tta4sr.backbones.card import ONNX, ModelCard
 from tta4sr.core import environment
 from tta4sr.core.plugins import files_to_ship, is_import_path, package_files
 from tta4sr.errors import InputError

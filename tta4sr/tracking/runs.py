@@ -18,13 +18,11 @@ import pyarrow.parquet as pq
 from tta4sr import storage
 from tta4sr.backbones.card import ModelCard
 from tta4sr.errors import InputError
-from tta4sr.paper.reproduction.rendering import records
-from tta4sr.paper.reproduction.sheets import Sheet
+from tta4sr.paper.tables import Sheet, records
 from tta4sr.report.run_folder import EVALUATION, REPORT, SWEEP
 from tta4sr.tracking.fields import REDACTED, FolderRuns, Row
 from tta4sr.tracking.tracker import FinishedRun, Tracker
-from tta4sr.training.curve import Point, best, read_curve
-from tta4sr.training.recipe import Recipe
+from tta4sr.training.job import Point, Recipe, best, read_curve
 
 _TRIALS = " trials"  # the suffix of their experiment, where they cannot bury other runs
 _TABLE_PARAMS = "model", "method", "policy", "ranked_users", "origin", "keys"

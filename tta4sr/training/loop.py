@@ -18,12 +18,12 @@ from tta4sr.backbones.base import BuiltIn
 from tta4sr.backbones.card import Catalogue
 from tta4sr.backbones.model import Model, build
 from tta4sr.core.accuracy import per_request
-from tta4sr.core.hashing import hash_ids
+from tta4sr.core.ids import hash_ids
 from tta4sr.core.sequences import Sequences
-from tta4sr.data.cases import Cases
+from tta4sr.data.protocol import Requests
 from tta4sr.errors import InputError
 from tta4sr.inference.engine import Engine
-from tta4sr.policy.rules import Rules
+from tta4sr.policy.rules import CandidateMask
 from tta4sr.training.augmentation import Augmenter
 from tta4sr.training.batches import Epoch, WorkerGroup
 from tta4sr.training.job import Point, Recipe, best, last_epoch
@@ -40,7 +40,7 @@ class Trainer:
         recipe: Recipe,
         catalogue: Catalogue,
         histories: Sequences,
-        validation: Cases | None,
+        validation: Requests | None,
         device: torch.device | str = "cpu",
     ) -> None:
         self.recipe = recipe
@@ -143,12 +143,12 @@ class Trainer:
         )
         return Objective(self.backbone, self.loss, augmenter, self.group)
 
-    def validate(self, validation: Cases) -> float:
+    def validate(self, validation: Requests) -> float:
         """NDCG@10 of the averaged weights, computed as `tta4sr eval` does."""
         cases = validation.take(self.group.share(len(validation)))
         gain = 0.0
         if len(cases):
-            rules = Rules(keep_seen=bool(self.recipe.keep_seen))
+            rules = CandidateMask(keep_seen=bool(self.recipe.keep_seen))
             ranks = self._engine().ranks(cases.histories, cases.baskets, rules=rules)
             gain = per_request(ranks, sizes=cases.sizes).sum()
         total = torch.tensor(gain, dtype=torch.float64, device=self.backbone.table.device)

@@ -11,8 +11,8 @@ import torch
 from tta4sr import storage
 from tta4sr.backbones.card import Catalogue
 from tta4sr.core.sequences import PAD
-from tta4sr.data.cases import Cases
 from tta4sr.data.dataset import Dataset, Through
+from tta4sr.data.protocol import Requests
 from tta4sr.errors import InputError
 from tta4sr.training.job import Recipe, Status, TrainingJob, best, write_curve
 from tta4sr.training.loop import Trainer
@@ -30,18 +30,16 @@ def trainer_for(
     histories, ids = dataset.training(through), dataset.items["item_id"].combine_chunks()
     counts = np.bincount(histories.values, minlength=len(ids))
     # A replay dataset also holds rare and future items, which the model must not know.
-    is_known = (counts > 0) | (not dataset.is_replay)
+    is_known = (counts > 0) | (not dataset.protocol.is_open)
     numbers = np.where(is_known, is_known.cumsum() - 1, PAD)
     validation = _validation(dataset).translate(numbers) if through == "training" else None
     catalogue = Catalogue(ids.filter(is_known), counts[is_known])
     return Trainer(recipe, catalogue, histories.translate(numbers), validation, device)
 
 
-def _validation(dataset: Dataset) -> Cases:
+def _validation(dataset: Dataset) -> Requests:
     """Under replay only the first half, since a sweep confirms its choice on the second."""
-    cases = dataset.cases(
-        "validation", 0, dataset.searched_requests() if dataset.is_replay else None
-    )
+    cases = dataset.requests("validation", 0, dataset.searched_requests())
     if len(cases) <= VALIDATION_USERS:
         return cases
     return cases.take(np.random.default_rng(0).choice(len(cases), VALIDATION_USERS, replace=False))

@@ -17,6 +17,7 @@ from tta4sr import limits, storage
 from tta4sr.core.accuracy import KINDS
 from tta4sr.errors import InputError
 from tta4sr.evaluation.metrics import Difference, Gain, Grouping, label
+from tta4sr.options.evaluation import CompareOptions
 from tta4sr.policy.text import Policy
 from tta4sr.report.exports import check_table_destination, write_records
 from tta4sr.report.roles import row_label
@@ -120,7 +121,7 @@ class Pair:
             self.run.ranks(self.row),
         )
         self._check_requests(base_targets, targets)
-        grouping = Grouping.of_replayed(targets) if "time" in targets.column_names else Grouping()
+        grouping = Grouping.of(targets)
         records = []
         for metric in metrics:
             values, baseline = grouping.values(ranks, metric), grouping.values(base_ranks, metric)
@@ -151,14 +152,13 @@ class Pair:
         raise InputError(f"{self.base.name} and {self.run.name} have other requests: {cause}")
 
 
-def compare_runs(
-    runs: Sequence[str], tta: Sequence[str], metric: Sequence[str], out: str | None
-) -> list[dict[str, Any]]:
+def compare_runs(options: CompareOptions) -> list[dict[str, Any]]:
+    runs, tta, out = options.runs, options.tta, options.out
     if len(runs) < 2:
         raise InputError("give at least two runs; to compare rows of one, give it twice with --tta")
     if len(tta) not in (0, 1, len(runs)):
         raise InputError(f"give --tta once, or once for each of the {len(runs)} runs")
-    for name in metric:
+    for name in options.metric:
         _check_metric(name)
     base, *others = opened = [Run.open(given) for given in runs]
     if out:
@@ -169,7 +169,7 @@ def compare_runs(
     else:
         pairs = [pair for run in others for pair in Pair.by_default(base, run)]
 
-    found = [(pair, record) for pair in pairs for record in pair.differences(metric)]
+    found = [(pair, record) for pair in pairs for record in pair.differences(options.metric)]
     _show(found)
     for pair in pairs:
         if rules := pair.differing_rules:

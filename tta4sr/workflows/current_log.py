@@ -18,7 +18,7 @@ from tta4sr.errors import InputError
 from tta4sr.inference.candidates import Candidates, number_log
 from tta4sr.ingest.dates import format_date
 from tta4sr.ingest.options import LogOptions, user_hash
-from tta4sr.policy.fields import READING
+from tta4sr.policy.schema import READING
 from tta4sr.policy.stored import INDEX_FILE, StoredPolicy
 from tta4sr.workflows import console
 

@@ -13,7 +13,8 @@ from tta4sr.data.split import DatasetOptions
 from tta4sr.ingest.dates import format_date
 from tta4sr.ingest.finding import log_files
 from tta4sr.ingest.options import LogOptions
-from tta4sr.paper.reproduction.configs import TABLES
+from tta4sr.options.inputs import PrepareOptions
+from tta4sr.paper.configs import TABLES
 from tta4sr.report.caveats import lack_of_order
 from tta4sr.workflows import console
 
@@ -37,17 +38,23 @@ _CAUSES = {
 _ID_ORDER_WARNING = 0.75  # chance is 0.5
 
 
-def prepare(log: str, out: str, reading: LogOptions, options: DatasetOptions) -> dict[str, Any]:
-    out, location = storage.resolve_output(out), storage.resolve_input(log)
+def prepare_dataset(options: PrepareOptions) -> dict[str, Any]:
+    log, reading = options.log, options.log_options
+    out, location = storage.resolve_output(options.out), storage.resolve_input(log)
     name = re.sub(r"(?i)\.\w+(\.(gz|bz2|xz|zst|zip))?$", "", storage.name(location))
     if paper.is_dataset(log) and not _may_be_a_log(location):
         log, reading = paper.fetch(log), replace(reading, format="sequences")
-    inputs = [file for given in (log, options.titles) if given for file in log_files(given, out)]
+    inputs = [
+        file
+        for given in (log, options.dataset_options.titles)
+        if given
+        for file in log_files(given, out)
+    ]
     storage.check_destination(out, FORMAT, inputs)
 
     from tta4sr.data.build import build_dataset
 
-    manifest = build_dataset(log, out, reading, options, name)
+    manifest = build_dataset(log, out, reading, options.dataset_options, name)
     _show_summary(Dataset.open(out).manifest)
     console.say(f"Wrote {out}")
     return manifest

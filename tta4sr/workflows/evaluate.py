@@ -8,18 +8,17 @@ from typing import Any
 from tta4sr import limits, storage
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import KeyLabels
-from tta4sr.data.protocol import Split
 from tta4sr.data.schedule import Schedule
 from tta4sr.errors import InputError
-from tta4sr.evaluation.evaluation import Evaluation, Inputs, Pass, Precision
-from tta4sr.execution.executor import Executor
+from tta4sr.evaluation.evaluation import Evaluation, Inputs, Pass
+from tta4sr.options.evaluation import EvalOptions
 from tta4sr.policy.abilities import Abilities
-from tta4sr.policy.rules import HistoryRules, NamedRules
+from tta4sr.policy.rules import CandidateRules, HistoryOptions
 from tta4sr.policy.stored import FORMAT, StoredPolicy
 from tta4sr.policy.text import Policy
-from tta4sr.report.caveats import check_pairing
+from tta4sr.report.caveats import Note, check_pairing
 from tta4sr.report.run_folder import EVALUATION
-from tta4sr.tracking.recorder import recorder
+from tta4sr.tracking.runs import record_run
 from tta4sr.workflows import console
 from tta4sr.workflows.datasets import open_dataset
 from tta4sr.workflows.models import open_model
@@ -29,37 +28,23 @@ from tta4sr.workflows.results_table import show_results
 from tta4sr.workflows.rule_files import RuleChanges
 
 
-def run_evaluation(
-    dataset: str,
-    model: Sequence[str],
-    out: str,
-    tta: Sequence[str],
-    policy: str | None,
-    seeds: int,
-    seed: int | None,
-    on: Split,
-    k: Sequence[int],
-    refresh_every: str | None,
-    keys: str | None,
-    rules: RuleChanges,
-    force: bool,
-    similarity: bool,
-    precision: Precision,
-    executor: Executor,
-    batch_size: int | None,
-) -> list[dict[str, Any]]:
+def run_evaluation(options: EvalOptions) -> list[dict[str, Any]]:
+    model, policy, on = options.model, options.policy, options.on
+    refresh_every, keys = options.refresh_every, options.keys
+    rules = RuleChanges(options.keep_seen, options.allow, options.deny)
+    force, similarity, precision = options.force, options.similarity, options.precision
     stored = storage.read_whole(policy, FORMAT, _read_policy) if policy else None
-    policies = _parse_policies(tta, stored)
+    policies = _parse_policies(options.tta, stored)
     for given in () if keys else policies:
         given.check_needs_no_labels()
     labels = KeyLabels.open(storage.resolve_input(keys)) if keys else None
-    out = storage.resolve_output(out)
+    out = storage.resolve_output(options.out)
     folders = [out] if len(model) == 1 else [storage.join(out, storage.name(m)) for m in model]
     if len(set(folders)) < len(folders):
         raise InputError("two models have the same name, so their runs would share a folder")
     for folder in folders:
         storage.check_destination(folder, EVALUATION, [policy, rules.allow, rules.deny])
-    data = open_dataset(dataset)
+    data = open_dataset(options.dataset)
     if labels:
         labels.check(data, on)
     if stored and stored.replay and data.protocol.is_refreshed:
@@ -67,8 +52,8 @@ def run_evaluation(
     schedule = Schedule.of(data, refresh_every)
     cards = [open_model(location) for location in model]
     caveats = [check_pairing(data, card, [on], decides=False) for card in cards]
-    first_seed = (stored.seed if stored else 0) if seed is None else seed
-    every_seed = tuple(range(first_seed, first_seed + seeds))
+    first_seed = (stored.seed if stored else 0) if options.seed is None else options.seed
+    every_seed = tuple(range(first_seed, first_seed + options.seeds))
     evaluations = []
     for card, notes in zip(cards, caveats, strict=True):
         abilities = Abilities.of(card)
@@ -80,42 +65,43 @@ def run_evaluation(
             if mismatch := _otherwise_than_served(stored, data):
                 if not force:
                     raise InputError(f"{mismatch}; sweep on this dataset, or use --force")
-                notes.append(f"Warning: {mismatch}.")
-        base = stored.rules if stored else NamedRules(card.keeps_seen_on(data))
-        judged = rules.applied_to(base, RankingRun(executor, data, card).candidates)
-        inputs = Inputs(data.location, card.location, judged, None, batch_size, schedule=schedule)
+                notes.append(Note(f"{mismatch}.", is_warning=True))
+        base = stored.rules if stored else CandidateRules(card.keeps_seen_on(data))
+        judged = rules.applied_to(base, RankingRun(options.executor, data, card).candidates)
+        inputs = Inputs(
+            data.location, card.location, judged, None, options.batch_size, schedule=schedule
+        )
         if labels:
             inputs = replace(inputs, key_labels=labels.location)
-            notes.append(
-                f"Only the {labels.users:,} users with key interactions were ranked. "
-                f"The keys are {labels.manifest['label']}."
-            )
+            ranked = f"Only the {labels.users:,} users with key interactions were ranked."
+            notes.append(Note(f"{ranked} The keys are {labels.manifest['label']}."))
         passes = [Pass(given, judged.keep_seen) for given in policies]
-        asked = Evaluation(inputs, on, passes, every_seed, similarity, precision, tuple(k))
+        asked = Evaluation(inputs, on, passes, every_seed, similarity, precision, tuple(options.k))
         evaluations.append(asked)
 
-    flags: dict[str, Any] = {"dataset": data.location, "tta": " --tta ".join(tta), "policy": policy}
-    flags |= {"seeds": seeds, "seed": first_seed, "on": on, "refresh_every": refresh_every}
+    flags: dict[str, Any] = {
+        "dataset": data.location,
+        "tta": " --tta ".join(options.tta),
+        "policy": policy,
+    }
+    flags |= {"seeds": options.seeds, "seed": first_seed, "on": on, "refresh_every": refresh_every}
     flags |= {"keys": keys, "similarity": similarity, "precision": precision, **asdict(rules)}
     manifests = []
-    with recorder() as record:
-        with ExitStack() as connections:
-            for card, asked, notes, folder in zip(
-                cards, evaluations, caveats, folders, strict=True
-            ):
-                run = RankingRun(executor, data, card)
-                guard = storage.WorkGuard(flags | {"model": card.location}, "tallies/part-*", force)
-                manifests.append(run.publish(asked, folder, notes, connections, guard))
-                show_results(manifests[-1])
-                console.say(f"Results: {folder}")
-        for folder in folders:
-            report_tracking(record(folder), folder)
+    with ExitStack() as connections:
+        for card, asked, notes, folder in zip(cards, evaluations, caveats, folders, strict=True):
+            run = RankingRun(options.executor, data, card)
+            guard = storage.WorkGuard(flags | {"model": card.location}, "tallies/part-*", force)
+            manifests.append(run.publish(asked, folder, notes, connections, guard))
+            show_results(manifests[-1])
+            console.say(f"Results: {folder}")
+    for folder in folders:
+        report_tracking(record_run(folder), folder)
     return manifests
 
 
 def _otherwise_than_served(stored: StoredPolicy, data: Dataset) -> str | None:
     """Why this dataset's figures would not be those of the policy as it is served."""
-    ours, theirs = HistoryRules.of(data.manifest["options"]), stored.histories
+    ours, theirs = HistoryOptions.of(data.manifest["options"]), stored.histories
     for name in "keep_repeats", "ties", "min_rating":
         if (found := getattr(ours, name)) != (wanted := getattr(theirs, name)):
             return f"this dataset has {name} {found}, but the policy is served with {wanted}"

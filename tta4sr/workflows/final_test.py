@@ -9,9 +9,8 @@ from tta4sr import storage
 from tta4sr.backbones.card import ModelCard
 from tta4sr.core.durations import duration_of, format_duration
 from tta4sr.data.schedule import Schedule
-from tta4sr.evaluation.evaluation import Evaluation, Inputs, Pass
+from tta4sr.evaluation.evaluation import Evaluation, Inputs, Key, Pass, Results
 from tta4sr.evaluation.metrics import MAIN_METRIC
-from tta4sr.evaluation.results import Key, Results
 from tta4sr.ingest.dates import format_date
 from tta4sr.policy.text import NONE, Policy
 from tta4sr.report.breakdown import breakdown, over_time, too_new_targets
@@ -76,17 +75,13 @@ class FinalTest:
             *self.retrained_passes.values(),
             *self.refresh_passes.values(),
         )
-        return Evaluation(
-            inputs,
-            "test",
-            tuple(dict.fromkeys([NONE, *(row.policy for row in rows.values())])),
-            self.seeds,
-            self.similarity,
-            detailed=tuple(dict.fromkeys([NONE, self.explained, *views])),
-            other_rule=tuple(policy for policy, rule in keeps_seen.items() if rule != keep_seen),
-            further=tuple(one for one in further if one.name),
-            retrained=replace(inputs, model=self.retrained.location) if self.retrained else None,
-        )
+        detailed = {NONE, self.explained, *views}
+        passes = [
+            Pass(policy, keeps_seen[policy], is_detailed=policy in detailed)
+            for policy in dict.fromkeys([NONE, *(row.policy for row in rows.values())])
+        ]
+        passes += [one for one in further if one.name]
+        return Evaluation(inputs, "test", passes, self.seeds, self.similarity)
 
     @property
     def chosen(self) -> Row:
@@ -112,7 +107,7 @@ class FinalTest:
 
     @property
     def retrained_on(self) -> str:
-        until = self.retrained.manifest["trained_on"].get("until") if self.retrained else None
+        until = self.retrained.manifest["trained_on"]["until"] if self.retrained else None
         return "an unknown date" if until is None else format_date(until)[:10]
 
     @property
@@ -126,11 +121,16 @@ class FinalTest:
             self.chosen,
         )
         passes: dict[str, Pass] = {
-            Role.RETRAINED: Pass(NONE, plain.keep_seen, name, is_retrained=True)
+            Role.RETRAINED: Pass(NONE, plain.keep_seen, name, model=self.retrained.location)
         }
         if chosen.policy != NONE:
             name, has_model = f"chosen policy, {name}", chosen.policy.uses_model
-            own = Pass(chosen.policy, chosen.keep_seen, name, is_retrained=has_model)
+            own = Pass(
+                chosen.policy,
+                chosen.keep_seen,
+                name,
+                model=self.retrained.location if has_model else None,
+            )
             passes[Role.RETRAINED_WITH_POLICY] = own
         return passes
 
@@ -140,7 +140,7 @@ class FinalTest:
         data, own = self.run.data, self.inputs.schedule
         if not (own and self.chosen.policy.evidence):
             return {}
-        last, cutoffs = data.manifest["period"]["last"], data.manifest["cutoffs"]
+        last, cutoffs = data.period["last"], data.cutoffs
         passes = {own.every: (usual := Pass(self.chosen.policy, self.chosen.keep_seen))}
         for text in _INTERVALS:
             every = duration_of(text)

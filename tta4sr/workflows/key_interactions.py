@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tta4sr import storage
-from tta4sr.core.code_digest import code_digest
+from tta4sr.core.plugins import code_digest
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import ANSWERS, FORMAT
 from tta4sr.errors import InputError
@@ -34,7 +34,7 @@ def label_key_interactions(options: KeysOptions) -> dict[str, Any]:
     out = storage.resolve_output(options.out)
     storage.check_destination(out, FORMAT)
     data = open_dataset(options.dataset)
-    data.refuse_replay("`keys`")
+    data.check_one_request_per_user("`keys`")
     selector: dict[str, Any]
     if model:
         card = open_model(model)

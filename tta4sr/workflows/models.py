@@ -12,8 +12,7 @@ from tta4sr import storage
 from tta4sr.backbones.card import FORMAT, ModelCard
 from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.data import paper
-from tta4sr.data.dataset import Dataset
-from tta4sr.data.repeats import KEEPS_SEEN, has_many_repeats
+from tta4sr.data.dataset import KEEPS_SEEN, Dataset, has_many_repeats
 from tta4sr.errors import InputError
 from tta4sr.ingest.dates import parse_date_flag
 from tta4sr.ingest.id_lists import read_table_ids
@@ -23,7 +22,7 @@ from tta4sr.workflows.datasets import open_dataset
 
 if TYPE_CHECKING:
     from tta4sr.backbones.model import Model
-    from tta4sr.importing.id_check import IdCheck
+    from tta4sr.importing.fit_checks import IdCheck
 
 _AGREEMENT = 0.99  # the share of the original system's lists that must match
 
@@ -58,8 +57,8 @@ def import_checkpoint(options: ImportOptions) -> dict[str, Any]:
     data = open_dataset(options.dataset)
     learned_from = _learned_from(data, until, options.targets_unseen)
 
-    from tta4sr.importing import numbered, opaque, own_backbone, recbole
-    from tta4sr.importing.interface_check import InterfaceCheck
+    from tta4sr.importing import known_projects, opaque, own_backbone
+    from tta4sr.importing.fit_checks import InterfaceCheck
     from tta4sr.importing.weights import read_weights
 
     heads, window, padding = options.heads, options.window, options.padding
@@ -69,10 +68,12 @@ def import_checkpoint(options: ImportOptions) -> dict[str, Any]:
         say(f"{model.backbone.network} Its window is {model.backbone.window}.")
     elif backbone := options.backbone:
         model = own_backbone.convert(read_weights(source), backbone, config, own_ids, *padded)
-    elif description := recbole.description_of(source):
-        model = recbole.convert(read_weights(source), description)
+    elif description := known_projects.recbole_description(source):
+        model = known_projects.from_recbole(read_weights(source), description)
     else:
-        model = numbered.convert(read_weights(source), _ids_before(data, until), heads or 2, window)
+        model = known_projects.from_numbered(
+            read_weights(source), _ids_before(data, until), heads or 2, window
+        )
     actual = {"heads": model.config.get("heads"), "window": model.backbone.window}
     actual["padding"] = padding if isinstance(model.backbone, opaque.Opaque) else None
     for name, given in {"heads": heads, "window": window, "padding": padding}.items():
@@ -98,7 +99,7 @@ def import_checkpoint(options: ImportOptions) -> dict[str, Any]:
     if trained_on["keep_seen"]:
         say(KEEPS_SEEN)
     say(f"Imported {model.name} with {len(catalogue):,} items to {out}")
-    return ModelCard.open(out).manifest
+    return dict(ModelCard.open(out).manifest)
 
 
 def _learned_from(data: Dataset, until: int | None, targets_unseen: bool) -> dict[str, Any]:
@@ -135,10 +136,10 @@ def _constructor_arguments(pairs: Sequence[str]) -> dict[str, Any]:
 
 def _ids_before(data: Dataset, until: int | None) -> list[str]:
     """A replay dataset also holds items that appeared after the model was trained."""
-    if not data.is_replay:
+    if not data.protocol.is_open:
         return data.item_ids
     _, log, times = data.whole_log
-    moment = max(until or 0, data.manifest["cutoffs"]["validation"])
+    moment = max(until or 0, data.cutoffs["validation"])
     return [data.item_ids[item] for item in np.unique(log.values[times < moment])]
 
 
@@ -147,8 +148,7 @@ def _run_checks(
 ) -> dict[str, Any]:
     """`training` is in the model's item numbers. Returns the findings, for the manifest."""
     from tta4sr.backbones.opaque import Opaque
-    from tta4sr.importing.id_check import check_ids
-    from tta4sr.importing.interface_check import InterfaceCheck
+    from tta4sr.importing.fit_checks import InterfaceCheck, check_ids
     from tta4sr.importing.reference_lists import ReferenceLists, differing_lines
     from tta4sr.inference.engine import Engine
 

@@ -7,18 +7,19 @@ from typing import Any
 
 from tta4sr import storage
 from tta4sr.backbones.card import ModelCard
-from tta4sr.core.code_digest import code_digest
+from tta4sr.core.plugins import code_digest
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import KeyLabels
 from tta4sr.evaluation.evaluation import Evaluation, EvaluationJob, Inputs, Results
-from tta4sr.evaluation.indexing import AnswersJob, IndexJob
+from tta4sr.evaluation.indexing import TableJob
 from tta4sr.evaluation.shards import Shard, plan_shards
 from tta4sr.execution.executor import Executor
 from tta4sr.inference.candidates import Candidates
-from tta4sr.parts.evidence.registry import Source
 from tta4sr.parts.model_tables.table_file import ANSWERS_FILE
+from tta4sr.parts.registry import Source
 from tta4sr.policy.stored import INDEX_FILE
 from tta4sr.policy.text import Part, Policy
+from tta4sr.report.caveats import Note, describe_counts
 from tta4sr.report.exports import export_results
 from tta4sr.report.run_folder import EVALUATION, describe, timing
 from tta4sr.workflows import console
@@ -37,7 +38,7 @@ class RankingRun:
         self,
         asked: Evaluation,
         out: str,
-        notes: list[str],
+        notes: list[Note],
         connections: ExitStack,
         guard: storage.WorkGuard | None = None,
     ) -> dict[str, Any]:
@@ -55,7 +56,11 @@ class RankingRun:
         with storage.publishing(out, EVALUATION, key, guard) as staging:
             connections.enter_context(self.executor.connected(storage.join(staging.folder, "logs")))
             asked = replace(asked, inputs=self.with_tables(inputs, parts, staging.work))
-            fields = describe(asked, self.data, self.card, self.rank(asked, staging), notes)
+            results = self.rank(asked, staging)
+            counted = describe_counts(
+                results.counts, self.data, asked.split, inputs.rules.keep_seen
+            )
+            fields = dict(describe(asked, self.data, self.card, results, [*counted, *notes]))
             fields |= {"precision": asked.precision} | ({"keys": labels.summary} if labels else {})
             export_results(staging.folder, fields)
             storage.write_manifest(staging.folder, EVALUATION, fields | timing(started))
@@ -71,12 +76,12 @@ class RankingRun:
         """Build what `parts` score from: answers from the model, and evidence from the dataset's
         training rows. A stored policy's own index is never used, because it might hold the targets.
         """
-        everything, jobs = Policy(tuple(parts)), list[AnswersJob | IndexJob]()
-        if sources := everything.answer_sources:
+        everything, jobs = Policy(tuple(parts)), list[TableJob]()
+        if sources := everything.model_table_sources:
             inputs = replace(inputs, answers_file=(file := storage.join(work, ANSWERS_FILE)))
             if not storage.exists(file):
                 console.say("Asking the model about each item alone.")
-            jobs.append(AnswersJob(self.card.location, tuple(sources), file))
+            jobs.append(TableJob(None, self.card.location, tuple(sources), file))
         if everything.sources and not inputs.schedule:
             jobs.append(self._index_job(everything.sources, work))
             inputs = replace(inputs, index_file=jobs[-1].out)
@@ -88,11 +93,11 @@ class RankingRun:
         self._run_missing([job := self._index_job(sources, folder, moment)], work)
         return job.out
 
-    def _index_job(self, sources: list[Source], folder: str, moment: int | None = None) -> IndexJob:
+    def _index_job(self, sources: list[Source], folder: str, moment: int | None = None) -> TableJob:
         file = storage.join(folder, INDEX_FILE)
-        return IndexJob(self.data.location, self.card.location, tuple(sources), file, moment)
+        return TableJob(self.data.location, self.card.location, tuple(sources), file, moment)
 
-    def _run_missing(self, jobs: list[AnswersJob | IndexJob], work: str) -> None:
+    def _run_missing(self, jobs: list[TableJob], work: str) -> None:
         self.executor.run_tasks([job for job in jobs if not storage.exists(job.out)], work)
 
     @property

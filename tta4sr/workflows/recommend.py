@@ -3,17 +3,17 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from tta4sr import storage
 from tta4sr.evaluation.recommendation import RECOMMENDATIONS, RecommendationJob
 from tta4sr.evaluation.shards import Shard, plan_shards
-from tta4sr.execution.executor import Executor
 from tta4sr.inference.candidates import Candidates
 from tta4sr.ingest.finding import log_files
 from tta4sr.ingest.options import Ties
+from tta4sr.options.serving import RecommendOptions
 from tta4sr.policy.stored import StoredPolicy, policy_inputs
 from tta4sr.report.exports import check_table_destination, write_tables
 from tta4sr.report.run_folder import SWEEP
@@ -28,28 +28,20 @@ if TYPE_CHECKING:
     from tta4sr.ingest.histories import Histories
 
 
-def write_recommendations(
-    model: str,
-    input: str,
-    out: str,
-    policy: str | None,
-    top: int,
-    rules: RuleChanges,
-    force: bool,
-    reading: dict[str, Any],
-    ties: Ties | None,
-    keep_repeats: bool | None,
-    executor: Executor,
-    batch_size: int | None,
-) -> dict[str, int]:
-    out = storage.resolve_output(out)
-    inputs = [*log_files(input, out), model, rules.allow, rules.deny]
-    check_table_destination(out, inputs + policy_inputs(policy, SWEEP))
-    card = open_model(model)
+def write_recommendations(options: RecommendOptions) -> dict[str, int]:
+    input, top = options.input, options.top
+    rules = RuleChanges(options.keep_seen, options.allow, options.deny)
+    force, executor = options.force, options.executor
+    out = storage.resolve_output(options.out)
+    inputs = [*log_files(input, out), options.model, rules.allow, rules.deny]
+    check_table_destination(out, inputs + policy_inputs(options.policy, SWEEP))
+    card = open_model(options.model)
     counts: Counter[str] = Counter()
     with storage.scratch_beside(out) as work:
-        stored = StoredPolicy.snapshot(policy, card, force, work).for_nightly_lists()
-        current = CurrentLog.read(input, reading, stored, card, force, noted_log(out, stored))
+        stored = StoredPolicy.snapshot(options.policy, card, force, work).for_nightly_lists()
+        current = CurrentLog.read(
+            input, options.reading, stored, card, force, noted_log(out, stored)
+        )
         if not force:
             check_export(current, out)
         if stored.index_file and current.changes_the_counts:
@@ -58,10 +50,10 @@ def write_recommendations(
             console.say(f"{input} is only a part of the policy's log, so nothing is counted again.")
         candidates = Candidates.of(card.catalogue, stored.items_with_events())
         stored = replace(stored, rules=rules.applied_to(stored.rules, candidates, force))
-        stored, log = _histories(current, stored, ties, keep_repeats)
+        stored, log = _histories(current, stored, options.ties, options.keep_repeats)
         load = len(log.items), [stored.policy], log.items.lengths.mean(), card.manifest["items"]
         folders = storage.join(work, "histories"), storage.join(work, "parts")
-        job = RecommendationJob(card.location, stored, top, batch_size, *folders)
+        job = RecommendationJob(card.location, stored, top, options.batch_size, *folders)
         with executor.connected(work):
             shards = plan_shards(*load, gpu_workers=executor.gpu_workers())
             for shard in shards:

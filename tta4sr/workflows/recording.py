@@ -11,32 +11,30 @@ from tta4sr.inference.candidates import Candidates
 from tta4sr.ingest.options import LogOptions
 from tta4sr.options.serving import LogModelOptions, RecordOptions
 from tta4sr.policy.stored import StoredPolicy
-from tta4sr.tracking.redaction import redacted_manifest
-from tta4sr.tracking.runs import record_run
-from tta4sr.tracking.tracker import NO_TELEMETRY, SERVED, Receipt, Tracker
-from tta4sr.tracking.training import record_training
+from tta4sr.tracking.runs import record_run, record_training, redacted_manifest
+from tta4sr.tracking.tracker import NO_TELEMETRY, SERVED, Tracker
 from tta4sr.workflows import console
 from tta4sr.workflows.current_log import CurrentLog
 from tta4sr.workflows.models import open_model
 
 
-def report_tracking(receipt: Receipt, folder: str) -> None:
+def report_tracking(tracker: Tracker, folder: str) -> None:
     """Say where MLflow recorded `folder`, or how to try again."""
-    report(receipt, f"The results are safe; later run: tta4sr log {folder}")
+    report(tracker, f"The results are safe; later run: tta4sr log {folder}")
 
 
-def report(receipt: Receipt, advice: str) -> None:
+def report(tracker: Tracker, advice: str) -> None:
     """Say where the runs are. A failure only warns, with `advice`, since the files are written."""
-    if receipt.is_recorded:
-        _say_where(receipt)
+    if not tracker.error:
+        _say_where(tracker)
     else:
-        console.warn(f"{receipt.summary}. {advice}")
+        console.warn(f"{tracker.summary()}. {advice}")
 
 
-def _say_where(receipt: Receipt) -> None:
-    console.say(receipt.summary)
-    if receipt.remark:
-        console.warn(receipt.remark)
+def _say_where(tracker: Tracker) -> None:
+    console.say(tracker.summary())
+    if tracker.remark:
+        console.warn(tracker.remark)
 
 
 def record_folder(options: RecordOptions) -> None:
@@ -47,7 +45,7 @@ def record_folder(options: RecordOptions) -> None:
         tracker = record_run(folder, options.with_users)
     if tracker.error:
         raise InputError(tracker.summary())
-    _say_where(tracker.receipt())
+    _say_where(tracker)
 
 
 def record_model(options: LogModelOptions) -> str:
@@ -64,7 +62,9 @@ def record_model(options: LogModelOptions) -> str:
         replace(stored, nightly=None, reading=LogOptions()).write(bundle)
         for file in card.weights_file, ITEMS:
             storage.copy(storage.join(card.location, file), storage.join(bundle, "model", file))
-        manifest = card.manifest | {"trained_on": redacted_manifest(card.manifest["trained_on"])}
+        manifest = dict(card.manifest) | {
+            "trained_on": redacted_manifest(card.manifest["trained_on"])
+        }
         storage.write_json(storage.join(bundle, "model", FORMAT.manifest), manifest)
         card.verify(storage.join(bundle, "model", card.weights_file))
         params = {"policy": str(stored.policy), "model_fingerprint": card.fingerprint}

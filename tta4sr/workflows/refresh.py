@@ -1,30 +1,30 @@
 """`refresh`: builds a policy's evidence again, from a current log."""
 
 from contextlib import suppress
-from typing import Any
 
 from tta4sr import storage
 from tta4sr.data.log_profile import LogProfile
 from tta4sr.errors import InputError
 from tta4sr.ingest.finding import log_files
+from tta4sr.options.serving import RefreshOptions
 from tta4sr.policy.stored import FORMAT, StoredPolicy, policy_file
 from tta4sr.workflows import console
 from tta4sr.workflows.current_log import CurrentLog
 from tta4sr.workflows.models import open_model
 
 
-def refresh_evidence(
-    model: str, policy: str, input: str, out: str, force: bool, reading: dict[str, Any]
-) -> None:
-    out = storage.resolve_output(out)
+def refresh_evidence(options: RefreshOptions) -> None:
+    out = storage.resolve_output(options.out)
     # `policy` is not among the inputs here: refreshing it in place changes only its evidence.
-    storage.check_destination(out, FORMAT, log_files(input, out))
-    card = open_model(model)
-    stored, content = storage.read_whole(policy, FORMAT, _read)
-    stored.check_model(card, force)
+    storage.check_destination(out, FORMAT, log_files(options.input, out))
+    card = open_model(options.model)
+    stored, content = storage.read_whole(options.policy, FORMAT, _read)
+    stored.check_model(card, options.force)
     log = None
     if stored.index_file or stored.last_log:
-        log = CurrentLog.read(input, reading, stored, card, force, _last_night(stored, out))
+        log = CurrentLog.read(
+            options.input, options.reading, stored, card, options.force, _last_night(stored, out)
+        )
         log.check_is_whole()
     with storage.publishing(out, FORMAT) as staging:
         # Without evidence there is only the log to note, for the next night's checks.

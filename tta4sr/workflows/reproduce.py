@@ -12,10 +12,10 @@ from tta4sr import storage
 from tta4sr.backbones import BACKBONES
 from tta4sr.backbones.card import ModelCard
 from tta4sr.config import read_yaml
-from tta4sr.core.code_digest import code_digest
+from tta4sr.core.plugins import code_digest
 from tta4sr.data import paper
 from tta4sr.errors import InputError
-from tta4sr.evaluation.evaluation import Evaluation, Inputs, Sample
+from tta4sr.evaluation.evaluation import Evaluation, Inputs, Pass, Sample
 from tta4sr.execution.executor import Executor
 from tta4sr.options.evaluation import SweepOptions
 from tta4sr.options.inputs import PrepareOptions, TrainOptions
@@ -23,10 +23,10 @@ from tta4sr.options.paper import KeysOptions, ReproduceOptions
 from tta4sr.paper import tables
 from tta4sr.paper.configs import TABLES, Method, Recipes, Table, config_file
 from tta4sr.paper.result_store import MEASUREMENT_VERSION, Command, Measurement, ResultStore, Step
-from tta4sr.policy.rules import NamedRules
+from tta4sr.policy.rules import CandidateRules
 from tta4sr.policy.text import NONE
 from tta4sr.search.space import Space
-from tta4sr.tracking.tables import record_tables
+from tta4sr.tracking.runs import record_tables
 from tta4sr.workflows import console, recording
 from tta4sr.workflows.datasets import open_dataset, prepare_dataset
 from tta4sr.workflows.key_interactions import check_titles, label_key_interactions
@@ -61,7 +61,7 @@ def run_reproduction(options: ReproduceOptions) -> list[dict[str, Any]]:
     if written:
         console.say(f"Tables: {out}")
         recording.report(
-            record_tables(written).receipt(), "The tables are safe; later run this command again"
+            record_tables(written), "The tables are safe; later run this command again"
         )
     return [row for sheet, _ in written for row in tables.records(sheet)]
 
@@ -86,7 +86,7 @@ def _open_stores(options: ReproduceOptions, out: str) -> list[ResultStore]:
     stores = []
     for given in options.dataset:
         data = open_dataset(given)
-        data.refuse_replay("`reproduce`")
+        data.check_one_request_per_user("`reproduce`")
         is_papers = paper.is_dataset(given) and data.location == paper.prepared(given)
         paper_name = given if is_papers else None
         if options.llm and not is_papers:
@@ -177,9 +177,11 @@ def _measure(steps: list[Measurement], store: ResultStore, executor: Executor) -
     console.say(f"Next: {steps[0]}{more}, on {storage.name(shared.model)}")
     run = storage.digest([store.code, *(storage.name(step.out) for step in steps)])
     sample = Sample.of(data, shared.max_users, 0)
-    inputs = Inputs(data.location, shared.model, NamedRules(), None, None, sample, shared.keys)
+    inputs = Inputs(data.location, shared.model, CandidateRules(), None, None, sample, shared.keys)
     seeds = tuple(range(shared.seeds))
-    asked = Evaluation(inputs, shared.split, policies, seeds, shared.similarity)
+    asked = Evaluation(
+        inputs, shared.split, [Pass(p, keep_seen=False) for p in policies], seeds, shared.similarity
+    )
     ranking = RankingRun(executor, data, ModelCard.open(shared.model))
     with ExitStack() as connections:
         out = storage.join(store.folder, "runs", run)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tta4sr.backbones.card import Catalogue
 from tta4sr.ingest.id_lists import read_rule_list
-from tta4sr.policy.rules import NamedRules
+from tta4sr.policy.rules import CandidateRules
 
 
 @dataclass(frozen=True)
@@ -16,8 +16,8 @@ class RuleChanges:
     deny: str | None = None
 
     def applied_to(
-        self, base: NamedRules, candidates: Catalogue, force: bool = False
-    ) -> NamedRules:
+        self, base: CandidateRules, candidates: Catalogue, force: bool = False
+    ) -> CandidateRules:
         allow, deny = (
             read_rule_list(file, candidates.ids.to_pylist()) if file else None
             for file in (self.allow, self.deny)

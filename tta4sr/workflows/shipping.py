@@ -7,10 +7,10 @@ from typing import NamedTuple
 from tta4sr import storage
 from tta4sr.data.schedule import next_refresh
 from tta4sr.evaluation.evaluation import Inputs
-from tta4sr.parts.evidence.index_columns import copy_sources
+from tta4sr.parts.evidence.index import copy_sources
 from tta4sr.parts.model_tables.table_file import ANSWERS_FILE, TableFile
-from tta4sr.policy.rules import HistoryRules, reading_of
-from tta4sr.policy.stored import FORMAT, INDEX_FILE, Nightly, StoredPolicy
+from tta4sr.policy.rules import HistoryOptions
+from tta4sr.policy.stored import FORMAT, INDEX_FILE, Nightly, StoredPolicy, reading_of
 from tta4sr.policy.text import Policy
 from tta4sr.report.roles import STORED_ROLES, Role, finalist_folder
 from tta4sr.report.run_folder import replay_terms
@@ -79,17 +79,17 @@ class Shipping:
         data, card, schedule = self.run.data, self.run.card, self.inputs.schedule
         policies = [row.policy, nightly.policy] if nightly else [row.policy]
         names = [part.name for policy in policies for part in policy.parts]
-        is_trained_here = card.manifest["trained_on"].get("dataset") == data.fingerprint
+        is_trained_here = card.manifest["trained_on"]["dataset"] == data.fingerprint
         return StoredPolicy(
             row.policy,
             self.seed,
             replace(self.inputs.rules, keep_seen=row.keep_seen),
-            HistoryRules.of(data.manifest["options"]),
+            HistoryOptions.of(data.manifest["options"]),
             card.fingerprint,
             replay=replay_terms(schedule, data, policies) if schedule else None,
             code={name: self.code[name] for name in names if name in self.code},
             nightly=Nightly(nightly.policy, nightly.keep_seen) if nightly else None,
-            only_logged_items=data.is_replay and not is_trained_here,
+            only_logged_items=data.protocol.is_open and not is_trained_here,
             reading=reading_of(data.manifest["options"]),
             judged_log=data.profile.summary if data.profile else None,
             last_log=data.profile,
@@ -97,7 +97,7 @@ class Shipping:
 
     def _write_answers(self, stored: StoredPolicy, folder: str) -> None:
         """Only for the chosen policy. They are large, and the others' can be computed again."""
-        if (names := [*map(str, stored.answer_sources)]) and self.inputs.answers_file:
+        if (names := [*map(str, stored.model_table_sources)]) and self.inputs.answers_file:
             whole = TableFile(self.inputs.answers_file, self.run.card.fingerprint)
             tables = whole.read()
             own = replace(whole, location=storage.join(folder, ANSWERS_FILE))
@@ -109,7 +109,7 @@ class Shipping:
         data, schedule = self.run.data, self.inputs.schedule
         if not (data.manifest["cutoffs"] and any(one.needs_index for one in policies)):
             return self.inputs.index_file, data.training_end()
-        moment = data.manifest["period"]["last"] + 1
+        moment = data.period["last"] + 1
         if schedule:
             moment = next_refresh(data.whole_log[2], schedule.start, schedule.every)
         sources = [source for one in policies for source in one.sources]

@@ -8,21 +8,21 @@ from typing import Any
 import numpy as np
 
 from tta4sr import kernels, storage
-from tta4sr.core.own_code import code_hashes
+from tta4sr.core.plugins import code_hashes
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.schedule import Schedule, pace, validation_period
 from tta4sr.errors import InputError
 from tta4sr.evaluation.evaluation import Inputs, Sample
-from tta4sr.execution.executor import Executor
+from tta4sr.options.evaluation import SweepOptions
 from tta4sr.policy.abilities import Abilities, short_name
-from tta4sr.policy.rules import NamedRules
+from tta4sr.policy.rules import CandidateRules
 from tta4sr.report.caveats import Note, check_pairing, lack_of_order
 from tta4sr.report.exports import export_results
 from tta4sr.report.run_folder import REPORT, SWEEP, SweepMetrics
 from tta4sr.search.plan import Search, SearchSetup
 from tta4sr.search.space import Space
-from tta4sr.search.trials import SEARCH_SHARE, SweepJob, TrialQueue, positions
-from tta4sr.tracking.recorder import recorder
+from tta4sr.search.trials import SEARCH_SHARE, SweepJob, TrialQueue
+from tta4sr.tracking.runs import record_run
 from tta4sr.workflows import console
 from tta4sr.workflows.datasets import open_dataset
 from tta4sr.workflows.final_test import FinalTest, sweep_metrics
@@ -36,38 +36,28 @@ from tta4sr.workflows.shipping import Shipping
 _FEWEST_USERS = 10  # in each half of the validation users
 
 
-def run_sweep(
-    dataset: str,
-    model: str,
-    out: str,
-    space: str,
-    seeds: int,
-    executor: Executor,
-    per_operator: bool = False,
-    max_users: int | None = None,
-    seed: int = 0,
-    refresh_every: str | None = None,
-    retrained: str | None = None,
-    rules: RuleChanges | None = None,
-    similarity: bool = False,
-    batch_size: int | None = None,
-    force: bool | None = None,
-) -> dict[str, Any]:
-    started, typed_out = time.time(), out
-    out, rules = storage.resolve_output(out), rules or RuleChanges()
-    storage.check_destination(out, SWEEP, [space, rules.allow, rules.deny])
+def run_sweep(options: SweepOptions) -> dict[str, Any]:
+    seeds, executor, per_operator = options.seeds, options.executor, options.per_operator
+    max_users, seed = options.max_users, options.seed
+    rules = RuleChanges(options.keep_seen, options.allow, options.deny)
+    similarity = options.similarity
+    started, typed_out = time.time(), options.out
+    out = storage.resolve_output(options.out)
+    storage.check_destination(out, SWEEP, [options.space, rules.allow, rules.deny])
     kernels.require()  # now, and not in the first trial
-    searched = written = Space.read(space)
-    data, card = open_dataset(dataset), open_model(model)
+    searched = written = Space.read(options.space)
+    data, card = open_dataset(options.dataset), open_model(options.model)
     _check_has_order(data)
-    schedule, run = Schedule.of(data, refresh_every), RankingRun(executor, data, card)
+    schedule, run = Schedule.of(data, options.refresh_every), RankingRun(executor, data, card)
     notes = check_pairing(data, card, ["validation", "test"])
-    rival = open_model(retrained) if retrained else None
+    rival = open_model(options.retrained) if options.retrained else None
     if rival:
         notes += [Note(f"Retrained model: {n.text}") for n in check_pairing(data, rival, ["test"])]
-    judged = rules.applied_to(NamedRules(), run.candidates)
+    judged = rules.applied_to(CandidateRules(), run.candidates)
     sample = Sample.of(data, max_users, seed)
-    inputs = Inputs(data.location, card.location, judged, None, batch_size, sample, None, schedule)
+    inputs = Inputs(
+        data.location, card.location, judged, None, options.batch_size, sample, None, schedule
+    )
     if schedule:
         searched = searched.for_replay(pace(data), validation_period(data))
     for one in filter(None, (card, rival)):
@@ -82,40 +72,41 @@ def run_sweep(
         reduced = "the sweep tried fewer settings or parts than its space has, so as not to overfit"
         notes.append(Note(f"{few}, {reduced}."))
     code = code_hashes(part.name for part in search.parts)  # now, before anyone edits it
-    options = [searched.model_dump(), per_operator, seeds, seed, similarity, rules.keep_seen]
-    key = run.resume_key(inputs, search.parts, options, rival and rival.fingerprint)
+    choices = [searched.model_dump(), per_operator, seeds, seed, similarity, rules.keep_seen]
+    key = run.resume_key(inputs, search.parts, choices, rival and rival.fingerprint)
     flags: dict[str, Any] = {"dataset": data.location, "model": card.location, "space": written}
-    flags |= {"retrained": rival and rival.location, "refresh_every": refresh_every, "seed": seed}
+    flags |= {
+        "retrained": rival and rival.location,
+        "refresh_every": options.refresh_every,
+        "seed": seed,
+    }
     flags |= {"seeds": seeds, "max_users": max_users, "per_operator": per_operator}
     flags |= {"similarity": similarity}
-    guard = storage.WorkGuard(flags | asdict(rules), "trials/*.json", force)
+    guard = storage.WorkGuard(flags | asdict(rules), "trials/*.json", options.force)
 
-    with recorder() as record:
-        with (
-            storage.publishing(out, SWEEP, key, guard) as staging,
-            executor.connected(storage.join(staging.folder, "logs")),
-        ):
-            if staging.resumed:
-                console.say("Resuming: finished trials are not run again.")
-            inputs = run.with_tables(inputs, search.parts, staging.work)
-            job = SweepJob(
-                inputs, seed, storage.join(staging.work, "trials"), setup.tries_both_rules
-            )
-            with console.status() as show:
-                queue = TrialQueue(search.rounds(), job, show)
-                executor.run_trials(queue, staging.work)
+    with (
+        storage.publishing(out, SWEEP, key, guard) as staging,
+        executor.connected(storage.join(staging.folder, "logs")),
+    ):
+        if staging.resumed:
+            console.say("Resuming: finished trials are not run again.")
+        inputs = run.with_tables(inputs, search.parts, staging.work)
+        job = SweepJob(inputs, seed, storage.join(staging.work, "trials"), setup.tries_both_rules)
+        with console.status() as show:
+            queue = TrialQueue(search.rounds(), job, show)
+            executor.run_trials(queue, staging.work)
 
-            # The choice is made. Only now are the test targets ranked.
-            every_seed = tuple(range(seed, seed + seeds))
-            test = FinalTest(run, queue.result, inputs, rival, every_seed, similarity, staging)
-            test = test.after_veto()
-            shipping = Shipping(run, inputs, seed, code, model, typed_out)
-            shipment = shipping.store(test.search.rows, test.search.nightly, staging)
-            metrics = sweep_metrics(test, notes, shipment, max_users, started)
-            _write(staging.folder, metrics)
+        # The choice is made. Only now are the test targets ranked.
+        every_seed = tuple(range(seed, seed + seeds))
+        test = FinalTest(run, queue.result, inputs, rival, every_seed, similarity, staging)
+        test = test.after_veto()
+        shipping = Shipping(run, inputs, seed, code, options.model, typed_out)
+        shipment = shipping.store(test.search.rows, test.search.nightly, staging)
+        metrics = sweep_metrics(test, notes, shipment, max_users, started)
+        _write(staging.folder, metrics)
 
-        show_verdict(metrics, out)
-        report_tracking(record(out), out)
+    show_verdict(metrics, out)
+    report_tracking(record_run(out), out)
     return storage.read_manifest(out, SWEEP)
 
 
@@ -141,11 +132,13 @@ def _check_has_order(data: Dataset) -> None:
 
 
 def _cases_to_search(data: Dataset, sample: Sample | None, seed: int) -> int:
-    users, times = data.validation_users()
-    found = positions(data, users, times, seed)[sample.holds(users) if sample else slice(None)]
+    validation = data.locate("validation")
+    users = validation.user_ids.to_pylist()
+    found = data.protocol.positions(users, validation.times, seed)
+    found = found[sample.holds(users) if sample else slice(None)]
     searched = int(np.count_nonzero(found < SEARCH_SHARE))
     if min(searched, len(found) - searched) < _FEWEST_USERS:
-        cases = "requests" if data.is_replay else "users"
+        cases = data.protocol.unit
         raise InputError(
             f"{len(found)} validation {cases} are too few to search on one half and check on the "
             "other; a large gain shows on a few hundred, and a small one needs thousands"

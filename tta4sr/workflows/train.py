@@ -11,17 +11,14 @@ from typing import Any
 
 from tta4sr import storage
 from tta4sr.backbones.card import FORMAT
-from tta4sr.core.code_digest import code_digest
-from tta4sr.data.dataset import Dataset
-from tta4sr.data.repeats import KEEPS_SEEN, has_many_repeats
+from tta4sr.core.plugins import code_digest
+from tta4sr.data.dataset import KEEPS_SEEN, Dataset, has_many_repeats
 from tta4sr.errors import InputError
-from tta4sr.execution import executor_for
+from tta4sr.execution.executor import executor_for
 from tta4sr.options.inputs import TrainOptions
+from tta4sr.tracking.runs import TrainingRun
 from tta4sr.tracking.tracker import Tracker
-from tta4sr.tracking.training import TrainingRun
-from tta4sr.training.curve import best, last_epoch
-from tta4sr.training.job import CHECKPOINT, Status, TrainingJob
-from tta4sr.training.recipe import SIZES, Recipe
+from tta4sr.training.job import CHECKPOINT, SIZES, Recipe, Status, TrainingJob, best, last_epoch
 from tta4sr.workflows import console
 from tta4sr.workflows.datasets import open_dataset
 from tta4sr.workflows.recording import report_tracking
@@ -38,7 +35,7 @@ def run_training(options: TrainOptions) -> dict[str, Any]:
     data = open_dataset(options.dataset)
     if options.through == "validation":
         recipe = replace(recipe, patience=0)
-    elif data.is_replay:
+    else:
         data.searched_requests()
     _check_data(data, recipe)
     if recipe.keep_seen is None:
@@ -51,7 +48,7 @@ def run_training(options: TrainOptions) -> dict[str, Any]:
     ndcg = result["validation_ndcg_at_10"]
     judged = "trained through validation" if ndcg is None else f"validation N@10 {ndcg:.4f}"
     console.say(f"Kept epoch {result['best_epoch']} of {result['epochs']}: {judged}\nModel: {out}")
-    report_tracking(tracker.receipt(), out)
+    report_tracking(tracker, out)
     return manifest
 
 
@@ -65,7 +62,7 @@ def _check_data(data: Dataset, recipe: Recipe) -> None:
             f"no user of {data.location} has two training events, so there is nothing to learn; "
             "prepare a log with longer histories"
         )
-    items = (data.manifest["replay"]["core"] if data.is_replay else data.manifest)["items"]
+    items = (data.manifest["replay"]["core"] if data.protocol.is_open else data.manifest)["items"]
     if recipe.loss == "ce" and items > LARGE_CATALOGUE:
         console.warn(f"every step scores all {items:,} items; --loss sampled is much faster")
 

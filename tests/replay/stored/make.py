@@ -13,7 +13,7 @@ from pathlib import Path
 
 import tta4sr
 from tests.replay import market
-from tta4sr.parts.evidence.registry import EVIDENCE
+from tta4sr.parts.registry import EVIDENCE
 
 HISTORIES = [[f"i{(n * step) % 95}" for step in range(1, 2 + n % 5)] for n in range(12)] + [[]]
 

@@ -14,8 +14,7 @@ from tta4sr.errors import InputError
 from tta4sr.execution.on_ray import private_api
 from tta4sr.execution.on_ray.placement import Placement
 from tta4sr.execution.on_ray.workers import WorkerSpec
-from tta4sr.search.queue import TrialQueue
-from tta4sr.search.trials import SweepJob, Trial
+from tta4sr.search.trials import SweepJob, Trial, TrialQueue
 
 _SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",

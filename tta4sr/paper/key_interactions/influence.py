@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 
 from tta4sr.core.sequences import PAD, Sequences
-from tta4sr.data.cases import Cases
+from tta4sr.data.protocol import Requests
 from tta4sr.errors import InputError
-from tta4sr.inference.budget import halving_on_overflow
-from tta4sr.inference.engine import Engine
+from tta4sr.inference.engine import Engine, halving_on_overflow
 from tta4sr.paper.key_interactions.labels import InfluenceJob, Labeller
 from tta4sr.parts.views.batch import Views
 
@@ -22,7 +21,7 @@ class InfluenceLabeller(Labeller):
         self.influence = Influence(Engine.load(job.model, device))
         self.numbers = self.influence.engine.model.catalogue.numbers(self.dataset.items["item_id"])
 
-    def select(self, cases: Cases) -> tuple[pa.Array, Sequences, Counter[str]]:
+    def select(self, cases: Requests) -> tuple[pa.Array, Sequences, Counter[str]]:
         given = cases.histories
         known = given.translate(self.numbers)
         positions = np.arange(len(given.values)) - given.offsets[given.owners]

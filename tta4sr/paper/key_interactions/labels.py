@@ -11,10 +11,9 @@ import pyarrow.compute as pc
 
 from tta4sr import storage
 from tta4sr.core.sequences import Sequences
-from tta4sr.data.cases import Cases
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import LABELS, LABELS_SCHEMA
-from tta4sr.data.requests import Split
+from tta4sr.data.protocol import Requests, Split
 from tta4sr.evaluation.evaluation import Sample
 from tta4sr.evaluation.shards import Shard
 from tta4sr.paper.key_interactions.llm import Llm
@@ -56,13 +55,13 @@ class Labeller:
         self.job = job
         self.dataset = Dataset.open(job.dataset)
 
-    def select(self, cases: Cases) -> tuple[pa.Array, Sequences, Counter[str]]:
+    def select(self, cases: Requests) -> tuple[pa.Array, Sequences, Counter[str]]:
         """The users that got labels, their key positions, and why the others got none."""
         raise NotImplementedError
 
     def __call__(self, shard: Shard) -> None:
         job = self.job
-        cases = self.dataset.cases(job.split, shard.start, shard.stop)
+        cases = self.dataset.requests(job.split, shard.start, shard.stop)
         sampled = job.sample.select(cases) if job.sample else cases
         user_ids, positions, unusable = self.select(sampled)
         lists = pa.ListArray.from_arrays(positions.offsets, positions.values)

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from tta4sr import storage
 from tta4sr.core.sequences import Sequences
-from tta4sr.data.cases import Cases
+from tta4sr.data.protocol import Requests
 from tta4sr.paper.key_interactions.labels import Labeller, LlmJob
 from tta4sr.paper.key_interactions.prompt import SHOWN, Question, Receiver, Reply, Unusable
 
@@ -44,7 +44,7 @@ class LlmLabeller(Labeller):
 
         return LocalModel(self.llm, self.device).ask
 
-    def select(self, cases: Cases) -> tuple[pa.Array, Sequences, Counter[str]]:
+    def select(self, cases: Requests) -> tuple[pa.Array, Sequences, Counter[str]]:
         unusable: Counter[str] = Counter()
         asked = []
         for user, items in zip(cases.user_ids.to_pylist(), cases.histories.to_lists(), strict=True):

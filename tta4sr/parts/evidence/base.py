@@ -46,7 +46,7 @@ class Evidence(TablePart):
 
         def rows_of_scores(rows: Tensor | slice) -> Tensor:
             given = histories[rows].clone()
-            with plugins.blaming(f"{name} raised"):
+            with plugins.as_input_error(f"{name} raised"):
                 found = self.score(given, **settings)
             shape = len(given), scores.items
             if not isinstance(found, Tensor) or found.shape not in (shape, shape[1:]):

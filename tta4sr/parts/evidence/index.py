@@ -16,7 +16,7 @@ from tta4sr import storage
 from tta4sr.core import plugins
 from tta4sr.errors import InputError
 from tta4sr.parts.evidence.events import Events, Tables
-from tta4sr.parts.evidence.registry import Source
+from tta4sr.parts.registry import Source
 
 FORMAT_VERSION = 2
 CANDIDATES = "candidates"  # under replay, the source of the column that marks items with events
@@ -79,7 +79,7 @@ class Index:
 
 
 def build_tables(events: Events, source: Source) -> Tables:
-    with plugins.blaming(f"{source.name}.build raised"):
+    with plugins.as_input_error(f"{source.name}.build raised"):
         tables = plugins.load(source.path).build(events, **dict(source.settings))
     if not isinstance(tables, dict):
         raise InputError(f"{source.name}.build must return a dict of NumPy arrays")

@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from tta4sr.core.durations import duration_of
-from tta4sr.parts.evidence.base import Evidence, Follower, Incremental, Tables
+from tta4sr.parts.evidence.base import Evidence, Incremental, IncrementalBuilder, Tables
 from tta4sr.parts.evidence.events import Events
 from tta4sr.parts.evidence.over_time import Activity, FadingSums
 from tta4sr.parts.scores import Scores
@@ -35,7 +35,7 @@ class Popularity(ItemBias, Incremental):
     """`popularity`: log(1 + the item's events)."""
 
     @staticmethod
-    def follow(events: Events, **settings: Any) -> Follower:
+    def follow(events: Events, **settings: Any) -> IncrementalBuilder:
         times = np.zeros_like(events.items) if events.times is None else events.times
         order, counts, added = times.argsort(), np.zeros(len(events.item_ids), np.int64), 0
         items, times = events.items[order], times[order]
@@ -90,7 +90,7 @@ class Recent(ItemBias, Incremental):
     """`recent`: log(0.05 + the item's events, each halved per half-life of its age)."""
 
     @staticmethod
-    def follow(events: Events, **settings: Any) -> Follower:
+    def follow(events: Events, **settings: Any) -> IncrementalBuilder:
         counts = np.zeros(len(events.item_ids))
 
         def add(new: np.ndarray, weights: np.ndarray) -> None:
@@ -109,7 +109,7 @@ class Novelty(ItemBias, Incremental):
     """`novelty`: 1 at an item's first event, and halved per half-life since."""
 
     @staticmethod
-    def follow(events: Events, **settings: Any) -> Follower:
+    def follow(events: Events, **settings: Any) -> IncrementalBuilder:
         firsts, half_life = events.first_times(), duration_of(settings["half_life"])
 
         def tables_at(moment: int, _: np.ndarray) -> Tables:
@@ -126,7 +126,7 @@ class NewItems(ItemBias, Incremental):
     """
 
     @staticmethod
-    def follow(events: Events, **settings: Any) -> Follower:
+    def follow(events: Events, **settings: Any) -> IncrementalBuilder:
         size = len(events.item_ids)
         tables = {"is_new": (np.arange(size) >= (events.in_model or size)).astype(np.float32)}
         return lambda *_: tables
@@ -136,7 +136,7 @@ class Retire(ItemBias, Incremental):
     """`retire`: an item with no event in the last `after` sinks below every item that has one."""
 
     @staticmethod
-    def follow(events: Events, **settings: Any) -> Follower:
+    def follow(events: Events, **settings: Any) -> IncrementalBuilder:
         activity, items = Activity(events.items, events.clock()), np.arange(len(events.item_ids))
         span = duration_of(settings["after"])
         return lambda moment, _: {"is_dormant": activity.is_dormant(items, moment, span)}

@@ -10,10 +10,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tta4sr.core.durations import duration_of
-from tta4sr.parts.evidence.base import Evidence, Follower, Incremental, Tables
+from tta4sr.parts.evidence.base import Evidence, Incremental, IncrementalBuilder, Tables
 from tta4sr.parts.evidence.events import Events
-from tta4sr.parts.evidence.forms import Recency, Voting
 from tta4sr.parts.evidence.over_time import FadingSums
+from tta4sr.parts.scores import KnnScorer, Recency
 
 
 class PairVotes(Evidence):
@@ -30,9 +30,9 @@ class PairVotes(Evidence):
         pairs = Pairs.by_step(events, cls.reach, cls.gap_decay, cls.both_ways)
         return pairs.strongest(cls.most_neighbours, pairs if cls.both_ways else nearby(events))
 
-    def built_in_form(self, **settings: Any) -> Voting:
+    def built_in_form(self, **settings: Any) -> KnnScorer:
         recency = Recency(settings["decay"], sums_to_one=self.takes_mean)
-        return Voting(recency, self.tables["neighbours"], self.tables["strengths"])
+        return KnnScorer(recency, self.tables["neighbours"], self.tables["strengths"])
 
 
 class FadingPairVotes(Incremental, PairVotes):
@@ -46,7 +46,7 @@ class FadingPairVotes(Incremental, PairVotes):
     takes_mean = True
 
     @classmethod
-    def follow(cls, events: Events, **settings: Any) -> Follower:
+    def follow(cls, events: Events, **settings: Any) -> IncrementalBuilder:
         from tta4sr.kernels.pairs import add_totals
         from tta4sr.parts.evidence.pairs import Pairs  # needs Numba, which serving does not
 

@@ -9,9 +9,9 @@ from typing import Self
 
 import numpy as np
 
-from tta4sr.data.requests import opens_request
+from tta4sr.data.protocol import opens_request
 from tta4sr.kernels import pairs as kernels
-from tta4sr.kernels.threads import spread
+from tta4sr.kernels.compiling import spread
 from tta4sr.parts.evidence.base import Tables
 from tta4sr.parts.evidence.events import Events
 

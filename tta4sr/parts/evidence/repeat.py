@@ -11,26 +11,25 @@ from typing import Any
 from torch import Tensor
 
 from tta4sr.core.sequences import PAD
-from tta4sr.parts.evidence.base import Follower, Incremental
+from tta4sr.kernels.torch_ops import add_shaped_sums, within
+from tta4sr.parts.evidence.base import Incremental, IncrementalBuilder
 from tta4sr.parts.evidence.events import Events
-from tta4sr.parts.evidence.forms import Recency
-from tta4sr.parts.evidence.votes import add_shaped_sums
-from tta4sr.parts.scores import Scores, within
+from tta4sr.parts.scores import Recency, Scores
 
 _SHAPES = {"place": Tensor.sqrt_, "count": Tensor.log1p_, "seen": Tensor.sign_}
 
 
 class Repeat(Incremental):
     @staticmethod
-    def follow(events: Events, **settings: Any) -> Follower:
+    def follow(events: Events, **settings: Any) -> IncrementalBuilder:
         return lambda *_: {}
 
     def add_to(self, scores: Scores, histories: Tensor, **settings: Any) -> None:
         if settings["by"] == "place":
-            items, weights = Recency(settings["decay"]).of(histories)
+            items, weights = Recency(settings["decay"]).of(histories, scores.ops)
         else:
             items, weights = histories.clamp(min=0), (histories != PAD).float()
-        scores.add_term(_Own(items, weights, _SHAPES[settings["by"]], scores.items))
+        scores.add_term(_Own(items, weights, _SHAPES[settings["by"]]))
 
 
 @dataclass(frozen=True)
@@ -40,8 +39,7 @@ class _Own:
     items: Tensor
     weights: Tensor
     shape: Callable[[Tensor], Tensor]
-    catalogue_size: int
 
     def add_to(self, tile: Tensor, rows: Tensor | slice, start: int, weight: float) -> None:
-        entries = within(tile, start, self.items[rows], self.weights[rows], self.catalogue_size)
+        entries = within(tile, start, self.items[rows], self.weights[rows])
         add_shaped_sums(tile, *entries, self.shape, weight)

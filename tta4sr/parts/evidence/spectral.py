@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from tta4sr.kernels.product_table import ProductTable
 from tta4sr.parts.evidence.base import Evidence, Tables
 from tta4sr.parts.evidence.events import Events
-from tta4sr.parts.evidence.forms import Recency, Taste
+from tta4sr.parts.scores import ProductTable, Recency, UserVectorScorer
 
 FACTORS = 128
 _ITEMS_PER_FACTOR = 8  # near full rank, factors would only repeat the neighbours
@@ -44,5 +43,5 @@ class Spectral(Evidence):
         factors[pairs.degrees == 0] = 0
         return {"factors": factors / np.linalg.norm(factors, axis=1, keepdims=True).clip(min=1e-12)}
 
-    def built_in_form(self, **settings: Any) -> Taste:
-        return Taste(Recency(settings["decay"]), self.factors, self.table, is_unit=True)
+    def built_in_form(self, **settings: Any) -> UserVectorScorer:
+        return UserVectorScorer(Recency(settings["decay"]), self.factors, self.table, is_unit=True)
