@@ -28,7 +28,7 @@ import torch
 from tests import generated, plain
 from tests.inference import device_checks
 from tta4sr.backbones import BACKBONES
-from tta4sr.core import cuda
+from tta4sr.core import environment
 from tta4sr.core.plugins import code_digest
 from tta4sr.data.protocol import Requests
 from tta4sr.inference.engine import Engine
@@ -164,7 +164,7 @@ def main() -> None:
     parser.add_argument("--users", type=int, help=f"default: {USERS}, or {CPU_USERS} on the CPU")
     parser.add_argument("--items", type=int, default=ITEMS)
     given = parser.parse_args()
-    if given.device == "cuda" and (obstacle := cuda.obstacle()):
+    if given.device == "cuda" and (obstacle := environment.cuda_obstacle()):
         parser.error(f"{obstacle}; give --device cpu to run without one")
     users = given.users or (USERS if given.device == "cuda" else CPU_USERS)
     given.out.parent.mkdir(parents=True, exist_ok=True)

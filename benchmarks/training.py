@@ -15,8 +15,7 @@ import torch
 from tta4sr.backbones.layout import Layout
 from tta4sr.training.batches import Step
 from tta4sr.training.job import Recipe
-from tta4sr.training.losses import Predictions
-from tta4sr.training.objective import Objective
+from tta4sr.training.losses import Objective, Predictions
 from tta4sr.training.worker import trainer_for
 from tta4sr.workflows.datasets import open_dataset
 

@@ -20,7 +20,7 @@ def check_verdict(folder: str) -> None:
         raise InputError(f"{folder} has no verdict; give the folder of a sweep")
     print(*run["verdict"], sep="\n")
     (row,) = [row for row in run["policies"] if row["policy"] == run["chosen"]]
-    if run.get("summary", {}).get("needs_replay"):
+    if run["summary"]["needs_replay"]:
         raise InputError(f"{folder} leaves the decision to a replay; prepare with --split replay")
     if row["gain"][MAIN_METRIC]["high"] < 0:  # earlier releases shipped such a policy
         raise InputError(f"the policy of {folder} lost to the model in its test; sweep again")

@@ -22,7 +22,7 @@ from tests.cluster.support import objects, ranks_on_s3
 from tests.commands.helpers import submit
 from tests.conftest import free_port, serving
 from tta4sr import Recommender
-from tta4sr.data.synthetic import write_log
+from tta4sr.workflows.demo import write_log
 
 pytestmark = pytest.mark.slow
 USERS = 150

@@ -6,9 +6,9 @@ import pytest
 
 import tta4sr
 from tests.commands.helpers import ROOT, read_ranks
-from tta4sr import InputError
+from tta4sr import InputError, storage
 from tta4sr.cli import main
-from tta4sr.report.run_folder import migrate_run
+from tta4sr.report.run_folder import SWEEP
 
 
 def evaluated(moving, out, **options):
@@ -87,9 +87,9 @@ def test_the_rows_that_differ_are_compared_too(moving, runs, tmp_path):
 
 def test_a_sweep_of_the_first_release_is_read_with_todays_fields(swept):
     folder = ROOT / "tests/released/306d0fe/files/sweep"
-    run = migrate_run(json.loads((folder / "metrics.json").read_text()))
+    run = storage.read_manifest(str(folder), SWEEP)
     (chosen,) = [row for row in run["policies"] if "chosen" in row["roles"]]
     assert run["summary"]["choice"] in chosen["roles"] and chosen["keep_seen"] == run["keep_seen"]
     (found,) = tta4sr.compare([folder] * 2, tta=["none", "chosen"])
     assert found["difference"] == pytest.approx(chosen["gain"]["ndcg_at_10"]["value"])
-    assert migrate_run(swept.metrics)["summary"] == swept.metrics["summary"]
+    assert swept.metrics == json.loads((swept.run / "metrics.json").read_text())

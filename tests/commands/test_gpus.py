@@ -12,7 +12,7 @@ import torch
 from tests.commands.helpers import read_ranks
 from tests.key_interactions.conftest import read_labels
 from tta4sr import InputError, evaluate, keys, recommend
-from tta4sr.core import cuda, environment
+from tta4sr.core import environment
 from tta4sr.evaluation.shards import plan_shards
 from tta4sr.execution.executor import Executor, executor_for
 from tta4sr.execution.on_ray.placement import Placement
@@ -103,20 +103,20 @@ def test_a_gpu_that_torch_has_no_kernels_for_gives_way_to_the_cpu(monkeypatch, c
 
 def test_triton_is_off_during_a_job_in_this_process(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(cuda, "obstacle", lambda: None)
+    monkeypatch.setattr(environment, "cuda_obstacle", lambda: None)
     job = SimpleNamespace(worker=f"{__name__}:note_the_device", seen=[])
     list(executor_for(0).run_shards(job, plan_shards(1, [NONE], 10, 10), "", 1))
-    assert job.seen == [("cuda", False)] and cuda.triton().enabled
+    assert job.seen == [("cuda", False)] and environment.triton_switch().enabled
 
 
 def note_the_device(job, device):
-    return lambda shard: job.seen.append((device.type, cuda.triton().enabled))
+    return lambda shard: job.seen.append((device.type, environment.triton_switch().enabled))
 
 
 def test_triton_is_off_on_a_gpu_worker(monkeypatch, request):
-    request.addfinalizer(cuda.triton().enable)
-    monkeypatch.setattr(cuda, "obstacle", lambda: None)
-    assert Placement(1, 1, 1).device().type == "cuda" and not cuda.triton().enabled
+    request.addfinalizer(environment.triton_switch().enable)
+    monkeypatch.setattr(environment, "cuda_obstacle", lambda: None)
+    assert Placement(1, 1, 1).device().type == "cuda" and not environment.triton_switch().enabled
 
 
 def test_training_workers_are_told_to_meet_on_an_interface_that_is_loopback(monkeypatch):

@@ -11,7 +11,7 @@ from mlflow import MlflowClient
 import tta4sr
 from tests.cluster.support import objects
 from tests.conftest import wait_until
-from tta4sr.data.synthetic import write_log
+from tta4sr.workflows.demo import write_log
 
 SMALLER = {"prepare": "", "train": "--epochs 2", "sweep": "--space quick --seeds 1"}
 # Enough work for a cut to fall between the first shard and the last.

@@ -8,9 +8,8 @@ import pytest
 
 from tta4sr import InputError, limits
 from tta4sr.config import read_yaml
-from tta4sr.core.accuracy import per_request
 from tta4sr.core.durations import DAY
-from tta4sr.evaluation.metrics import Gain
+from tta4sr.evaluation.metrics import Gain, per_request
 from tta4sr.policy.text import NONE, Part, Policy
 from tta4sr.search.plan import Search, SearchSetup
 from tta4sr.search.space import SHIPPED, Space
@@ -147,7 +146,7 @@ def test_no_row_gives_the_model_a_negative_weight():
 
     search = replayed(lambda names, _: {"none", "cooccurrence"} <= names, tuned=tuned)
     chosen = search.rows["chosen"]
-    assert str(chosen.policy).startswith("none:weight=2+") and chosen.is_turned
+    assert str(chosen.policy).startswith("none:weight=2+") and chosen.is_model_flipped
 
 
 def test_a_harmful_policy_leaves_none():

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, NotRequired, Self, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 import pyarrow as pa
 
@@ -81,17 +81,6 @@ class ModelManifest(TypedDict):
     trained_on: TrainedOn
 
 
-def migrate_model(manifest: dict[str, Any]) -> dict[str, Any]:
-    """Fills in what an older file or an import lacks.
-
-    It goes by missing key, since some files that are labelled version 1 have later fields.
-    `interface` and `code` stay absent: the fingerprint covers them wherever they are present.
-    """
-    unknown = dict.fromkeys(["dataset", "training_rows", "until", "keep_seen"])
-    defaults = unknown | {"through": "training", "options": {}}
-    return manifest | {"trained_on": defaults | manifest.get("trained_on", {})}
-
-
 def fingerprint(described: Mapping[str, Any], ids: pa.Array, weights_sha256: str) -> str:
     """`described` has the manifest's fields. Version 1 had neither `interface` nor `code`."""
     later = [described[key] for key in ("interface", "code") if key in described]
@@ -102,16 +91,6 @@ def fingerprint(described: Mapping[str, Any], ids: pa.Array, weights_sha256: str
 class ModelCard(storage.Folder):
     format = FORMAT
     manifest: ModelManifest  # type: ignore[assignment]
-
-    @classmethod
-    def open(cls, location: str) -> Self:
-        return cls(location, migrate_model(storage.read_manifest(location, FORMAT)))
-
-    def check_unchanged(self) -> None:
-        if self.open(self.location) != self:
-            raise InputError(
-                f"model {self.location} was replaced while it was being read; start again"
-            )
 
     @property
     def weights_file(self) -> str:

@@ -1,6 +1,7 @@
-"""This process's environment variables and other global state, and putting them back.
+"""This process's environment variables, GPU and other global state, and putting them back.
 
-tta4sr runs inside users' notebooks and servers, and must leave those as it found them.
+tta4sr runs inside users' notebooks and servers, and must leave those as it found them. Importing
+this module does not import torch.
 """
 
 import gc
@@ -12,6 +13,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -88,3 +90,27 @@ def safe_after_fork() -> Iterator[None]:
             restore.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)
         yield
+
+
+def cuda_obstacle() -> str | None:
+    """Why this process cannot compute on CUDA, or None if it can."""
+    import torch
+
+    if not torch.cuda.is_available():
+        return f"torch {torch.__version__} finds no CUDA device"
+    try:  # torch also calls a GPU available that is too old for its kernels
+        torch.ones(1, device="cuda").add_(1).item()
+    except RuntimeError as error:
+        return f"torch {torch.__version__} fails on it: {str(error).strip().splitlines()[0]}"
+    return None
+
+
+def triton_switch() -> Any:
+    """The switch by which torch hands some products to Triton, which needs a C compiler as it runs.
+
+    TORCH_DISABLE_NATIVE_JIT works only if it is set before torch is imported. The switch is for a
+    job, not for a request: each change registers kernels anew, under the program's other threads.
+    """
+    from torch.backends import python_native
+
+    return python_native.triton  # type: ignore[attr-defined]  # made as torch is imported

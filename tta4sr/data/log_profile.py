@@ -1,4 +1,8 @@
-"""A summary of a log, against which a later export of it is checked. It names no user."""
+"""A summary of a log that names no user, and the check of a later export against it.
+
+A healthy export may grow at its end and lose its oldest events, but where it overlaps the earlier
+one it holds the same events.
+"""
 
 from dataclasses import asdict, dataclass
 from typing import Any, Self
@@ -7,12 +11,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tta4sr.core.ids import WHOLE_FLOAT
+from tta4sr.core.durations import roughly
+from tta4sr.core.ids import WHOLE_FLOAT, folded
 from tta4sr.ingest.dates import format_date
 
 # Shares of the events at which the periods end. The latest events matter most, so theirs are short.
 _PERIOD_ENDS = 0.125, 0.25, 0.375, 0.5, 0.625, 0.75, 0.83, 0.9, 0.95, 0.98, 0.995
 _BESTSELLERS = 60  # over all periods
+_KEPT_EVENTS = 0.9  # of the overlap. The rest allows for deleted accounts and bots
+_KEPT_SIZE = 0.7  # of a rolling window's length, or else of its events
+_FEW_EVENTS = 20  # a period with fewer is too small to be checked alone
+_KEPT_BESTSELLERS = 0.9
+_USERS_FACTOR = 1.5
+_MANY_ITEMS = 10  # fewer may be a launch that everyone buys
+_LATEST_EVENTS = 100  # whose items show whether the newest rows are spelled as the others
 
 
 @dataclass(frozen=True)
@@ -106,3 +118,105 @@ def _period_ends(times: np.ndarray) -> list[int]:
     before = before[before < ordered[-1]]
     after = ordered[ordered.searchsorted(before, "right")]
     return [*(before + (after - before) // 2).tolist(), int(ordered[-1])]
+
+
+class Comparison:
+    """A log against the profile of an earlier export of it, in the periods that both should hold.
+
+    The log has to reach back to `since`, if that is given, and on to `until`.
+    """
+
+    def __init__(
+        self, earlier: LogProfile, log: Log, now: LogProfile, since: int | None, until: int | None
+    ) -> None:
+        self.earlier, self.log, self.now, self.since = earlier, log, now, since
+        self.periods, self.starts = list(earlier.periods), list[int | None]([None])
+        if log.times is None or earlier.first is None:
+            named = {item: n for one in self.periods for item, n in one.bestsellers.items()}
+            self.periods = [Period(None, earlier.events, earlier.users, named)]
+            self.numbers, self.shared = np.zeros(len(log.items), np.int64), [0]
+        else:
+            ends = np.array([earlier.first - 1, *(period.last for period in self.periods)])
+            low = log.times.min() if since is None else since
+            high = max(log.times.max(), log.times.max() if until is None else until)
+            self.numbers, self.starts = np.searchsorted(ends, log.times) - 1, ends.tolist()
+            self.numbers[self.numbers < 0] = len(self.periods)  # outside it, like the later ones
+            self.shared = np.flatnonzero((ends[:-1] + 1 >= low) & (ends[1:] <= high)).tolist()
+        self.events, self.users = log.count(self.numbers, len(self.periods) + 1)
+
+    def missing_events(self) -> str | None:
+        """Words for what the log lacks, if that is more than a healthy export would."""
+        earlier, now = self.earlier, self.now
+        is_smaller = now.events < _KEPT_SIZE * earlier.events
+        if now.first is None or earlier.first is None:
+            return "it is much smaller" if is_smaller else None
+        starts_later = self.since is None and 0 not in self.shared and now.first > earlier.first
+        if starts_later and is_smaller and now.span < _KEPT_SIZE * earlier.span:
+            return f"it covers {roughly(now.span)} in place of {roughly(earlier.span)}"
+        alone = [[n] for n in self.shared if self.periods[n].events >= _FEW_EVENTS]
+        for numbers, share in (self.shared, _KEPT_EVENTS), *((one, 0.5) for one in alone):
+            expected = sum(self.periods[number].events for number in numbers)
+            if (found := self.events[numbers].sum()) < share * expected:
+                dates = self.starts[numbers[0]], self.periods[numbers[-1]].last
+                when = " to ".join(format_date(date or 0)[:10] for date in dates)
+                return f"it has {found:,} of the {expected:,} events from {when}"
+        return None
+
+    def changed_ids(self) -> str | None:
+        """Words for ids that differ, in a log that lacks no events."""
+        return self._lost_bestsellers() or self._other_users() or self._respelled_lately()
+
+    def _lost_bestsellers(self) -> str | None:
+        ids, lost, named = self.log.plain_ids, [], 0
+        for number in self.shared:
+            counts = np.bincount(self.log.items[self.numbers == number], minlength=len(ids))
+            for item, expected in self.periods[number].bestsellers.items():
+                position, named = ids.index(item).as_py(), named + 1
+                if position < 0 or counts[position] < expected / 2:
+                    lost.append(item)
+        if len(lost) <= max(1, (1 - _KEPT_BESTSELLERS) * named):
+            return None
+        return (
+            f"{len(lost)} of {named} bestsellers, such as {lost[0]!r:.60}, have lost their "
+            "events, so the item ids or the columns have changed"
+        )
+
+    def _other_users(self) -> str | None:
+        """More users are no fault if they bring more events, nor more events for the same users."""
+        before = np.array([(one.users, one.events) for one in self.periods])[self.shared].sum(0)
+        if before[1] < _FEW_EVENTS:
+            return None
+        users, events = (self.users[self.shared].sum(), self.events[self.shared].sum()) / before
+        factors = users, users / events
+        if min(factors) < _USERS_FACTOR and max(factors) > 1 / _USERS_FACTOR:
+            return None
+        return f"its events belong to {users:.2g} times as many users, so that column has changed"
+
+    def _respelled_lately(self) -> str | None:
+        """An export that only appends rows keeps the old spelling in the old ones."""
+        log, end, last = self.log, self.earlier.last, self.now.last
+        if log.times is None or end is None or last is None or last <= end:
+            return None
+        firsts = np.full(len(log.item_ids), last)
+        np.minimum.at(firsts, log.items, log.times)
+        old, new = (log.item_ids.filter(side).to_pylist() for side in (firsts <= end, firsts > end))
+        if not (old and new):
+            return None
+        spellings = {folded(item): item for item in old}
+        twins = [item for item in new if folded(item) in spellings]
+        case_matters = len(spellings) < 0.99 * len(old)
+        if len(twins) > max(2, len(new) / 10) and not case_matters:
+            known = spellings[folded(twins[0])]
+            return f"its newest rows have the item {twins[0]!r:.60} in place of {known!r:.60}"
+        now, then = (_latest_items(log.items, log.times, moment) for moment in (last, end))
+        is_all_new = len(set(now)) >= _MANY_ITEMS and (firsts[now] > end).all()
+        turns_over = np.mean(firsts[then] > end - (last - end)) > 0.5  # as a log of news does
+        if is_all_new and not turns_over:
+            return f"none of its newest rows has a known item; one has {new[0]!r:.60}"
+        return None
+
+
+def _latest_items(items: np.ndarray, times: np.ndarray, moment: int) -> np.ndarray:
+    (rows,) = np.nonzero(times <= moment)
+    most = min(_LATEST_EVENTS, len(rows))
+    return items[rows[np.argpartition(times[rows], -most)[-most:]]]

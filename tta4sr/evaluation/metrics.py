@@ -1,14 +1,14 @@
 """The metrics that a run reports, and paired intervals for their gains."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from tta4sr.core.accuracy import KINDS, per_request
-from tta4sr.data.protocol import opens_request
+from tta4sr.data.protocol import Unit, opens_request
 
 CUTOFFS = (5, 10, 20)
 METRICS = tuple(f"{kind}_at_{k}" for k in CUTOFFS for kind in ("hit", "ndcg"))  # the paper's
@@ -25,10 +25,15 @@ def every_metric(cutoffs: Iterable[int] = ()) -> list[str]:
     return list(dict.fromkeys([*METRICS, *others, "mrr"]))
 
 
-def table_metrics(cutoffs: Iterable[int], has_baskets: bool) -> list[str]:
-    """Those that a table has room for. With one target per request, recall is the hit rate."""
-    kinds = ["hit", "ndcg", *["recall"] * has_baskets]
-    return [*(f"{kind}_at_{k}" for k in sorted(set(cutoffs) or CUTOFFS) for kind in kinds), "mrr"]
+def unit_of(run: Mapping[str, Any]) -> Unit:
+    """What the figures in a metrics.json are means over."""
+    return "requests" if "replay" in run else "users"
+
+
+def table_metrics(run: Mapping[str, Any]) -> list[str]:
+    """Those that a table has room for. With one target per user, recall is the hit rate."""
+    kinds = ["hit", "ndcg", *["recall"] * (unit_of(run) == "requests")]
+    return [*(f"{kind}_at_{k}" for k in sorted(set(run["k"]) or CUTOFFS) for kind in kinds), "mrr"]
 
 
 def label(metric: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from tta4sr.core import cuda, environment, plugins
+from tta4sr.core import environment, plugins
 from tta4sr.errors import warn
 from tta4sr.evaluation.shards import Job, Shard
 from tta4sr.search.trials import TrialQueue
@@ -70,12 +70,14 @@ class Executor:
 
         if environment.whole_number("TTA4SR_GPUS") == 0 or not torch.cuda.is_available():
             return torch.device("cpu")
-        if obstacle := cuda.obstacle():
+        if obstacle := environment.cuda_obstacle():
             warn(f"using the CPU: there is a GPU, but {obstacle}; TTA4SR_GPUS=0 skips this check")
         return torch.device("cpu" if obstacle else "cuda")
 
     def _without_triton(self) -> AbstractContextManager[None]:
-        return cuda.triton().disabled() if self._device.type == "cuda" else nullcontext()
+        return (
+            environment.triton_switch().disabled() if self._device.type == "cuda" else nullcontext()
+        )
 
 
 class RayExecutor(Executor):

@@ -21,8 +21,7 @@ from tta4sr.errors import InputError
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.loaded_tables import LoadedTables
-from tta4sr.inference.model_scores import Encoder, Operator, RequestBatch, ViewScorer
-from tta4sr.inference.nearest import NearestItems
+from tta4sr.inference.model_scores import Encoder, NearestItems, Operator, RequestBatch, ViewScorer
 from tta4sr.inference.opaque_scores import OpaqueScorer
 from tta4sr.inference.ranking import RequestLists, rank_targets, top_items
 from tta4sr.parts.evidence.index import Index

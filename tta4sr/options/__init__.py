@@ -16,11 +16,14 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic.fields import FieldInfo
 
+from tta4sr.backbones.catalogue import Catalogue
 from tta4sr.core.ids import as_ids, is_sequence
 from tta4sr.errors import InputError
 from tta4sr.execution.executor import Executor, executor_for
 from tta4sr.ingest.dates import parse_date_flag
+from tta4sr.ingest.id_lists import read_rule_list
 from tta4sr.ingest.options import LogFormat, LogOptions
+from tta4sr.policy.rules import CandidateRules
 
 
 class Options(BaseModel):
@@ -121,6 +124,19 @@ class RuleFlags(Options):
         InMemory.IDS,
         "A file of item ids, one a line: never these, nor a policy's own.",
     ] = None
+
+    def rules_over(
+        self, base: CandidateRules, candidates: Catalogue, force: bool = False
+    ) -> CandidateRules:
+        """A policy's own rules, changed by the flags that were given."""
+        allow, deny = (
+            read_rule_list(file, candidates.ids.to_pylist()) if file else None
+            for file in (self.allow, self.deny)
+        )
+        rules = base.overridden(self.keep_seen, allow, deny)
+        rules.check_ids(candidates, force)
+        rules.resolve(candidates)  # refuses lists that leave no item
+        return rules
 
 
 class ReadingFlags(Options):

@@ -1,7 +1,7 @@
 """The options of the commands that measure policies."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -33,6 +33,11 @@ class RankingFlags(RuleFlags, ActorFlags):
     ] = None
     similarity: Annotated[bool, "Also measure how close the views stay to the original."] = False
     batch_size: BatchSize = None
+
+    @property
+    def result_flags(self) -> dict[str, Any]:
+        """Those that can change a result, for a refusal to name when unfinished work differs."""
+        return self.model_dump(exclude={"out", "actors", "batch_size", "force", "k"})
 
 
 class EvalOptions(RankingFlags):

@@ -112,7 +112,7 @@ class HistoryOptions:
             dataset_options["ties"],
             dataset_options["seed"],
             dataset_options["min_rating"],
-            dataset_options.get("merge_duplicates", False),  # version 1 lacks it
+            dataset_options["merge_duplicates"],
         )
 
     def applied_to(self, options: LogOptions) -> LogOptions:

@@ -241,9 +241,8 @@ def reading_of(dataset_options: dict[str, Any]) -> LogOptions:
     """How a dataset's log was read. A format or a time column that was detected is left to be
     detected again, since a detected date is joined with its time of day and a named one is not."""
     options = {name: dataset_options[name] for name in READING if name in dataset_options}
-    options["drop_user_hashes"] = tuple(map(user_hash, dataset_options.get("drop_user", ())))
-    is_date = str(options.get("time")).casefold().endswith("date")
-    detected = dataset_options.get("detected", ["time"] * is_date)  # stored since version 3
+    options["drop_user_hashes"] = tuple(map(user_hash, dataset_options["drop_user"]))
+    detected = dataset_options["detected"]
     return LogOptions(**{name: value for name, value in options.items() if name not in detected})
 
 

@@ -14,7 +14,7 @@ from tta4sr.data.dataset import Dataset
 from tta4sr.data.schedule import Schedule, dormancy
 from tta4sr.evaluation.evaluation import Key, Results, Sample
 from tta4sr.evaluation.metrics import MAIN_METRIC, Gain
-from tta4sr.parts.evidence.over_time import Activity
+from tta4sr.parts.evidence.events import Activity
 from tta4sr.policy.text import NONE, Policy
 
 _GROUPS = 5

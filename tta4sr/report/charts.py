@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
-from tta4sr.evaluation.metrics import MAIN_METRIC, Gain
+from tta4sr.evaluation.metrics import MAIN_METRIC, Gain, unit_of
 from tta4sr.policy.text import Part, Policy, format_value
 from tta4sr.report.roles import Role, row_label
 
@@ -54,16 +54,16 @@ def family(row: Row) -> str:
 def draw(manifest: Mapping[str, Any]) -> dict[str, Any]:
     rows = [row for row in manifest["policies"] if row["policy"] != "none"]
     rows.sort(key=lambda row: list(COLOURS).index(family(row)))
-    groups, cases = manifest["breakdown"], "requests" if "replay" in manifest else "users"
+    groups, unit = manifest["breakdown"], unit_of(manifest)
     with mpl.rc_context(_STYLE):
         return {
             "cost": _svg(_cost_chart(rows, manifest["policies"][0]["seconds"])),
             "replay": [_svg(axes) for axes in _replay_charts(manifest)],
             "curves": [_svg(axes) for axes in _setting_charts(manifest["validation"]["trials"])],
             "groups": [
-                _svg(_group_chart(groups["history_length"], "History length", cases)),
+                _svg(_group_chart(groups["history_length"], "History length", unit)),
                 _svg(
-                    _group_chart(groups["target_popularity"], "The target's training events", cases)
+                    _group_chart(groups["target_popularity"], "The target's training events", unit)
                 ),
             ],
         }
@@ -147,13 +147,13 @@ def _setting_charts(trials: list[Row]) -> Iterator[Axes]:
         yield axes
 
 
-def _group_chart(groups: list[Row], title: str, cases: str) -> Axes:
+def _group_chart(groups: list[Row], title: str, unit: str) -> Axes:
     axes = _axes("Gain in N@10", title)
     for place, group in enumerate(groups):
         gain = Gain(**group["gain"])
         axes.errorbar(gain.value, place, xerr=gain.high - gain.value, fmt="o", color="#111827")
     spans = ["-".join(dict.fromkeys([f"{g['from']:,}", f"{g['to']:,}"])) for g in groups]
-    labels = [f"{span}\n{g['users']:,} {cases}" for span, g in zip(spans, groups, strict=True)]
+    labels = [f"{span}\n{g['users']:,} {unit}" for span, g in zip(spans, groups, strict=True)]
     axes.set_yticks(range(len(groups)), labels)
     axes.locator_params("x", nbins=3)
     axes.axvline(0, color=_GREY, linewidth=1)

@@ -59,7 +59,7 @@ def write_records(location: str, records: list[dict[str, Any]]) -> None:
 
 def export_results(folder: str, manifest: Mapping[str, Any]) -> None:
     """Write every row of a run as CSV and as LaTeX. Gains need a row for `none`."""
-    rows, shown = manifest["policies"], table_metrics(manifest["k"], "replay" in manifest)
+    rows, shown = manifest["policies"], table_metrics(manifest)
     header = ["Policy", *map(label, shown)]
     header += [f"{label(MAIN_METRIC)} gain", r"95\% interval"] * ("gain" in rows[0])
     records, cells = [], [header]

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable
-from copy import deepcopy
 from dataclasses import asdict
 from typing import Any, Literal, NotRequired, TypedDict
 
@@ -145,28 +144,3 @@ def _candidates(rules: CandidateRules) -> str:
 def timing(started: float) -> dict[str, float]:
     """For a run that began at `started`, in seconds since 1970, and ends now."""
     return {"started": started, "wall_seconds": time.time() - started}
-
-
-def migrate_run(manifest: dict[str, Any]) -> dict[str, Any]:
-    """A metrics.json of any release, with the fields that readers need and older runs lack.
-
-    It goes by missing keys, since files with the same format version differ in their fields.
-    """
-    run = deepcopy(manifest)
-    counts, rows = run["counts"], run["policies"]
-    counts.setdefault("requests", counts["users"])
-    counts.setdefault("targets", counts["users"])
-    run.setdefault("wall_seconds", sum(row["seconds"] for row in rows))
-    for row in rows:
-        row.setdefault("keep_seen", run["keep_seen"])
-    if "chosen" in run:  # a sweep
-        for row in rows:
-            row.setdefault("searched_policy", row["policy"])
-        for trial in run["validation"]["trials"]:
-            trial.setdefault("keep_seen", run["keep_seen"])
-        (chosen,) = (row for row in rows if row["policy"] == run["chosen"])
-        run.setdefault("decision", "keep" if run["chosen"] == "none" else "ship")
-        warnings = [note.text for note in map(Note.parse, run["notes"]) if note.is_warning]
-        oldest = {"choice": chosen["roles"][-1], "warnings": warnings, "needs_replay": False}
-        run["summary"] = oldest | run.get("summary", {})
-    return run

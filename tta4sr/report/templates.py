@@ -7,7 +7,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 from markupsafe import Markup
 
-from tta4sr.evaluation.metrics import MAIN_METRIC, Gain, label, table_metrics
+from tta4sr.evaluation.metrics import MAIN_METRIC, Gain, label, table_metrics, unit_of
 from tta4sr.ingest.dates import format_date
 from tta4sr.report import charts
 from tta4sr.report.caveats import Note
@@ -61,7 +61,8 @@ def render(metrics: SweepMetrics) -> str:
         place=lambda value: f"{(value - low) / (high - low or 1):.2%}",
         colours=charts.COLOURS,
         charts=charts.draw(metrics),
-        metrics={m: label(m) for m in table_metrics(metrics["k"], "replay" in metrics)},
+        unit=unit_of(metrics),
+        metrics={m: label(m) for m in table_metrics(metrics)},
     )
 
 

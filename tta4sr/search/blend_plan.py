@@ -57,7 +57,7 @@ def _apart(parts: list[Part]) -> Blends:
     if any(part.augments for part in own):
         blends[Role.VIEWS] = _beside_model(own)
     if evidence := [part for part in parts if part.is_evidence]:
-        no_model = [part for part in evidence if part.name != "new_items"] or evidence
+        no_model = [part for part in evidence if not part.needs("the model")] or evidence
         blends[Role.EVIDENCE] = Policy(tuple(no_model))
     if priors := [part for part in own if not part.augments]:
         blends[Role.PRIORS] = _beside_model(priors)

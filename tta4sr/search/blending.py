@@ -150,10 +150,10 @@ def fit_weights(
     # Rough weights, from random rivals, tell which rivals matter.
     rough = sampled(_ROUGH_REQUESTS, None).likeliest()
     fit = sampled(_MOST_REQUESTS, rough)
-    judged = _hold_to_spans(fit, parts, rough)
+    judged = _regularise_by_score_range(fit, parts, rough)
     fit.keep(judged)
     parts, weights = [parts[n] for n in judged], fit.best_by_root(fit.likeliest(rough[judged]))
-    parts, weights = _without(_against_fresh_events, fit, parts, weights)
+    parts, weights = _without(_penalising_recent_events, fit, parts, weights)
     if may_drop:
         kept, weights = _without_weak_parts(parts, weights, *fit.uncertainty(weights))
         fit.keep(kept)
@@ -163,7 +163,7 @@ def fit_weights(
     return Policy(tuple(replace(part, weight=w) for part, w in zip(parts, rounded, strict=True)))
 
 
-def _hold_to_spans(fit: SoftmaxFit, parts: list[Part], start: Tensor) -> list[int]:
+def _regularise_by_score_range(fit: SoftmaxFit, parts: list[Part], start: Tensor) -> list[int]:
     """Regularise each weight by the range that its part's scores can have in serving, and return
     the parts that vary enough in validation to be judged.
 
@@ -195,7 +195,7 @@ def _without(
     return parts, weights
 
 
-def _against_fresh_events(parts: list[Part], weights: list[float]) -> list[int]:
+def _penalising_recent_events(parts: list[Part], weights: list[float]) -> list[int]:
     """The parts of one kind, up to some half-life, whose weights sum to less than zero.
 
     In a calm period short and long half-lives nearly agree, so a fit may subtract the short one
@@ -229,7 +229,7 @@ def _without_negative_model(
         views = [n for n, part in enumerate(parts) if part.asks_model]
         against = [n for n in views if parts[n].name == "none" and weights[n] < 0]
         if not against and sum(weights[n] for n in views) >= 0:
-            return _against_fresh_events(parts, weights)
+            return _penalising_recent_events(parts, weights)
         if len(views) == 1:
             last[parts[views[0]]] = weights[views[0]]
         return against or views

@@ -11,11 +11,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from tta4sr import limits
-from tta4sr.core.accuracy import per_request
 from tta4sr.core.durations import format_duration
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.schedule import dormancy, pace
-from tta4sr.evaluation.metrics import MAIN_METRIC
+from tta4sr.evaluation.metrics import MAIN_METRIC, per_request
 from tta4sr.policy.text import NONE, Part, Policy
 from tta4sr.report.choice import TOLERANCE, Choice, Finalist
 from tta4sr.report.roles import BASELINES, FINALIST_ROLES, Role
@@ -81,7 +80,9 @@ class Row(NamedTuple):
     policy: Policy  # as shipped. A replay refits the searched one on all validation, plus `retire`
     keep_seen: bool
     searched: Policy
-    is_turned: bool  # whether tuning gave the model a negative weight, whose sign was then flipped
+    is_model_flipped: (
+        bool  # whether tuning gave the model a negative weight, whose sign was then flipped
+    )
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,7 @@ class Search:
         roles: dict[str, Policy] = {Role.NONE: NONE}
         if tuned:
             roles[Role.VIEWS] = roles[Role.OPERATOR] = board.best(tuned.values())
-        if papers := [policy for name, policy in tuned.items() if policy.parts[0].traits.in_paper]:
+        if papers := [policy for policy in tuned.values() if policy.parts[0].traits.in_paper]:
             roles[Role.PAPER] = board.best(papers)
 
         # The number of views, for the report's curve only: more always help a little, at a cost.
@@ -146,7 +147,7 @@ class Search:
         parts = blend_plan.affordable([*filter(setup.can_matter, offered)], self.requests)
         fitted = yield from blend_plan.tune_blends(parts, bool(board[NONE].score("mrr")))
         blends = {role: blend_plan.with_model_in_favour(p) for role, p in fitted.items()}
-        turned = {policy for role, policy in blends.items() if policy != fitted[role]}
+        flipped = {policy for role, policy in blends.items() if policy != fitted[role]}
         rivals = blends | setup.baselines | blend_plan.kinds_alone(parts)
         yield from board.rank("blends", rivals.values(), SEARCH_SHARE)
         board.check_succeeded(rivals.values())
@@ -154,7 +155,7 @@ class Search:
 
         # The choice, on the held-back half, and then the form in which each policy would ship.
         refitted = [blends[role] for role in blend_plan.SLOWEST_FIRST if role in blends]
-        refitted = [p for p in refitted if setup.is_replay and p.parts[1:] and p not in turned]
+        refitted = [p for p in refitted if setup.is_replay and p.parts[1:] and p not in flipped]
         choice, shipped = yield from self._choose(board, roles, refitted)
         if setup.retire:
             shipped |= yield from _with_retire(board, choice, shipped, setup.retire)
@@ -165,7 +166,7 @@ class Search:
         for role, policy in wanted.items():
             # A baseline's own row stays plain, even if it is chosen.
             final = policy if role in BASELINES else shipped.get(policy, policy)
-            rows[role] = Row(final, board.keeps_seen(policy), policy, policy in turned)
+            rows[role] = Row(final, board.keeps_seen(policy), policy, policy in flipped)
         nightly_role = _nightly_role(choice, scores) if setup.is_replay else None
         return SearchResult(board, choice, rows, scores, nightly_role, setup.tries_both_rules)
 
@@ -173,7 +174,7 @@ class Search:
         self, board: Scoreboard, roles: dict[str, Policy], blends: list[Policy]
     ) -> Rounds[tuple[Choice, dict[Policy, Policy]]]:
         """Rank the finalists on the held-back half. The same round refits `blends` on all of
-        validation, and those are returned too, by the policy that was searched."""
+        validation, and those are reflipped too, by the policy that was searched."""
         policies = {role: roles[role] for role in FINALIST_ROLES if role in roles}
         refits = [Trial(policy, 0, 1, True, board.keeps_seen(policy)) for policy in blends]
         checks = {

@@ -16,11 +16,22 @@ def migrated(kind: str, manifest: Manifest) -> Manifest:
 
 
 def _dataset(manifest: Manifest) -> Manifest:
+    return {"log": None} | manifest | {"options": _reading_options(manifest["options"])}
+
+
+def _model(manifest: Manifest) -> Manifest:
+    """`interface` and `code` stay absent: the fingerprint covers them wherever they are present."""
+    unknown = dict.fromkeys(["dataset", "training_rows", "until", "keep_seen"])
+    trained_on = unknown | {"through": "training", "options": {}} | manifest.get("trained_on", {})
+    if trained_on["options"]:
+        trained_on["options"] = _reading_options(trained_on["options"])
+    return manifest | {"trained_on": trained_on}
+
+
+def _reading_options(options: Manifest) -> Manifest:
     """Before `detected` was stored, a time column named like a date is taken to have been."""
-    options = manifest["options"]
-    is_date = str(options["time"]).casefold().endswith("date")
-    defaults = {"merge_duplicates": False, "drop_user": [], "detected": ["time"] if is_date else []}
-    return {"log": None} | manifest | {"options": defaults | options}
+    detected = ["time"] if str(options.get("time")).casefold().endswith("date") else []
+    return {"merge_duplicates": False, "drop_user": [], "detected": detected} | options
 
 
 def _policy(manifest: Manifest) -> Manifest:
@@ -44,17 +55,26 @@ def _policy(manifest: Manifest) -> Manifest:
 
 def _run(manifest: Manifest) -> Manifest:
     """The metrics.json of an evaluation or a sweep."""
-    rows = manifest.get("policies", [])
+    rows, counts = manifest["policies"], manifest["counts"]
+    counts.setdefault("requests", counts["users"])
+    counts.setdefault("targets", counts["users"])
     for row in *rows, *manifest.get("validation", {}).get("trials", []):
         row.setdefault("keep_seen", manifest["keep_seen"])  # one rule used to hold for all
     if "started" not in manifest:
         manifest |= {"started": None, "wall_seconds": sum(row["seconds"] for row in rows)}
+    if chosen := manifest.get("chosen"):  # a sweep
+        for row in rows:
+            row.setdefault("searched_policy", row["policy"])
+        manifest.setdefault("decision", "keep" if chosen == "none" else "ship")
+        role = next(row["roles"][-1] for row in rows if row["policy"] == chosen)
+        manifest["summary"] = {"choice": role, "needs_replay": False} | manifest.get("summary", {})
     return manifest
 
 
 # By the kind of folder.
 _MIGRATIONS: dict[str, Callable[[Manifest], Manifest]] = {
     "dataset": _dataset,
+    "model": _model,
     "policy": _policy,
     "evaluation": _run,
     "sweep": _run,

@@ -9,7 +9,7 @@ from tta4sr import storage
 from tta4sr.evaluation.metrics import MAIN_METRIC, Gain, gain_columns
 from tta4sr.policy.text import Part, Policy
 from tta4sr.report.caveats import Note
-from tta4sr.report.roles import row_label
+from tta4sr.report.roles import Role, row_label
 from tta4sr.report.run_folder import EVALUATION, REPORT, SWEEP
 from tta4sr.tracking.tracker import FinishedRun
 
@@ -35,9 +35,7 @@ class FolderRuns:
         manifest = self.manifest
         chosen: str = manifest["chosen"]
         row = next(row for row in manifest["policies"] if row["policy"] == chosen)
-        # Runs of the first release have no summary.
-        choice = manifest.get("summary", {}).get("choice") or row["roles"][-1]
-        decision = "keep" if chosen == "none" else "ship"
+        choice, decision = manifest["summary"]["choice"], manifest["decision"]
         metrics = _row_metrics(row)
         if latency := manifest.get("request_seconds"):
             metrics["request_ms"] = 1000 * latency["chosen"]
@@ -62,7 +60,7 @@ class FolderRuns:
         if "chosen" in manifest:
             tags["tta4sr.role"] = ", ".join(row["roles"])
             for trial in manifest["validation"]["trials"]:
-                if trial["policy"] == row.get("searched_policy", row["policy"]):
+                if trial["policy"] == row["searched_policy"]:
                     metrics |= _trial_metrics(trial)
                     tags["tta4sr.status"] = trial["status"]
         else:
@@ -121,7 +119,7 @@ class FolderRuns:
 def _label(row: Row) -> str:
     label = row_label(row).removesuffix(" (chosen)")
     label = _short(label) if label == row["policy"] and "runs_policy" not in row else label
-    return f"chosen: {label}" if "chosen" in row.get("roles", []) else label
+    return f"chosen: {label}" if Role.CHOSEN in row.get("roles", []) else label
 
 
 def _without_m(text: str) -> str:
@@ -198,8 +196,8 @@ def _trial_metrics(trial: dict[str, Any]) -> dict[str, float]:
 
 def _caveat_tags(manifest: dict[str, Any]) -> dict[str, str]:
     """The description, which MLflow shows on a run's page, and the warnings as a column."""
-    summary, notes = manifest.get("summary"), [*map(Note.parse, manifest["notes"])]
-    warnings = summary["warnings"] if summary else [note.text for note in notes if note.is_warning]
+    summary, notes = manifest.get("summary", {}), [*map(Note.parse, manifest["notes"])]
+    warnings = summary.get("warnings", [note.text for note in notes if note.is_warning])
     remarks = [str(note) for note in notes if note.text not in manifest.get("verdict", [])]
     tags = {
         "mlflow.note.content": "\n\n".join(map(_as_text, [*manifest.get("verdict", []), *remarks])),

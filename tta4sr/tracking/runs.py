@@ -19,6 +19,7 @@ from tta4sr import storage
 from tta4sr.backbones.card import ModelCard
 from tta4sr.errors import InputError
 from tta4sr.paper.tables import Sheet, records
+from tta4sr.report.roles import ALONE, Role
 from tta4sr.report.run_folder import EVALUATION, REPORT, SWEEP
 from tta4sr.tracking.fields import REDACTED, FolderRuns, Row
 from tta4sr.tracking.tracker import FinishedRun, Tracker
@@ -76,7 +77,7 @@ def record_run(folder: str, with_users: bool = False) -> Tracker:
 def _importance(row: Row) -> tuple[bool, ...]:
     """MLflow lists the latest runs first, and charts only the first ten."""
     roles = row.get("roles", [row["policy"]])
-    return "chosen" in roles, "none" in roles, not roles[0].endswith(" alone")
+    return Role.CHOSEN in roles, Role.NONE in roles, not roles[0].endswith(ALONE)
 
 
 def _split_ranks(folder: str, files: dict[str, str]) -> None:

@@ -14,14 +14,13 @@ from rich import box
 from rich.table import Table
 
 from tta4sr import limits, storage
-from tta4sr.core.accuracy import KINDS
 from tta4sr.errors import InputError
-from tta4sr.evaluation.metrics import Difference, Gain, Grouping, label
+from tta4sr.evaluation.metrics import KINDS, Difference, Gain, Grouping, label
 from tta4sr.options.evaluation import CompareOptions
 from tta4sr.policy.text import Policy
 from tta4sr.report.exports import check_table_destination, write_records
 from tta4sr.report.roles import row_label
-from tta4sr.report.run_folder import EVALUATION, migrate_run
+from tta4sr.report.run_folder import EVALUATION
 from tta4sr.workflows import console
 
 Row = dict[str, Any]
@@ -36,7 +35,7 @@ class Run:
     @classmethod
     def open(cls, given: str) -> Self:
         folder = storage.resolve_input(given)
-        return cls(given, folder, _read(folder))
+        return cls(given, folder, storage.read_manifest(folder, EVALUATION))
 
     @property
     def rows(self) -> dict[str, Row]:
@@ -61,7 +60,7 @@ class Run:
         files = storage.list_parts(storage.join(self.folder, "ranks"))
         shards = (storage.read_table(file) for file in files)
         own = [shard.filter(pc.equal(shard["policy"], row["policy"])) for shard in shards]
-        if _read(self.folder) != self.manifest:
+        if storage.read_manifest(self.folder, EVALUATION) != self.manifest:
             raise InputError(f"{self.name} was replaced while it was being read; start again")
         targets, seeds = self.manifest["counts"]["targets"], len(self.manifest["seeds"])
         if sum(map(len, own)) != seeds * targets:
@@ -181,10 +180,6 @@ def compare_runs(options: CompareOptions) -> list[dict[str, Any]]:
     if out:
         write_records(out, records)
     return records
-
-
-def _read(folder: str) -> dict[str, Any]:
-    return migrate_run(storage.read_manifest(folder, EVALUATION))
 
 
 def _check_metric(name: str) -> None:

@@ -1,15 +1,30 @@
-"""Prints messages, tables and progress. Markup is off, so that ids and paths print unchanged."""
+"""Prints messages, progress and results. Markup is off, so that ids and paths print unchanged."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from time import monotonic
+from typing import Any
 
+from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
 
+from tta4sr import storage
+from tta4sr.evaluation.metrics import MAIN_METRIC, Gain, label, table_metrics, unit_of
+from tta4sr.report.caveats import Note
+from tta4sr.report.roles import row_label
+from tta4sr.report.run_folder import REPORT
+
 _SECONDS_BETWEEN_LINES = 5
+_TITLES = {
+    "policy": "The policy:",
+    "tta": "Does TTA help this model?",
+    "nightly": "Nightly lists:",
+    "judged": "How it was judged:",
+    "latency": "Latency:",
+}
 
 
 def _console(stderr: bool = False) -> Console:
@@ -66,3 +81,54 @@ def status() -> Iterator[Callable[[str], None]]:
     yield print_line
     if unprinted:
         console.print(unprinted, soft_wrap=True)
+
+
+def show_verdict(manifest: Mapping[str, Any], out: str) -> None:
+    """The report's first screen, then the table, then where to look further."""
+    summary = manifest["summary"]
+    say(f"\n{summary['headline']}\n{summary['gain']}")
+    for warning in summary["warnings"]:
+        say(f"Warning: {warning}")
+    lines = (f"{title} {summary[key]}" for key, title in _TITLES.items() if key in summary)
+    say("\n" + "\n".join(lines))
+    say("To serve it, with your current log as LOG:")
+    say("\n".join(f"  {command}" for command in summary["commands"]))
+    remarks = [note for note in manifest["notes"] if not Note.parse(note).is_warning]
+    show_results({**manifest, "notes": remarks})
+    say("\n" + "\n".join(summary["findings"]))
+    say(f"\nChosen: {manifest['chosen']}\nPolicy: {storage.join(out, 'policy.json')}")
+    verb = "download and open" if storage.is_s3(out) else "open"
+    say(f"Report: {verb} {storage.join(out, REPORT)} in a browser")
+
+
+def show_results(manifest: Mapping[str, Any]) -> None:
+    """One table: each policy's metrics, and its gain over `none` with the paired interval."""
+    rows, seeds = manifest["policies"], len(manifest["seeds"])
+    unit = unit_of(manifest)
+    say(
+        f"\n{manifest['model']['name']} on {manifest['dataset']['name']}: "
+        f"{manifest['counts'][unit]:,} {manifest['split']} {unit}, "
+        f"{seeds} seed{'s' * (seeds > 1)}"
+    )
+    table = Table("policy", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    has_gains = "gain" in rows[0]
+    has_similarity = any("similarity" in row for row in rows)
+    metrics = table_metrics(manifest)
+    headers = [label(metric) for metric in metrics]
+    headers += [f"{label(MAIN_METRIC)} gain", "95% interval"] * has_gains
+    for header in [*headers, *["similarity"] * has_similarity, "seconds"]:
+        table.add_column(header, justify="right", no_wrap=True)
+    for row in rows:
+        cells = [f"{row[metric]:.4f}" for metric in metrics]
+        if has_gains:
+            gain = Gain(**row["gain"][MAIN_METRIC])
+            cells += ["", ""] if row["policy"] == "none" else [str(gain), gain.interval]
+        if has_similarity:
+            cells.append(f"{row['similarity']:.4f}" if "similarity" in row else "")
+        mark = " *" * (row["keep_seen"] != manifest["keep_seen"])
+        table.add_row(row_label(row) + mark, *cells, f"{row['seconds']:.1f}")
+    show(table)
+    if any(row["keep_seen"] != manifest["keep_seen"] for row in rows):
+        say(f"* Does better with seen items {'excluded' if manifest['keep_seen'] else 'kept'}.")
+    for note in manifest["notes"]:
+        say(note)

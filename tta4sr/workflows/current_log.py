@@ -11,8 +11,7 @@ from tta4sr import storage
 from tta4sr.backbones.card import ModelCard
 from tta4sr.core.durations import duration_of, roughly
 from tta4sr.core.sequences import PAD
-from tta4sr.data.log_comparison import Comparison
-from tta4sr.data.log_profile import Log, LogProfile
+from tta4sr.data.log_profile import Comparison, Log, LogProfile
 from tta4sr.data.schedule import next_refresh
 from tta4sr.errors import InputError
 from tta4sr.inference.candidates import Candidates, number_log
@@ -25,7 +24,8 @@ from tta4sr.workflows import console
 if TYPE_CHECKING:
     from tta4sr.ingest.histories import Histories
 
-_PAST_NIGHTS = 0.75  # of a sweep's log. An export that ends after that may be of a past night
+# An export may end before the sweep's log did, to serve a past night, if it has this share of it.
+_MIN_OLD_EXPORT_SHARE = 0.75
 _GROWTH_TO_SWEEP_AGAIN = 3
 
 
@@ -51,8 +51,7 @@ class CurrentLog:
         last_night: LogProfile | None = None,
     ) -> Self:
         """As the log that the policy was judged on. A log with other ids is refused."""
-        from tta4sr.ingest.histories import read_histories
-        from tta4sr.ingest.stored_options import with_stored
+        from tta4sr.ingest.histories import read_histories, with_stored
 
         options = with_stored(location, flags, stored.histories.applied_to(stored.reading), force)
         # A model with ids such as 7.0 gets the log as spelled, which its ties' order depends on.
@@ -110,12 +109,12 @@ class CurrentLog:
 
     @property
     def longest_lag(self) -> int:
-        """The same at its worst while the policy was judged."""
+        """The oldest that the evidence got during the replay."""
         return duration_of(self.stored.replay.longest_lag if self.stored.replay else "never")
 
     @property
     def is_newer(self) -> bool:
-        """Than the log that the policy last saw."""
+        """Whether it ends later than the policy's last log, or as late with more events."""
         now, own = self.profile, self.stored.last_log
         return bool(own and (now.last or 0, now.events) > (own.last or 0, own.events))
 
@@ -199,7 +198,9 @@ class CurrentLog:
         reach = last.last
         if not (stored.is_refreshed or self.last_night):  # the judged nights may be served again
             judged_from = stored.replay.first_refresh if stored.replay else None
-            reach = min(filter(None, [last.time_at(_PAST_NIGHTS), judged_from]), default=None)
+            reach = min(
+                filter(None, [last.time_at(_MIN_OLD_EXPORT_SHARE), judged_from]), default=None
+            )
         if last.last is not None and self.options.until is not None:
             reach = min(last.last, self.options.until - 1)
         return Comparison(last, self._log, self.profile, self.flags.get("since"), reach)

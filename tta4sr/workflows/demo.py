@@ -1,7 +1,10 @@
-"""`demo`: prepare, train and sweep on a synthetic log."""
+"""`demo`: prepare, train and sweep on a seeded, made-up shop log."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
 
 from tta4sr import storage
-from tta4sr.data import synthetic
 from tta4sr.errors import InputError
 from tta4sr.options.evaluation import SweepOptions
 from tta4sr.options.inputs import DemoOptions, PrepareOptions, TrainOptions
@@ -9,6 +12,8 @@ from tta4sr.workflows import console
 from tta4sr.workflows.datasets import prepare_dataset
 from tta4sr.workflows.sweep import run_sweep
 from tta4sr.workflows.train import run_training
+
+_ITEMS_PER_AISLE = 25
 
 
 def run_demo(options: DemoOptions) -> None:
@@ -18,7 +23,7 @@ def run_demo(options: DemoOptions) -> None:
     if storage.exists(log) and b"synthetic-user-" not in storage.read_bytes(log, 100):
         raise InputError(f"{log} is not the demo's own log; choose another --out")
     console.say("1/3 Preparing a synthetic log. Its figures say nothing about real data.")
-    synthetic.write_log(log)
+    write_log(log)
     prepare_dataset(PrepareOptions(log=log, out=dataset, split="last"))
     training = TrainOptions(dataset=dataset, out=model, width=32, epochs=8, threads=1, force=None)
     sweep = SweepOptions(dataset=dataset, model=model, out=run, space="quick", force=None)
@@ -27,3 +32,31 @@ def run_demo(options: DemoOptions) -> None:
         run_training(training)
         console.say("\n3/3 Sweeping on Ray Tune, then testing on Ray Data.")
         run_sweep(sweep)
+
+
+def write_log(location: str, users: int = 3000, aisles: int = 24, seed: int = 0) -> None:
+    """Users buy in a favourite aisle, follow one item with its companion, or buy anywhere."""
+    random = np.random.default_rng(seed)
+    items = aisles * _ITEMS_PER_AISLE
+    appeal = 1 / np.arange(3, _ITEMS_PER_AISLE + 3)
+    companions = random.permutation(items)
+    favourites = random.integers(aisles, size=users)
+    lengths = 5 + random.geometric(0.2, users)
+    steps = [np.zeros(users, dtype=np.int64)]
+    for step in range(lengths.max()):
+        mood = random.random(users)
+        aisle = np.where(mood < 0.8, favourites, random.integers(aisles, size=users))
+        shelf = random.choice(_ITEMS_PER_AISLE, users, p=appeal / appeal.sum())
+        follows = (mood < 0.15) & (step > 0)
+        steps.append(np.where(follows, companions[steps[-1]], aisle * _ITEMS_PER_AISLE + shelf))
+    user, place = np.nonzero(np.arange(lengths.max()) < lengths[:, None])
+    days = random.integers(300, size=users)[user] - 3 * (lengths[user] - place)
+    table = pa.table(
+        {
+            "user_id": np.char.add("synthetic-user-", user.astype(str)),
+            "item_id": np.char.add("synthetic-item-", np.array(steps[1:])[place, user].astype(str)),
+            "timestamp": 1_700_000_000 + days * 86_400,
+        }
+    )
+    with storage.writing(location) as path:
+        pyarrow.csv.write_csv(table, path)

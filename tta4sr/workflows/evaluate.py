@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from tta4sr import limits, storage
@@ -20,33 +20,30 @@ from tta4sr.report.caveats import Note, check_pairing
 from tta4sr.report.run_folder import EVALUATION
 from tta4sr.tracking.runs import record_run
 from tta4sr.workflows import console
+from tta4sr.workflows.console import show_results
 from tta4sr.workflows.datasets import open_dataset
 from tta4sr.workflows.models import open_model
 from tta4sr.workflows.ranking_run import RankingRun
 from tta4sr.workflows.recording import report_tracking
-from tta4sr.workflows.results_table import show_results
-from tta4sr.workflows.rule_files import RuleChanges
 
 
 def run_evaluation(options: EvalOptions) -> list[dict[str, Any]]:
     model, policy, on = options.model, options.policy, options.on
-    refresh_every, keys = options.refresh_every, options.keys
-    rules = RuleChanges(options.keep_seen, options.allow, options.deny)
-    force, similarity, precision = options.force, options.similarity, options.precision
     stored = storage.read_whole(policy, FORMAT, _read_policy) if policy else None
     policies = _parse_policies(options.tta, stored)
-    for given in () if keys else policies:
+    for given in () if options.keys else policies:
         given.check_needs_no_labels()
-    labels = KeyLabels.open(storage.resolve_input(keys)) if keys else None
+    labels = KeyLabels.open(storage.resolve_input(options.keys)) if options.keys else None
     out = storage.resolve_output(options.out)
     folders = [out] if len(model) == 1 else [storage.join(out, storage.name(m)) for m in model]
     if len(set(folders)) < len(folders):
         raise InputError("two models have the same name, so their runs would share a folder")
     for folder in folders:
-        storage.check_destination(folder, EVALUATION, [policy, rules.allow, rules.deny])
+        storage.check_destination(folder, EVALUATION, [policy, options.allow, options.deny])
     data = open_dataset(options.dataset)
     if labels:
         labels.check(data, on)
+    refresh_every = options.refresh_every
     if stored and stored.replay and data.protocol.is_refreshed:
         refresh_every = refresh_every or stored.replay.refresh_every
     schedule = Schedule.of(data, refresh_every)
@@ -58,16 +55,18 @@ def run_evaluation(options: EvalOptions) -> list[dict[str, Any]]:
     for card, notes in zip(cards, caveats, strict=True):
         abilities = Abilities.of(card)
         abilities.check(part for given in policies for part in given.parts)
-        if similarity or precision == "bf16":
-            abilities.check_shows_embeddings("--similarity" if similarity else "--precision bf16")
+        if options.similarity:
+            abilities.check_shows_embeddings("--similarity")
+        if options.precision == "bf16":
+            abilities.check_shows_embeddings("--precision bf16")
         if stored:
-            stored.check_model(card, force)
-            if mismatch := _otherwise_than_served(stored, data):
-                if not force:
+            stored.check_model(card, options.force)
+            if mismatch := _serving_mismatch(stored, data):
+                if not options.force:
                     raise InputError(f"{mismatch}; sweep on this dataset, or use --force")
                 notes.append(Note(f"{mismatch}.", is_warning=True))
         base = stored.rules if stored else CandidateRules(card.keeps_seen_on(data))
-        judged = rules.applied_to(base, RankingRun(options.executor, data, card).candidates)
+        judged = options.rules_over(base, RankingRun(options.executor, data, card).candidates)
         inputs = Inputs(
             data.location, card.location, judged, None, options.batch_size, schedule=schedule
         )
@@ -76,21 +75,20 @@ def run_evaluation(options: EvalOptions) -> list[dict[str, Any]]:
             ranked = f"Only the {labels.users:,} users with key interactions were ranked."
             notes.append(Note(f"{ranked} The keys are {labels.manifest['label']}."))
         passes = [Pass(given, judged.keep_seen) for given in policies]
-        asked = Evaluation(inputs, on, passes, every_seed, similarity, precision, tuple(options.k))
+        asked = Evaluation(
+            inputs, on, passes, every_seed, options.similarity, options.precision, tuple(options.k)
+        )
         evaluations.append(asked)
 
-    flags: dict[str, Any] = {
-        "dataset": data.location,
-        "tta": " --tta ".join(options.tta),
-        "policy": policy,
-    }
-    flags |= {"seeds": options.seeds, "seed": first_seed, "on": on, "refresh_every": refresh_every}
-    flags |= {"keys": keys, "similarity": similarity, "precision": precision, **asdict(rules)}
+    flags = options.result_flags | {"dataset": data.location, "tta": " --tta ".join(options.tta)}
+    flags |= {"seed": first_seed, "refresh_every": refresh_every}
     manifests = []
     with ExitStack() as connections:
         for card, asked, notes, folder in zip(cards, evaluations, caveats, folders, strict=True):
             run = RankingRun(options.executor, data, card)
-            guard = storage.WorkGuard(flags | {"model": card.location}, "tallies/part-*", force)
+            guard = storage.WorkGuard(
+                flags | {"model": card.location}, "tallies/part-*", options.force
+            )
             manifests.append(run.publish(asked, folder, notes, connections, guard))
             show_results(manifests[-1])
             console.say(f"Results: {folder}")
@@ -99,7 +97,7 @@ def run_evaluation(options: EvalOptions) -> list[dict[str, Any]]:
     return manifests
 
 
-def _otherwise_than_served(stored: StoredPolicy, data: Dataset) -> str | None:
+def _serving_mismatch(stored: StoredPolicy, data: Dataset) -> str | None:
     """Why this dataset's figures would not be those of the policy as it is served."""
     ours, theirs = HistoryOptions.of(data.manifest["options"]), stored.histories
     for name in "keep_repeats", "ties", "min_rating":

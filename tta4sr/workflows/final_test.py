@@ -211,7 +211,7 @@ def _verdict(test: FinalTest, refresh_every: str | None) -> Verdict:
         search.choice,
         results,
         {role: row.policy for role, row in search.rows.items()},
-        [role for role, row in search.rows.items() if row.is_turned],
+        [role for role, row in search.rows.items() if row.is_model_flipped],
         test.run.data.manifest,
         test.evaluation.inputs.rules,
         refresh_every,

@@ -29,15 +29,14 @@ _QUESTIONS_PER_THREAD = 16  # a shard holds this many questions per concurrent r
 
 
 def label_key_interactions(options: KeysOptions) -> dict[str, Any]:
-    model, llm, executor = options.model, options.llm, options.executor
-    on, max_users, seed = options.on, options.max_users, options.seed
+    llm, executor, on, seed = options.llm, options.executor, options.on, options.seed
     out = storage.resolve_output(options.out)
     storage.check_destination(out, FORMAT)
     data = open_dataset(options.dataset)
     data.check_one_request_per_user("`keys`")
     selector: dict[str, Any]
-    if model:
-        card = open_model(model)
+    if options.model:
+        card = open_model(options.model)
         Abilities.of(card).check_shows_embeddings("`keys --model`")
         check_pairing(data, card, [on], decides=False)
         name = storage.name(card.location)
@@ -48,8 +47,8 @@ def label_key_interactions(options: KeysOptions) -> dict[str, Any]:
         check_titles(data)
         selector = {"kind": "endpoint" if options.endpoint else "local", "model": llm}
         label, code = f"model-labelled by {llm}", code_digest()
-    sample = Sample.of(data, max_users, seed)
-    digest = storage.digest([data.fingerprint, on, max_users, seed, selector, code])
+    sample = Sample.of(data, options.max_users, seed)
+    digest = storage.digest([data.fingerprint, on, options.max_users, seed, selector, code])
 
     # The resume key never changes, so that replies outlive a failure and a change of options. The
     # shards do depend on the options, so their folder is named by a digest of those.
@@ -72,7 +71,7 @@ def label_key_interactions(options: KeysOptions) -> dict[str, Any]:
             gpus = 0 if llm else _planned_gpus(executor, job.shards)
             shards = equal_shards(data.users, max(1, math.ceil(wanted / size)), gpus)
             run_unfinished(executor, "Users passed", job, shards, job.shards, job.shards, most)
-        check_unchanged([data, card] if model else [data], job.shards)
+        check_unchanged([data, card] if options.model else [data], job.shards)
         found = gather(job, shards, staging.folder)
         if not found["counts"]["usable"]:
             raise InputError(f"no labels, so nothing was written: {_usable_text(found['counts'])}")
@@ -82,7 +81,7 @@ def label_key_interactions(options: KeysOptions) -> dict[str, Any]:
             "split": on,
             "selector": selector,
             "label": label,
-            "max_users": max_users,
+            "max_users": options.max_users,
             "seed": seed,
         }
         storage.write_manifest(staging.folder, FORMAT, manifest | found)

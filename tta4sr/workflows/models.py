@@ -148,8 +148,12 @@ def _run_checks(
 ) -> dict[str, Any]:
     """`training` is in the model's item numbers. Returns the findings, for the manifest."""
     from tta4sr.backbones.opaque import Opaque
-    from tta4sr.importing.fit_checks import InterfaceCheck, check_ids
-    from tta4sr.importing.reference_lists import ReferenceLists, differing_lines
+    from tta4sr.importing.fit_checks import (
+        InterfaceCheck,
+        ReferenceLists,
+        check_ids,
+        differing_lines,
+    )
     from tta4sr.inference.engine import Engine
 
     lists = ReferenceLists.read(verify, model.catalogue) if verify else None

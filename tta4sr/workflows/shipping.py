@@ -104,8 +104,8 @@ class Shipping:
             own.write({name: tables[name] for name in names if name in tables})
 
     def _index(self, policies: list[StoredPolicy], work: str) -> tuple[str | None, int | None]:
-        """With its moment. Where whole periods were held out, it is counted again to the log's
-        end. Leave-one-out holds out no period, and ships the index that it judged."""
+        """The index to ship, and the time up to which it counts. A split by time counts it again
+        from the whole log. Leave-one-out holds out no period, and ships the one it judged."""
         data, schedule = self.run.data, self.inputs.schedule
         if not (data.manifest["cutoffs"] and any(one.needs_index for one in policies)):
             return self.inputs.index_file, data.training_end()

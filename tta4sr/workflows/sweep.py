@@ -2,7 +2,6 @@
 
 import time
 from collections import defaultdict
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -24,26 +23,21 @@ from tta4sr.search.space import Space
 from tta4sr.search.trials import SEARCH_SHARE, SweepJob, TrialQueue
 from tta4sr.tracking.runs import record_run
 from tta4sr.workflows import console
+from tta4sr.workflows.console import show_verdict
 from tta4sr.workflows.datasets import open_dataset
 from tta4sr.workflows.final_test import FinalTest, sweep_metrics
 from tta4sr.workflows.models import open_model
 from tta4sr.workflows.ranking_run import RankingRun
 from tta4sr.workflows.recording import report_tracking
-from tta4sr.workflows.results_table import show_verdict
-from tta4sr.workflows.rule_files import RuleChanges
 from tta4sr.workflows.shipping import Shipping
 
 _FEWEST_USERS = 10  # in each half of the validation users
 
 
 def run_sweep(options: SweepOptions) -> dict[str, Any]:
-    seeds, executor, per_operator = options.seeds, options.executor, options.per_operator
-    max_users, seed = options.max_users, options.seed
-    rules = RuleChanges(options.keep_seen, options.allow, options.deny)
-    similarity = options.similarity
-    started, typed_out = time.time(), options.out
-    out = storage.resolve_output(options.out)
-    storage.check_destination(out, SWEEP, [options.space, rules.allow, rules.deny])
+    executor, seed = options.executor, options.seed
+    started, out = time.time(), storage.resolve_output(options.out)
+    storage.check_destination(out, SWEEP, [options.space, options.allow, options.deny])
     kernels.require()  # now, and not in the first trial
     searched = written = Space.read(options.space)
     data, card = open_dataset(options.dataset), open_model(options.model)
@@ -53,8 +47,8 @@ def run_sweep(options: SweepOptions) -> dict[str, Any]:
     rival = open_model(options.retrained) if options.retrained else None
     if rival:
         notes += [Note(f"Retrained model: {n.text}") for n in check_pairing(data, rival, ["test"])]
-    judged = rules.applied_to(CandidateRules(), run.candidates)
-    sample = Sample.of(data, max_users, seed)
+    judged = options.rules_over(CandidateRules(), run.candidates)
+    sample = Sample.of(data, options.max_users, seed)
     inputs = Inputs(
         data.location, card.location, judged, None, options.batch_size, sample, None, schedule
     )
@@ -63,26 +57,22 @@ def run_sweep(options: SweepOptions) -> dict[str, Any]:
     for one in filter(None, (card, rival)):
         searched, left_out = _within_abilities(searched, Abilities.of(one))
         notes += left_out
-        if similarity:
+        if options.similarity:
             Abilities.of(one).check_shows_embeddings("--similarity")
-    cases, setup = _cases_to_search(data, sample, seed), SearchSetup.of(data, rules.keep_seen)
-    search = Search(searched, cases, seed, per_operator, setup)
+    requests = _requests_to_search(data, sample, seed)
+    setup = SearchSetup.of(data, options.keep_seen)
+    search = Search(searched, requests, seed, options.per_operator, setup)
     if search.is_reduced:
-        few = f"With only {cases:,} {'requests' if schedule else 'users'} to search on"
+        few = f"With only {requests:,} {data.protocol.unit} to search on"
         reduced = "the sweep tried fewer settings or parts than its space has, so as not to overfit"
         notes.append(Note(f"{few}, {reduced}."))
     code = code_hashes(part.name for part in search.parts)  # now, before anyone edits it
-    choices = [searched.model_dump(), per_operator, seeds, seed, similarity, rules.keep_seen]
-    key = run.resume_key(inputs, search.parts, choices, rival and rival.fingerprint)
-    flags: dict[str, Any] = {"dataset": data.location, "model": card.location, "space": written}
-    flags |= {
-        "retrained": rival and rival.location,
-        "refresh_every": options.refresh_every,
-        "seed": seed,
-    }
-    flags |= {"seeds": seeds, "max_users": max_users, "per_operator": per_operator}
-    flags |= {"similarity": similarity}
-    guard = storage.WorkGuard(flags | asdict(rules), "trials/*.json", options.force)
+    choices = options.per_operator, options.seeds, seed, options.similarity, options.keep_seen
+    rival_id = rival and rival.fingerprint
+    key = run.resume_key(inputs, search.parts, searched.model_dump(), *choices, rival_id)
+    flags = options.result_flags | {"dataset": data.location, "model": card.location}
+    flags |= {"space": written, "retrained": rival and rival.location}
+    guard = storage.WorkGuard(flags, "trials/*.json", options.force)
 
     with (
         storage.publishing(out, SWEEP, key, guard) as staging,
@@ -97,12 +87,12 @@ def run_sweep(options: SweepOptions) -> dict[str, Any]:
             executor.run_trials(queue, staging.work)
 
         # The choice is made. Only now are the test targets ranked.
-        every_seed = tuple(range(seed, seed + seeds))
-        test = FinalTest(run, queue.result, inputs, rival, every_seed, similarity, staging)
+        every_seed = tuple(range(seed, seed + options.seeds))
+        test = FinalTest(run, queue.result, inputs, rival, every_seed, options.similarity, staging)
         test = test.after_veto()
-        shipping = Shipping(run, inputs, seed, code, options.model, typed_out)
+        shipping = Shipping(run, inputs, seed, code, options.model, options.out)
         shipment = shipping.store(test.search.rows, test.search.nightly, staging)
-        metrics = sweep_metrics(test, notes, shipment, max_users, started)
+        metrics = sweep_metrics(test, notes, shipment, options.max_users, started)
         _write(staging.folder, metrics)
 
     show_verdict(metrics, out)
@@ -131,17 +121,17 @@ def _check_has_order(data: Dataset) -> None:
         raise InputError(f"{unordered}. If users come back at later times, prepare --split replay")
 
 
-def _cases_to_search(data: Dataset, sample: Sample | None, seed: int) -> int:
+def _requests_to_search(data: Dataset, sample: Sample | None, seed: int) -> int:
     validation = data.locate("validation")
     users = validation.user_ids.to_pylist()
     found = data.protocol.positions(users, validation.times, seed)
     found = found[sample.holds(users) if sample else slice(None)]
     searched = int(np.count_nonzero(found < SEARCH_SHARE))
     if min(searched, len(found) - searched) < _FEWEST_USERS:
-        cases = data.protocol.unit
         raise InputError(
-            f"{len(found)} validation {cases} are too few to search on one half and check on the "
-            "other; a large gain shows on a few hundred, and a small one needs thousands"
+            f"{len(found)} validation {data.protocol.unit} are too few to search on one half and "
+            "check on the other; a large gain shows on a few hundred, and a small one needs "
+            "thousands"
         )
     return searched
 

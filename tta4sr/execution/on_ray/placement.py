@@ -12,7 +12,7 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from tta4sr.core import cuda, environment
+from tta4sr.core import environment
 from tta4sr.errors import InputError, warn
 from tta4sr.execution.on_ray import private_api
 
@@ -25,7 +25,9 @@ _MOST_WORKERS_PER_CPU = 8
 _SECONDS_FOR_A_NEW_NODE = 900  # a machine has to boot, and to pull several GB
 _SECONDS_FOR_AN_ANSWER = 60
 # Ray shows a GPU only to a task that asks for some of it.
-_try_gpu = ray.remote(num_cpus=0, num_gpus=0.01, max_calls=1, max_retries=0)(cuda.obstacle)
+_try_gpu = ray.remote(num_cpus=0, num_gpus=0.01, max_calls=1, max_retries=0)(
+    environment.cuda_obstacle
+)
 
 
 @dataclass(frozen=True)
@@ -45,14 +47,14 @@ class Placement:
         """The device of the calling worker, made ready for use."""
         import torch
 
-        has_cuda = bool(self.gpus) and not cuda.obstacle()
+        has_cuda = bool(self.gpus) and not environment.cuda_obstacle()
         if self.needs_cuda and not has_cuda:
             raise InputError(
                 f"torch {torch.__version__} on node {ray.util.get_node_ip_address()} cannot use "
                 "its GPU; install a CUDA build and its driver there, or set TTA4SR_GPUS=0"
             )
         if has_cuda:
-            cuda.triton().disable()
+            environment.triton_switch().disable()
         return torch.device("cuda" if has_cuda else "cpu")
 
 

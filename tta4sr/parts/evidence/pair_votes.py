@@ -11,8 +11,7 @@ import numpy as np
 
 from tta4sr.core.durations import duration_of
 from tta4sr.parts.evidence.base import Evidence, Incremental, IncrementalBuilder, Tables
-from tta4sr.parts.evidence.events import Events
-from tta4sr.parts.evidence.over_time import FadingSums
+from tta4sr.parts.evidence.events import Events, FadingSums
 from tta4sr.parts.scores import KnnScorer, Recency
 
 
