@@ -272,3 +272,12 @@ def test_a_killed_runs_scratch_is_removed_and_a_live_ones_is_not(root, monkeypat
             assert not any("monday" in file for file in everything(root))
         assert storage.exists(f"{live}/histories")
     assert not everything(root)
+
+
+def test_files_that_the_first_release_was_moving_are_not_deleted(tmp_path):
+    partial = Path(swap.partial_folder(str(tmp_path / "out")))
+    partial.mkdir()
+    (partial / "ready.json").write_text("{}")
+    with pytest.raises(InputError, match="take what you need"):
+        publish(tmp_path / "out", "new")
+    assert (partial / "ready.json").exists()

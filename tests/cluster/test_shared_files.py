@@ -11,6 +11,7 @@ from tta4sr.backbones.card import ModelCard
 from tta4sr.data.paper import cache
 from tta4sr.execution.on_ray.placement import Placement
 from tta4sr.execution.on_ray.shared_files import share
+from tta4sr.paper.key_interactions.llm import Llm
 
 FILES = HERE / "c7b5daf/replay"
 
@@ -46,3 +47,15 @@ def test_an_output_that_looks_like_an_input_keeps_its_place(tmp_path, monkeypatc
     monkeypatch.setenv("TTA4SR_CACHE", str(tmp_path))
     storage.copy_folder(str(FILES / "model"), out := f"{cache()}/new", ModelCard.format)
     assert share(Job(out), f"{cache()}/work", Placement(1, 1, 0))[0] == Job(out)
+
+
+def test_a_language_models_name_is_no_input_though_it_is_a_path(bucket):
+    given = Job("none", inner=(Llm(str(FILES / "answers.yaml")),))
+    assert share(given, f"{bucket}/work", Placement(1, 1, 0))[0] == given
+
+
+def test_a_users_own_dataset_json_does_not_hide_a_model(bucket, tmp_path):
+    storage.copy_folder(str(FILES / "model"), model := str(tmp_path / "model"), ModelCard.format)
+    (tmp_path / "model/dataset.json").write_text("{}")
+    job, _ = share(Job(model), f"{bucket}/work", Placement(1, 1, 0))
+    assert job.first != model and ModelCard.open(job.first).manifest["items"]

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from tests import toy
 from tests.evidence.test_kinds import INDEX, MODEL
@@ -169,3 +170,12 @@ def test_a_requests_own_lists_only_take_items_out_of_its_full_list(saved, budget
 def test_lists_that_are_not_one_per_history_are_refused(saved, lists):
     with pytest.raises(InputError, match="exclude needs one list of item ids, or None, for each"):
         Recommender.load(*saved).recommend([["i1"]], exclude=lists)
+
+
+def test_the_hosts_default_dtype_does_not_change_a_list(saved, request):
+    recommender, histories = Recommender.load(*saved), [["i1", "i2"], ["i3"]]
+    expected = recommender.recommend(histories)
+    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+    torch.set_default_dtype(torch.float64)
+    assert recommender.recommend(histories[:1])[0].items == expected[0].items
+    assert recommender.recommend(histories) == expected

@@ -144,7 +144,7 @@ class _Renumbering:
 
     def _rows_of_scores(self, own: Scores, users: Tensor | slice) -> Tensor:
         height = len(range(own.users)[users] if isinstance(users, slice) else users)
-        tile = torch.empty(height, self.size, device=own.ops.device)
+        tile = torch.empty(height, self.size, dtype=torch.float32, device=own.ops.device)
         return self._by_candidate(own.fill(tile, users, 0))
 
     def _by_candidate(self, columns: Tensor) -> Tensor:

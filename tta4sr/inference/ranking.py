@@ -39,7 +39,7 @@ class Tiles:
 def _room(size: int, device: torch.device) -> Tensor:
     """NumPy asks Linux for huge pages, which make strides across a wide tile cheaper."""
     if device.type != "cpu" or size < _HUGE_PAGE // 4:
-        return torch.empty(size, device=device)
+        return torch.empty(size, dtype=torch.float32, device=device)
     room = np.empty(size + 2 * _HUGE_PAGE, np.float32)
     return torch.from_numpy(room[-room.ctypes.data // 4 % _HUGE_PAGE :][:size])
 

@@ -112,7 +112,7 @@ class StoredPolicy:
             raise InputError(f"{policy} needs an evidence index; give the policy.json of a sweep")
         options = card.manifest["trained_on"]["options"]
         histories = HistoryOptions.of(options) if options else HistoryOptions()
-        reading = reading_of(options or {})
+        reading = reading_of(options) if options else LogOptions()
         rules = CandidateRules(bool(card.keep_seen))
         return cls(policy, 0, rules, histories, card.fingerprint, reading=reading)
 

@@ -60,6 +60,11 @@ def publishing(
     partial = swap.partial_folder(folder)
     key = join(partial, swap.KEY)
     with swap.locked(folder) as confirm_lock:
+        if exists(join(partial, "ready.json")):  # release 306d0fe moved the user's own files there
+            raise InputError(
+                f"an earlier release stopped while it replaced {folder}; take what you need from "
+                f"{partial}, and then delete that folder"
+            )
         swap.recover(folder)
         resumed = exists(key) and files.read_bytes(key).decode() == resume_key
         if not resumed:

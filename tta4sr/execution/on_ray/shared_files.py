@@ -2,7 +2,7 @@
 
 A job is a dataclass, and need not declare its inputs. They are found by value: any `str` field, of
 the job or of a dataclass inside it, that holds the absolute location of a file, a dataset, a model
-or key labels.
+or key labels. A field that only looks like one has `is_location: False` in its metadata.
 """
 
 import operator
@@ -74,6 +74,8 @@ def share(job: J, work: str, placement: Placement) -> tuple[J, SharedFiles]:
 def _with_shared_inputs(job: Any, work: str, shared: SharedFiles) -> Any:
     changes: dict[str, Any] = {}
     for field in fields(job):
+        if not field.metadata.get("is_location", True):
+            continue
         value = new = getattr(job, field.name)
         if isinstance(value, str) and (value.startswith("/") or storage.is_s3(value)):
             new = _shared_location(value, work, shared)
@@ -98,12 +100,19 @@ def _shared_location(location: str, work: str, shared: SharedFiles) -> str:
         shared.files[place] = None
         return place
     for kind in _INPUT_FOLDERS:
-        if storage.exists(storage.join(location, kind.manifest)):
+        if _is_of_kind(location, kind):
             if not storage.exists(manifest := storage.join(place, kind.manifest)):
                 storage.copy_folder(location, place, kind)
             shared.files[manifest] = storage.sha256(manifest)
             return place
     return location
+
+
+def _is_of_kind(folder: str, kind: storage.Format) -> bool:
+    """A user may keep a dataset.json of their own in a model's folder."""
+    with suppress(InputError):
+        return bool(storage.read_json(storage.join(folder, kind.manifest)).get("kind") == kind.kind)
+    return False
 
 
 def _is_drivers_own(location: str, work: str) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from ipaddress import ip_address
 from urllib.parse import urlsplit
@@ -17,7 +17,7 @@ OPENAI_KEY, OWN_KEY = "OPENAI_API_KEY", "TTA4SR_ENDPOINT_KEY"
 class Llm:
     """Which language model to ask, and how. Workers read the API key from their environment."""
 
-    name: str
+    name: str = field(metadata={"is_location": False})  # though servers name models by their path
     endpoint: str | None = None  # None for a local model
     title_length: int = 100
     max_tokens: int | None = None
