@@ -9,13 +9,15 @@ from tta4sr.backbones.card import ModelCard
 from tta4sr.data.dataset import Dataset
 from tta4sr.report.caveats import Note, check_pairing, describe_counts
 from tta4sr.report.exports import write_tables
+from tta4sr.storage.migrations import migrated
 
 BOTH = ["validation", "test"]
 
 
 def imported(shop, until):
     card = ModelCard.open(shop.model)
-    return replace(card, manifest=card.manifest | {"trained_on": {"dataset": None, "until": until}})
+    manifest = card.manifest | {"trained_on": {"until": until}}
+    return replace(card, manifest=migrated("model", manifest))
 
 
 def test_targets_that_the_model_trained_on_are_refused(shop, tmp_path):

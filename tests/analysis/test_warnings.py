@@ -58,8 +58,11 @@ def test_a_baseline_that_beats_the_model_is_in_the_headline_but_not_chosen(tmp_p
 
 
 def test_buy_again_can_be_chosen_outside_a_replay(tmp_path):
-    first = pl.col("item_id").first().over("user_id")
-    log = LOG.with_columns(item_id=first, timestamp=pl.col("timestamp") + pl.int_range(len(LOG)))
+    """Each user often returns to an item of their own, which the model hardly learns."""
+    favourite = "own-" + pl.col("user_id")
+    is_favourite = pl.Series(np.random.default_rng(0).random(len(LOG)) < 0.6)
+    item = pl.when(is_favourite).then(favourite).otherwise("item_id")
+    log = LOG.with_columns(item_id=item, timestamp=pl.col("timestamp") + pl.int_range(len(LOG)))
     metrics = sweep(tmp_path, log, "blend: [trend]", keep_repeats=True)
     assert metrics["summary"]["choice"] == "buy again" and metrics["keep_seen"]
 

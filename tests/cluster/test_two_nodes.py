@@ -95,9 +95,9 @@ class Progress:
     def __init__(self, gate, s3, bucket, undisturbed):
         self.gate, self.s3, self.bucket, self.undisturbed = gate, s3, bucket, undisturbed
 
-    def staged(self, folder):
+    def staged(self, folder, suffix=".json"):
         found = objects(self.s3, f"{self.bucket}/.run.partial").items()
-        return {name: content for name, content in found if f"/{folder}/part-" in name}
+        return {n: data for n, data in found if f"/{folder}/part-" in n and n.endswith(suffix)}
 
     def actors(self, has_ended):
         """The two actors, once each is stopped in the middle of a shard."""
@@ -115,7 +115,7 @@ class Progress:
             (self.gate / "ticket").touch()
             wait_until(lambda: not (self.gate / "ticket").exists())
         actors = self.actors(has_ended)
-        parts = [pl.read_parquet(io.BytesIO(part)) for part in self.staged("ranks").values()]
+        parts = [pl.read_parquet(io.BytesIO(p)) for p in self.staged("ranks", ".parquet").values()]
         ranks = pl.concat(parts).sort("policy", "seed", "user_id")
         assert ranks.equals(self.undisturbed.filter(pl.col("user_id").is_in(set(ranks["user_id"]))))
         assert len(parts) < gated.SHARDS

@@ -14,6 +14,7 @@ from tta4sr.cli import COMMANDS
 from tta4sr.policy.rules import CandidateRules, HistoryOptions
 from tta4sr.policy.stored import StoredPolicy
 from tta4sr.policy.text import NONE
+from tta4sr.storage import local
 
 # Two write to MLflow alone. The others call these commands, and add their own log or tables.
 NO_OUTPUT_OF_THEIR_OWN = {"log", "log-model", "demo", "reproduce"}
@@ -142,14 +143,14 @@ def test_the_demo_keeps_a_file_that_has_its_logs_name(tmp_path):
 def test_a_failed_swap_restores_a_linked_subfolder(shop, tmp_path, monkeypatch):
     out = shutil.copytree(shop.dataset, tmp_path / "out")
     (out / "sequences").symlink_to((out / "sequences").rename(tmp_path / "elsewhere"))
-    before, rename = snapshot(tmp_path), Path.rename
+    before, copy_files = snapshot(tmp_path), local.copy_files
 
-    def failing(source, target):
-        if source.match("new/dataset.json"):
+    def failing(paths, source, target):
+        if paths == ["dataset.json"] and source.endswith("/new"):
             raise OSError("the disk is full")
-        return rename(source, target)
+        copy_files(paths, source, target)
 
-    monkeypatch.setattr(Path, "rename", failing)
+    monkeypatch.setattr(local, "copy_files", failing)
     with pytest.raises(OSError, match="full"):
         tta4sr.prepare(shop.log, out=out, min_count=7, split="last")
     assert snapshot(tmp_path) == before

@@ -83,4 +83,8 @@ def test_a_resumed_sweep_publishes_no_ranks_of_its_earlier_finalists(shop, tmp_p
 def test_a_space_without_evidence_builds_only_the_counts_of_its_rivals(shop, tmp_path, monkeypatch):
     interrupted_at_the_report(monkeypatch, tmp_path, shop, {"crop": {}})
     (built,) = tmp_path.glob(".run.partial/*/work/evidence.parquet")
-    assert pl.read_parquet(built).columns == ["item_id", "count", "recent half_life=7d/score"]
+    assert pl.read_parquet(built).columns == [
+        "item_id",
+        "popularity/count",
+        "recent half_life=7d/score",
+    ]

@@ -69,7 +69,8 @@ def test_the_headline_says_what_helps(tmp_path, case, split):
     assert "views make it worse" not in metrics["summary"]["tta"]
     assert case != "the model harms" or "sign turned" in " ".join(metrics["verdict"])
     for row in metrics["policies"]:
-        assert all(part.weight > 0 for part in Policy.parse(row["policy"]).operators)
+        policy = Policy.parse(row.get("runs_policy") or row["policy"])
+        assert all(part.weight > 0 for part in policy.operators)
 
 
 @pytest.mark.slow
