@@ -50,7 +50,8 @@ def write_logs(folder, events):
 
 
 def write_model_and_policy(folder):
-    from tta4sr.backbones.card import Catalogue, ModelCard
+    from tta4sr.backbones.card import ModelCard
+    from tta4sr.backbones.catalogue import Catalogue
     from tta4sr.backbones.model import Model, build
     from tta4sr.data.dataset import Dataset
     from tta4sr.data.schedule import pace, validation_period

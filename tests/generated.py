@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from tta4sr.backbones.card import Catalogue
+from tta4sr.backbones.catalogue import Catalogue
 from tta4sr.backbones.model import Model, build
 from tta4sr.core.sequences import Sequences
 from tta4sr.data.protocol import Requests

@@ -5,7 +5,7 @@ import pyarrow as pa
 import torch
 from hypothesis import strategies as st
 
-from tta4sr.backbones.card import Catalogue
+from tta4sr.backbones.catalogue import Catalogue
 from tta4sr.backbones.model import Model, build
 from tta4sr.core.ids import hash_ids
 from tta4sr.core.plugins import load

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tta4sr.evaluation.metrics import Difference, Gain, per_request
+from tta4sr.core.accuracy import per_request
+from tta4sr.evaluation.metrics import Difference, Gain
 from tta4sr.inference.candidates import miss_rank
 
 

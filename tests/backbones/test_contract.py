@@ -9,7 +9,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tta4sr.backbones import BACKBONES
-from tta4sr.backbones.card import Catalogue
+from tta4sr.backbones.catalogue import Catalogue
 from tta4sr.backbones.layout import Layout
 from tta4sr.backbones.model import Model, build
 from tta4sr.core import plugins

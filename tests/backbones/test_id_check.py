@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tta4sr import Backbone
-from tta4sr.backbones.card import Catalogue
+from tta4sr.backbones.catalogue import Catalogue
 from tta4sr.backbones.model import Model
 from tta4sr.core.sequences import Sequences
 from tta4sr.importing.fit_checks import check_ids

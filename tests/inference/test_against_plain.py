@@ -9,8 +9,8 @@ from torch.overrides import TorchFunctionMode
 
 from tests import plain, toy
 from tta4sr import InputError, kernels
+from tta4sr.core.accuracy import per_request
 from tta4sr.core.sequences import PAD, Sequences
-from tta4sr.evaluation.metrics import per_request
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.candidates import miss_rank
 from tta4sr.inference.engine import Engine

@@ -6,8 +6,9 @@ import pytest
 import torch
 
 from tta4sr import import_model, prepare
+from tta4sr.core.accuracy import per_request
 from tta4sr.evaluation.evaluation import Inputs
-from tta4sr.evaluation.metrics import METRICS, per_request
+from tta4sr.evaluation.metrics import METRICS
 from tta4sr.evaluation.ranker import Ranker
 from tta4sr.policy.rules import CandidateRules
 from tta4sr.policy.text import Policy

@@ -13,8 +13,8 @@ from tests.replay import market
 from tests.replay.market import DAY, END, TEST, VALIDATION
 from tta4sr import InputError
 from tta4sr.backbones.card import ModelCard
+from tta4sr.core.accuracy import per_request
 from tta4sr.data.dataset import Dataset
-from tta4sr.evaluation.metrics import per_request
 from tta4sr.parts.registry import EVIDENCE, OPERATORS
 
 BESTSELLERS = "recent:half_life=7d"

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 import tta4sr
-from tta4sr.backbones.card import Catalogue
+from tta4sr.backbones.catalogue import Catalogue
 from tta4sr.backbones.model import Model
 
 ITEMS, LENGTH, DAY = 200, 7, 86_400

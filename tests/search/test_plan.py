@@ -8,8 +8,9 @@ import pytest
 
 from tta4sr import InputError, limits
 from tta4sr.config import read_yaml
+from tta4sr.core.accuracy import per_request
 from tta4sr.core.durations import DAY
-from tta4sr.evaluation.metrics import Gain, per_request
+from tta4sr.evaluation.metrics import Gain
 from tta4sr.policy.text import NONE, Part, Policy
 from tta4sr.search.plan import Search, SearchSetup
 from tta4sr.search.space import SHIPPED, Space

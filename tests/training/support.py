@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from tta4sr.backbones.card import Catalogue
+from tta4sr.backbones.catalogue import Catalogue
 from tta4sr.core.environment import loopback_interface
 from tta4sr.core.sequences import Sequences
 from tta4sr.data.protocol import Requests

@@ -13,16 +13,8 @@ from torch import nn
 from tta4sr import storage
 from tta4sr.backbones import BACKBONES
 from tta4sr.backbones.base import Backbone, ScoresOnly
-from tta4sr.backbones.card import (
-    FORMAT,
-    GRAPH,
-    ITEMS,
-    ONNX,
-    WEIGHTS,
-    Catalogue,
-    ModelCard,
-    fingerprint,
-)
+from tta4sr.backbones.card import FORMAT, GRAPH, ITEMS, ONNX, WEIGHTS, ModelCard, fingerprint
+from tta4sr.backbones.catalogue import Catalogue
 from tta4sr.backbones.onnx_network import OnnxNetwork, read_graph
 from tta4sr.backbones.opaque import Network, Opaque, TorchNetwork
 from tta4sr.core import plugins

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from tta4sr import limits, storage
-from tta4sr.backbones.card import Catalogue
+from tta4sr.backbones.catalogue import Catalogue
 from tta4sr.backbones.model import Model
 from tta4sr.backbones.opaque import Opaque
 from tta4sr.core.sequences import PAD, Sequences

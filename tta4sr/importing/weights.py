@@ -14,7 +14,7 @@ from torch import Tensor
 
 from tta4sr import limits, storage
 from tta4sr.backbones.base import Backbone
-from tta4sr.backbones.card import Catalogue
+from tta4sr.backbones.catalogue import Catalogue
 from tta4sr.backbones.model import Model
 from tta4sr.errors import InputError
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tta4sr import limits
-from tta4sr.backbones.card import Catalogue
+from tta4sr.backbones.catalogue import Catalogue
 from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.parts.evidence.events import Events
 

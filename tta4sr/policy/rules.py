@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from tta4sr.backbones.card import Catalogue
+from tta4sr.backbones.catalogue import Catalogue
 from tta4sr.core.ids import folded, plain
 from tta4sr.core.sequences import PAD
 from tta4sr.errors import InputError, warn

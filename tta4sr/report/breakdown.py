@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from tta4sr.backbones.card import Catalogue
+from tta4sr.backbones.catalogue import Catalogue
 from tta4sr.core.durations import DAY, HOUR, duration_of, format_duration
 from tta4sr.core.sequences import PAD
 from tta4sr.data.dataset import Dataset

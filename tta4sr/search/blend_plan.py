@@ -5,9 +5,10 @@ from collections import defaultdict
 from dataclasses import replace
 from itertools import zip_longest
 
+from tta4sr.data.protocol import SEARCH_SHARE
 from tta4sr.policy.text import NONE, Part, Policy
 from tta4sr.report.roles import ALONE, Role
-from tta4sr.search.trials import SEARCH_SHARE, Round, Rounds, Trial, no_decision
+from tta4sr.search.trials import Round, Rounds, Trial, no_decision
 
 POPULARITY = Part.parse("popularity")
 

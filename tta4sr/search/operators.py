@@ -2,12 +2,13 @@
 
 from typing import TYPE_CHECKING
 
+from tta4sr.data.protocol import SEARCH_SHARE
 from tta4sr.errors import InputError
 from tta4sr.evaluation.metrics import MAIN_METRIC
 from tta4sr.parts.parameters import Value
 from tta4sr.policy.text import NONE, Part, Policy
 from tta4sr.search.space import Range, Space
-from tta4sr.search.trials import SEARCH_SHARE, Rounds, Scoreboard
+from tta4sr.search.trials import Rounds, Scoreboard
 
 if TYPE_CHECKING:
     import optuna

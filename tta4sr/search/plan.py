@@ -11,24 +11,18 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from tta4sr import limits
+from tta4sr.core.accuracy import per_request
 from tta4sr.core.durations import format_duration
 from tta4sr.data.dataset import Dataset
+from tta4sr.data.protocol import SEARCH_SHARE
 from tta4sr.data.schedule import dormancy, pace
-from tta4sr.evaluation.metrics import MAIN_METRIC, per_request
+from tta4sr.evaluation.metrics import MAIN_METRIC
 from tta4sr.policy.text import NONE, Part, Policy
 from tta4sr.report.choice import TOLERANCE, Choice, Finalist
 from tta4sr.report.roles import BASELINES, FINALIST_ROLES, Role
 from tta4sr.search import blend_plan, operators
 from tta4sr.search.space import Space
-from tta4sr.search.trials import (
-    SEARCH_SHARE,
-    Outcome,
-    Round,
-    Rounds,
-    Scoreboard,
-    Trial,
-    no_decision,
-)
+from tta4sr.search.trials import Outcome, Round, Rounds, Scoreboard, Trial, no_decision
 
 _HELD_BACK = "the held-back users"
 

@@ -12,10 +12,11 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from tta4sr import storage
+from tta4sr.core.accuracy import per_request
 from tta4sr.data.protocol import SEARCH_SHARE
 from tta4sr.errors import InputError
 from tta4sr.evaluation.evaluation import Inputs
-from tta4sr.evaluation.metrics import MAIN_METRIC, per_request
+from tta4sr.evaluation.metrics import MAIN_METRIC
 from tta4sr.policy.text import NONE, Policy
 
 # `ranks`, or a fitted `policy`, with `seconds`; or else `error`. Under replay also each request's

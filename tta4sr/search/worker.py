@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from tta4sr import storage
+from tta4sr.core.accuracy import per_request
 from tta4sr.data.protocol import Requests
 from tta4sr.errors import InputError
 from tta4sr.evaluation.evaluation import Pass
-from tta4sr.evaluation.metrics import per_request
 from tta4sr.evaluation.ranker import Ranker
 from tta4sr.policy.rules import CandidateMask
 from tta4sr.policy.text import Policy

@@ -15,13 +15,13 @@ from torch import Tensor, nn
 
 from tta4sr import storage
 from tta4sr.backbones.base import BuiltIn
-from tta4sr.backbones.card import Catalogue
+from tta4sr.backbones.catalogue import Catalogue
 from tta4sr.backbones.model import Model, build
+from tta4sr.core.accuracy import per_request
 from tta4sr.core.ids import hash_ids
 from tta4sr.core.sequences import Sequences
 from tta4sr.data.protocol import Requests
 from tta4sr.errors import InputError
-from tta4sr.evaluation.metrics import per_request
 from tta4sr.inference.engine import Engine
 from tta4sr.policy.rules import CandidateMask
 from tta4sr.training.augmentation import Augmenter

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from tta4sr import storage
-from tta4sr.backbones.card import Catalogue
+from tta4sr.backbones.catalogue import Catalogue
 from tta4sr.core.sequences import PAD
 from tta4sr.data.dataset import Dataset, Through
 from tta4sr.data.protocol import Requests

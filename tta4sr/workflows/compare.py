@@ -14,8 +14,9 @@ from rich import box
 from rich.table import Table
 
 from tta4sr import limits, storage
+from tta4sr.core.accuracy import KINDS
 from tta4sr.errors import InputError
-from tta4sr.evaluation.metrics import KINDS, Difference, Gain, Grouping, label
+from tta4sr.evaluation.metrics import Difference, Gain, Grouping, label
 from tta4sr.options.evaluation import CompareOptions
 from tta4sr.policy.text import Policy
 from tta4sr.report.exports import check_table_destination, write_records

@@ -9,6 +9,7 @@ import numpy as np
 from tta4sr import kernels, storage
 from tta4sr.core.plugins import code_hashes
 from tta4sr.data.dataset import Dataset
+from tta4sr.data.protocol import SEARCH_SHARE
 from tta4sr.data.schedule import Schedule, pace, validation_period
 from tta4sr.errors import InputError
 from tta4sr.evaluation.evaluation import Inputs, Sample
@@ -20,7 +21,7 @@ from tta4sr.report.exports import export_results
 from tta4sr.report.run_folder import REPORT, SWEEP, SweepMetrics
 from tta4sr.search.plan import Search, SearchSetup
 from tta4sr.search.space import Space
-from tta4sr.search.trials import SEARCH_SHARE, SweepJob, TrialQueue
+from tta4sr.search.trials import SweepJob, TrialQueue
 from tta4sr.tracking.runs import record_run
 from tta4sr.workflows import console
 from tta4sr.workflows.console import show_verdict

@@ -6,8 +6,8 @@ import numpy as np
 from torch import Tensor
 
 from tta4sr.core.durations import duration_of
-from tta4sr.parts.evidence.base import Evidence, Incremental, IncrementalBuilder, Tables
-from tta4sr.parts.evidence.events import Activity, Events, FadingSums
+from tta4sr.parts.evidence.base import Evidence, Incremental, IncrementalBuilder
+from tta4sr.parts.evidence.events import Activity, Events, FadingSums, Tables
 from tta4sr.parts.scores import Scores
 
 _NEIGHBOUR_PRIOR = 1e-9  # an item with no neighbour gets the share of the whole log

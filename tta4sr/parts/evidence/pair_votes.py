@@ -10,8 +10,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tta4sr.core.durations import duration_of
-from tta4sr.parts.evidence.base import Evidence, Incremental, IncrementalBuilder, Tables
-from tta4sr.parts.evidence.events import Events, FadingSums
+from tta4sr.parts.evidence.base import Evidence, Incremental, IncrementalBuilder
+from tta4sr.parts.evidence.events import Events, FadingSums, Tables
 from tta4sr.parts.scores import KnnScorer, Recency
 
 

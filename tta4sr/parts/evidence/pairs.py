@@ -12,8 +12,7 @@ import numpy as np
 from tta4sr.data.protocol import opens_request
 from tta4sr.kernels import pairs as kernels
 from tta4sr.kernels.compiling import spread
-from tta4sr.parts.evidence.base import Tables
-from tta4sr.parts.evidence.events import Events
+from tta4sr.parts.evidence.events import Events, Tables
 
 _ROWS_PER_PIECE, _COLUMNS_PER_PIECE = 4096, 64
 

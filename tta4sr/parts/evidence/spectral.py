@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from tta4sr.parts.evidence.base import Evidence, Tables
-from tta4sr.parts.evidence.events import Events
+from tta4sr.parts.evidence.base import Evidence
+from tta4sr.parts.evidence.events import Events, Tables
 from tta4sr.parts.scores import ProductTable, Recency, UserVectorScorer
 
 FACTORS = 128
