@@ -63,8 +63,6 @@ def _run(manifest: Manifest) -> Manifest:
     if "started" not in manifest:
         manifest |= {"started": None, "wall_seconds": sum(row["seconds"] for row in rows)}
     if chosen := manifest.get("chosen"):  # a sweep
-        for row in rows:
-            row.setdefault("searched_policy", row["policy"])
         manifest.setdefault("decision", "keep" if chosen == "none" else "ship")
         role = next(row["roles"][-1] for row in rows if row["policy"] == chosen)
         manifest["summary"] = {"choice": role, "needs_replay": False} | manifest.get("summary", {})

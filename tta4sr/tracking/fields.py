@@ -60,7 +60,7 @@ class FolderRuns:
         if "chosen" in manifest:
             tags["tta4sr.role"] = ", ".join(row["roles"])
             for trial in manifest["validation"]["trials"]:
-                if trial["policy"] == row["searched_policy"]:
+                if trial["policy"] == row.get("searched_policy", row["policy"]):
                     metrics |= _trial_metrics(trial)
                     tags["tta4sr.status"] = trial["status"]
         else:
