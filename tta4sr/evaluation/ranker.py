@@ -41,10 +41,8 @@ class Ranker:
         self.inputs, self.dataset = inputs, Dataset.open(inputs.dataset)
         ids, candidates = self.dataset.items["item_id"], None
         if inputs.schedule:
-            catalogue, is_open = (
-                ModelCard.open(inputs.model).catalogue,
-                self.dataset.protocol.is_open,
-            )
+            catalogue = ModelCard.open(inputs.model).catalogue
+            is_open = self.dataset.protocol.is_open
             _, log, times = self.dataset.whole_log
             candidates, events = number_log(catalogue, ids, log, times, is_open)
             self._replay = Replay(events)

@@ -35,6 +35,11 @@ class Format:
     # Its other files, with # for a number such as 00007 and * for a name. The rest are the user's.
     entries: tuple[str, ...]
 
+    def describes(self, folder: str) -> bool:
+        """Whether `folder` has this format's manifest, and not just a file of the same name."""
+        manifest = join(folder, self.manifest)
+        return exists(manifest) and read_json(manifest).get("kind") == self.kind
+
     def files_in(self, folder: str) -> list[str]:
         """The paths inside `folder` of the files that this format names, the manifest last."""
         wildcards = [entry.replace("#", "*") for entry in (*self.entries, self.manifest)]

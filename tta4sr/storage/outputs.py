@@ -135,9 +135,7 @@ def check_destination(folder: str, kind: Format, inputs: Iterable[str | None] = 
     cannot_rename = not is_s3(folder) and (os.path.ismount(folder) or Path(folder) == Path.cwd())
     if files.is_file(folder) or cannot_rename:
         raise InputError(f"{folder} cannot be replaced whole; choose a new folder as --out")
-    manifest = join(folder, kind.manifest)
-    is_ours = exists(manifest) and read_json(manifest).get("kind") == kind.kind
-    if not is_ours and files.all_files(folder, recursive=True):
+    if not kind.describes(folder) and files.all_files(folder, recursive=True):
         raise InputError(f"{folder} holds files and is not a tta4sr {kind.kind}; change --out")
     replaced = [join(folder, path) for path in kind.files_in(folder)]
     for subfolder in () if is_s3(folder) else set(map(parent, replaced)):

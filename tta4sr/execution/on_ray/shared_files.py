@@ -109,9 +109,9 @@ def _shared_location(location: str, work: str, shared: SharedFiles) -> str:
 
 
 def _is_of_kind(folder: str, kind: storage.Format) -> bool:
-    """A user may keep a dataset.json of their own in a model's folder."""
+    """A user may keep a dataset.json of their own in a model's folder, even an invalid one."""
     with suppress(InputError):
-        return bool(storage.read_json(storage.join(folder, kind.manifest)).get("kind") == kind.kind)
+        return kind.describes(folder)
     return False
 
 
