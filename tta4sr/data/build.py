@@ -17,11 +17,9 @@ from tta4sr.data.split import DatasetOptions, HeldOut, check_not_empty, in_core,
 from tta4sr.errors import InputError
 from tta4sr.ingest.events import EventTable, close_gaps, read_events, refuse_after_fork
 from tta4sr.ingest.files import quoted
-from tta4sr.ingest.finding import find_files
-from tta4sr.ingest.id_checks import plainly_spelled
+from tta4sr.ingest.items import read_items
 from tta4sr.ingest.options import LogOptions
 from tta4sr.ingest.ordering import in_order, tie_statistics
-from tta4sr.ingest.readers import open_file
 
 
 def build_dataset(
@@ -116,21 +114,14 @@ def _reduced(events: EventTable, min_count: int, log: str) -> EventTable:
     users, user_ids = close_gaps(codes[0][kept], events.user_ids)
     items, item_ids = close_gaps(codes[1][kept], events.item_ids)
     table = events.table.filter(kept).with_columns(user=users, item=items)
-    return EventTable(table, user_ids, item_ids, events.options, events.dropped | dropped)
+    dropped = events.dropped | dropped
+    return replace(events, table=table, user_ids=user_ids, item_ids=item_ids, dropped=dropped)
 
 
 def _read_titles(location: str | None, reading: LogOptions) -> pl.DataFrame:
-    batches = [pl.DataFrame(schema={"item": pl.String, "title": pl.String})]
-    for path in find_files(location) if location else ():
-        try:
-            opened = open_file(path, "auto", {"item": None, "title": None}, reading.encoding)
-        except InputError:  # try the name that the log's item column has
-            wanted = {"item": reading.item, "title": None}
-            opened = open_file(path, "auto", wanted, reading.encoding)
-        batches += [batch.select("item", "title") for batch in opened.batches]
-    titles = pl.concat(batches).filter(pl.col("title") != "")
-    titles = titles.select("title", item_id=plainly_spelled(titles["item"]))
-    return titles.unique("item_id", keep="first")
+    if not location:
+        return pl.DataFrame(schema={"title": pl.String, "item_id": pl.String})
+    return read_items(location, reading.encoding, reading.item).select("title", item_id="item")
 
 
 def _describe_replay(
@@ -189,7 +180,7 @@ def _fingerprint(events: EventTable, lengths: np.ndarray, split: HeldOut) -> str
     for ids in (events.user_ids, events.item_ids):
         content.update(ids.str.len_bytes().to_numpy().astype("<i8").data)
         content.update(ids.str.join().item().encode())
-    numbers = [events.table[name].to_numpy() for name in events.table.columns if name != "user"]
+    numbers = [events.table[name].to_numpy() for name in ("item", "time") if name in events.table]
     for array in (lengths, split.starts["validation"], split.starts["test"], *numbers):
         content.update(np.ascontiguousarray(array, "<i8").data)
     return content.hexdigest()[:16]

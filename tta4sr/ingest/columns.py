@@ -39,6 +39,7 @@ _USUAL_NAMES = {
         "timestamp unixreviewtime eventtimestamp eventtime datetime unixtime ts timestampms "
         "timems time createdat occurredat eventdate orderdate purchasedate invoicedate date"
     ),
+    "kind": _words("eventtype actiontype feedbacktype behaviortype eventname event action"),
     "rating": _words("rating overall stars score"),
     "title": _words("title movietitle itemtitle producttitle itemname productname name"),
 }

@@ -10,10 +10,11 @@ import polars as pl
 
 from tta4sr.core.ids import WHOLE_FLOAT, plain
 from tta4sr.errors import InputError, warn
-from tta4sr.ingest import files, id_checks
+from tta4sr.ingest import files, id_checks, kinds
 from tta4sr.ingest.columns import PARTNERS, Wanted
 from tta4sr.ingest.dates import format_date
 from tta4sr.ingest.finding import find_files
+from tta4sr.ingest.kinds import Kind
 from tta4sr.ingest.options import LogOptions, user_hash
 from tta4sr.ingest.readers import OpenFile, open_file
 from tta4sr.ingest.stray_times import real_period
@@ -26,7 +27,8 @@ _polars_user: dict[str, int] = {}
 
 @dataclass(frozen=True)
 class EventTable:
-    """`table` has `user` and `item`, which index the ids, and `time` if the log has times."""
+    """`table` has `user` and `item`, which index the ids, `time` if the log has times, and
+    `kind`, which indexes `kinds`, if it has kinds."""
 
     table: pl.DataFrame
     user_ids: pl.Series
@@ -34,18 +36,23 @@ class EventTable:
     options: LogOptions  # with the format and the column names that were detected
     dropped: dict[str, int]  # cause -> number of rows
     low_rated: pl.DataFrame | None = None  # the `user` and `item` of what --min-rating dropped
+    kinds: tuple[Kind, ...] = ()  # the ignored ones too, though their rows are gone
+    other_user: str | None = None  # a column that could also be the user, and was not taken
 
     @property
     def has_times(self) -> bool:
         return "time" in self.table.columns
 
 
-def read_events(location: str, options: LogOptions, as_spelled: bool = False) -> EventTable:
+def read_events(
+    location: str, options: LogOptions, as_spelled: bool = False, may_lack_kinds: bool = False
+) -> EventTable:
     """The rows that pass the filters, in file order. `as_spelled` keeps ids such as `7.0`."""
     refuse_after_fork()
     # Ids are coded as categories. Polars frees those that no column uses, so keep an empty column.
     codes = {
-        role: pl.Series(dtype=pl.Categorical(pl.Categories.random())) for role in ("user", "item")
+        role: pl.Series(dtype=pl.Categorical(pl.Categories.random()))
+        for role in ("user", "item", "kind")
     }
     dropped: Counter[str] = Counter()
     table, detected = _read_files(location, options, codes, dropped)
@@ -60,6 +67,17 @@ def read_events(location: str, options: LogOptions, as_spelled: bool = False) ->
             table = _filter(table, ~pl.lit(marks).gather(pl.col("user")), cause, dropped)
     id_checks.check_ids(user_ids.filter(~is_dropped & ~is_nobody), "user", location)
     id_checks.check_ids(item_ids, "item", location)
+    found: tuple[Kind, ...] = ()
+    if "kind" in table.columns and len(table):
+        spellings = cast(pl.Categorical, codes["kind"].dtype).categories.to_series()
+        if options.kind or kinds.are_kinds(spellings.drop_nulls(), len(table)):
+            numbers, found = kinds.number_kinds(table["kind"].to_numpy(), spellings, options)
+            is_kept = pl.col("kind") < sum(kind.use != "ignored" for kind in found)
+            table = _filter(table.with_columns(kind=numbers), is_kept, "ignored_kind", dropped)
+    if not found:
+        table, detected = table.drop("kind", strict=False), replace(detected, kind="none")
+    if not may_lack_kinds:
+        kinds.check_named(found, options, location)
     if "time" in table.columns:
         table = _without_stray_times(table, options, dropped, location)
     table, low_rated = _apply_filters(table, options, dropped)
@@ -73,7 +91,7 @@ def read_events(location: str, options: LogOptions, as_spelled: bool = False) ->
         named = ", ".join(user_ids.filter(is_nobody & ~is_dropped))
         warn(f"{location}: dropped {rows:,} rows whose user stands for no one: {named}")
     id_checks.warn_of_heavy_users(table["user"].to_numpy(), user_ids, location)
-    return EventTable(table, user_ids, item_ids, detected, causes, low_rated)
+    return EventTable(table, user_ids, item_ids, detected, causes, low_rated, found)
 
 
 def close_gaps(codes: np.ndarray, ids: pl.Series) -> tuple[np.ndarray, pl.Series]:
@@ -104,7 +122,13 @@ def _read_files(
         wanted["rating"] = options.rating
     tables: list[pl.DataFrame] = []
     for path in find_files(location):
-        opened = open_file(path, options.format, wanted, options.encoding)
+        try:
+            with_kind = wanted if options.kind == "none" else wanted | {"kind": options.kind}
+            opened = open_file(path, options.format, with_kind, options.encoding)
+        except InputError:
+            if options.kind:
+                raise
+            opened = open_file(path, options.format, wanted, options.encoding)
         batches = [_clean(batch, path, codes, options, dropped) for batch in opened.batches]
         if not batches:
             continue
@@ -182,6 +206,8 @@ def _clean(
         if batch[role].dtype == pl.String:
             value = pl.when(value.str.strip_chars_start() != "").then(value)
         given[role] = value.cast(codes[role].dtype).to_physical() if role in codes else value
+    if "kind" in batch:
+        given["kind"] = pl.col("kind").fill_null("").cast(codes["kind"].dtype).to_physical()
     batch = batch.select("row", *(role for role in PARTNERS if role in batch), **given)
     for role in roles:
         if role != "rating" and batch[role].has_nulls():
@@ -238,6 +264,7 @@ def _detected_options(options: LogOptions, opened: OpenFile) -> LogOptions:
         item=opened.columns.get("item"),
         time=opened.columns.get("time"),
         rating=opened.columns.get("rating"),
+        kind=opened.columns.get("kind"),
         ties=options.ties if "time" in opened.columns else "file",
         keep_repeats=options.keep_repeats or opened.format == "sequences",
     )

@@ -14,6 +14,7 @@ from tta4sr.errors import InputError
 from tta4sr.ingest import columns
 from tta4sr.ingest.events import close_gaps, read_events
 from tta4sr.ingest.finding import find_files
+from tta4sr.ingest.kinds import Kind
 from tta4sr.ingest.options import LogOptions
 from tta4sr.ingest.ordering import in_order
 from tta4sr.ingest.readers import open_file
@@ -29,6 +30,8 @@ class Histories:
     items: Sequences  # each user's, oldest first, as positions in `item_ids`
     times: np.ndarray | None  # of each event, if the log has them
     low_rated: pa.Array | None  # under --min-rating, the ids that it dropped from each history
+    kind_numbers: np.ndarray | None = None  # of each event, as positions in `kinds`
+    kinds: tuple[Kind, ...] = ()
 
     def table(self, start: int, stop: int) -> pa.Table:
         """Users start..stop in the log's own ids, which take more memory than positions do."""
@@ -43,7 +46,7 @@ class Histories:
 
 
 def read_histories(location: str, options: LogOptions, as_spelled: bool = False) -> Histories:
-    events = in_order(read_events(location, options, as_spelled))
+    events = in_order(read_events(location, options, as_spelled, may_lack_kinds=True))
     lengths = np.bincount(events.table["user"].to_numpy())
     users, low_rated = np.flatnonzero(lengths), None
     if events.low_rated is not None:
@@ -59,6 +62,8 @@ def read_histories(location: str, options: LogOptions, as_spelled: bool = False)
         Sequences.from_lengths(items, lengths[users]),
         events.table["time"].to_numpy() if events.has_times else None,
         low_rated,
+        events.table["kind"].to_numpy() if events.kinds else None,
+        events.kinds,
     )
 
 

@@ -36,6 +36,9 @@ class LogOptions:
     item: str | None = None
     time: str | None = None
     rating: str | None = None
+    kind: str | None = None  # the column; None finds a usual name, and "none" reads no kinds
+    target_kind: tuple[str, ...] = ()  # if there are none, every kind that is kept is a target
+    ignore_kind: tuple[str, ...] = ()
     date_format: str | None = None
     min_rating: float | None = None
     since: int | None = None
@@ -61,6 +64,9 @@ class LogOptions:
             raise InputError(
                 f"unknown --encoding {self.encoding[:40]!r}; give one such as cp1252 or utf-16"
             ) from None
+        ignored = {name.strip().casefold() for name in self.ignore_kind}
+        for name in [name for name in self.target_kind if name.strip().casefold() in ignored]:
+            raise InputError(f"{name[:60]!r} is both a --target-kind and an --ignore-kind")
         if self.since is not None and self.until is not None and self.since >= self.until:
             raise InputError("--since must be earlier than --until")
 

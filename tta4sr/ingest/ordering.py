@@ -27,6 +27,8 @@ def in_order(events: EventTable) -> EventTable:
     edges = np.unique(np.searchsorted(users, users[::_ROWS_PER_PIECE]))
     if options.ties == "shuffle":
         user_keys, item_keys = _checksums(events.user_ids) << 32, _checksums(events.item_ids)
+    last_keys = ["item", "kind"] if events.kinds else ["item"]
+    are_merged = events.has_times and (options.merge_duplicates or not options.keep_repeats)
     pieces = []
     for start, stop in pairwise([*edges.tolist(), len(table)]):
         piece = table[start:stop]
@@ -35,13 +37,17 @@ def in_order(events: EventTable) -> EventTable:
             pair = user_keys[piece["user"].to_numpy()] | item_keys[piece["item"].to_numpy()]
             time = piece["time"].to_numpy().view(np.uint64)
             tie_break = _mix(_mix(_mix(pair) ^ time) + np.uint64(options.seed))
-            piece = piece.sort("user", "time", pl.lit(pl.Series("tie_break", tie_break)), "item")
+            piece = piece.sort(
+                "user", "time", pl.lit(pl.Series("tie_break", tie_break)), *last_keys
+            )
         elif events.has_times:
             piece = piece.sort("user", "time", maintain_order=True)
+        if events.kinds and are_merged:  # targets have the lowest numbers, so a target survives
+            piece = piece.with_columns(pl.col("kind").min().over("user", "item", "time"))
         if not options.keep_repeats:
             pairs = pl.col("user").cast(pl.Int64) * 2**32 + pl.col("item")
             piece = piece.filter(pairs.is_first_distinct())
-        elif options.merge_duplicates and events.has_times:
+        elif are_merged:
             piece = piece.unique(keep="first", maintain_order=True)
         pieces.append(piece)
     ordered = pl.concat(pieces, rechunk=True)
