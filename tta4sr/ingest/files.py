@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from io import TextIOWrapper
 from typing import Any, TextIO
 
-from tta4sr import limits
+from tta4sr import limits, storage
 from tta4sr.errors import InputError
 from tta4sr.ingest.compression import DamagedArchive, open_content
 
@@ -64,6 +64,19 @@ def first_lines(path: str, encoding: str | None, most: int) -> list[str]:
             size += len(line)
         if lines and "\0" in lines[0]:  # as in UTF-16 without its mark, which decodes as UTF-8
             raise fault(path, 1, _problem(UnicodeError(), encoding))
+    return lines
+
+
+def read_lines(given: str) -> list[str]:
+    """The stripped lines of a list of ids."""
+    lines: list[str] = []
+    with open_text(storage.resolve_input(given)) as file:
+        for block in blocks(file):
+            lines += map(str.strip, block[:-1].split("\n"))
+            if len(lines) > limits.CATALOGUE_SIZE:
+                raise InputError(
+                    f"{given} has more than the limit of {limits.CATALOGUE_SIZE:,} ids"
+                )
     return lines
 
 

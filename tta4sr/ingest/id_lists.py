@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 
-from tta4sr import limits, storage
 from tta4sr.core.ids import ROUNDED, plain
 from tta4sr.errors import InputError
 from tta4sr.ingest import columns, files
@@ -18,7 +17,7 @@ def read_rule_list(given: str, candidates: Iterable[str]) -> tuple[str, ...]:
     known |= {plain(item) for item in known if item.endswith("0")}
     in_no_id = "".join(set(_MARKS) - set("".join(known)))
     ids: list[str] = []
-    for row, line in enumerate(_lines(given), 1):
+    for row, line in enumerate(files.read_lines(given), 1):
         item = line if plain(line) in known else _unquoted(line)
         if item and plain(item) not in known:
             if not ids and columns.named([item], "item"):
@@ -44,24 +43,12 @@ def _problem(line: str, known: set[str], in_no_id: str) -> str | None:
 
 def read_table_ids(given: str) -> list[str]:
     """The ids of a model's rows. Their places count, so no line may be empty, except at the end."""
-    lines = _lines(given)
+    lines = files.read_lines(given)
     while lines and not lines[-1]:
         lines.pop()
     if "" in lines or not lines:
         number = [*lines, ""].index("") + 1
         raise InputError(f"{given}, line {number} is empty; give one item id a line")
-    return lines
-
-
-def _lines(given: str) -> list[str]:
-    lines: list[str] = []
-    with files.open_text(storage.resolve_input(given)) as file:
-        for block in files.blocks(file):
-            lines += map(str.strip, block[:-1].split("\n"))
-            if len(lines) > limits.CATALOGUE_SIZE:
-                raise InputError(
-                    f"{given} has more than the limit of {limits.CATALOGUE_SIZE:,} ids"
-                )
     return lines
 
 
