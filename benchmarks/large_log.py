@@ -56,7 +56,8 @@ def write_model_and_policy(folder):
     from tta4sr.data.dataset import Dataset
     from tta4sr.data.schedule import pace, validation_period
     from tta4sr.policy.rules import CandidateRules, HistoryOptions
-    from tta4sr.policy.stored import ReplayTerms, StoredPolicy
+    from tta4sr.policy.schema import ReplayTerms
+    from tta4sr.policy.stored import StoredPolicy
     from tta4sr.policy.text import Policy
     from tta4sr.search.space import Space
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from tests.commands.helpers import ROOT
+from tta4sr.data.protocol import Protocol
 from tta4sr.evaluation.metrics import Gain
 from tta4sr.policy.rules import CandidateRules
 from tta4sr.policy.text import NONE, Policy
@@ -50,7 +51,7 @@ def made_up(seed):
         for role in FINALIST_ROLES
         if role in roles
     }
-    choice = Choice(finalists, np.arange(requests) if split == "replay" else None)
+    choice = Choice(finalists, np.arange(requests), Protocol(split == "replay"))
     values = {policy: scores() for policy in roles.values()}
 
     def gain(policy, over, metric=None):

@@ -15,6 +15,7 @@ from tests.inference.test_devices import model_of
 from tests.released.own_code import MeanOfItems
 from tta4sr import InputError, kernels, limits
 from tta4sr.backbones import BACKBONES
+from tta4sr.data.protocol import Protocol
 from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.engine import Engine
 from tta4sr.parts.model_tables import one_item
@@ -112,7 +113,7 @@ def test_the_log_and_the_item_counts_change_no_score():
 
 def test_items_that_the_model_lacks_are_skipped_in_a_history_and_score_neutrally():
     model, text = toy.model(), "forward+backward+cosine+prior:of=norm+popularity:weight=0"
-    candidates = Candidates.of(model.catalogue, pa.array(["new"]))
+    candidates = Candidates.under(Protocol(is_replay=True), model.catalogue, pa.array(["new"]))
     found = all_scores(
         Engine(model, None, INDEX, candidates), [[3, toy.ITEMS, 5], [toy.ITEMS]], text
     )

@@ -9,7 +9,6 @@ from tests import toy
 from tta4sr import InputError
 from tta4sr.core.plugins import load
 from tta4sr.core.sequences import PAD, Sequences
-from tta4sr.data.key_labels import LabelledHistories
 from tta4sr.inference.engine import Engine
 from tta4sr.policy.text import Policy
 from tta4sr.search.space import Space
@@ -20,7 +19,7 @@ NAMES = ["mask:ratio", "substitute:ratio", "tmask_r:sigma", "tmask_b:sigma"]
 
 def keyed(*flags):
     plain = Sequences.from_lists([range(len(row)) for row in flags])
-    return LabelledHistories(plain.values, plain.offsets, np.concatenate(flags).astype(bool))
+    return Sequences(plain.values, plain.offsets, {"is_key": np.concatenate(flags).astype(bool)})
 
 
 def operated(text, flags, beside=(True, False) * 8):
@@ -65,7 +64,7 @@ def test_flags_follow_their_events():
     histories = keyed([True, False, True], [False, True], [True, True, False, False])
     moved = histories.translate(np.array([7, PAD, 8, 9])).take(np.array([2, 0, 1]))
     assert moved.to_lists() == [[7, 8, 9], [7, 8], [7]]
-    assert moved.padded_flags().tolist() == [[1, 0, 0], [0, 1, 1], [0, 0, 0]]
+    assert (moved.column("is_key").padded() == 1).tolist() == [[1, 0, 0], [0, 1, 1], [0, 0, 0]]
 
 
 @pytest.mark.parametrize(

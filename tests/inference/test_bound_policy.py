@@ -7,6 +7,7 @@ import pytest
 from tests import generated, toy
 from tta4sr import kernels
 from tta4sr.core.sequences import PAD, Sequences
+from tta4sr.data.protocol import Protocol
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.engine import Engine
@@ -25,7 +26,9 @@ LISTS += [[toy.ITEMS], [3, 3, toy.ITEMS + 1]]
 def engine_of(name="sasrec", budget=None):
     """With five candidates that only the evidence knows."""
     model, histories = toy.model(name), Sequences.from_lists(LISTS)
-    candidates = Candidates.of(model.catalogue, pa.array([f"i{n}" for n in range(CANDIDATES)]))
+    candidates = Candidates.under(
+        Protocol(is_replay=True), model.catalogue, pa.array([f"i{n}" for n in range(CANDIDATES)])
+    )
     engine = Engine(model, budget, None, candidates)
     for source, tables in generated.index(histories, CANDIDATES).tables.items():
         engine.tables.put(source, tables)

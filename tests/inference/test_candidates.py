@@ -9,13 +9,16 @@ from tests import toy
 from tests.evidence.test_kinds import index_of
 from tests.inference.test_against_plain import TINY, all_scores
 from tta4sr.core.sequences import Sequences
+from tta4sr.data.protocol import Protocol
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.engine import Engine
 from tta4sr.policy.text import Policy
 
 MODEL, NEW, NEWER = toy.model(), toy.ITEMS, toy.ITEMS + 1
-CANDIDATES = Candidates.of(MODEL.catalogue, pa.array(["i7", "new", "i2", "newer"]))
+CANDIDATES = Candidates.under(
+    Protocol(is_replay=True), MODEL.catalogue, pa.array(["i7", "new", "i2", "newer"])
+)
 INDEX = index_of([[NEW, NEWER], [1, NEW], [1, 2, 3]], CANDIDATES.ids)
 
 

@@ -18,6 +18,7 @@ from tta4sr import InputError, Recommender, evaluate, import_model, keys, recomm
 from tta4sr.backbones.card import ModelCard
 from tta4sr.backbones.model import Model
 from tta4sr.core.sequences import Sequences
+from tta4sr.data.protocol import Protocol
 from tta4sr.importing.opaque import from_onnx
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.candidates import Candidates
@@ -71,7 +72,12 @@ def test_a_part_scores_as_on_the_model_itself(native, opaque, text, monkeypatch)
 @pytest.mark.parametrize("text", ["tmask_r+popularity", "crop:average=probabilities+popularity"])
 def test_items_that_the_model_lacks_score_as_on_the_model_itself(native, opaque, text):
     def scores(model):
-        engine = Engine(model, candidates=Candidates.of(model.catalogue, pa.array(["new"])))
+        engine = Engine(
+            model,
+            candidates=Candidates.under(
+                Protocol(is_replay=True), model.catalogue, pa.array(["new"])
+            ),
+        )
         # The evidence scores 0, and only keeps the new item among the candidates.
         engine.tables.put("popularity", {"count": np.zeros(toy.ITEMS + 1, np.float32)})
         return all_scores(engine, text, [[1, toy.ITEMS, 2], [toy.ITEMS], [5]])

@@ -193,6 +193,15 @@ def test_a_healthy_job_needs_no_flag(job, moving, name):
         assert 0 < moment // 10**9 - log["timestamp"].max() <= DAY
 
 
+def test_a_recount_warns_once_of_a_denied_id_that_is_no_item(job, caplog):
+    content = json.loads((file := job.today / "policy.json").read_text())
+    file.write_text(json.dumps(content | {"candidates": {"allow": None, "deny": ["gone"]}}))
+    for command in job.recommend, job.refresh:
+        caplog.clear()
+        command(more_days(job.log, 1), policy=job.today)
+        assert caplog.text.count("in the deny list are not among the candidates") == 1
+
+
 def test_what_a_sweep_ships_is_refreshed_to_the_end_of_its_log(job, moving, swept):
     job.refresh(moving.events, force=True)
     histories = [["i3"], ["i80", "i7"], []]

@@ -10,14 +10,15 @@ from tta4sr import InputError, limits
 from tta4sr.config import read_yaml
 from tta4sr.core.accuracy import per_request
 from tta4sr.core.durations import DAY
+from tta4sr.data.protocol import Protocol
 from tta4sr.evaluation.metrics import Gain
-from tta4sr.policy.text import NONE, Part, Policy
+from tta4sr.policy.text import NONE, Policy
 from tta4sr.search.plan import Search, SearchSetup
 from tta4sr.search.space import SHIPPED, Space
 
 PAPER = Space.of(read_yaml(SHIPPED["paper"]), "paper")
 BASELINES = {"bestsellers": Policy.parse("recent"), "buy again": Policy.parse("repeat+recent")}
-PLAIN, REPLAY = SearchSetup(), SearchSetup(True, True, False, BASELINES, Part.parse("retire"))
+PLAIN, REPLAY = SearchSetup(), SearchSetup(Protocol(is_replay=True), True, False, BASELINES)
 
 
 def drive(search, run):
@@ -174,6 +175,14 @@ def test_optuna_finds_the_peak_and_repeats_itself():
     assert list(first.board) == list(second.board)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_optuna_goes_on_where_the_best_settings_border_on_forbidden_ones(seed):
+    ranges = {"low": {"from": "0", "to": "1"}, "high": {"from": "0", "to": "0.2"}}
+    space = Space.of({"method": "optuna", "trials": 24, "operators": {"tnoise": ranges}}, "ranges")
+    search = simulated(space, 24_000, seed, peak_at("tnoise", "low", 0.9), spread=0.05)
+    assert sum(policy.parts[0].name == "tnoise" for policy in search.board) > 20  # some are equal
+
+
 def failing(has_failed):
     def lift(part):
         if has_failed(part):
@@ -202,7 +211,7 @@ def test_a_model_that_can_list_no_target_leaves_the_decision_to_the_evidence():
         if trial.fit:
             return {"policy": str(trial.policy)} if trial.policy.evidence else {"error": "nothing"}
         ranks = np.full(500, 2 if trial.policy.evidence else limits.TOP + 1)
-        return {"ranks": ranks, "seconds": 0}
+        return {"ranks": ranks, "users": range(len(ranks)), "seconds": 0}
 
     space = Space.of({"blend": ["crop", "trend"]}, "space")
     assert drive(Search(space, 500, 0, False, PLAIN), run).choice.chosen.role == "evidence"

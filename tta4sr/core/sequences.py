@@ -1,7 +1,7 @@
-"""Many item sequences in two flat arrays, so that no step loops over users."""
+"""Many item sequences in two flat arrays, so that no step loops over users, and a log of them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Self
 
@@ -20,6 +20,8 @@ class Sequences:
 
     values: np.ndarray
     offsets: np.ndarray
+    # By name, further facts about each value. Slicing and filtering keep them with their values.
+    columns: dict[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def from_lengths(cls, values: np.ndarray, lengths: np.ndarray | Sequence[int]) -> Self:
@@ -62,7 +64,7 @@ class Sequences:
         lengths = stops - starts
         first = self.offsets[rows] + starts - (np.cumsum(lengths) - lengths)
         source = np.repeat(first, lengths) + np.arange(lengths.sum())
-        return self.from_lengths(self.values[source], lengths)
+        return self._picked(source, np.concatenate([[0], np.cumsum(lengths)]))
 
     def take(self, rows: np.ndarray) -> Self:
         return self.slices(rows, 0, self.lengths[rows])
@@ -80,7 +82,14 @@ class Sequences:
 
     def without_pads(self) -> Self:
         known = self.values != PAD
-        return type(self)(self.values[known], np.concatenate([[0], np.cumsum(known)])[self.offsets])
+        return self._picked(known, np.concatenate([[0], np.cumsum(known)])[self.offsets])
+
+    def _picked(self, source: np.ndarray, offsets: np.ndarray) -> Self:
+        columns = {name: column[source] for name, column in self.columns.items()}
+        return type(self)(self.values[source].astype(np.int64, copy=False), offsets, columns)
+
+    def column(self, name: str) -> Self:
+        return type(self)(self.columns[name], self.offsets)
 
     def padded(self) -> np.ndarray:
         """One row per sequence, with PAD on the left."""
@@ -89,3 +98,18 @@ class Sequences:
         rows = np.full((len(self), width), PAD, dtype=np.int64)
         rows[np.arange(width) >= width - lengths[:, None]] = self.values
         return rows
+
+
+@dataclass(frozen=True)
+class Log:
+    """Users' events, in the log's own ids."""
+
+    user_ids: pa.Array
+    item_ids: pa.Array
+    items: Sequences  # each user's, oldest first, as positions in `item_ids`
+    times: np.ndarray | None  # of each event, if the log has them
+
+    @property
+    def clock(self) -> np.ndarray:
+        """`times`, or else 0 for each event."""
+        return np.broadcast_to(0, len(self.items.values)) if self.times is None else self.times

@@ -9,10 +9,10 @@ import polars as pl
 import pyarrow as pa
 
 from tta4sr import limits, storage
-from tta4sr.core.sequences import Sequences
+from tta4sr.core.sequences import Log, Sequences
 from tta4sr.data import dataset
-from tta4sr.data.log_profile import Log, LogProfile
-from tta4sr.data.protocol import RequestIndex, UserLog
+from tta4sr.data.log_profile import LogProfile
+from tta4sr.data.protocol import RequestIndex
 from tta4sr.data.split import DatasetOptions, HeldOut, check_not_empty, in_core, split_log
 from tta4sr.errors import InputError
 from tta4sr.ingest.events import EventTable, close_gaps, read_events, refuse_after_fork
@@ -31,7 +31,7 @@ def build_dataset(
     events = read_events(log, reading)
     detected = [name for name in ("format", "time") if getattr(reading, name) in (None, "auto")]
     options = _with_split(options, events.has_times, log)
-    if is_replay := options.split == "replay":
+    if is_replay := options.protocol.is_replay:
         reading = replace(events.options, keep_repeats=True, merge_duplicates=True)
         events = replace(events, options=reading)
     given = {
@@ -47,7 +47,7 @@ def build_dataset(
             f"{log} has {len(events.item_ids):,} items and the limit is "
             f"{limits.CATALOGUE_SIZE:,}; {'use --since' if is_replay else 'raise --min-count'}"
         )
-    by_user = _by_user(events)
+    by_user = _as_log(events)
     split = split_log(by_user, events.table["user"].to_numpy(), options)
     items = events.item_ids.to_frame("item_id").with_row_index()
     items = items.join(titles, "item_id", "left", maintain_order="left")
@@ -75,7 +75,7 @@ def build_dataset(
         manifest["fingerprint"] = storage.digest(identity)
     with storage.publishing(out, dataset.FORMAT) as staging:
         sequences = storage.join(staging.folder, "sequences", "part-00000.parquet")
-        table = _sequences_table(by_user, events.has_times, split)
+        table = _sequences_table(by_user, split)
         storage.write_table(sequences, table, dataset.USERS_PER_ROW_GROUP)
         catalogue = items.to_arrow().cast(dataset.ITEMS_SCHEMA)
         storage.write_table(storage.join(staging.folder, "items.parquet"), catalogue)
@@ -96,14 +96,9 @@ def _with_split(options: DatasetOptions, has_times: bool, log: str) -> DatasetOp
 def _as_log(events: EventTable) -> Log:
     times = events.table["time"].to_numpy() if events.has_times else None
     users, items = (events.table[name].to_numpy() for name in ("user", "item"))
-    return Log(users, items, times, events.item_ids.to_arrow().cast(pa.string()))
-
-
-def _by_user(events: EventTable) -> UserLog:
-    users, items = (events.table[name].to_numpy() for name in ("user", "item"))
-    times = events.table["time"].to_numpy() if events.has_times else np.zeros(len(items), np.int64)
-    offsets = np.concatenate([[0], np.bincount(users).cumsum()])
-    return UserLog(events.user_ids.to_arrow(), Sequences(items, offsets), times)
+    offsets = np.concatenate([[0], np.bincount(users, minlength=len(events.user_ids)).cumsum()])
+    item_ids = events.item_ids.to_arrow().cast(pa.string())
+    return Log(events.user_ids.to_arrow(), item_ids, Sequences(items, offsets), times)
 
 
 def _reduced(events: EventTable, min_count: int, log: str) -> EventTable:
@@ -164,10 +159,12 @@ def _check_histories(requests: RequestIndex) -> None:
         )
 
 
-def _sequences_table(log: UserLog, has_times: bool, split: HeldOut) -> pa.Table:
+def _sequences_table(log: Log, split: HeldOut) -> pa.Table:
     offsets, schema = log.items.offsets, dataset.SEQUENCES_SCHEMA
     items = pa.ListArray.from_arrays(offsets, log.items.values)
-    times = pa.ListArray.from_arrays(offsets, log.times) if has_times else pa.nulls(len(items))
+    times = (
+        pa.nulls(len(items)) if log.times is None else pa.ListArray.from_arrays(offsets, log.times)
+    )
     return pa.table([log.user_ids, items, times, *split.starts.values()], schema.names).cast(schema)
 
 

@@ -11,9 +11,9 @@ import pyarrow as pa
 from tta4sr import storage
 from tta4sr.core.durations import DAY, HOUR
 from tta4sr.core.ids import hash_ids
-from tta4sr.core.sequences import Sequences
-from tta4sr.data.log_profile import Log, LogProfile
-from tta4sr.data.protocol import PERIODS, Protocol, RequestIndex, Requests, Split, UserLog
+from tta4sr.core.sequences import Log, Sequences
+from tta4sr.data.log_profile import LogProfile
+from tta4sr.data.protocol import PERIODS, Protocol, RequestIndex, Requests, Split
 from tta4sr.data.split import in_core
 from tta4sr.errors import InputError
 
@@ -118,14 +118,11 @@ class Dataset(storage.Folder):
 
     @property
     def protocol(self) -> Protocol:
-        if not (replay := self.manifest.get("replay")):
-            return Protocol()
-        return Protocol(
-            "requests", is_open=True, is_refreshed=True, confirm_from=replay["confirm_from"]
-        )
+        replay = self.manifest.get("replay")
+        return Protocol(True, replay["confirm_from"]) if replay else Protocol()
 
     def check_one_request_per_user(self, command: str) -> None:
-        if self.protocol.unit != "users":
+        if self.protocol.is_replay:
             raise InputError(
                 f"{command} needs one target per user; prepare with --split last or time"
             )
@@ -160,10 +157,10 @@ class Dataset(storage.Folder):
     def training(self, through: Through = "training") -> Sequences:
         """Every user's training events. A user who came after a time cut-off has none.
 
-        With open candidates the dataset holds the whole log, and these are its early k-core.
+        A replay's dataset holds the whole log, and these are its early k-core.
         """
         events = self._training_part("items", through)
-        if not self.protocol.is_open:
+        if not self.protocol.is_replay:
             return events
         kept, _ = in_core(events.owners, events.values, self.manifest["options"]["min_count"])
         core = events.where(kept)
@@ -180,6 +177,12 @@ class Dataset(storage.Folder):
         events = self.training(through)
         keys = hash_ids(self.item_ids)[events.values]
         return hashlib.sha256(keys.tobytes() + events.offsets.tobytes()).hexdigest()[:16]
+
+    def training_log(self) -> Log:
+        """The events before validation, from which an evaluation's evidence is counted."""
+        users = self.read(["user_id"])["user_id"].combine_chunks()
+        ids = self.items["item_id"].combine_chunks()
+        return Log(users, ids, self._training_part("items"), self.training_times())
 
     def training_times(self, through: Through = "training") -> np.ndarray | None:
         """When each event before the held-out ones happened, or None if the log had no times."""
@@ -201,41 +204,36 @@ class Dataset(storage.Folder):
         """Of the whole log. An older dataset did not store it, and may not hold that log."""
         if stored := self.manifest["log"]:
             return LogProfile.from_json(stored)
-        if not self.protocol.is_open:
-            return None
-        _, items, times = self.whole_log
-        ids = self.items["item_id"].combine_chunks()
-        return LogProfile.of(Log(items.owners, items.values, times, ids))
+        return LogProfile.of(self.whole_log) if self.protocol.is_replay else None
 
     @cached_property
-    def whole_log(self) -> UserLog:
+    def whole_log(self) -> Log:
         return self._as_log(self.read(["user_id", "items", "times"]))
 
-    def _as_log(self, table: pa.Table) -> UserLog:
+    def _as_log(self, table: pa.Table) -> Log:
         items = Sequences.from_arrow(table["items"])
-        times = np.zeros(len(items.values), np.int64)
-        if self.manifest["period"]:
-            times = Sequences.from_arrow(table["times"]).values
-        return UserLog(table["user_id"].combine_chunks(), items, times)
+        times = Sequences.from_arrow(table["times"]).values if self.manifest["period"] else None
+        ids = self.items["item_id"].combine_chunks()
+        return Log(table["user_id"].combine_chunks(), ids, items, times)
 
     def size(self, split: Split) -> int:
         """In the protocol's unit, which is also that of `start` and `stop` below."""
-        return self.users if self.protocol.unit == "users" else self.manifest["cases"][split]
+        return self.manifest["cases"][split] if self.protocol.is_replay else self.users
 
     def requests(self, split: Split, start: int = 0, stop: int | None = None) -> Requests:
         return self.locate(split, start, stop).load()
 
     def locate(self, split: Split, start: int = 0, stop: int | None = None) -> RequestIndex:
         """A range of users is read alone. A range of requests in time order needs the whole log."""
-        if self.protocol.unit == "requests":
+        if self.protocol.is_replay:
             return self._all_requests[split].take(slice(start, stop))
         table = self.read(SEQUENCES_SCHEMA.names, start, stop)
-        return RequestIndex.of(self._as_log(table), _starts(table), split, "users")
+        return RequestIndex.of(self._as_log(table), _starts(table), split, self.protocol)
 
     @cached_property
     def _all_requests(self) -> dict[Split, RequestIndex]:
         log, starts = self.whole_log, _starts(self.read(["validation_start", "test_start"]))
-        return {split: RequestIndex.of(log, starts, split, "requests") for split in PERIODS}
+        return {split: RequestIndex.of(log, starts, split, self.protocol) for split in PERIODS}
 
     def searched_requests(self) -> int | None:
         """Where validation must stop for a choice that a sweep is yet to confirm on the later half.
@@ -261,7 +259,7 @@ class Dataset(storage.Folder):
         if self.manifest["cutoffs"] or not self.manifest["period"]:
             return 0.0
         found = self.locate(split)
-        return float(np.mean(found.times == found.log.times[found.firsts - 1]))
+        return float(np.mean(found.times == found.log.clock[found.firsts - 1]))
 
 
 def _starts(table: pa.Table) -> dict[Split, np.ndarray]:

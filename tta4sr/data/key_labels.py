@@ -1,14 +1,14 @@
 """Reads the output of `tta4sr keys`: which interactions of a history are key. Needs no torch."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tta4sr import storage
-from tta4sr.core.sequences import PAD, Sequences
+from tta4sr.core.sequences import Sequences
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.protocol import Requests, Split
 from tta4sr.errors import InputError
@@ -19,24 +19,6 @@ FORMAT = storage.Format(
 )
 # Positions count from 0 at the oldest event of the dataset's history.
 LABELS_SCHEMA = pa.schema([("user_id", pa.string()), ("positions", pa.list_(pa.int32()))])
-
-
-@dataclass(frozen=True)
-class LabelledHistories(Sequences):
-    """Histories with a flag per event. Slicing and filtering keep the flags with their events."""
-
-    is_key: np.ndarray
-
-    def slices(self, rows: np.ndarray, starts: np.ndarray | int, stops: np.ndarray) -> Self:
-        events = Sequences(np.arange(len(self.values)), self.offsets).slices(rows, starts, stops)
-        return type(self)(self.values[events.values], events.offsets, self.is_key[events.values])
-
-    def without_pads(self) -> Self:
-        known = Sequences(self.values, self.offsets).without_pads()
-        return type(self)(known.values, known.offsets, self.is_key[self.values != PAD])
-
-    def padded_flags(self) -> np.ndarray:
-        return Sequences(self.is_key, self.offsets).padded() == 1
 
 
 class KeyLabels(storage.Folder):
@@ -82,5 +64,4 @@ class KeyLabels(storage.Folder):
             raise InputError(f"{self.location} names a position outside a history; make it again")
         is_key = np.zeros(len(histories.values), dtype=bool)
         is_key[histories.offsets[owners] + positions.values] = True
-        keyed = LabelledHistories(histories.values, histories.offsets, is_key)
-        return replace(requests, histories=keyed)
+        return replace(requests, histories=replace(histories, columns={"is_key": is_key}))

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from tta4sr.core.durations import roughly
 from tta4sr.core.ids import WHOLE_FLOAT, folded
+from tta4sr.core.sequences import Log
 from tta4sr.ingest.dates import format_date
 
 # Shares of the events at which the periods end. The latest events matter most, so theirs are short.
@@ -28,26 +29,6 @@ _LATEST_EVENTS = 100  # whose items show whether the newest rows are spelled as 
 
 
 @dataclass(frozen=True)
-class Log:
-    """One entry per event. Each user's events stand together, oldest first."""
-
-    users: np.ndarray
-    items: np.ndarray  # positions in `item_ids`
-    times: np.ndarray | None
-    item_ids: pa.Array
-
-    def count(self, periods: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-        """The events and the users of each period. `periods` has each event's number."""
-        is_users_first = (np.diff(self.users, prepend=-1) | np.diff(periods, prepend=-1)) != 0
-        events, users = periods, periods[is_users_first]
-        return np.bincount(events, minlength=size), np.bincount(users, minlength=size)
-
-    @property
-    def plain_ids(self) -> pa.Array:
-        return pc.replace_substring_regex(self.item_ids, WHOLE_FLOAT, r"\1")
-
-
-@dataclass(frozen=True)
 class Period:
     last: int | None  # it holds the times after the previous period's `last`, up to this one
     events: int
@@ -56,31 +37,39 @@ class Period:
 
 
 @dataclass(frozen=True)
-class LogProfile:
+class LogSize:
     events: int
     users: int
     first: int | None  # the times of its first and last event, if it has times
     last: int | None
+
+
+@dataclass(frozen=True)
+class LogProfile(LogSize):
     periods: tuple[Period, ...]
 
     @classmethod
     def of(cls, log: Log) -> Self:
         first, ends = None, list[int | None]([None])
-        numbers = np.zeros(len(log.items), np.int64)
+        numbers = np.zeros(len(log.items.values), np.int64)
         if log.times is not None:
             first, ends = int(log.times.min()), [*_period_ends(log.times)]
             numbers = np.searchsorted(np.array(ends), log.times)
-        events, users = log.count(numbers, len(ends))
+        events, users = _count(log, numbers, len(ends))
+        ids = _plain_ids(log)
         periods, is_named = list[Period](), np.zeros(len(log.item_ids), bool)
         for number in reversed(range(len(ends))):
-            counts = np.bincount(log.items[numbers == number], minlength=len(is_named)) * ~is_named
+            counts = (
+                np.bincount(log.items.values[numbers == number], minlength=len(is_named))
+                * ~is_named
+            )
             top = np.argsort(-counts, kind="stable")[: _BESTSELLERS // len(ends)]
             is_named[top := top[counts[top] > 0]] = True
-            named = zip(log.plain_ids.take(top).to_pylist(), counts[top].tolist(), strict=True)
+            named = zip(ids.take(top).to_pylist(), counts[top].tolist(), strict=True)
             sizes = int(events[number]), int(users[number])
             periods.insert(0, Period(ends[number], *sizes, dict(named)))
-        all_users = np.count_nonzero(np.diff(log.users, prepend=-1))
-        return cls(len(log.items), int(all_users), first, ends[-1], tuple(periods))
+        all_users = np.count_nonzero(log.items.lengths)
+        return cls(len(log.items.values), int(all_users), first, ends[-1], tuple(periods))
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
@@ -91,8 +80,8 @@ class LogProfile:
         return asdict(self)
 
     @property
-    def summary(self) -> dict[str, int | None]:
-        return {name: value for name, value in asdict(self).items() if name != "periods"}
+    def size(self) -> LogSize:
+        return LogSize(self.events, self.users, self.first, self.last)
 
     @property
     def span(self) -> int:
@@ -109,6 +98,18 @@ class LogProfile:
         passed = np.cumsum([period.events for period in self.periods])
         within = int(np.searchsorted(passed, share * self.events + 1, "right"))
         return self.periods[within - 1].last if within else self.first
+
+
+def _count(log: Log, periods: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The events and the users of each period. `periods` has each event's number."""
+    is_users_first = np.diff(periods, prepend=-1) != 0
+    is_users_first[log.items.offsets[:-1][log.items.lengths > 0]] = True
+    events, users = periods, periods[is_users_first]
+    return np.bincount(events, minlength=size), np.bincount(users, minlength=size)
+
+
+def _plain_ids(log: Log) -> pa.Array:
+    return pc.replace_substring_regex(log.item_ids, WHOLE_FLOAT, r"\1")
 
 
 def _period_ends(times: np.ndarray) -> list[int]:
@@ -134,7 +135,7 @@ class Comparison:
         if log.times is None or earlier.first is None:
             named = {item: n for one in self.periods for item, n in one.bestsellers.items()}
             self.periods = [Period(None, earlier.events, earlier.users, named)]
-            self.numbers, self.shared = np.zeros(len(log.items), np.int64), [0]
+            self.numbers, self.shared = np.zeros(len(log.items.values), np.int64), [0]
         else:
             ends = np.array([earlier.first - 1, *(period.last for period in self.periods)])
             low = log.times.min() if since is None else since
@@ -142,7 +143,7 @@ class Comparison:
             self.numbers, self.starts = np.searchsorted(ends, log.times) - 1, ends.tolist()
             self.numbers[self.numbers < 0] = len(self.periods)  # outside it, like the later ones
             self.shared = np.flatnonzero((ends[:-1] + 1 >= low) & (ends[1:] <= high)).tolist()
-        self.events, self.users = log.count(self.numbers, len(self.periods) + 1)
+        self.events, self.users = _count(log, self.numbers, len(self.periods) + 1)
 
     def missing_events(self) -> str | None:
         """Words for what the log lacks, if that is more than a healthy export would."""
@@ -167,9 +168,9 @@ class Comparison:
         return self._lost_bestsellers() or self._other_users() or self._respelled_lately()
 
     def _lost_bestsellers(self) -> str | None:
-        ids, lost, named = self.log.plain_ids, [], 0
+        ids, lost, named = _plain_ids(self.log), [], 0
         for number in self.shared:
-            counts = np.bincount(self.log.items[self.numbers == number], minlength=len(ids))
+            counts = np.bincount(self.log.items.values[self.numbers == number], minlength=len(ids))
             for item, expected in self.periods[number].bestsellers.items():
                 position, named = ids.index(item).as_py(), named + 1
                 if position < 0 or counts[position] < expected / 2:
@@ -198,7 +199,7 @@ class Comparison:
         if log.times is None or end is None or last is None or last <= end:
             return None
         firsts = np.full(len(log.item_ids), last)
-        np.minimum.at(firsts, log.items, log.times)
+        np.minimum.at(firsts, log.items.values, log.times)
         old, new = (log.item_ids.filter(side).to_pylist() for side in (firsts <= end, firsts > end))
         if not (old and new):
             return None
@@ -208,7 +209,7 @@ class Comparison:
         if len(twins) > max(2, len(new) / 10) and not case_matters:
             known = spellings[folded(twins[0])]
             return f"its newest rows have the item {twins[0]!r:.60} in place of {known!r:.60}"
-        now, then = (_latest_items(log.items, log.times, moment) for moment in (last, end))
+        now, then = (_latest_items(log, moment) for moment in (last, end))
         is_all_new = len(set(now)) >= _MANY_ITEMS and (firsts[now] > end).all()
         turns_over = np.mean(firsts[then] > end - (last - end)) > 0.5  # as a log of news does
         if is_all_new and not turns_over:
@@ -216,7 +217,8 @@ class Comparison:
         return None
 
 
-def _latest_items(items: np.ndarray, times: np.ndarray, moment: int) -> np.ndarray:
+def _latest_items(log: Log, moment: int) -> np.ndarray:
+    items, times = log.items.values, log.clock
     (rows,) = np.nonzero(times <= moment)
     most = min(_LATEST_EVENTS, len(rows))
     return items[rows[np.argpartition(times[rows], -most)[-most:]]]

@@ -4,13 +4,13 @@ A request is a history and the basket of items that came next. Every split yield
 """
 
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, Self
+from typing import Literal, Self
 
 import numpy as np
 import pyarrow as pa
 
 from tta4sr.core.ids import draws
-from tta4sr.core.sequences import PAD, Sequences
+from tta4sr.core.sequences import PAD, Log, Sequences
 
 Split = Literal["validation", "test"]
 PERIODS: tuple[Split, Split] = "validation", "test"
@@ -23,14 +23,20 @@ SEARCH_SHARE = 0.5
 
 @dataclass(frozen=True)
 class Protocol:
-    """The defaults are those of `--split last` and `--split time`."""
+    """How a split judges a model. The default is that of `--split last` and `--split time`: a user
+    has at most one request in a period, and only the model's items are candidates.
 
-    # What metrics are means over, and shards are ranges of. With "users" each user has at most one
-    # request in a period. With "requests" each basket is one, and they come in time order.
-    unit: Unit = "users"
-    is_open: bool = False  # whether items that the model lacks are candidates, which evidence finds
-    is_refreshed: bool = False  # whether evidence follows a `Schedule`, or is counted only once
+    In a replay each basket is a request, and they come in time order. Evidence follows a
+    `Schedule`, and may offer items that the model lacks.
+    """
+
+    is_replay: bool = False
     confirm_from: int | None = None  # the time that halves validation; if None, the user id does
+
+    @property
+    def unit(self) -> Unit:
+        """What metrics are means over, and shards are ranges of."""
+        return "requests" if self.is_replay else "users"
 
     def positions(self, user_ids: list[str], times: np.ndarray, seed: int) -> np.ndarray:
         """Each validation request's position. Within each half the users are in random order."""
@@ -47,7 +53,7 @@ class Requests:
     histories: Sequences
     baskets: Sequences  # each request's targets
     times: np.ndarray  # all 0 if the log had none
-    at_refresh: np.ndarray | None = None  # each history's length at the latest refresh, if any
+    at_refresh: np.ndarray | None = None  # for nightly lists: each history's length at the refresh
 
     def __len__(self) -> int:
         return len(self.histories)
@@ -92,36 +98,30 @@ class Requests:
         return np.isin(self.baskets.owners * stride + self.targets, seen)
 
 
-class UserLog(NamedTuple):
-    user_ids: pa.Array
-    items: Sequences  # each user's, oldest first
-    times: np.ndarray  # of every event; all 0 if the log had none
-
-    @property
-    def times_by_user(self) -> Sequences:
-        return Sequences(self.times, self.items.offsets)
-
-
 @dataclass(frozen=True)
 class RequestIndex:
     """Where requests stand in a log. It is small, whereas `Requests` copy each one's history."""
 
-    log: UserLog
+    log: Log
     users: np.ndarray  # rows of the log
     ends: np.ndarray  # how many of the user's events are the history
     sizes: np.ndarray  # how many after those are the targets
 
     @classmethod
-    def of(cls, log: UserLog, starts: dict[Split, np.ndarray], split: Split, unit: Unit) -> Self:
+    def of(
+        cls, log: Log, starts: dict[Split, np.ndarray], split: Split, protocol: Protocol
+    ) -> Self:
         """`starts` has the position at which each period begins, for each user. A user's first
         events make no request, since they have no history."""
         first = starts[split].astype(np.int64)
         stops = (log.items.lengths if split == "test" else starts["test"]).clip(min=first)
-        if unit == "users":  # the period's first event
+        if not protocol.is_replay:  # the period's first event
             users = np.flatnonzero(first < stops)
             found = cls(log, users, first[users], np.ones_like(users))
         else:
-            period = log.times_by_user.slices(np.arange(len(first)), first, stops)
+            period = Sequences(log.clock, log.items.offsets).slices(
+                np.arange(len(first)), first, stops
+            )
             opening = np.flatnonzero(opens_request(period.owners, period.values))
             users, sizes = period.owners[opening], np.diff(opening, append=len(period.values))
             found = cls(log, users, first[users] + opening - period.offsets[users], sizes)
@@ -145,16 +145,19 @@ class RequestIndex:
 
     @property
     def times(self) -> np.ndarray:
-        return self.log.times[self.firsts]
+        return self.log.clock[self.firsts]
+
+    @property
+    def baskets(self) -> Sequences:
+        return self.log.items.slices(self.users, self.ends, self.ends + self.sizes)
 
     def load(self) -> Requests:
         histories = self.log.items.slices(self.users, 0, self.ends)
-        baskets = self.log.items.slices(self.users, self.ends, self.ends + self.sizes)
-        return Requests(self.user_ids, histories, baskets, self.times)
+        return Requests(self.user_ids, histories, self.baskets, self.times)
 
     def events_before(self, moments: np.ndarray) -> np.ndarray:
         """How many events of each history are earlier than its own one of `moments`."""
-        times = self.log.times_by_user.slices(self.users, 0, self.ends)
+        times = Sequences(self.log.clock, self.log.items.offsets).slices(self.users, 0, self.ends)
         owners = times.owners
         return np.bincount(owners[times.values < moments[owners]], minlength=len(self))
 

@@ -87,7 +87,7 @@ class Schedule:
     @classmethod
     def of(cls, dataset: Dataset, given: str | None) -> Self | None:
         """`given` is the text of --refresh-every. None if the protocol has no refreshes."""
-        if not dataset.protocol.is_refreshed:
+        if not dataset.protocol.is_replay:
             if given:
                 raise InputError("--refresh-every needs a dataset from `prepare --split replay`")
             return None

@@ -9,7 +9,8 @@ from typing import Literal
 
 import numpy as np
 
-from tta4sr.data.protocol import PERIODS, RequestIndex, Split, Unit, UserLog
+from tta4sr.core.sequences import Log
+from tta4sr.data.protocol import PERIODS, Protocol, RequestIndex, Split
 from tta4sr.errors import InputError
 from tta4sr.ingest.dates import format_date
 
@@ -36,6 +37,10 @@ class DatasetOptions:
             raise InputError("--validation-from and --test-from need --split time or replay")
         if len(dates) == 2 and dates[0] >= dates[1]:
             raise InputError("--validation-from must be earlier than --test-from")
+
+    @property
+    def protocol(self) -> Protocol:
+        return Protocol(self.split == "replay")
 
 
 def in_core(users: np.ndarray, items: np.ndarray, k: int) -> tuple[np.ndarray, dict[str, int]]:
@@ -93,10 +98,10 @@ class HeldOut:
     cutoffs: dict[Split, int] | None = None
 
 
-def split_log(log: UserLog, users: np.ndarray, options: DatasetOptions) -> HeldOut:
+def split_log(log: Log, users: np.ndarray, options: DatasetOptions) -> HeldOut:
     """`users` has each event's user."""
     _check_sequences(users, "the log")
-    lengths, times, cutoffs = log.items.lengths, log.times, None
+    lengths, times, cutoffs = log.items.lengths, log.clock, None
     starts: dict[Split, np.ndarray]
     if options.split == "last":  # a user's first event is always a training event
         starts = {"validation": np.maximum(lengths - 2, 1), "test": np.maximum(lengths - 1, 1)}
@@ -107,12 +112,12 @@ def split_log(log: UserLog, users: np.ndarray, options: DatasetOptions) -> HeldO
             period: np.bincount(users[times < cutoff], minlength=len(lengths))
             for period, cutoff in cutoffs.items()
         }
-    unit: Unit = "requests" if options.split == "replay" else "users"
-    requests = {period: RequestIndex.of(log, starts, period, unit) for period in PERIODS}
+    protocol = options.protocol
+    requests = {period: RequestIndex.of(log, starts, period, protocol) for period in PERIODS}
     for period, found in requests.items():
         if cutoffs and not len(found):
             raise InputError(
-                f"no user has {_LACKING[unit]} the {period} period (validation from "
+                f"no user has {_LACKING[protocol.unit]} the {period} period (validation from "
                 f"{format_date(cutoffs['validation'])}, test from {format_date(cutoffs['test'])}); "
                 f"choose --validation-from and --test-from between {format_date(times.min())} and "
                 f"{format_date(times.max())}, or use --split last"

@@ -8,7 +8,6 @@ import torch
 
 from tta4sr import storage
 from tta4sr.core.sequences import PAD, Sequences
-from tta4sr.data.key_labels import LabelledHistories
 from tta4sr.data.protocol import Requests
 from tta4sr.evaluation.evaluation import DETAILS, EvaluationJob, Pass
 from tta4sr.evaluation.ranker import LISTED, Ranked, Ranker
@@ -35,7 +34,7 @@ class Evaluator:
         """So that loading the kernels and the evidence counts as no policy's time."""
         engine = self.main.engine
         items = np.arange(2) % engine.candidates.in_model
-        history = LabelledHistories(items, np.array([0, 2]), np.array([True, False]))
+        history = Sequences(items, np.array([0, 2]), {"is_key": np.array([True, False])})
         for policy in dict.fromkeys([NONE, *self.asked.policies]):
             if not (policy.evidence and self.asked.inputs.schedule):  # then none is counted yet
                 engine.ranks(history, np.zeros(1, np.int64), policy)
@@ -43,7 +42,8 @@ class Evaluator:
     def __call__(self, shard: Shard) -> None:
         job, asked, engine = self.job, self.asked, self.main.engine
         setup_before = engine.setup_seconds
-        given = self.main.requests(asked.split, shard.start, shard.stop)
+        for_nightly = any(one.is_nightly for one in asked.passes)
+        given = self.main.requests(asked.split, shard.start, shard.stop, for_nightly)
         found: dict[Pass, Ranked] = {}
         for model, ranker in self.rankers.items():
             own = [one for one in asked.passes if one.model == model]
@@ -71,7 +71,7 @@ class Evaluator:
         """A row per target, with what tells it from all others."""
         owners = requests.baskets.owners
         columns = {"user_id": requests.user_ids.take(owners)}
-        if self.main.dataset.protocol.unit == "requests":
+        if self.main.dataset.protocol.is_replay:
             columns["time"] = requests.times[owners]
             columns["item_id"] = self.item_ids.take(requests.targets)
         return pa.table(columns)

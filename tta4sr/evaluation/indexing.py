@@ -30,12 +30,10 @@ class TableJob:
     def _write_index(self, data: Dataset, card: ModelCard) -> None:
         """An evaluation's index is from training rows alone, so that no target can reach it."""
         if self.moment is None:
-            log, times, until = data.training(), data.training_times(), data.training_end()
+            log, until = data.training_log(), data.training_end()
         else:
-            (_, log, times), until = data.whole_log, self.moment
-        _, events = number_log(
-            card.catalogue, data.items["item_id"], log, times, data.protocol.is_open
-        )
+            log, until = data.whole_log, self.moment
+        _, events = number_log(data.protocol, card.catalogue, log)
         Index.build(replace(events, until=until), self.sources).write(self.out)
 
     def _write_model_tables(self, card: ModelCard) -> None:

@@ -42,9 +42,9 @@ class Ranker:
         ids, candidates = self.dataset.items["item_id"], None
         if inputs.schedule:
             catalogue = ModelCard.open(inputs.model).catalogue
-            is_open = self.dataset.protocol.is_open
-            _, log, times = self.dataset.whole_log
-            candidates, events = number_log(catalogue, ids, log, times, is_open)
+            candidates, events = number_log(
+                self.dataset.protocol, catalogue, self.dataset.whole_log
+            )
             self._replay = Replay(events)
         index, users, answers = inputs.index_file, inputs.batch_size, inputs.answers_file
         self.engine = Engine.load(inputs.model, device, index, users, candidates, answers)
@@ -53,11 +53,16 @@ class Ranker:
         self.rules = inputs.rules.resolve(self.engine.candidates)
         self._timed = Counter[Pass]()
 
-    def requests(self, split: Split, start: int = 0, stop: int | None = None) -> Requests:
-        """Those that the inputs select from a range of the dataset, in its item numbers."""
+    def requests(
+        self, split: Split, start: int = 0, stop: int | None = None, for_nightly: bool = False
+    ) -> Requests:
+        """Those that the inputs select from a range of the dataset, in its item numbers.
+
+        Ask `for_nightly` if a nightly pass is to rank them.
+        """
         found = self.dataset.locate(split, start, stop)
         requests = found.load()
-        if schedule := self.inputs.schedule:
+        if for_nightly and (schedule := self.inputs.schedule):
             at_refresh = found.events_before(schedule.moments(requests.times))
             requests = replace(requests, at_refresh=at_refresh)
         if self.labels:

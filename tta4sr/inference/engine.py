@@ -16,7 +16,6 @@ from tta4sr.backbones.model import Model
 from tta4sr.backbones.opaque import Opaque
 from tta4sr.core.ids import hash_ids
 from tta4sr.core.sequences import PAD, Sequences
-from tta4sr.data.key_labels import LabelledHistories
 from tta4sr.errors import InputError
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.candidates import Candidates
@@ -188,7 +187,7 @@ class Engine:
         scores = Scores(len(requests.histories), self.items, self.ops)
         if rules.allowed is not None:
             scores.add_bias(torch.where(self.to_device(rules.allowed), 0.0, -torch.inf))
-        if self.candidates.is_open and not policy.evidence:
+        if self.items > self.candidates.in_model and not policy.evidence:
             is_new = torch.arange(self.items, device=self.device) >= self.candidates.in_model
             scores.add_bias(torch.where(is_new, -torch.inf, 0.0))
         if not rules.keep_seen:
@@ -227,8 +226,8 @@ class BoundPolicy:
     def __init__(self, engine: Engine, policy: Policy, rules: CandidateMask, seed: int) -> None:
         self.engine, self.policy, self.rules, self.seed = engine, policy, rules, seed
         self.has_evidence, self.needs_labels = bool(policy.evidence), policy.needs_labels
-        # Evidence over open candidates scores even an empty history: it knows what sells now.
-        self.needs_history = not (engine.candidates.is_open and self.has_evidence)
+        # Under replay, evidence scores even an empty history: it knows what sells now.
+        self.needs_history = not (engine.candidates.protocol.is_replay and self.has_evidence)
         self.copies = max(part.copies for part in policy.parts)
         example = self._requests(Sequences.from_lists([[0]]))
         shared = engine.exclusions(example, policy, rules)
@@ -296,7 +295,7 @@ class BoundPolicy:
 
     def batches(self, histories: Sequences) -> Iterator[tuple[np.ndarray, RequestBatch]]:
         """Each batch with its rows in `histories`. Those that the policy cannot use are in none."""
-        if self.needs_labels and not isinstance(histories, LabelledHistories):
+        if self.needs_labels and "is_key" not in histories.columns:
             self.policy.check_needs_no_labels()
         if not self.has_evidence:
             histories = self._known(histories)
@@ -331,8 +330,9 @@ class BoundPolicy:
             if is_blank is not None:
                 given[:, -1].clamp_(min=0)
             made = Batch.of(given, engine.item_hashes, self.seed, engine.nearest)
-            if self.needs_labels and isinstance(known, LabelledHistories):
-                return replace(made, is_key=engine.to_device(known.padded_flags())[:, None])
+            if self.needs_labels and "is_key" in known.columns:
+                is_key = known.column("is_key").padded() == 1
+                return replace(made, is_key=engine.to_device(is_key)[:, None])
             return made
 
         return RequestBatch(padded, items, is_blank, engine.budget, batch)

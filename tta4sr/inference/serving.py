@@ -147,7 +147,7 @@ class Recommender:
 def load_engine(
     card: ModelCard, stored: StoredPolicy, device: torch.device, users: int | None = None
 ) -> Engine:
-    candidates = Candidates.of(card.catalogue, stored.items_with_events())
+    candidates = Candidates.served(card.catalogue, stored)
     return Engine.load(
         card.location, device, stored.index_file, users, candidates, stored.answers_file
     )

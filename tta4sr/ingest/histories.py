@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tta4sr.core.sequences import Sequences
+from tta4sr.core.sequences import Log, Sequences
 from tta4sr.errors import InputError
 from tta4sr.ingest import columns
 from tta4sr.ingest.events import close_gaps, read_events
@@ -24,11 +24,7 @@ _PLAIN_NAMES = {"user": "user_id", "item": "item_id", "time": "timestamp", "rati
 
 
 @dataclass(frozen=True)
-class Histories:
-    user_ids: pa.Array
-    item_ids: pa.Array
-    items: Sequences  # each user's, oldest first, as positions in `item_ids`
-    times: np.ndarray | None  # of each event, if the log has them
+class Histories(Log):
     low_rated: pa.Array | None  # under --min-rating, the ids that it dropped from each history
     kind_numbers: np.ndarray | None = None  # of each event, as positions in `kinds`
     kinds: tuple[Kind, ...] = ()

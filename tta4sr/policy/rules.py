@@ -4,16 +4,19 @@ under the same of both."""
 import re
 from collections.abc import Container
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pyarrow as pa
+from pydantic import Field
 
 from tta4sr.backbones.catalogue import Catalogue
 from tta4sr.core.ids import folded, plain
 from tta4sr.core.sequences import PAD
 from tta4sr.errors import InputError, warn
 from tta4sr.ingest.options import LogOptions, Ties
+
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +104,7 @@ class HistoryOptions:
 
     keep_repeats: bool = False
     ties: Ties = "shuffle"
-    tie_seed: int = 0
+    tie_seed: Seed = 0
     min_rating: float | None = None
     merge_duplicates: bool = False  # under replay, rows with one user, item and time count once
 

@@ -1,15 +1,38 @@
-"""The fields of a policy.json, and their types. StoredPolicy says what each means.
+"""The fields of a policy.json: what each means, its type, and its place in the file.
 
 People edit that file, so "false", a lone id or a misspelled key must not pass for something else.
 """
 
-from typing import Annotated, Any, Self
+import json
+from dataclasses import KW_ONLY, dataclass, field, fields
+from functools import cache
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    PlainSerializer,
+    PlainValidator,
+    TypeAdapter,
+    ValidationError,
+)
 
 from tta4sr.core.durations import EXPECTED, parse_duration
+from tta4sr.data.log_profile import LogProfile, LogSize
 from tta4sr.errors import InputError, unknown
-from tta4sr.ingest.options import LogFormat, Ties
+from tta4sr.ingest.options import LogOptions
+from tta4sr.policy.rules import CandidateRules, HistoryOptions, Seed
+from tta4sr.policy.text import Policy
+
+# Those of a log's options that a policy stores under `reading`.
+READING = (
+    *("format", "user", "item", "time", "rating", "date_format", "encoding", "since"),
+    *("drop_user_hashes", "max_incomplete"),
+)
+# The fields whose own fields stand at the top of the file.
+_GROUPS = {"histories": HistoryOptions, "rules": CandidateRules}
+_LISTS = "allow", "deny"  # inside `candidates`, though they are also read at the top
+_DEEPEST = 8  # levels of nesting
 
 
 def _duration(text: str) -> str:
@@ -18,105 +41,114 @@ def _duration(text: str) -> str:
     return text
 
 
-# JSON can hold half of a surrogate pair, which fails to encode.
-_Text = Annotated[str, AfterValidator(lambda text: text.encode().decode())]
-_Texts = Annotated[tuple[_Text, ...], Field(strict=False)]  # not strict, so as to take a list
-_Int64 = Annotated[int, Field(gt=-(2**63), lt=2**63)]
-_Seed = Annotated[int, Field(ge=0, lt=2**31)]
+def _parsed(text: object) -> Policy:
+    if not isinstance(text, str):
+        raise ValueError("expected policy text")
+    return Policy.parse(text)
+
+
 _Duration = Annotated[str, AfterValidator(_duration)]
+_Policy = Annotated[Policy, PlainValidator(_parsed), PlainSerializer(str)]
 
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid", protected_namespaces=())
+@dataclass(frozen=True)
+class ReplayTerms:
+    """When a policy's evidence was refreshed while it was judged."""
 
-
-class _Replay(_Strict):
     refresh_every: _Duration
-    longest_lag: _Duration
-    lags: dict[_Text, _Text]
-    first_refresh: _Int64 | None
+    longest_lag: _Duration  # the same, unless the evidence was never refreshed
+    lags: dict[str, str]  # of the kinds that were rebuilt less often
+    first_refresh: int | None = None  # the others follow at whole multiples of `refresh_every`
 
 
-class _Nightly(_Strict):
-    policy: _Text
+@dataclass(frozen=True)
+class Nightly:
+    """What does best for lists that are made at a refresh, and miss the user's later events."""
+
+    policy: _Policy
     keep_seen: bool
-    in_place_of: _Text  # the file's `policy`, as the sweep wrote it
+    in_place_of: _Policy  # the file's `policy`, as the sweep wrote it
 
 
-class _Reading(_Strict):
-    format: LogFormat
-    user: _Text | None
-    item: _Text | None
-    time: _Text | None
-    rating: _Text | None
-    date_format: _Text | None
-    encoding: _Text
-    since: _Int64 | None
-    drop_user_hashes: _Texts
-    max_incomplete: Annotated[float, Field(ge=0, le=1)]
+@dataclass(frozen=True)
+class PolicyFile:
+    __pydantic_config__ = ConfigDict(strict=True, extra="forbid", protected_namespaces=())
 
+    policy: _Policy
+    seed: Seed
+    rules: CandidateRules
+    histories: HistoryOptions
+    model_fingerprint: str
+    _: KW_ONLY
+    evidence_sha256: str | None = field(default=None, compare=False)
+    evidence_until: int | None = field(default=None, compare=False)  # the index's moment
+    replay: ReplayTerms | None = None  # if it was judged by a replay
+    nightly: Nightly | None = None  # if that differs from `policy`
+    only_logged_items: bool = False  # the model may know items that the replay never offered
+    code: dict[str, str] = field(default_factory=dict, compare=False)  # own part -> its hash
+    reading: LogOptions = field(default_factory=LogOptions)
+    judged_log: LogSize | None = None  # the sweep's
+    is_refreshed: bool = field(default=False, compare=False)  # or else `last_log` is the sweep's
+    last_log: LogProfile | None = field(default=None, compare=False)  # the latest that it counted
 
-READING = _Reading.model_fields  # by name: those of a log's options that a policy stores
+    def to_json(self) -> dict[str, Any]:
+        content = _adapter().dump_python(self, mode="json")
+        for group in _GROUPS:
+            content |= content.pop(group)
+        content["candidates"] = {name: content.pop(name) for name in _LISTS}
+        content["reading"] = {name: content["reading"][name] for name in READING}
+        return content
 
-
-class _LogSize(_Strict):
-    events: _Int64
-    users: _Int64
-    first: _Int64 | None
-    last: _Int64 | None
-
-
-class _Period(_Strict):
-    last: _Int64 | None
-    events: _Int64
-    users: _Int64
-    bestsellers: dict[_Text, _Int64]
-
-
-class _LogProfile(_LogSize):
-    periods: list[_Period]
-
-
-class PolicyFile(_Strict):
-    policy: _Text
-    seed: _Seed
-    model_fingerprint: _Text
-    evidence_sha256: _Text | None
-    keep_repeats: bool
-    ties: Ties
-    tie_seed: _Seed
-    min_rating: Annotated[float, Field(gt=-1e300, lt=1e300)] | None
-    merge_duplicates: bool
-    keep_seen: bool
-    allow: _Texts | None  # in the file, these two are inside `candidates`
-    deny: _Texts
-    evidence_until: _Int64 | None
-    replay: _Replay | None
-    nightly: _Nightly | None
-    only_logged_items: bool
-    code: dict[_Text, _Text]
-    reading: _Reading | None
-    judged_log: _LogSize | None
-    is_refreshed: bool
-    last_log: _LogProfile | None
-
-    @classmethod
-    def checked(cls, content: dict[str, Any], location: str) -> Self:
+    @staticmethod
+    def from_json(content: dict[str, Any], location: str) -> "PolicyFile":
         """Raises an error of one line, which names the key at fault."""
-        lists = content.get("candidates") or {}
-        if not isinstance(lists, dict):
-            raise InputError(f"{location}: 'candidates' must hold the keys 'allow' and 'deny'")
-        for key in sorted(content.keys() & lists.keys()):
-            if content[key] != lists[key]:
-                raise InputError(
-                    f"{location} has {key!r:.60} both at the top and in 'candidates'; keep only one"
-                )
-        others = "kind", "format_version", "candidates"
-        fields = {key: value for key, value in content.items() if key not in others} | lists
-        for key in sorted(fields.keys() - cls.model_fields.keys()):
-            raise InputError(f"{location}: {unknown('key', key, cls.model_fields)}")
-        try:
-            return cls.model_validate(fields)
-        except ValidationError as error:
-            culprit = error.errors()[0]["loc"][0]
-            raise InputError(f"{location} is not a whole policy.json: check {culprit!r}") from error
+        given = _flattened(content, location)
+        keys = [key for name in _names(PolicyFile) for key in _names(_GROUPS.get(name)) or [name]]
+        for key in sorted(given.keys() - keys):
+            raise InputError(f"{location}: {unknown('key', key, keys)}")
+        faulty = [key for key in keys if key not in given or not _is_storable(given[key])]
+        if isinstance(reading := given.get("reading"), dict) and reading.keys() != {*READING}:
+            faulty.append("reading")
+        if not faulty:
+            for group, kind in _GROUPS.items():
+                given[group] = {name: given.pop(name) for name in _names(kind)}
+            try:
+                return _adapter().validate_json(json.dumps(given))
+            except ValidationError as error:
+                first = error.errors()[0]
+                if isinstance(cause := first.get("ctx", {}).get("error"), InputError):
+                    raise cause from None
+                faulty = [str(key) for key in first["loc"] if key not in _GROUPS]
+        raise InputError(f"{location} is not a whole policy.json: check {faulty[0]!r}")
+
+
+@cache
+def _adapter() -> TypeAdapter[PolicyFile]:
+    return TypeAdapter(PolicyFile)
+
+
+def _names(kind: Any) -> list[str]:
+    return [one.name for one in fields(kind)] if kind else []
+
+
+def _flattened(content: dict[str, Any], location: str) -> dict[str, Any]:
+    lists = content.get("candidates") or {}
+    if not isinstance(lists, dict):
+        raise InputError(f"{location}: 'candidates' must hold the keys 'allow' and 'deny'")
+    for key in sorted(content.keys() & lists.keys()):
+        if content[key] != lists[key]:
+            raise InputError(
+                f"{location} has {key!r:.60} both at the top and in 'candidates'; keep only one"
+            )
+    others = "kind", "format_version", "candidates"
+    return {key: value for key, value in content.items() if key not in others} | lists
+
+
+def _is_storable(value: object, depth: int = 0) -> bool:
+    """JSON can also hold NaN, a number of over 64 bits, or half of a surrogate pair."""
+    if isinstance(value, dict | list):
+        inner = [*value, *value.values()] if isinstance(value, dict) else value
+        return depth < _DEEPEST and all(_is_storable(one, depth + 1) for one in inner)
+    if isinstance(value, str):
+        return value == value.encode(errors="replace").decode()
+    return not isinstance(value, int | float) or abs(value) < 2**63

@@ -1,4 +1,4 @@
-"""A policy with everything that it was judged under, as policy.json and its folder hold it."""
+"""A policy with everything that it was judged under: its policy.json, and the tables beside it."""
 
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -9,7 +9,7 @@ import pyarrow as pa
 from tta4sr import storage
 from tta4sr.backbones.card import ModelCard
 from tta4sr.core.plugins import code_hashes
-from tta4sr.data.log_profile import LogProfile
+from tta4sr.data.protocol import Protocol
 from tta4sr.errors import InputError
 from tta4sr.ingest.options import LogOptions, user_hash
 from tta4sr.parts.model_tables.table_file import ANSWERS_FILE
@@ -25,69 +25,19 @@ FORMAT = storage.Format("policy", "policy.json", 3, "`tta4sr sweep`", (INDEX_FIL
 
 
 @dataclass(frozen=True)
-class ReplayTerms:
-    """When a policy's evidence was refreshed while it was judged. Durations are text."""
-
-    refresh_every: str
-    longest_lag: str  # the same, unless the evidence was never refreshed
-    lags: dict[str, str]  # of the kinds that were rebuilt less often
-    first_refresh: int | None = None  # the others follow at whole multiples of `refresh_every`
-
-
-@dataclass(frozen=True)
-class Nightly:
-    """What does best for lists that are made at a refresh, and miss the user's later events."""
-
-    policy: Policy
-    keep_seen: bool
-
-
-@dataclass(frozen=True)
-class StoredPolicy:
-    policy: Policy
-    seed: int
-    rules: CandidateRules
-    histories: HistoryOptions
-    model_fingerprint: str
+class StoredPolicy(PolicyFile):
     index_file: str | None = None  # if it has evidence, or `only_logged_items`
-    evidence_sha256: str | None = field(default=None, compare=False)  # as policy.json has it
-    evidence_until: int | None = field(default=None, compare=False)  # the index's moment
-    replay: ReplayTerms | None = None  # if it was judged by a replay
     answers_file: str | None = field(default=None, compare=False)  # if its tables are on file
-    code: dict[str, str] = field(default_factory=dict, compare=False)  # own part -> its hash
-    nightly: Nightly | None = None  # if that differs from `policy`
-    only_logged_items: bool = False  # the model may know items that the replay never offered
-    reading: LogOptions = field(default_factory=LogOptions)
-    judged_log: dict[str, Any] | None = None  # the summary of the sweep's log
-    last_log: LogProfile | None = field(default=None, compare=False)  # the latest that it counted
-    is_refreshed: bool = field(default=False, compare=False)  # or else that log is the sweep's
 
     @classmethod
     def read(cls, location: str) -> Self:
         """`location` is a policy.json, or the folder that holds one."""
         location = policy_file(location)
-        file = PolicyFile.checked(storage.read_manifest_file(location, FORMAT), location)
-        nightly = None
+        content = storage.read_manifest_file(location, FORMAT)
+        stored = cls(**vars(PolicyFile.from_json(content, location)))
         # Someone who writes another policy into the file wants it for the nightly lists too.
-        if file.nightly and file.nightly.in_place_of == file.policy:
-            nightly = Nightly(Policy.parse(file.nightly.policy), file.nightly.keep_seen)
-        stored = cls(
-            Policy.parse(file.policy),
-            file.seed,
-            CandidateRules(file.keep_seen, file.allow, file.deny),
-            HistoryOptions(**file.model_dump(include=set(asdict(HistoryOptions())))),
-            file.model_fingerprint,
-            evidence_sha256=file.evidence_sha256,
-            evidence_until=file.evidence_until,
-            replay=ReplayTerms(**dict(file.replay)) if file.replay else None,
-            code=file.code,
-            nightly=nightly,
-            only_logged_items=file.only_logged_items,
-            reading=LogOptions(**dict(file.reading or {})),
-            judged_log=dict(file.judged_log) if file.judged_log else None,
-            last_log=LogProfile.from_json(file.last_log.model_dump()) if file.last_log else None,
-            is_refreshed=file.is_refreshed,
-        )
+        if stored.nightly and stored.nightly.in_place_of != stored.policy:
+            stored = replace(stored, nightly=None)
         index, answers = (storage.join(storage.parent(location), name) for name in FORMAT.entries)
         has_answers = stored.model_table_sources and storage.exists(answers)
         return replace(
@@ -141,6 +91,11 @@ class StoredPolicy:
         return replace(self, index_file=copied(self.index_file, INDEX_FILE), answers_file=answers)
 
     @property
+    def protocol(self) -> Protocol:
+        """The one that it was judged under."""
+        return Protocol(self.replay is not None)
+
+    @property
     def parts(self) -> tuple[Part, ...]:
         """Its own, and those for nightly lists."""
         return self.policy.parts + (self.nightly.policy.parts if self.nightly else ())
@@ -160,7 +115,7 @@ class StoredPolicy:
     @property
     def sweep(self) -> str:
         """The same for all policies that were judged on one log and model, refreshed or not."""
-        return storage.digest([self.model_fingerprint, self.judged_log])
+        return storage.digest([self.model_fingerprint, self.judged_log and asdict(self.judged_log)])
 
     def for_nightly_lists(self) -> Self:
         if not self.nightly:
@@ -204,36 +159,14 @@ class StoredPolicy:
 
     def items_with_events(self) -> pa.Array | None:
         """The candidates of a policy that was judged by replay. None means the model's items."""
-        if not (self.replay and self.index_file):
+        if not (self.protocol.is_replay and self.index_file):
             return None
         ids, has_events = storage.read_table(self.index_file, ["item_id", HAS_EVENTS]).columns
         return ids.filter(has_events).combine_chunks()
 
     def write(self, folder: str) -> None:
-        fields: dict[str, Any] = {
-            "policy": str(self.policy),
-            "seed": self.seed,
-            "model_fingerprint": self.model_fingerprint,
-            "evidence_sha256": self.index_file and storage.sha256(self.index_file),
-            **asdict(self.histories),
-            "keep_seen": self.rules.keep_seen,
-            "candidates": {"allow": self.rules.allow, "deny": self.rules.deny},
-            "evidence_until": self.evidence_until,
-            "replay": self.replay and asdict(self.replay),
-            "nightly": self.nightly
-            and {
-                "policy": str(self.nightly.policy),
-                "keep_seen": self.nightly.keep_seen,
-                "in_place_of": str(self.policy),
-            },
-            "only_logged_items": self.only_logged_items,
-            "code": self.code,
-            "reading": {name: getattr(self.reading, name) for name in READING},
-            "judged_log": self.judged_log,
-            "is_refreshed": self.is_refreshed,
-            "last_log": self.last_log and self.last_log.to_json(),
-        }
-        storage.write_manifest(folder, FORMAT, fields)
+        file = replace(self, evidence_sha256=self.index_file and storage.sha256(self.index_file))
+        storage.write_manifest(folder, FORMAT, file.to_json())
         self.with_tables_in(folder)
 
 

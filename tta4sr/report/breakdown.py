@@ -67,7 +67,7 @@ def _shown(results: Results, policy: Policy) -> Counter[str]:
 def _dormant(results: Results, dataset: Dataset) -> dict[str, Any]:
     """The share of top-10 slots whose item had no recent event: before the request under replay,
     and otherwise at the end of the log, which is when the policy would be shipped."""
-    _, log, times = dataset.whole_log
+    log, times = dataset.whole_log.items, dataset.whole_log.clock
     items, requested, span, shares = log.values, results.grouping.times, dormancy(dataset), {}
     if requested is None:  # then only each item's last event matters
         items, lasts = np.arange(len(dataset.items)), np.full(len(dataset.items), times.min())
@@ -141,11 +141,10 @@ def over_time(results: Results, lines: dict[str, Key]) -> dict[str, Any]:
 
 def too_new_targets(data: Dataset, schedule: Schedule, sample: Sample | None) -> int:
     """The test's targets that had no event before their request's refresh."""
-    user_ids, items, times = data.whole_log
-    firsts = np.full(len(data.items), times.max())
-    np.minimum.at(firsts, items.values, times)
-    has_history = times > times[items.offsets[items.owners]]
-    is_target = has_history & (times >= data.cutoffs["test"])
+    log, requests = data.whole_log, data.locate("test")
+    firsts = np.full(len(data.items), log.clock.max())
+    np.minimum.at(firsts, log.items.values, log.clock)
     if sample:
-        is_target &= sample.holds(user_ids.to_pylist())[items.owners]
-    return int(np.sum(firsts[items.values[is_target]] >= schedule.moments(times[is_target])))
+        requests = requests.take(sample.holds(requests.user_ids.to_pylist()))
+    moments = schedule.moments(requests.times).repeat(requests.sizes)
+    return int(np.sum(firsts[requests.baskets.values] >= moments))

@@ -96,7 +96,7 @@ def describe_counts(
         "{:,} history events are unknown to the model and were skipped.": counts["unknown_events"],
         "{:,} users have no known item and got popular items.": counts["fallback_users"],
     }
-    if dataset.protocol.unit == "requests":
+    if dataset.protocol.is_replay:
         left_out = dataset.manifest["replay"]["without_history"][split]
         excluded, unknown = counts["excluded_targets"], counts["unknown_targets"]
         findings = {
@@ -138,7 +138,7 @@ def lack_of_order(manifest: DatasetManifest) -> str | None:
 
 def describe_coverage(counts: dict[str, int], dataset: Dataset) -> str:
     manifest = dataset.manifest
-    if dataset.protocol.unit == "requests":
+    if dataset.protocol.is_replay:
         dates = map(format_date, (dataset.cutoffs["test"], dataset.period["last"]))
         requests = f"{counts['requests']:,} requests of {counts['users']:,} users"
         return f"The verdict covers {requests}, from {' to '.join(dates)}."

@@ -1,11 +1,12 @@
 """Chooses what to ship among a sweep's finalists, from validation data alone."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
+from tta4sr.data.protocol import Protocol
 from tta4sr.evaluation.metrics import CONFIDENCE, Difference, Gain
 from tta4sr.policy.text import Policy
 from tta4sr.report.roles import BASELINES, Role
@@ -31,7 +32,8 @@ class Finalist:
 @dataclass(frozen=True)
 class Choice:
     finalists: dict[str, Finalist]  # by role, in the order of FINALIST_ROLES
-    users: np.ndarray | None = None  # under replay, each held-back request's
+    users: np.ndarray | None = None  # each held-back request's; by default all differ
+    protocol: Protocol = field(default_factory=Protocol)
 
     @cached_property
     def winner(self) -> Finalist:
@@ -88,7 +90,7 @@ class Choice:
     def score(self, one: Finalist) -> float:
         """Validation N@10. A frozen model is at its best just after its cut-off, so a replay counts
         only the later half."""
-        halves = [one.held_back] if self.is_replay else [one.searched, one.held_back]
+        halves = [one.held_back] if self.protocol.is_replay else [one.searched, one.held_back]
         return float(np.concatenate(halves).mean())
 
     def best_of(self, *roles: str) -> str:
@@ -101,10 +103,6 @@ class Choice:
         return Gain.paired(one.held_back, self.finalists[Role.NONE].held_back, self.users)
 
     @property
-    def is_replay(self) -> bool:
-        return self.users is not None
-
-    @property
     def contenders(self) -> list[Finalist]:
         return [one for one in self.finalists.values() if one.can_win]
 
@@ -113,6 +111,6 @@ class Choice:
         """Those that are checked against `none`: the best in the search, and the plain baselines,
         which cannot be overfitted. Under replay also the best with no model, which does not age."""
         ranked = sorted(self.contenders, key=lambda one: -one.searched.mean())
-        ageless = [one for one in ranked if self.is_replay and not one.policy.uses_model]
+        ageless = [one for one in ranked if self.protocol.is_replay and not one.policy.uses_model]
         plain = [one for one in ranked if one.role in BASELINES]
         return list({one.role: one for one in (ranked[0], *ageless[:1], *plain)}.values())

@@ -14,7 +14,7 @@ from tta4sr.evaluation.evaluation import Evaluation, Results
 from tta4sr.evaluation.metrics import CUTOFFS, every_metric
 from tta4sr.policy import stored
 from tta4sr.policy.rules import CandidateRules
-from tta4sr.policy.stored import ReplayTerms
+from tta4sr.policy.schema import ReplayTerms
 from tta4sr.policy.text import Policy
 from tta4sr.report.caveats import Note
 from tta4sr.report.exports import TABLES

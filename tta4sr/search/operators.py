@@ -21,6 +21,7 @@ _SURVIVORS = 4  # one in this many goes on
 _EARLY_METRIC = "ndcg_at_100"  # on few users it is far less noisy than NDCG@10
 _SUGGESTIONS_PER_ROUND = 3
 _RANDOM_SUGGESTIONS = 6  # before Optuna uses the scores
+_MOST_TRIES = 1000  # at one valid setting
 
 
 def most_settings(space: Space, requests: int) -> int:
@@ -90,19 +91,24 @@ def _sample(
         return optuna.create_study(direction="maximize", sampler=sampler)
 
     def ask(name: str) -> tuple[optuna.Trial, Policy]:
-        objection = None
-        for _ in range(100):  # ranges may overlap in forbidden ways, as tnoise's low and high can
-            trial, ranges = studies[name].ask(), dict(space.operators[name])  # type: ignore[arg-type]
+        """Ranges may overlap in forbidden ways, as tnoise's low and high can. TPE learns nothing
+        from a failure and would suggest the same again, so the further tries are random."""
+        study, objection = studies[name], None
+        own = study.sampler
+        for _ in range(_MOST_TRIES):
+            trial, ranges = study.ask(), dict(space.operators[name])  # type: ignore[arg-type]
             values = {key: _suggest(trial, name, key, given) for key, given in ranges.items()}
             try:
-                return trial, Policy((Part.of(name, values),))
+                policy, study.sampler = Policy((Part.of(name, values),)), own
+                return trial, policy
             except InputError as error:
-                studies[name].tell(trial, state=optuna.trial.TrialState.FAIL)
-                objection = error
+                study.tell(trial, state=optuna.trial.TrialState.FAIL)
+                objection, study.sampler = error, at_random
         raise InputError(f"the ranges of {name} hold no valid setting: {objection}")
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     studies = {name: new_study() for name in names}
+    at_random = optuna.samplers.RandomSampler(seed)
     metric = MAIN_METRIC if up_to == SEARCH_SHARE else _EARLY_METRIC
     for done in range(0, trials, _SUGGESTIONS_PER_ROUND):
         count = min(_SUGGESTIONS_PER_ROUND, trials - done)

@@ -14,7 +14,7 @@ from tta4sr import limits
 from tta4sr.core.accuracy import per_request
 from tta4sr.core.durations import format_duration
 from tta4sr.data.dataset import Dataset
-from tta4sr.data.protocol import SEARCH_SHARE
+from tta4sr.data.protocol import SEARCH_SHARE, Protocol
 from tta4sr.data.schedule import dormancy, pace
 from tta4sr.evaluation.metrics import MAIN_METRIC
 from tta4sr.policy.text import NONE, Part, Policy
@@ -31,30 +31,26 @@ _HELD_BACK = "the held-back users"
 class SearchSetup:
     """What a dataset and the seen-item flag mean for a search."""
 
-    is_replay: bool = False
+    protocol: Protocol = field(default_factory=Protocol)
     keep_seen: bool = False  # the sweep's own rule
     tries_both_rules: bool = False  # each row takes the seen-item rule that is better for it
     baselines: dict[str, Policy] = field(default_factory=dict)  # by role
-    retire: Part | None = None  # added to a policy with evidence, if it costs next to nothing
+    dormant_after: str = "60d"  # a replay retires the items that have had no event for so long
 
     @classmethod
     def of(cls, data: Dataset, keep_seen: bool | None) -> Self:
         """`keep_seen` is the flag, or None if it was not given."""
         has_repeats = keep_seen is not False and _has_repeats(data)
         baselines: dict[str, Policy] = {}
-        popular = "popularity"
+        popular, dormant_after = "popularity", cls.dormant_after
         if data.manifest["period"]:
+            dormant_after = dormancy(data)
             popular = f"recent:half_life={format_duration(7 * pace(data))}"
             baselines[Role.BESTSELLERS] = Policy.parse(popular)
         if has_repeats:  # the weight is so large that popularity only orders equal counts
             baselines[Role.BUY_AGAIN] = Policy.parse(f"repeat:by=count,weight=1000+{popular}")
-        return cls(
-            data.protocol.is_refreshed,
-            bool(keep_seen),
-            has_repeats and keep_seen is None,
-            baselines,
-            Part.of("retire", {"after": dormancy(data)}) if data.protocol.is_refreshed else None,
-        )
+        tries_both = has_repeats and keep_seen is None
+        return cls(data.protocol, bool(keep_seen), tries_both, baselines, dormant_after)
 
     def can_matter(self, part: Part) -> bool:
         return not part.needs("seen items") or self.keep_seen or self.tries_both_rules
@@ -148,12 +144,16 @@ class Search:
         roles |= rivals
 
         # The choice, on the held-back half, and then the form in which each policy would ship.
-        refitted = [blends[role] for role in blend_plan.SLOWEST_FIRST if role in blends]
-        refitted = [p for p in refitted if setup.is_replay and p.parts[1:] and p not in flipped]
-        choice, shipped = yield from self._choose(board, roles, refitted)
-        if setup.retire:
-            shipped |= yield from _with_retire(board, choice, shipped, setup.retire)
-        scores = (yield from _nightly_scores(board, choice)) if setup.is_replay else {}
+        if setup.protocol.is_replay:
+            refitted = [blends[role] for role in blend_plan.SLOWEST_FIRST if role in blends]
+            refitted = [policy for policy in refitted if policy.parts[1:] and policy not in flipped]
+            choice, shipped = yield from self._choose(board, roles, refitted)
+            shipped |= yield from _with_retire(board, choice, shipped, setup.dormant_after)
+            scores = yield from _nightly_scores(board, choice)
+            nightly_role: str | None = _nightly_role(choice, scores)
+        else:
+            choice, shipped = yield from self._choose(board, roles, [])
+            scores, nightly_role = {}, None
 
         rows = {}
         wanted = {Role.CHOSEN: choice.chosen.policy} | roles | (tuned if self.per_operator else {})
@@ -161,7 +161,6 @@ class Search:
             # A baseline's own row stays plain, even if it is chosen.
             final = policy if role in BASELINES else shipped.get(policy, policy)
             rows[role] = Row(final, board.keeps_seen(policy), policy, policy in flipped)
-        nightly_role = _nightly_role(choice, scores) if setup.is_replay else None
         return SearchResult(board, choice, rows, scores, nightly_role, setup.tries_both_rules)
 
     def _choose(
@@ -182,23 +181,24 @@ class Search:
             can_win = has_evidence or role not in BASELINES  # a space of views ends in views
             held_back = _values(outcomes[checks[policy]])
             finalists[role] = Finalist(role, policy, board[policy].values, held_back, can_win)
-        users = np.array(outcomes[checks[NONE]]["users"]) if self.setup.is_replay else None
+        users = np.array(outcomes[checks[NONE]]["users"])
         refitted = {trial.policy: Policy.parse(outcomes[trial]["policy"]) for trial in refits}
         # If a refit turns against the model, the weights that were confirmed stay.
         kept = {
             p: new for p, new in refitted.items() if blend_plan.with_model_in_favour(new) == new
         }
-        return Choice(finalists, users), kept
+        return Choice(finalists, users, self.setup.protocol), kept
 
 
 def _with_retire(
-    board: Scoreboard, choice: Choice, shipped: dict[Policy, Policy], retire: Part
+    board: Scoreboard, choice: Choice, shipped: dict[Policy, Policy], dormant_after: str
 ) -> Rounds[dict[Policy, Policy]]:
     """Each finalist as in `shipped` plus `retire`, unless that costs the chosen one accuracy.
 
     No gain is asked for. Validation holds only active users, so it barely shows what retiring is
     for: the lists of users who have been away, which would be full of items that are gone.
     """
+    retire = Part.of("retire", {"after": dormant_after})
 
     def has_room(policy: Policy) -> bool:
         names = [part.name for part in policy.parts]

@@ -23,9 +23,9 @@ from tta4sr.search.trials import Outcome, SweepJob, Trial
 class TrialRunner:
     def __init__(self, job: SweepJob, device: torch.device) -> None:
         self.job, self.ranker = job, Ranker(job.inputs, device)
-        self.protocol = self.ranker.dataset.protocol
-        requests = self.ranker.translate(self.ranker.requests("validation"))
-        positions = self.protocol.positions(requests.user_ids.to_pylist(), requests.times, job.seed)
+        protocol = self.ranker.dataset.protocol
+        requests = self.ranker.translate(self.ranker.requests("validation", for_nightly=True))
+        positions = protocol.positions(requests.user_ids.to_pylist(), requests.times, job.seed)
         order = positions.argsort(kind="stable")
         self.validation, self.positions = requests.take(order), positions[order]
 
@@ -53,9 +53,8 @@ class TrialRunner:
             found = self.ranker.rank(requests, passes, [self.job.seed])
             ranks = (found[one].ranks[0].tolist() for one in passes)
             outcome = dict(zip(["ranks", "kept_ranks"], ranks, strict=False))
-            if self.protocol.unit == "requests":
-                users = requests.user_ids.dictionary_encode().indices.to_pylist()
-                outcome |= {"sizes": requests.sizes.tolist(), "users": users}
+            users = requests.user_ids.dictionary_encode().indices.to_pylist()
+            outcome |= {"sizes": requests.sizes.tolist(), "users": users}
         return outcome | {"seconds": perf_counter() - started, "worker": os.getpid()}
 
     def _best_fit(self, requests: Requests, passes: list[Pass], may_drop: bool) -> Policy:

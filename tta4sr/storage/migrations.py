@@ -43,14 +43,18 @@ def _policy(manifest: Manifest) -> Manifest:
         "nightly": None,
         "only_logged_items": False,
         "code": {},
-        "reading": None,
         "judged_log": None,
         "is_refreshed": False,
         "last_log": None,
     }
     if isinstance(manifest.get("replay"), dict):
         manifest["replay"].setdefault("first_refresh", None)
-    return added_later | manifest
+    reading = dict.fromkeys(["user", "item", "time", "rating", "date_format", "since"])
+    reading |= {"format": "auto", "encoding": "utf-8"}
+    reading |= {"drop_user_hashes": [], "max_incomplete": 0.05}
+    return (
+        added_later | manifest | ({"reading": reading} if manifest.get("reading") is None else {})
+    )
 
 
 def _run(manifest: Manifest) -> Manifest:

@@ -30,7 +30,7 @@ def trainer_for(
     histories, ids = dataset.training(through), dataset.items["item_id"].combine_chunks()
     counts = np.bincount(histories.values, minlength=len(ids))
     # A replay dataset also holds rare and future items, which the model must not know.
-    is_known = (counts > 0) | (not dataset.protocol.is_open)
+    is_known = (counts > 0) | (not dataset.protocol.is_replay)
     numbers = np.where(is_known, is_known.cumsum() - 1, PAD)
     validation = _validation(dataset).translate(numbers) if through == "training" else None
     catalogue = Catalogue(ids.filter(is_known), counts[is_known])

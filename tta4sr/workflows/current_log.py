@@ -11,7 +11,7 @@ from tta4sr import storage
 from tta4sr.backbones.card import ModelCard
 from tta4sr.core.durations import duration_of, roughly
 from tta4sr.core.sequences import PAD
-from tta4sr.data.log_profile import Comparison, Log, LogProfile
+from tta4sr.data.log_profile import Comparison, LogProfile
 from tta4sr.data.schedule import next_refresh
 from tta4sr.errors import InputError
 from tta4sr.inference.candidates import Candidates, number_log
@@ -66,7 +66,7 @@ class CurrentLog:
 
     @cached_property
     def profile(self) -> LogProfile:
-        return LogProfile.of(self._log)
+        return LogProfile.of(self.histories)
 
     @cached_property
     def earlier(self) -> LogProfile | None:
@@ -123,10 +123,12 @@ class CurrentLog:
         """Whether it is whole, and differs from the log that the policy last counted. A longer or
         shorter past alone does not count, since `refresh --since` may have chosen it."""
         now, own = self.profile, self.stored.last_log
-        if self.shortfall or not own:
-            return not self.shortfall and bool(self.stored.replay) and self.lag > 0
-        if not self.stored.replay:  # its sweep's own index is the one that was judged
+        if self.shortfall:
+            return False
+        if not self.stored.protocol.is_replay:  # its sweep's own index is the one that was judged
             return self.is_newer
+        if not own:
+            return self.lag > 0
         return now.last != own.last or (now.first == own.first and now.events != own.events)
 
     def refreshed(self, folder: str) -> StoredPolicy:
@@ -136,7 +138,7 @@ class CurrentLog:
         are not kept, since they are for one night.
         """
         stored, flags = self.stored, self.flags
-        kept = {name: flags[name] for name in flags.keys() & READING.keys() - {"since"}}
+        kept = {name: flags[name] for name in flags.keys() & {*READING} - {"since"}}
         dropped = *stored.reading.drop_user_hashes, *map(user_hash, flags.get("drop_user", ()))
         fresh = replace(
             self._indexed(folder) if stored.index_file else stored,
@@ -150,21 +152,20 @@ class CurrentLog:
     def _indexed(self, folder: str) -> StoredPolicy:
         from tta4sr.parts.evidence.index import Index
 
-        stored, log, catalogue = self.stored, self.histories, self.card.catalogue
-        is_open = stored.replay is not None  # only a replay judges items that the model lacks
-        candidates, events = number_log(catalogue, log.item_ids, log.items, log.times, is_open)
+        stored, catalogue = self.stored, self.card.catalogue
+        _, events = number_log(stored.protocol, catalogue, self.histories)
         events, file = replace(events, until=self._moment()), storage.join(folder, INDEX_FILE)
-        stored.rules.check_ids(candidates, self.force)
         Index.build(events, stored.sources).write(file)
 
         unknown = self.profile.events - int((events.items < len(catalogue)).sum())
         moment = "" if events.until is None else f" before {format_date(events.until)}"
+        fate = "kept" if stored.protocol.is_replay else "left out"
         console.say(
             f"Indexed {len(events.items):,} events{moment}; {unknown:,} of the log's have an item "
-            f"that the model does not know, and were {'kept' if is_open else 'left out'}."
+            f"that the model does not know, and were {fate}."
         )
         judged = stored.judged_log
-        if judged and (growth := self.profile.events / judged["events"]) >= _GROWTH_TO_SWEEP_AGAIN:
+        if judged and (growth := self.profile.events / judged.events) >= _GROWTH_TO_SWEEP_AGAIN:
             console.say(f"The log is {growth:.0f} times as large as the judged one: sweep again.")
         return replace(stored, index_file=file, evidence_until=events.until)
 
@@ -180,15 +181,10 @@ class CurrentLog:
         ids, last = self.histories.item_ids, self.earlier
         bestsellers = [item for one in last.periods for item in one.bestsellers] if last else []
         further = self._indexed_items or pa.array(bestsellers, pa.string())
-        known = Candidates.of(self.card.catalogue, further if self.stored.replay else None)
+        known = Candidates.under(self.stored.protocol, self.card.catalogue, further)
         if (known.numbers(ids) == PAD).all():
             return f"the model knows no item of it, such as {ids[0].as_py()!r:.60}"
         return self._comparison.changed_ids() if self._comparison and not self.shortfall else None
-
-    @cached_property
-    def _log(self) -> Log:
-        log = self.histories
-        return Log(log.items.owners, log.items.values, log.times, log.item_ids)
 
     @cached_property
     def _comparison(self) -> Comparison | None:
@@ -203,7 +199,7 @@ class CurrentLog:
             )
         if last.last is not None and self.options.until is not None:
             reach = min(last.last, self.options.until - 1)
-        return Comparison(last, self._log, self.profile, self.flags.get("since"), reach)
+        return Comparison(last, self.histories, self.profile, self.flags.get("since"), reach)
 
     @cached_property
     def _indexed_items(self) -> pa.Array | None:

@@ -44,7 +44,7 @@ def run_evaluation(options: EvalOptions) -> list[dict[str, Any]]:
     if labels:
         labels.check(data, on)
     refresh_every = options.refresh_every
-    if stored and stored.replay and data.protocol.is_refreshed:
+    if stored and stored.replay and data.protocol.is_replay:
         refresh_every = refresh_every or stored.replay.refresh_every
     schedule = Schedule.of(data, refresh_every)
     cards = [open_model(location) for location in model]
@@ -103,7 +103,7 @@ def _serving_mismatch(stored: StoredPolicy, data: Dataset) -> str | None:
     for name in "keep_repeats", "ties", "min_rating":
         if (found := getattr(ours, name)) != (wanted := getattr(theirs, name)):
             return f"this dataset has {name} {found}, but the policy is served with {wanted}"
-    if stored.policy.evidence and data.protocol.is_open and not stored.replay:
+    if stored.policy.evidence and data.protocol.is_replay and not stored.protocol.is_replay:
         return "a replay lets evidence offer new items, but this policy serves only the model's"
     return None
 

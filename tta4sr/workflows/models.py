@@ -136,9 +136,9 @@ def _constructor_arguments(pairs: Sequence[str]) -> dict[str, Any]:
 
 def _ids_before(data: Dataset, until: int | None) -> list[str]:
     """A replay dataset also holds items that appeared after the model was trained."""
-    if not data.protocol.is_open:
+    if not data.protocol.is_replay:
         return data.item_ids
-    _, log, times = data.whole_log
+    log, times = data.whole_log.items, data.whole_log.clock
     moment = max(until or 0, data.cutoffs["validation"])
     return [data.item_ids[item] for item in np.unique(log.values[times < moment])]
 

@@ -104,7 +104,7 @@ class RankingRun:
     def candidates(self) -> Candidates:
         """Every item that a policy could recommend."""
         ids = self.data.items["item_id"].combine_chunks()
-        return Candidates.of(self.card.catalogue, ids if self.data.protocol.is_open else None)
+        return Candidates.under(self.data.protocol, self.card.catalogue, ids)
 
     def rank(self, asked: Evaluation, staging: storage.Staging) -> Results:
         """Leave the ranks in the staged folder."""

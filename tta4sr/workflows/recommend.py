@@ -57,7 +57,7 @@ def write_recommendations(options: RecommendOptions) -> dict[str, int]:
             stored = current.refreshed(work)
         elif current.shortfall:
             console.say(f"{input} is only a part of the policy's log, so nothing is counted again.")
-        candidates = Candidates.of(card.catalogue, stored.items_with_events())
+        candidates = Candidates.served(card.catalogue, stored)
         stored = replace(stored, rules=options.rules_over(stored.rules, candidates, force))
         stored, log = _histories(current, stored, options.ties, options.keep_repeats)
         load = len(log.items), [stored.policy], log.items.lengths.mean(), card.manifest["items"]
@@ -137,7 +137,7 @@ def _check_export(log: CurrentLog, out: str) -> None:
         raise log.refusal(f"use --force to replace everyone's lists in {out} all the same")
     if log.stored.index_file and log.lag > log.longest_lag:
         raise log.refusal("refresh the policy on the whole log, or use --force for stale evidence")
-    if log.stored.replay and log.earlier and _is_cut_in_time(log.profile, log.earlier):
+    if log.stored.protocol.is_replay and log.earlier and _is_cut_in_time(log.profile, log.earlier):
         raise log.refusal("use --force to serve these shortened histories")
 
 

@@ -57,7 +57,7 @@ def record_model(options: LogModelOptions) -> str:
             log = CurrentLog.read(options.input, options.reading, stored, card, force)
             log.check_is_whole()
             stored = log.refreshed(bundle)
-        stored.rules.check_ids(Candidates.of(card.catalogue, stored.items_with_events()), force)
+        stored.rules.check_ids(Candidates.served(card.catalogue, stored), force)
         # A server gets live histories and reads no log, so it needs no hashes of dropped users.
         replace(stored, nightly=None, reading=LogOptions()).write(bundle)
         for file in card.weights_file, ITEMS:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from tta4sr import storage
 from tta4sr.data.log_profile import LogProfile
 from tta4sr.errors import InputError
+from tta4sr.inference.candidates import Candidates
 from tta4sr.ingest.finding import log_files
 from tta4sr.options.serving import RefreshOptions
 from tta4sr.policy.stored import FORMAT, StoredPolicy, policy_file
@@ -29,7 +30,10 @@ def refresh_evidence(options: RefreshOptions) -> None:
     with storage.publishing(out, FORMAT) as staging:
         # Without evidence there is only the log to note, for the next night's checks.
         if log and (stored.index_file or log.last_night or log.is_newer or log.shortfall):
-            log.refreshed(staging.folder).write(staging.folder)
+            fresh = log.refreshed(staging.folder)
+            if fresh.index_file:
+                fresh.rules.check_ids(Candidates.served(card.catalogue, fresh), options.force)
+            fresh.write(staging.folder)
         else:
             stored.with_tables_in(staging.folder)
             storage.write_bytes(storage.join(staging.folder, FORMAT.manifest), content)

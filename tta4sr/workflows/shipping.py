@@ -10,7 +10,8 @@ from tta4sr.evaluation.evaluation import Inputs
 from tta4sr.parts.evidence.index import copy_sources
 from tta4sr.parts.model_tables.table_file import ANSWERS_FILE, TableFile
 from tta4sr.policy.rules import HistoryOptions
-from tta4sr.policy.stored import FORMAT, INDEX_FILE, Nightly, StoredPolicy, reading_of
+from tta4sr.policy.schema import Nightly
+from tta4sr.policy.stored import FORMAT, INDEX_FILE, StoredPolicy, reading_of
 from tta4sr.policy.text import Policy
 from tta4sr.report.roles import STORED_ROLES, Role, finalist_folder
 from tta4sr.report.run_folder import replay_terms
@@ -50,7 +51,7 @@ class Shipping:
         for folder, stored in folders.items():
             if index and stored.needs_index:
                 file = index  # outside a replay, the chosen policy keeps every kind that was tried
-                if stored is not top or stored.replay:
+                if stored is not top or stored.protocol.is_replay:
                     copy_sources(index, stored.sources, file := storage.join(folder, INDEX_FILE))
                 stored = replace(stored, index_file=file, evidence_until=moment)
             stored.write(folder)
@@ -88,10 +89,10 @@ class Shipping:
             card.fingerprint,
             replay=replay_terms(schedule, data, policies) if schedule else None,
             code={name: self.code[name] for name in names if name in self.code},
-            nightly=Nightly(nightly.policy, nightly.keep_seen) if nightly else None,
-            only_logged_items=data.protocol.is_open and not is_trained_here,
+            nightly=nightly and Nightly(nightly.policy, nightly.keep_seen, row.policy),
+            only_logged_items=data.protocol.is_replay and not is_trained_here,
             reading=reading_of(data.manifest["options"]),
-            judged_log=data.profile.summary if data.profile else None,
+            judged_log=data.profile.size if data.profile else None,
             last_log=data.profile,
         )
 
@@ -111,7 +112,7 @@ class Shipping:
             return self.inputs.index_file, data.training_end()
         moment = data.period["last"] + 1
         if schedule:
-            moment = next_refresh(data.whole_log[2], schedule.start, schedule.every)
+            moment = next_refresh(data.whole_log.clock, schedule.start, schedule.every)
         sources = [source for one in policies for source in one.sources]
         file = self.run.index_to_serve(sources, moment, work)
         check_unchanged([data, self.run.card], work)

@@ -62,7 +62,7 @@ def _check_data(data: Dataset, recipe: Recipe) -> None:
             f"no user of {data.location} has two training events, so there is nothing to learn; "
             "prepare a log with longer histories"
         )
-    items = (data.manifest["replay"]["core"] if data.protocol.is_open else data.manifest)["items"]
+    items = (data.manifest["replay"]["core"] if data.protocol.is_replay else data.manifest)["items"]
     if recipe.loss == "ce" and items > LARGE_CATALOGUE:
         console.warn(f"every step scores all {items:,} items; --loss sampled is much faster")
 

@@ -16,7 +16,10 @@ _EVENTS_AT_ONCE = 2**18
 
 @dataclass(frozen=True, eq=False)
 class Events:
-    """A log with one entry per event. Each user's events stand together, oldest first."""
+    """A log as evidence is counted from it: flat, and in the numbers of the engine's candidates.
+
+    It has one entry per event. Each user's events stand together, oldest first.
+    """
 
     users: np.ndarray  # ascending numbers
     items: np.ndarray  # positions in `item_ids`
