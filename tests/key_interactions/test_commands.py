@@ -82,7 +82,7 @@ def test_unusable_users_are_left_out_in_any_shard_and_sample(titled, server, tmp
     found = {}
     for start in range(0, 40, 4):
         cases = bench.requests("test", start, start + 4)
-        flags = Sequences(cases.histories.is_key, cases.histories.offsets).to_lists()
+        flags = Sequences(cases.histories.columns["is_key"], cases.histories.offsets).to_lists()
         for user, row in zip(cases.user_ids.to_pylist(), flags, strict=True):
             found[user] = np.flatnonzero(row).tolist()
     assert found == {user: row for user, row in labels.items() if sample.holds([user])[0]}
