@@ -27,6 +27,7 @@ _CAUSES = {
     "dropped_user": "--drop-user",
     "placeholder_user": "placeholder user",
     "stray_time": "stray time",
+    "ignored_kind": "ignored kind",
     "no_rating": "no rating",
     "below_min_rating": "below --min-rating",
     "outside_dates": "outside --since and --until",
