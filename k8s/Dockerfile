@@ -13,7 +13,7 @@ FROM base AS cuda
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 # torch would hand some products to Triton, which needs a C compiler as it runs.
 ENV TORCH_DISABLE_NATIVE_JIT=1
-RUN pip install torch onnx onnxruntime-gpu
+RUN pip install torch onnx onnxruntime-gpu==1.32.0
 COPY . .
 RUN pip install '.[k8s]' && rm -r tta4sr
 USER 1000:1000

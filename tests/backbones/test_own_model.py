@@ -179,3 +179,6 @@ def test_ids_may_be_padded_or_in_memory(run):
     expected = run()["fingerprint"]
     Path("items.txt").write_text("".join(f"{item} \r\n" for item in IDS) + "\n")
     assert run()["fingerprint"] == run(item_ids=IDS)["fingerprint"] == expected
+    for ids in IDS, ["<pad>", *IDS], {item: n for n, item in enumerate(IDS, 1)}:
+        Path("items.json").write_text(json.dumps(ids))
+        assert run(item_ids="items.json", verify=None)["fingerprint"] == expected

@@ -12,8 +12,9 @@ import pyarrow.parquet as pq
 
 from tests.fuzz.damage import ODD_TEXTS, damaged, stored
 from tta4sr import InputError
+from tta4sr.importing.id_maps import read_id_map
 from tta4sr.ingest.histories import read_histories
-from tta4sr.ingest.id_lists import read_rule_list, read_table_ids
+from tta4sr.ingest.id_lists import read_rule_list
 from tta4sr.ingest.options import DATE_FORMATS, LogFormat, LogOptions
 from tta4sr.parts.registry import EVIDENCE, MODEL_TABLES, OPERATORS
 from tta4sr.policy.rules import CandidateRules, HistoryOptions
@@ -119,7 +120,10 @@ def read_list(random, folder):
     content = random.choice(["\n", "\r\n", "\r"]).join(lines)
     encoded = content.encode(random.choice(["utf-8"] * 6 + ["utf-8-sig", "utf-16", "cp1252"]))
     (file := folder / "ids").write_bytes(stored(random, encoded))
-    ids = read_table_ids(str(file)) if random.random() < 0.3 else read_rule_list(str(file), known)
+    if random.random() < 0.3:
+        ids = [line for lines in read_id_map(str(file), known).values() for line in lines]
+    else:
+        ids = read_rule_list(str(file), known)
     assert all(item and item == item.strip() for item in pa.array(ids, pa.string()).to_pylist())
 
 

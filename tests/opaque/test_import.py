@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import onnx
+import onnxruntime
 import pytest
 import torch
 
@@ -13,12 +14,14 @@ from tests.backbones.conftest import ITEMS, dataset_of, learn, walks
 from tests.opaque.graphs import Calling, Shop, export
 from tta4sr import InputError, Recommender, import_model, storage
 from tta4sr.backbones.card import ModelCard, fingerprint
+from tta4sr.backbones.onnx_network import OnnxNetwork
 
 WINDOW = 8
 IDS = [f"sku-{item * 7 % ITEMS}" for item in range(ITEMS)]
 ROWS = [[IDS[item] for item in row] for row in walks(120, 8)]
 LINES = ["[PAD]", *IDS]
 HISTORIES = [ROWS[n][: 1 + n % 7] for n in range(9)] + [IDS[:20]]
+CODES = torch.arange(ITEMS + 1)
 ONES = torch.ones(2, WINDOW, dtype=torch.long)
 
 
@@ -76,6 +79,20 @@ EXPORTS = {
     "a batch's mean": (lambda m, x: m(x) * m(x).mean().exp(), {"x": ONES}, (0, 1), NONE),
     "an odd name": (Shop.forward, {"masked_items": ONES}, (0, 1), NONE),
     "other outputs": (lambda m, x: (x * 0.5, m(x)[:, 0], m(x)), {"x": ONES}, (0, 1), NONE),
+    "a top-k": (lambda m, x: m(x).topk(10), {"x": ONES}, (0, 1), NONE),
+    "a top-k of probabilities": (lambda m, x: m(x).softmax(1).topk(3), {"x": ONES}, (0, 1), NONE),
+    "a top-k's ids": (lambda m, x: (CODES * 7)[m(x).topk(3)[1]], {"x": ONES}, (0, 1), NONE),
+    "a top-k and its input": (lambda m, x: (*m(x).topk(3), m(x)), {"x": ONES}, (0, 1), NONE),
+    "a top-k of items": (lambda m, x: m(x)[:, 1:].topk(3)[1] + 1, {"x": ONES}, (0, 1), NONE),
+    "k as an input": (lambda m, x, k: m(x).topk(k), {"x": ONES, "k": CODES[3]}, (0, 1), NONE),
+    "an argmax": (lambda m, x: m(x).argmax(1), {"x": ONES}, (0, 1), NONE),
+    "a full sort": (lambda m, x: m(x).sort(descending=True), {"x": ONES}, (0, 1), NONE),
+    "an argmax inside": (
+        lambda m, x: m.at(x, ((x > 0) * CODES[1:9]).float().argmax(1) + 1),
+        {"x": ONES},
+        (0,),
+        RIGHT,
+    ),
     "a state too": (lambda m, x: (m.embedding(x)[:, -1], m(x)), {"x": ONES}, (0, 1), NONE),
 }
 
@@ -150,6 +167,30 @@ def test_a_wrong_option_is_named(run, graph, options, message):
     assert re.search(message, refusal(run, **RIGHT | options))
 
 
+@pytest.mark.parametrize("name", ["a top-k", "a top-k and its input", "an argmax inside"])
+def test_a_wrong_id_file_is_still_named_beside_a_top_k(run, shop, name):
+    export(Calling(shop, EXPORTS[name][0]), "shop.onnx", {"x": ONES})
+    assert "41 columns and --item-ids has 43 lines" in refusal(run, item_ids=[*LINES, "a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("listed", "message"),
+    [([], "install onnxruntime-gpu"), (["CUDAExecutionProvider"], "could not start CUDA")],
+)
+def test_a_fall_back_to_the_cpu_is_reported(graph, monkeypatch, caplog, listed, message):
+    start = onnxruntime.InferenceSession
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: listed)
+    monkeypatch.setattr(
+        onnxruntime,
+        "InferenceSession",
+        lambda graph, options, providers, **others: start(graph, options, providers[-1:], **others),
+    )
+    network = OnnxNetwork(graph.SerializeToString())
+    assert not caplog.text
+    network._session(torch.device("cuda", 0))
+    assert "runs on the CPU" in caplog.text and message in caplog.text
+
+
 def test_a_wrong_padding_side_is_named(run, shop):
     export(shop, "shop.onnx", {"x": ONES})
     assert re.search("padded on the left .* give --padding left", refusal(run, **RIGHT))
@@ -161,7 +202,10 @@ def test_a_wrong_padding_side_is_named(run, shop):
     ("call", "inputs", "message"),
     [
         (lambda m, x, t: m(x + t), {"x": ONES, "times": ONES * 0}, "inputs are .*times"),
-        (lambda m, x: m(x).argmax(1), {"x": ONES}, "gives no scores"),
+        (lambda m, x: m(x).argmin(1), {"x": ONES}, "gives no scores"),
+        (lambda m, x: (-m(x)).topk(5, largest=False), {"x": ONES}, "ends in a top-k"),
+        (lambda m, x: (m(x).topk(20)[0] @ torch.eye(20)).topk(5), {"x": ONES}, "ends in a top-k"),
+        (lambda m, x: m(x).topk(20)[0] @ torch.randn(20, 20), {"x": ONES}, "ends in a top-k"),
         (lambda m, x: m.embedding(x)[:, -1], {"x": ONES}, "scores 16 columns"),
         (lambda m, x: m(x).sum(0), {"x": ONES}, r"gave \[41\] for histories"),
         (lambda m, x: m(x) + torch.rand_like(m(x)), {"x": ONES}, "scores are random"),

@@ -19,7 +19,7 @@ from tta4sr.backbones.card import ModelCard
 from tta4sr.backbones.model import Model
 from tta4sr.core.sequences import Sequences
 from tta4sr.data.protocol import Protocol
-from tta4sr.importing.opaque import from_onnx
+from tta4sr.importing.own_models import convert, load_graph
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.engine import Engine
@@ -36,10 +36,14 @@ def native():
     return toy.model(window=12)
 
 
+def from_onnx(file, lines):
+    return convert("onnx", {}, load_graph(str(file), len(lines), None), lines, "left", None)
+
+
 @pytest.fixture(scope="module")
 def opaque(native, tmp_path_factory):
     file, lines = graphs.export_sasrec(native, tmp_path_factory.mktemp("graph"))
-    return from_onnx(str(file), lines, "left", None)
+    return from_onnx(file, lines)
 
 
 def all_scores(engine, text, lists=LISTS):
@@ -105,7 +109,7 @@ def folder(shop, tmp_path_factory):
     """The shop's model as a graph, without a mask token."""
     folder, model = tmp_path_factory.mktemp("onnx"), Model.load(shop.model)
     file, lines = graphs.export_sasrec(model, folder)
-    opaque = from_onnx(str(file), [*lines[:-1], "[PAD]"], "left", None)
+    opaque = from_onnx(file, [*lines[:-1], "[PAD]"])
     trained_on = ModelCard.open(shop.model).manifest["trained_on"]
     replace(opaque, catalogue=model.catalogue).save(str(folder / "model"), trained_on)
     return folder / "model"
@@ -152,7 +156,7 @@ def test_a_sweep_says_what_it_left_out_and_its_policy_is_served(shop, folder, tm
 def test_a_replay_ranks_as_on_the_model_itself(moving, tmp_path):
     model = Model.load(str(moving.model))
     file, lines = graphs.export_sasrec(model, tmp_path)
-    opaque = from_onnx(str(file), lines, "left", None)
+    opaque = from_onnx(file, lines)
     replace(opaque, catalogue=model.catalogue).save(str(tmp_path / "onnx"), {})
     given = {"dataset": moving.dataset, "tta": "crop:m=2+recent", "seeds": 1, "actors": 0}
     runs = evaluate(**given, model=[moving.model, tmp_path / "onnx"], out=tmp_path / "run")

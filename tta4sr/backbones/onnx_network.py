@@ -17,6 +17,8 @@ from tta4sr.errors import InputError, warn
 
 _BUILT_IN = "", "ai.onnx", "ai.onnx.ml", "com.microsoft"  # the domains that ONNX Runtime has itself
 _OPENS_FILES = "EPContext", "Snpe"
+_RANKING = "TopK", "ArgMax"
+_SCORING = *_RANKING, "MatMul", "Gemm", "Einsum", "ReduceSum"
 _NEEDS_EXTRA = "an ONNX model needs ONNX Runtime; run pip install onnx onnxruntime"
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
 _FLOAT, _NUMBER = r"^tensor\((float\d*|double)\)", r"^tensor\((u?int\d+|float\d*|double|bool)\)"
@@ -82,6 +84,45 @@ def _parts(message: Any) -> Iterator[Any]:
                 yield from _parts(part)
 
 
+def has_top_k(model: Any) -> bool:
+    return any(getattr(part, "op_type", "") == "TopK" for part in _parts(model))
+
+
+def graphs_before_ranking(model: Any) -> list[Any]:
+    """For each top-k or argmax that nothing rescores, the graph that gives its input."""
+    import onnx.inliner
+
+    model = onnx.inliner.inline_local_functions(model) if model.functions else model
+    nodes, graphs = model.graph.node, []
+    rescored = _needed_for(
+        nodes, {name for x in nodes if x.op_type in _SCORING for name in x.input}
+    )
+    for node in nodes:
+        takes_largest = all(one.i for one in node.attribute if one.name == "largest")
+        if node.op_type in _RANKING and takes_largest and rescored.isdisjoint(node.output):
+            needed, part = _needed_for(nodes, {node.input[0]}), onnx.ModelProto()
+            part.CopyFrom(model)
+            for field in "node", "input", "initializer", "value_info":
+                entries = getattr(part.graph, field)
+                for at, entry in reversed(list(enumerate(entries))):
+                    if needed.isdisjoint(entry.output if field == "node" else [entry.name]):
+                        del entries[at]
+            part.graph.ClearField("output")
+            part.graph.output.add(name=node.input[0])
+            graphs.append(part)
+    return graphs
+
+
+def _needed_for(nodes: Any, wanted: set[str]) -> set[str]:
+    """The names of these values, and of all that they are computed from."""
+    needed = wanted - {""}  # which stands for a value that is left out
+    for node in reversed(nodes):
+        if not needed.isdisjoint(node.output):
+            inner = [part for part in _parts(node) if type(part) is type(node)]  # of subgraphs
+            needed |= {name for one in (node, *inner) for name in one.input if name}
+    return needed
+
+
 class OnnxNetwork(Network):
     def __init__(self, graph: bytes) -> None:
         super().__init__()
@@ -136,14 +177,19 @@ def _start(graph: bytes, device: torch.device) -> Any:
     providers: list[Any] = ["CPUExecutionProvider"]
     if device.type == "cuda" and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
         providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.index, "use_tf32": 0}))
-    elif device.type == "cuda":
-        warn("the graph runs on the CPU; install onnxruntime-gpu in place of onnxruntime")
     try:
-        return onnxruntime.InferenceSession(
+        session = onnxruntime.InferenceSession(
             graph, options, providers, read_config_from_model=0, enable_fallback=0
         )
     except Exception as error:
         raise InputError(f"ONNX Runtime cannot run this graph: {_cause(error)}") from error
+    # A provider that is listed as available may still fail to load, which raises nothing.
+    if device.type == "cuda" and "CUDAExecutionProvider" not in session.get_providers():
+        remedy = "install onnxruntime-gpu in place of onnxruntime"
+        if len(providers) > 1:
+            remedy = "onnxruntime-gpu could not start CUDA, so check its CUDA and cuDNN versions"
+        warn(f"the graph runs on the CPU; {remedy}")
+    return session
 
 
 def _inputs_by_role(inputs: list[Any]) -> dict[str, Any]:

@@ -4,15 +4,19 @@ from the system that it came from.
 """
 
 import json
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
 import pyarrow as pa
+import torch
 
 from tta4sr import limits, storage
 from tta4sr.backbones.catalogue import Catalogue
+from tta4sr.backbones.layout import Layout
 from tta4sr.backbones.model import Model
 from tta4sr.backbones.opaque import Opaque
 from tta4sr.core.sequences import PAD, Sequences
@@ -26,9 +30,10 @@ _STANDARD_ERRORS = 3  # wrong ids pass by luck about once in a thousand imports
 _NEAR_CHANCE = 0.65
 _TRAINED = 0.8  # a trained model does better than this on its own training data
 
-# By how much another interface must fit better, to count as a mistake.
+# By how much one way of reading a model must fit better than another, to be taken as right.
 _GAIN_ERRORS = 4  # standard errors
-_LEAST_GAIN = 0.05  # in the mean log rank, so about 5% of a typical rank
+_LEAST_GAIN = 0.05  # in the mean log of a rank or a probability, so about 5% of a typical one
+_WORST_LOSS = 30.0  # also that of an item which the model does not know
 
 _PADDED = {
     "left": "it is padded on the left",
@@ -83,6 +88,54 @@ def _sample_transitions(training: Sequences, window: int) -> tuple[Sequences, np
     return histories, training.values[training.offsets[rows] + stops]
 
 
+def _is_clear(gain: np.ndarray) -> bool:
+    return len(gain) >= 30 and gain.mean() >= max(
+        _LEAST_GAIN, _GAIN_ERRORS * gain.std() / len(gain) ** 0.5
+    )
+
+
+def best_fitting(models: Mapping[str, Model], training: Sequences, ids: pa.Array) -> list[str]:
+    """The names of the best model and of those that are not clearly worse, the best first.
+
+    `ids` are the items of `training`. Models that score alike count once.
+    """
+    histories, targets = _sample_transitions(training, limits.WINDOW)
+    if not len(targets):
+        return list(models)
+    losses: dict[str, np.ndarray] = {}
+    for name, model in models.items():
+        numbers = model.catalogue.numbers(ids)
+        loss = np.full(len(targets), _WORST_LOSS)
+        with suppress(InputError):  # if none can run, the later checks say why
+            loss = _losses(model, histories.translate(numbers), numbers[targets])
+        if not any(np.array_equal(loss, other) for other in losses.values()):
+            losses[name] = loss
+    ranked = sorted(losses, key=lambda name: losses[name].sum())
+    return [name for name in ranked if not _is_clear(losses[name] - losses[ranked[0]])]
+
+
+@torch.inference_mode()
+def _losses(model: Model, histories: Sequences, targets: np.ndarray) -> np.ndarray:
+    """Each target's cross-entropy, which tells models apart even where their ranks are equal."""
+    backbone, items = model.backbone, len(model.catalogue)
+    losses = np.full(len(targets), _WORST_LOSS)
+    rows = np.flatnonzero((targets != PAD) & (histories.lengths > 0))
+    rows, step = rows[histories.lengths[rows].argsort()], max(1, min(256, 2**24 // items))
+    for some in (rows[start : start + step] for start in range(0, len(rows), step)):
+        given = histories.take(some).latest(backbone.window)
+        if isinstance(backbone, Opaque):
+            scores = backbone.scores(torch.from_numpy(given.padded()).long())
+        else:
+            tokens, bias = (
+                backbone.embed(torch.from_numpy(given.values).long()),
+                backbone.item_bias(),
+            )
+            states = backbone.encode_packed(tokens, Layout(given.lengths, tokens.device))
+            scores = states @ backbone.item_table().T + (0 if bias is None else bias)
+        losses[some] = -scores.log_softmax(1)[range(len(some)), targets[some]].numpy()
+    return np.fmin(losses, _WORST_LOSS)
+
+
 @dataclass(frozen=True)
 class InterfaceCheck:
     """Does an opaque model fit better with another padding, or with its ids a line up or down?
@@ -120,9 +173,7 @@ class InterfaceCheck:
         given = self._log_ranks(self.backbone)
         gains = {words: given - self._log_ranks(other) for words, other in others.items()}
         (finding, remedy), gain = max(gains.items(), key=lambda pair: pair[1].sum())
-        if len(gain) < 30 or gain.mean() < max(
-            _LEAST_GAIN, _GAIN_ERRORS * gain.std() / len(gain) ** 0.5
-        ):
+        if not _is_clear(gain):
             return None
         before, after = np.exp([given.mean(), (given - gain).mean()])
         ranks = f"the next item's typical rank goes from {before:,.0f} to {after:,.0f}"

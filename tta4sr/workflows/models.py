@@ -3,19 +3,20 @@ opens a model by its folder or its published name."""
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tta4sr import storage
-from tta4sr.backbones.card import FORMAT, ModelCard
+from tta4sr.backbones.card import FORMAT, ONNX, ModelCard
 from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.data import paper
 from tta4sr.data.dataset import KEEPS_SEEN, Dataset, has_many_repeats
 from tta4sr.errors import InputError
+from tta4sr.importing.id_maps import SPECIAL_LINES, read_id_map
 from tta4sr.ingest.dates import parse_date_flag
-from tta4sr.ingest.id_lists import read_table_ids
 from tta4sr.options.inputs import ImportOptions
 from tta4sr.workflows.console import say, warn
 from tta4sr.workflows.datasets import open_dataset
@@ -49,25 +50,22 @@ def import_checkpoint(options: ImportOptions) -> dict[str, Any]:
     out = storage.resolve_output(options.out)
     storage.check_destination(out, FORMAT, [checkpoint, item_ids, options.verify])
     until = parse_date_flag(options.trained_until, "--trained-until")
-    own_ids = read_table_ids(_existing("--item-ids", item_ids)) if item_ids else []
+    id_file = _existing("--item-ids", item_ids) if item_ids else None
     verify = _existing("--verify", options.verify) if options.verify else None
     is_file = storage.exists(storage.resolve_input(checkpoint))
     is_named = paper.is_weights(checkpoint) and not is_file
     source = paper.fetch(checkpoint) if is_named else _existing("checkpoint", checkpoint)
     data = open_dataset(options.dataset)
     learned_from = _learned_from(data, until, options.targets_unseen)
+    readings = read_id_map(id_file, data.item_ids) if id_file else None
 
-    from tta4sr.importing import known_projects, opaque, own_backbone
-    from tta4sr.importing.fit_checks import InterfaceCheck
+    from tta4sr.backbones.opaque import Opaque
+    from tta4sr.importing import known_projects
     from tta4sr.importing.weights import read_weights
 
     heads, window, padding = options.heads, options.window, options.padding
-    padded = padding or "left", window
-    if options.is_onnx:
-        model = opaque.from_onnx(source, own_ids, *padded)
-        say(f"{model.backbone.network} Its window is {model.backbone.window}.")
-    elif backbone := options.backbone:
-        model = own_backbone.convert(read_weights(source), backbone, config, own_ids, *padded)
+    if readings:
+        model = _own_model(options, source, config, readings, data)
     elif description := known_projects.recbole_description(source):
         model = known_projects.from_recbole(read_weights(source), description)
     else:
@@ -75,7 +73,7 @@ def import_checkpoint(options: ImportOptions) -> dict[str, Any]:
             read_weights(source), _ids_before(data, until), heads or 2, window
         )
     actual = {"heads": model.config.get("heads"), "window": model.backbone.window}
-    actual["padding"] = padding if isinstance(model.backbone, opaque.Opaque) else None
+    actual["padding"] = padding if isinstance(model.backbone, Opaque) else None
     for name, given in {"heads": heads, "window": window, "padding": padding}.items():
         if given not in (None, actual[name]):
             raise InputError(f"--{name} {given} does not apply to this checkpoint; leave it out")
@@ -83,8 +81,6 @@ def import_checkpoint(options: ImportOptions) -> dict[str, Any]:
     catalogue = model.catalogue
     training = data.training().translate(catalogue.numbers(data.items["item_id"]))
     catalogue.counts[:] = np.bincount(training.values, minlength=len(catalogue))
-    if isinstance(model.backbone, opaque.Opaque):
-        model = InterfaceCheck(model, model.backbone, training).with_fitting_mask()
     trained_on = {
         "source": storage.name(source),
         "dataset": None,  # only `train` can vouch for what the weights have seen
@@ -100,6 +96,68 @@ def import_checkpoint(options: ImportOptions) -> dict[str, Any]:
         say(KEEPS_SEEN)
     say(f"Imported {model.name} with {len(catalogue):,} items to {out}")
     return dict(ModelCard.open(out).manifest)
+
+
+def _own_model(
+    options: ImportOptions,
+    source: str,
+    config: dict[str, Any],
+    readings: dict[str, list[str]],
+    data: Dataset,
+) -> "Model":
+    """An ONNX graph or a user's class, under the reading of --item-ids that fits the dataset."""
+    from tta4sr.backbones.opaque import Opaque
+    from tta4sr.importing import own_models
+    from tta4sr.importing.fit_checks import InterfaceCheck
+    from tta4sr.importing.weights import read_weights
+
+    name, padding, window = options.backbone or ONNX, options.padding or "left", options.window
+    if options.backbone:
+        loaded = own_models.load_class(read_weights(source), name, config)
+    else:
+        items = max(sum(line not in SPECIAL_LINES for line in lines) for lines in readings.values())
+        loaded = own_models.load_graph(source, items, window)
+    models, errors = {}, []
+    for described, lines in readings.items():
+        try:
+            model = own_models.convert(name, config, loaded, lines, padding, window)
+        except InputError as error:
+            errors.append(error)
+            continue
+        if isinstance(model.backbone, Opaque):
+            training = data.training().translate(model.catalogue.numbers(data.items["item_id"]))
+            model = InterfaceCheck(model, model.backbone, training).with_fitting_mask()
+        models[described] = model
+    if not models:
+        raise errors[0]
+    described, *rivals = _best(models, data, options.verify)
+    if rivals:
+        cause = f"the dataset does not show whether --item-ids means {described}, or {rivals[0]}"
+        _refuse(cause, "give one id a line, with [PAD] at the padding's number", options.force)
+    if len(readings) > 1:
+        say(f"--item-ids is read as {described}.")
+    if options.is_onnx:
+        say(f"{loaded} Its window is {models[described].backbone.window}.")
+    return models[described]
+
+
+def _best(models: dict[str, "Model"], data: Dataset, verify: str | None) -> list[str]:
+    """The names of the models that may be the right one, the likeliest first."""
+    from tta4sr.importing.fit_checks import ReferenceLists, best_fitting, differing_lines
+    from tta4sr.inference.engine import Engine
+
+    if verify and len(models) > 1:
+        differing = dict.fromkeys(models, np.inf)
+        for name, model in models.items():
+            with suppress(InputError):  # the final check reports it
+                lists = ReferenceLists.read(_existing("--verify", verify), model.catalogue)
+                differing[name] = len(differing_lines(Engine(model), lists))
+        models = {
+            name: models[name] for name in models if differing[name] == min(differing.values())
+        }
+    if len(models) == 1:
+        return list(models)
+    return best_fitting(models, data.training(), data.items["item_id"])
 
 
 def _learned_from(data: Dataset, until: int | None, targets_unseen: bool) -> dict[str, Any]:
