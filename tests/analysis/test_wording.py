@@ -71,6 +71,7 @@ def made_up(seed):
         "cutoffs": {"validation": 10**16, "test": 10**17} if split in ("time", "replay") else None,
         "dropped": pick({}, {"repeat": 5}),
         "input": {"rows": 100},
+        "kinds": pick([], [{"name": "buy", "use": "target"}, {"name": "view", "use": "history"}]),
     }
     breakdown = {
         "coverage": {"none": 0.5, chosen: pick(0.3, 0.45)},

@@ -101,7 +101,11 @@ class ModelCard(storage.Folder):
         return self.manifest["trained_on"]["keep_seen"]
 
     def keeps_seen_on(self, data: Dataset) -> bool:
-        return has_many_repeats(data) if self.keep_seen is None else self.keep_seen
+        """Its own rule, unless that was chosen for other targets than this dataset's."""
+        own = self.manifest["trained_on"]["options"].get("target_kind", [])
+        if self.keep_seen is None or own != data.manifest["options"]["target_kind"]:
+            return has_many_repeats(data)
+        return self.keep_seen
 
     @cached_property
     def interface(self) -> Interface | None:

@@ -1,4 +1,5 @@
-"""Builds a dataset folder from a log: orders the events, keeps the k-core, and splits it."""
+"""Builds a dataset folder from a log: orders the events, keeps the k-core, and splits it.
+Also reads and merges tables of items."""
 
 import hashlib
 from dataclasses import asdict, replace
@@ -12,7 +13,7 @@ from tta4sr import limits, storage
 from tta4sr.core.sequences import Log, Sequences
 from tta4sr.data import dataset
 from tta4sr.data.log_profile import LogProfile
-from tta4sr.data.protocol import RequestIndex
+from tta4sr.data.protocol import RequestIndex, is_target
 from tta4sr.data.split import DatasetOptions, HeldOut, check_not_empty, in_core, split_log
 from tta4sr.errors import InputError
 from tta4sr.ingest.events import EventTable, close_gaps, read_events, refuse_after_fork
@@ -27,13 +28,18 @@ def build_dataset(
 ) -> dict[str, Any]:
     """Write the dataset and return its manifest. A failure leaves `out` as it was."""
     refuse_after_fork()
-    titles = _read_titles(options.titles, reading)
+    described = merged_items([read_item_table(options.titles, reading)] if options.titles else [])
     events = read_events(log, reading)
     detected = [name for name in ("format", "time") if getattr(reading, name) in (None, "auto")]
     options = _with_split(options, events.has_times, log)
-    if is_replay := options.protocol.is_replay:
-        reading = replace(events.options, keep_repeats=True, merge_duplicates=True)
-        events = replace(events, options=reading)
+    is_replay, kinds = options.protocol.is_replay, _kinds(events)
+    # A policy names every ignored kind, so that it does not depend on a later release's defaults.
+    ignored = tuple(sorted(kind["name"] for kind in kinds if kind["use"] == "ignored"))
+    reading = replace(events.options, ignore_kind=ignored)
+    # Dropping repeats would let the view of an item swallow its purchase.
+    if is_replay or dataset.target_kinds(kinds):
+        reading = replace(reading, keep_repeats=True, merge_duplicates=True)
+    events = replace(events, options=reading)
     given = {
         "rows": len(events.table) + sum(events.dropped.values()),
         "users": len(events.user_ids),
@@ -50,21 +56,25 @@ def build_dataset(
     by_user = _as_log(events)
     split = split_log(by_user, events.table["user"].to_numpy(), options)
     items = events.item_ids.to_frame("item_id").with_row_index()
-    items = items.join(titles, "item_id", "left", maintain_order="left")
+    items = items.join(pl.DataFrame(described), "item_id", "left", maintain_order="left")
     times = events.table.get_column("time", default=None)
     manifest: dict[str, Any] = {
         "name": name,
         "users": len(events.user_ids),
         "items": len(items),
         "interactions": len(events.table),
-        "fingerprint": _fingerprint(events, by_user.items.lengths, split),
+        "fingerprint": _fingerprint(events, by_user.items, split),
         "options": asdict(events.options) | asdict(options) | {"detected": detected},
         "input": given,
         "dropped": {cause: rows for cause, rows in events.dropped.items() if rows},
         "period": None if times is None else {"first": times.min(), "last": times.max()},
         "cutoffs": split.cutoffs,
         "cases": {period: len(found) for period, found in split.requests.items()},
+        "kinds": kinds,
+        "other_user": events.other_user,
         "titles": items["title"].count(),
+        "descriptions": items["description"].count(),
+        "categories": items["categories"].count(),
         **tie_statistics(events),
         "log": profile.to_json(),
     }
@@ -75,7 +85,7 @@ def build_dataset(
         manifest["fingerprint"] = storage.digest(identity)
     with storage.publishing(out, dataset.FORMAT) as staging:
         sequences = storage.join(staging.folder, "sequences", "part-00000.parquet")
-        table = _sequences_table(by_user, split)
+        table = _sequences_table(by_user, events.table.get_column("kind", default=None), split)
         storage.write_table(sequences, table, dataset.USERS_PER_ROW_GROUP)
         catalogue = items.to_arrow().cast(dataset.ITEMS_SCHEMA)
         storage.write_table(storage.join(staging.folder, "items.parquet"), catalogue)
@@ -93,12 +103,19 @@ def _with_split(options: DatasetOptions, has_times: bool, log: str) -> DatasetOp
     return replace(options, split="last")
 
 
+def _kinds(events: EventTable) -> list[dataset.KindFields]:
+    return [{"name": kind.name, "rows": kind.rows, "use": kind.use} for kind in events.kinds]
+
+
 def _as_log(events: EventTable) -> Log:
     times = events.table["time"].to_numpy() if events.has_times else None
     users, items = (events.table[name].to_numpy() for name in ("user", "item"))
     offsets = np.concatenate([[0], np.bincount(users, minlength=len(events.user_ids)).cumsum()])
     item_ids = events.item_ids.to_arrow().cast(pa.string())
-    return Log(events.user_ids.to_arrow(), item_ids, Sequences(items, offsets), times)
+    by_user = Sequences(items, offsets)
+    if dataset.target_kinds(kinds := _kinds(events)):
+        by_user = dataset.with_targets(by_user, events.table["kind"].to_numpy(), kinds)
+    return Log(events.user_ids.to_arrow(), item_ids, by_user, times)
 
 
 def _reduced(events: EventTable, min_count: int, log: str) -> EventTable:
@@ -113,10 +130,16 @@ def _reduced(events: EventTable, min_count: int, log: str) -> EventTable:
     return replace(events, table=table, user_ids=user_ids, item_ids=item_ids, dropped=dropped)
 
 
-def _read_titles(location: str | None, reading: LogOptions) -> pl.DataFrame:
-    if not location:
-        return pl.DataFrame(schema={"title": pl.String, "item_id": pl.String})
-    return read_items(location, reading.encoding, reading.item).select("title", item_id="item")
+def read_item_table(location: str, reading: LogOptions) -> pa.Table:
+    items = read_items(location, reading.encoding, reading.item).rename({"item": "item_id"})
+    return items[dataset.ITEM_TABLE_SCHEMA.names].to_arrow().cast(dataset.ITEM_TABLE_SCHEMA)
+
+
+def merged_items(tables: list[pa.Table]) -> pa.Table:
+    """One row per item. A later table wins, except where it has no value."""
+    rows = pl.DataFrame(pa.concat_tables([dataset.ITEM_TABLE_SCHEMA.empty_table(), *tables]))
+    merged = rows.group_by("item_id").agg(pl.all().drop_nulls().last()).sort("item_id")
+    return merged.to_arrow().cast(dataset.ITEM_TABLE_SCHEMA)
 
 
 def _describe_replay(
@@ -131,13 +154,10 @@ def _describe_replay(
     users, items = users[early], items[early]
     kept, _ = in_core(users, items, min_count)
     check_not_empty(kept, users, items, min_count, f"{log}, before the validation period")
-    # A user who is new in a period makes one request there without a history.
-    new_users = {period: int(np.sum(starts == 0)) for period, starts in split.starts.items()}
-    new_users["validation"] -= new_users["test"]
     validation = split.requests["validation"]
     return {
         "targets": {period: int(found.sizes.sum()) for period, found in split.requests.items()},
-        "without_history": new_users,
+        "without_history": {period: one.without_history for period, one in split.requests.items()},
         "confirm_from": int(validation.times[len(validation) // 2]),
         "earlier_events": len(users),
         "core": {
@@ -159,17 +179,22 @@ def _check_histories(requests: RequestIndex) -> None:
         )
 
 
-def _sequences_table(log: Log, split: HeldOut) -> pa.Table:
-    offsets, schema = log.items.offsets, dataset.SEQUENCES_SCHEMA
-    items = pa.ListArray.from_arrays(offsets, log.items.values)
-    times = (
-        pa.nulls(len(items)) if log.times is None else pa.ListArray.from_arrays(offsets, log.times)
-    )
-    return pa.table([log.user_ids, items, times, *split.starts.values()], schema.names).cast(schema)
+def _sequences_table(log: Log, kinds: pl.Series | None, split: HeldOut) -> pa.Table:
+    def by_user(values: np.ndarray | None) -> pa.Array:
+        offsets = log.items.offsets
+        return (
+            pa.nulls(len(log.items))
+            if values is None
+            else pa.ListArray.from_arrays(offsets, values)
+        )
+
+    columns = [log.user_ids, by_user(log.items.values), by_user(log.times), *split.starts.values()]
+    columns.append(by_user(None if kinds is None else kinds.to_numpy()))
+    return pa.table(columns, dataset.SEQUENCES_SCHEMA.names).cast(dataset.SEQUENCES_SCHEMA)
 
 
-def _fingerprint(events: EventTable, lengths: np.ndarray, split: HeldOut) -> str:
-    """Covers ids, order, times and split; not titles, options, or the log's file format.
+def _fingerprint(events: EventTable, by_user: Sequences, split: HeldOut) -> str:
+    """Covers ids, order, times, split and targets; not titles, kinds' names or options.
 
     Stored models and runs name their dataset by it, so the formula must never change.
     """
@@ -178,6 +203,8 @@ def _fingerprint(events: EventTable, lengths: np.ndarray, split: HeldOut) -> str
         content.update(ids.str.len_bytes().to_numpy().astype("<i8").data)
         content.update(ids.str.join().item().encode())
     numbers = [events.table[name].to_numpy() for name in ("item", "time") if name in events.table]
-    for array in (lengths, split.starts["validation"], split.starts["test"], *numbers):
+    if not is_target(by_user).all():
+        numbers.append(is_target(by_user))
+    for array in (by_user.lengths, split.starts["validation"], split.starts["test"], *numbers):
         content.update(np.ascontiguousarray(array, "<i8").data)
     return content.hexdigest()[:16]

@@ -1,7 +1,7 @@
 """Reads a dataset folder: its manifest, items, training events and held-out requests."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NotRequired, Self, TypedDict
 
@@ -20,7 +20,7 @@ from tta4sr.errors import InputError
 FORMAT = storage.Format(
     "dataset",
     "dataset.json",
-    3,
+    4,
     "`tta4sr prepare`",
     (f"sequences/{storage.PARTS}", "items.parquet"),
 )
@@ -31,12 +31,22 @@ SEQUENCES_SCHEMA = pa.schema(
         ("times", pa.list_(pa.int64())),  # nanoseconds since 1970 UTC; null if the log had none
         ("validation_start", pa.int32()),
         ("test_start", pa.int32()),
+        ("kinds", pa.list_(pa.int8())),  # positions in the manifest's `kinds`; null without those
     ]
 )
-ITEMS_SCHEMA = pa.schema([("index", pa.int32()), ("item_id", pa.string()), ("title", pa.string())])
+ITEM_TABLE_SCHEMA = pa.schema(
+    {
+        "item_id": pa.string(),
+        "title": pa.string(),
+        "description": pa.large_string(),
+        "categories": pa.list_(pa.string()),
+    }
+)
+ITEMS_SCHEMA = ITEM_TABLE_SCHEMA.insert(0, pa.field("index", pa.int32()))
 USERS_PER_ROW_GROUP = 2048
 
 Through = Literal["training", "validation"]  # the last period that a model may learn from
+_NEXT_PERIOD: dict[Through, Split] = {"training": "validation", "validation": "test"}
 
 MANY_REPEATS = 0.05  # of the targets
 KEEPS_SEEN = "Users return to items here, so those of a history may be recommended again."
@@ -53,6 +63,12 @@ class ReplayFields(TypedDict):
     core: dict[str, int]  # the users, items and interactions that a model trains on
 
 
+class KindFields(TypedDict):
+    name: str
+    rows: int  # in the log
+    use: Literal["target", "history", "ignored"]
+
+
 class DatasetManifest(TypedDict):
     """dataset.json. Times are nanoseconds since 1970 UTC."""
 
@@ -67,7 +83,11 @@ class DatasetManifest(TypedDict):
     period: dict[Literal["first", "last"], int] | None  # None if the log had no times
     cutoffs: dict[Split, int] | None  # None if the log is split by position
     cases: dict[Split, int]  # the number of requests
-    titles: int
+    kinds: list[KindFields]
+    other_user: str | None  # a column that could have been the user too
+    titles: int  # the items that have one
+    descriptions: int
+    categories: int
     tie_share: float | None
     ties_in_id_order: float | None
     log: dict[str, Any] | None  # a `LogProfile`
@@ -121,6 +141,10 @@ class Dataset(storage.Folder):
         replay = self.manifest.get("replay")
         return Protocol(True, replay["confirm_from"]) if replay else Protocol()
 
+    @property
+    def target_kinds(self) -> list[str]:
+        return target_kinds(self.manifest["kinds"])
+
     def check_one_request_per_user(self, command: str) -> None:
         if self.protocol.is_replay:
             raise InputError(
@@ -130,7 +154,15 @@ class Dataset(storage.Folder):
     @cached_property
     def items(self) -> pa.Table:
         """Row i has the id and the title of item i."""
-        return storage.read_table(storage.join(self.location, "items.parquet"))
+        file = storage.join(self.location, "items.parquet")
+        return storage.read_table(file, ["index", "item_id", "title"])
+
+    def item_table(self) -> pa.Table:
+        """The items that have a title, a description or categories. Version 3 had only titles."""
+        stored = storage.read_table(storage.join(self.location, "items.parquet"))
+        both = [ITEMS_SCHEMA.empty_table(), stored]
+        table = pa.concat_tables(both, promote_options="default").select(ITEM_TABLE_SCHEMA.names)
+        return table.filter(np.any([column.is_valid() for column in table.columns[1:]], axis=0))
 
     @cached_property
     def item_ids(self) -> list[str]:
@@ -159,18 +191,21 @@ class Dataset(storage.Folder):
 
         A replay's dataset holds the whole log, and these are its early k-core.
         """
-        events = self._training_part("items", through)
+        events = self.training_log(through).items
         if not self.protocol.is_replay:
             return events
         kept, _ = in_core(events.owners, events.values, self.manifest["options"]["min_count"])
         core = events.where(kept)
         return core.take(np.flatnonzero(core.lengths))  # so that later users cannot shift a draw
 
-    def _training_part(self, column: str, through: Through = "training") -> Sequences:
-        end = "validation_start" if through == "training" else "test_start"
-        table = self.read([column, end])
-        stops = table[end].to_numpy().astype(np.int64)
-        return Sequences.from_arrow(table[column]).slices(np.arange(len(table)), 0, stops)
+    def training_log(self, through: Through = "training") -> Log:
+        """Every event before the held-out ones, of the k-core or not."""
+        table = self.read(self._log_columns)
+        log, stops = self._as_log(table), _starts(table)[_NEXT_PERIOD[through]].astype(np.int64)
+        timed = replace(log.items, columns=log.items.columns | {"time": log.clock})
+        items = timed.slices(np.arange(len(table)), 0, stops)
+        times = items.columns.pop("time")
+        return replace(log, items=items, times=None if log.times is None else times)
 
     def training_fingerprint(self, through: Through = "training") -> str:
         """The same for two datasets that differ only in what they hold out."""
@@ -178,26 +213,16 @@ class Dataset(storage.Folder):
         keys = hash_ids(self.item_ids)[events.values]
         return hashlib.sha256(keys.tobytes() + events.offsets.tobytes()).hexdigest()[:16]
 
-    def training_log(self) -> Log:
-        """The events before validation, from which an evaluation's evidence is counted."""
-        users = self.read(["user_id"])["user_id"].combine_chunks()
-        ids = self.items["item_id"].combine_chunks()
-        return Log(users, ids, self._training_part("items"), self.training_times())
-
-    def training_times(self, through: Through = "training") -> np.ndarray | None:
-        """When each event before the held-out ones happened, or None if the log had no times."""
-        return self._training_part("times", through).values if self.manifest["period"] else None
-
     def training_end(self, through: Through = "training") -> int | None:
         """A time later than every training event, or None if the log had no times."""
         if cutoffs := self.manifest["cutoffs"]:
-            return cutoffs["validation" if through == "training" else "test"]
-        return None if (times := self.training_times(through)) is None else int(times.max()) + 1
+            return cutoffs[_NEXT_PERIOD[through]]
+        return int(self.training_log(through).clock.max()) + 1 if self.manifest["period"] else None
 
     @cached_property
     def grain(self) -> TimeGrain:
         """Of a log with times. The test period has no say in it."""
-        return TimeGrain.of(self._training_part("times", "validation").values)
+        return TimeGrain.of(self.training_log("validation").clock)
 
     @cached_property
     def profile(self) -> LogProfile | None:
@@ -208,10 +233,19 @@ class Dataset(storage.Folder):
 
     @cached_property
     def whole_log(self) -> Log:
-        return self._as_log(self.read(["user_id", "items", "times"]))
+        return self._as_log(self.read(self._log_columns))
+
+    @property
+    def _log_columns(self) -> list[str]:
+        """Kinds matter only if some are not targets, and version 3 had none."""
+        return [name for name in SEQUENCES_SCHEMA.names if name != "kinds" or self.target_kinds]
 
     def _as_log(self, table: pa.Table) -> Log:
         items = Sequences.from_arrow(table["items"])
+        if self.target_kinds:
+            items = with_targets(
+                items, Sequences.from_arrow(table["kinds"]).values, self.manifest["kinds"]
+            )
         times = Sequences.from_arrow(table["times"]).values if self.manifest["period"] else None
         ids = self.items["item_id"].combine_chunks()
         return Log(table["user_id"].combine_chunks(), ids, items, times)
@@ -227,7 +261,7 @@ class Dataset(storage.Folder):
         """A range of users is read alone. A range of requests in time order needs the whole log."""
         if self.protocol.is_replay:
             return self._all_requests[split].take(slice(start, stop))
-        table = self.read(SEQUENCES_SCHEMA.names, start, stop)
+        table = self.read(self._log_columns, start, stop)
         return RequestIndex.of(self._as_log(table), _starts(table), split, self.protocol)
 
     @cached_property
@@ -260,6 +294,18 @@ class Dataset(storage.Folder):
             return 0.0
         found = self.locate(split)
         return float(np.mean(found.times == found.log.clock[found.firsts - 1]))
+
+
+def target_kinds(kinds: list[KindFields]) -> list[str]:
+    """Their names, if others stand in histories alone. Empty if every event is a target."""
+    has_others = any(kind["use"] == "history" for kind in kinds)
+    return sorted(kind["name"] for kind in kinds if has_others and kind["use"] == "target")
+
+
+def with_targets(events: Sequences, numbers: np.ndarray, kinds: list[KindFields]) -> Sequences:
+    """`numbers` has each event's position in `kinds`."""
+    is_target = np.array([kind["use"] == "target" for kind in kinds])[numbers]
+    return replace(events, columns={"is_target": is_target})
 
 
 def _starts(table: pa.Table) -> dict[Split, np.ndarray]:

@@ -1,6 +1,7 @@
 """What a dataset asks a model to predict, and the protocol under which the answers are judged.
 
 A request is a history and the basket of items that came next. Every split yields requests.
+If only some kinds of event are targets, the others stand in histories alone.
 """
 
 from dataclasses import dataclass, replace
@@ -105,38 +106,47 @@ class RequestIndex:
     log: Log
     users: np.ndarray  # rows of the log
     ends: np.ndarray  # how many of the user's events are the history
-    sizes: np.ndarray  # how many after those are the targets
+    baskets: Sequences
+    without_history: int = 0  # further requests, which are left out
 
     @classmethod
     def of(
         cls, log: Log, starts: dict[Split, np.ndarray], split: Split, protocol: Protocol
     ) -> Self:
-        """`starts` has the position at which each period begins, for each user. A user's first
-        events make no request, since they have no history."""
+        """`starts` has the position at which each period begins, for each user.
+
+        No event of the period is in the history of a target that has the same time.
+        """
         first = starts[split].astype(np.int64)
         stops = (log.items.lengths if split == "test" else starts["test"]).clip(min=first)
-        if not protocol.is_replay:  # the period's first event
-            users = np.flatnonzero(first < stops)
-            found = cls(log, users, first[users], np.ones_like(users))
-        else:
-            period = Sequences(log.clock, log.items.offsets).slices(
-                np.arange(len(first)), first, stops
-            )
-            opening = np.flatnonzero(opens_request(period.owners, period.values))
-            users, sizes = period.owners[opening], np.diff(opening, append=len(period.values))
-            found = cls(log, users, first[users] + opening - period.offsets[users], sizes)
-            found = found.take(found.times.argsort(kind="stable"))
-        return found.take(found.ends > 0)
+        timed = replace(log.items, columns=log.items.columns | {"time": log.clock})
+        period = timed.slices(np.arange(len(first)), first, stops)
+        owners, targets = period.owners, np.flatnonzero(is_target(period))
+        if not protocol.is_replay:  # only each user's first
+            targets = targets[np.diff(owners[targets], prepend=-1) != 0]
+        opens = opens_request(owners, period.columns["time"])
+        openings = np.flatnonzero(opens)[opens.cumsum()[targets] - 1]
+        openings, sizes = np.unique(openings, return_counts=True)
+        users = owners[openings]
+        ends = first[users] + openings - period.offsets[users]
+        baskets = Sequences.from_lengths(period.values[targets], sizes)
+        found = cls(log, users, ends, baskets, int(np.sum(ends == 0))).take(ends > 0)
+        return found.take(found.times.argsort(kind="stable")) if protocol.is_replay else found
 
     def __len__(self) -> int:
         return len(self.users)
 
     def take(self, rows: np.ndarray | slice) -> Self:
-        return type(self)(self.log, self.users[rows], self.ends[rows], self.sizes[rows])
+        baskets = self.baskets.take(np.arange(len(self))[rows])
+        return replace(self, users=self.users[rows], ends=self.ends[rows], baskets=baskets)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.baskets.lengths
 
     @property
     def firsts(self) -> np.ndarray:
-        """The number of each request's first target, among all events of the log."""
+        """The number of the first event after each history, among all events of the log."""
         return self.log.items.offsets[self.users] + self.ends
 
     @property
@@ -147,12 +157,8 @@ class RequestIndex:
     def times(self) -> np.ndarray:
         return self.log.clock[self.firsts]
 
-    @property
-    def baskets(self) -> Sequences:
-        return self.log.items.slices(self.users, self.ends, self.ends + self.sizes)
-
     def load(self) -> Requests:
-        histories = self.log.items.slices(self.users, 0, self.ends)
+        histories = replace(self.log.items, columns={}).slices(self.users, 0, self.ends)
         return Requests(self.user_ids, histories, self.baskets, self.times)
 
     def events_before(self, moments: np.ndarray) -> np.ndarray:
@@ -160,6 +166,20 @@ class RequestIndex:
         times = Sequences(self.log.clock, self.log.items.offsets).slices(self.users, 0, self.ends)
         owners = times.owners
         return np.bincount(owners[times.values < moments[owners]], minlength=len(self))
+
+
+def is_target(events: Sequences) -> np.ndarray:
+    """Whether each event is of a kind that is predicted. Without that column, all are."""
+    return events.columns.get("is_target", np.broadcast_to(True, len(events.values)))
+
+
+def target_from_end(events: Sequences, place: int, default: np.ndarray | int) -> np.ndarray:
+    """The position of each sequence's last target, or for `place` 2 of the one before. A first
+    event is no target, since nothing predicts it. `default` is for sequences with too few."""
+    targets = np.flatnonzero(is_target(events))
+    numbers = targets.searchsorted(events.offsets[1:]) - place
+    positions = targets[numbers.clip(min=0)] - events.offsets[:-1]
+    return np.where((numbers >= 0) & (positions > 0), positions, default)
 
 
 def opens_request(users: np.ndarray, times: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from tta4sr.core.sequences import Log
-from tta4sr.data.protocol import PERIODS, Protocol, RequestIndex, Split
+from tta4sr.data.protocol import PERIODS, Protocol, RequestIndex, Split, is_target, target_from_end
 from tta4sr.errors import InputError
 from tta4sr.ingest.dates import format_date
 
@@ -103,8 +103,11 @@ def split_log(log: Log, users: np.ndarray, options: DatasetOptions) -> HeldOut:
     _check_sequences(users, "the log")
     lengths, times, cutoffs = log.items.lengths, log.clock, None
     starts: dict[Split, np.ndarray]
-    if options.split == "last":  # a user's first event is always a training event
-        starts = {"validation": np.maximum(lengths - 2, 1), "test": np.maximum(lengths - 1, 1)}
+    if not (targets := int(is_target(log.items).sum())):
+        raise InputError("no event of a --target-kind is left; check --min-count and the filters")
+    if options.split == "last":
+        test = target_from_end(log.items, 1, lengths)
+        starts = {"validation": target_from_end(log.items, 2, test), "test": test}
     else:
         _check_times_differ(users, times)
         cutoffs = _cutoffs(times, options.validation_from, options.test_from)
@@ -115,6 +118,12 @@ def split_log(log: Log, users: np.ndarray, options: DatasetOptions) -> HeldOut:
     protocol = options.protocol
     requests = {period: RequestIndex.of(log, starts, period, protocol) for period in PERIODS}
     for period, found in requests.items():
+        if targets < len(times) and not len(found):
+            dates = "move --validation-from and --test-from" if cutoffs else "use a longer log"
+            raise InputError(
+                f"too few events are targets ({targets:,} of {len(times):,}): no user has one for "
+                f"{period} with a history before it; add a --target-kind, or {dates}"
+            )
         if cutoffs and not len(found):
             raise InputError(
                 f"no user has {_LACKING[protocol.unit]} the {period} period (validation from "

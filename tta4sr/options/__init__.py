@@ -86,6 +86,9 @@ Location = Annotated[str, Field(min_length=1), BeforeValidator(_path_as_text)]
 Text = Annotated[str | None, BeforeValidator(_as_text)]
 OneOrMore = BeforeValidator(_as_list)
 Texts = Annotated[Sequence[str], OneOrMore]
+Names = Annotated[  # from Python they may be whole numbers
+    Sequence[str], BeforeValidator(lambda names: as_ids(names if is_sequence(names) else [names]))
+]
 Locations = Annotated[Sequence[Location], OneOrMore, Field(min_length=1)]
 Positive = Annotated[int, Field(ge=1)]
 NotNegative = Annotated[int, Field(ge=0)]
@@ -146,6 +149,9 @@ class ReadingFlags(Options):
     item: Annotated[Text, "The item column's name or number."] = None
     time: Annotated[Text, "The time column's name or number."] = None
     rating: Annotated[Text, "The rating column's name or number."] = None
+    kind: Annotated[Text, "The name or number of the column with each event's kind, or none."] = (
+        None
+    )
     date_format: Annotated[
         str | None,
         "How the log spells times: day-first, month-first, year-first, s, ms, us, ns, excel, or a "
@@ -154,11 +160,8 @@ class ReadingFlags(Options):
     min_rating: Annotated[float | None, "Drop events that are rated lower."] = None
     since: Annotated[Text, "Drop events before this date, such as 2024-01-31."] = None
     until: Annotated[Text, "Drop events from this date on."] = None
-    drop_user: Annotated[
-        Sequence[str],
-        BeforeValidator(lambda users: as_ids(users if is_sequence(users) else [users])),
-        "Drop this user's rows, such as those of `guest`. May repeat.",
-    ] = ()
+    drop_user: Annotated[Names, "Drop this user's rows, such as those of `guest`. May repeat."] = ()
+    ignore_kind: Annotated[Names, "Drop the events of this kind. May repeat."] = ()
     max_incomplete: Annotated[
         float | None,
         Field(ge=0, le=1),
@@ -169,7 +172,7 @@ class ReadingFlags(Options):
     def reading(self) -> dict[str, Any]:
         """Only the flags that were given, as fields of `LogOptions`. A policy has the others."""
         flags = {name: getattr(self, name) for name in ReadingFlags.model_fields}
-        flags["drop_user"] = tuple(self.drop_user) or None
+        flags |= {name: tuple(flags[name]) or None for name in ("drop_user", "ignore_kind")}
         flags |= {name: parse_date_flag(flags[name], f"--{name}") for name in ("since", "until")}
         return {name: value for name, value in flags.items() if value is not None}
 

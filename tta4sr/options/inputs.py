@@ -17,6 +17,7 @@ from tta4sr.options import (
     Discard,
     InMemory,
     Location,
+    Names,
     NotNegative,
     Options,
     Positive,
@@ -37,10 +38,14 @@ class PrepareOptions(ReadingFlags):
 
     log: Annotated[
         Location,
+        Names,
         InMemory.FRAME,
         "A file, a folder or a quoted glob; or beauty, sports, home or yelp.",
     ]
     out: Annotated[Location, "The dataset folder to write."]
+    target_kind: Annotated[
+        Names, "Predict only events of this kind; the others stay in histories. May repeat."
+    ] = ()
     ties: Annotated[Ties, "Order events with equal times by a seeded hash, or as in the file."] = (
         "shuffle"
     )
@@ -57,13 +62,17 @@ class PrepareOptions(ReadingFlags):
     ] = None
     validation_from: Annotated[Text, "The date that starts validation; by default at 80%."] = None
     test_from: Annotated[Text, "The date that starts the test; by default at 90%."] = None
-    titles: Annotated[Location | None, InMemory.FRAME, "A file of item ids and titles."] = None
+    titles: Annotated[
+        Location | None,
+        InMemory.FRAME,
+        "The table of items: ids, titles, descriptions and categories.",
+    ] = None
     seed: Seed = 0
 
     @property
     def log_options(self) -> LogOptions:
         ordering = self.model_dump(include={"ties", "keep_repeats", "seed"})
-        return LogOptions(**self.reading, **ordering)
+        return LogOptions(**self.reading, **ordering, target_kind=tuple(self.target_kind))
 
     @property
     def dataset_options(self) -> DatasetOptions:

@@ -43,6 +43,9 @@ class RefreshOptions(ReadingFlags):
     policy: Annotated[Location, "A sweep's policy.json."]
     input: InputLog
     out: Annotated[Location, "The folder for the new policy.json and index."]
+    titles: Annotated[
+        Location | None, InMemory.FRAME, "A table of items, whose rows are added to the policy's."
+    ] = None
     force: Force = False
 
 

@@ -27,7 +27,7 @@ from tta4sr.policy.text import Policy
 # Those of a log's options that a policy stores under `reading`.
 READING = (
     *("format", "user", "item", "time", "rating", "date_format", "encoding", "since"),
-    *("drop_user_hashes", "max_incomplete"),
+    *("drop_user_hashes", "max_incomplete", "kind", "target_kind", "ignore_kind"),
 )
 # The fields whose own fields stand at the top of the file.
 _GROUPS = {"histories": HistoryOptions, "rules": CandidateRules}

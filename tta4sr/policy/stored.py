@@ -21,13 +21,17 @@ from tta4sr.policy.text import Part, Policy
 
 INDEX_FILE = "evidence.parquet"
 HAS_EVENTS = "candidates/has_events"  # a column of it, under replay
-FORMAT = storage.Format("policy", "policy.json", 3, "`tta4sr sweep`", (INDEX_FILE, ANSWERS_FILE))
+ITEM_TABLE = "item_table.parquet"  # not items.parquet, which may be the user's own
+FORMAT = storage.Format(
+    "policy", "policy.json", 4, "`tta4sr sweep`", (INDEX_FILE, ANSWERS_FILE, ITEM_TABLE)
+)
 
 
 @dataclass(frozen=True)
 class StoredPolicy(PolicyFile):
     index_file: str | None = None  # if it has evidence, or `only_logged_items`
     answers_file: str | None = field(default=None, compare=False)  # if its tables are on file
+    item_table: str | None = field(default=None, compare=False)  # if any item has a row
 
     @classmethod
     def read(cls, location: str) -> Self:
@@ -38,12 +42,15 @@ class StoredPolicy(PolicyFile):
         # Someone who writes another policy into the file wants it for the nightly lists too.
         if stored.nightly and stored.nightly.in_place_of != stored.policy:
             stored = replace(stored, nightly=None)
-        index, answers = (storage.join(storage.parent(location), name) for name in FORMAT.entries)
+        index, answers, items = (
+            storage.join(storage.parent(location), name) for name in FORMAT.entries
+        )
         has_answers = stored.model_table_sources and storage.exists(answers)
         return replace(
             stored,
             index_file=index if stored.needs_index else None,
             answers_file=answers if has_answers else None,
+            item_table=items if storage.exists(items) else None,
         )
 
     @classmethod
@@ -70,10 +77,10 @@ class StoredPolicy(PolicyFile):
     def snapshot(
         cls, given: str | None, card: ModelCard, force: bool, folder: str
     ) -> "StoredPolicy":
-        """As `find`, with its tables copied into `folder`, where no `refresh` replaces them."""
+        """As `find`, with the tables that it scores from in `folder`, safe from a `refresh`."""
 
         def copied(source: str | None) -> StoredPolicy:
-            stored = cls.find(source, card, force).with_tables_in(folder)
+            stored = replace(cls.find(source, card, force), item_table=None).with_tables_in(folder)
             stored.check_index()
             return stored
 
@@ -88,7 +95,8 @@ class StoredPolicy(PolicyFile):
         answers = None
         with suppress(InputError, OSError):  # they are a cache, and can be computed again
             answers = copied(self.answers_file, ANSWERS_FILE)
-        return replace(self, index_file=copied(self.index_file, INDEX_FILE), answers_file=answers)
+        index, items = copied(self.index_file, INDEX_FILE), copied(self.item_table, ITEM_TABLE)
+        return replace(self, index_file=index, answers_file=answers, item_table=items)
 
     @property
     def protocol(self) -> Protocol:
@@ -175,6 +183,7 @@ def reading_of(dataset_options: dict[str, Any]) -> LogOptions:
     detected again, since a detected date is joined with its time of day and a named one is not."""
     options = {name: dataset_options[name] for name in READING if name in dataset_options}
     options["drop_user_hashes"] = tuple(map(user_hash, dataset_options["drop_user"]))
+    options |= {name: tuple(options[name]) for name in ("target_kind", "ignore_kind")}
     detected = dataset_options["detected"]
     return LogOptions(**{name: value for name, value in options.items() if name not in detected})
 

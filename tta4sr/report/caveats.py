@@ -106,6 +106,8 @@ def describe_counts(
             "{:,} requests have no item that the model knows.": counts["fallback_users"],
         }
     notes = [text.format(count) for text, count in findings.items() if count]
+    if kinds := dataset.target_kinds:
+        notes.insert(0, f"Only {' and '.join(kinds)} events are targets.")
     warnings, share = [], counts["repeated_targets"] / counts["targets"]
     if not has_tried_seen and share >= MANY_REPEATS:
         warnings.append(

@@ -71,6 +71,7 @@ class RunMetrics(TypedDict):
     seeds: list[int]
     k: list[int]
     keep_seen: bool
+    target_kinds: list[str]  # empty if every event is a target
     candidates: str
     counts: dict[str, int]
     notes: list[str]
@@ -111,6 +112,7 @@ def describe(
         "seeds": list(asked.seeds),
         "k": sorted(set(asked.cutoffs) or CUTOFFS),
         "keep_seen": asked.inputs.rules.keep_seen,
+        "target_kinds": dataset.target_kinds,
         "candidates": _candidates(asked.inputs.rules),
         "counts": results.counts,
         "notes": [str(note) for note in notes],

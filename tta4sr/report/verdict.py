@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from tta4sr.data.dataset import target_kinds
 from tta4sr.evaluation.evaluation import Results
 from tta4sr.evaluation.metrics import Gain
 from tta4sr.policy.rules import CandidateRules
@@ -54,6 +55,10 @@ class Verdict:
     def role(self) -> str:
         """Of the finalist that is shipped."""
         return Role.NONE if self.chosen == NONE else self.choice.chosen.role
+
+    @property
+    def target_kinds(self) -> list[str]:
+        return target_kinds(self.dataset["kinds"])
 
     def gain(self, role: str, over: str = Role.NONE) -> Gain:
         return self.test.gain(self.roles[role], self.roles[over])

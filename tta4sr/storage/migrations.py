@@ -9,6 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 Manifest = dict[str, Any]
+# Before version 4 every row was an event, whatever its kind.
+_NO_KINDS: Manifest = {"kind": "none", "target_kind": [], "ignore_kind": []}
 
 
 def migrated(kind: str, manifest: Manifest) -> Manifest:
@@ -16,7 +18,9 @@ def migrated(kind: str, manifest: Manifest) -> Manifest:
 
 
 def _dataset(manifest: Manifest) -> Manifest:
-    return {"log": None} | manifest | {"options": _reading_options(manifest["options"])}
+    added_later: Manifest = {"log": None, "kinds": [], "other_user": None}
+    added_later |= {"descriptions": 0, "categories": 0}
+    return added_later | manifest | {"options": _reading_options(manifest["options"])}
 
 
 def _model(manifest: Manifest) -> Manifest:
@@ -31,7 +35,7 @@ def _model(manifest: Manifest) -> Manifest:
 def _reading_options(options: Manifest) -> Manifest:
     """Before `detected` was stored, a time column named like a date is taken to have been."""
     detected = ["time"] if str(options.get("time")).casefold().endswith("date") else []
-    return {"merge_duplicates": False, "drop_user": [], "detected": detected} | options
+    return _NO_KINDS | {"merge_duplicates": False, "drop_user": [], "detected": detected} | options
 
 
 def _policy(manifest: Manifest) -> Manifest:
@@ -49,17 +53,19 @@ def _policy(manifest: Manifest) -> Manifest:
     }
     if isinstance(manifest.get("replay"), dict):
         manifest["replay"].setdefault("first_refresh", None)
-    reading = dict.fromkeys(["user", "item", "time", "rating", "date_format", "since"])
-    reading |= {"format": "auto", "encoding": "utf-8"}
-    reading |= {"drop_user_hashes": [], "max_incomplete": 0.05}
-    return (
-        added_later | manifest | ({"reading": reading} if manifest.get("reading") is None else {})
-    )
+    if (reading := manifest.get("reading")) is None:
+        reading = dict.fromkeys(["user", "item", "time", "rating", "date_format", "since"])
+        reading |= {"format": "auto", "encoding": "utf-8"}
+        reading |= {"drop_user_hashes": [], "max_incomplete": 0.05}
+    if isinstance(reading, dict) and not reading.keys() & _NO_KINDS.keys():
+        reading = reading | _NO_KINDS
+    return added_later | manifest | {"reading": reading}
 
 
 def _run(manifest: Manifest) -> Manifest:
     """The metrics.json of an evaluation or a sweep."""
     rows, counts = manifest["policies"], manifest["counts"]
+    manifest.setdefault("target_kinds", [])
     counts.setdefault("requests", counts["users"])
     counts.setdefault("targets", counts["users"])
     for row in *rows, *manifest.get("validation", {}).get("trials", []):

@@ -1,7 +1,7 @@
 """Augments training batches with the test-time operators: the baselines in Table 7 of
 Dang et al., "Data Augmentation as Free Lunch", SIGIR 2025."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from tta4sr.core.sequences import PAD, Sequences
+from tta4sr.data.protocol import is_target
 from tta4sr.parts.views import operators
 from tta4sr.parts.views.batch import Batch, Nearest, Views
 from tta4sr.training.batches import Samples, WorkerGroup
@@ -36,7 +37,15 @@ class Augmenter:
         """The samples, followed by their augmented copies."""
         if self.recipe.augment in ("none", "cl4srec"):
             return samples
-        batch = self._batch(samples.segments, random)
+        # An event that is no target gets its item's number plus `size`, so that it stays none
+        # wherever an operator moves it. Its nearest item is no target either.
+        batch, size = self._batch(samples.segments, random), len(self.item_keys)
+        others = replace(samples.segments, values=~is_target(samples.segments)).padded() == 1
+        batch = replace(
+            batch,
+            items=batch.items + size * torch.from_numpy(others)[:, None],
+            nearest=lambda items: self.nearest(items % size) + size * (items >= size),
+        )
         if self.recipe.augment == "windows":
             views = operators.windows(batch, self.recipe.augment_length)
             if not self.causal:  # each earlier window is already the last of another sample
@@ -44,7 +53,12 @@ class Augmenter:
         else:
             operator = operators.cmr if self.recipe.augment == "cmr" else operators.cmrsi
             views = operator(batch, self.recipe.augment_ratio, 1)
-        return samples + Samples(_sequences(views), samples.users.repeat(views.items.shape[1]))
+        copies = _sequences(views)
+        is_other = copies.values >= size
+        copies = Sequences(
+            copies.values - size * is_other, copies.offsets, {"is_target": ~is_other}
+        )
+        return samples + Samples(copies, samples.users.repeat(views.items.shape[1]))
 
     def pairs(self, inputs: Sequences, random: np.random.Generator) -> Sequences:
         """CL4SRec's two views of input i, as rows 2i and 2i + 1."""

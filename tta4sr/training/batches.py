@@ -2,13 +2,14 @@
 divides each batch among the workers."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from torch import Tensor, distributed
 
-from tta4sr.core.sequences import Sequences
+from tta4sr.core.sequences import PAD, Sequences
+from tta4sr.data.protocol import is_target, target_from_end
 
 # A step is sized by its targets, so that short and long histories train alike.
 TARGETS_PER_STEP = 1536
@@ -28,7 +29,10 @@ class Samples:
         values = np.concatenate([self.segments.values, other.segments.values])
         lengths = np.concatenate([self.segments.lengths, other.segments.lengths])
         users = np.concatenate([self.users, other.users])
-        return type(self)(Sequences.from_lengths(values, lengths), users)
+        columns = {
+            "is_target": np.concatenate([is_target(self.segments), is_target(other.segments)])
+        }
+        return type(self)(replace(Sequences.from_lengths(values, lengths), columns=columns), users)
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,9 @@ class Step:
     """The inputs and targets of one optimizer step, before the workers divide them."""
 
     inputs: Sequences  # shortest first
-    targets: np.ndarray  # one per input token if the model is causal, else one per input
+    # One per input token if the model is causal, else one per input. Negative where there is
+    # nothing to predict: a masked item, or an event of a kind that is no target.
+    targets: np.ndarray
     rows: np.ndarray  # for each target, the input that predicts it
     users: np.ndarray  # for each target
     latest: np.ndarray  # for each target, the input token just before it
@@ -51,7 +57,8 @@ class Step:
         rows = targets.owners
         inputs = segments.slices(order, starts, stops - 1)
         latest = np.arange(len(rows)) if causal else inputs.offsets[1:] - 1
-        return cls(inputs, targets.values, rows, samples.users[order][rows], latest)
+        items = np.where(is_target(targets), targets.values, PAD)
+        return cls(inputs, items, rows, samples.users[order][rows], latest)
 
     def seen(self, targets: np.ndarray) -> np.ndarray:
         """[len(targets), longest] the items before each target, padded with the first of them."""
@@ -81,21 +88,27 @@ class Epoch:
     ) -> Self:
         """A causal model learns from every position of a segment. Any other would see its targets
         there, so it gets one segment per target."""
-        lengths = histories.lengths
-        targets = np.clip(lengths - 1, 0, window if latest_only else None)
+        lengths = (
+            target_from_end(histories, 1, 0) + 1
+        )  # what follows the last target teaches nothing
+        predicted = np.clip(lengths - 1, 0, window if latest_only else None)
         stride = window if causal else 1
         # A history of several windows is cut in new places each epoch.
-        shifts = random.integers(stride, size=len(lengths)) * (targets > window)
-        counts = -(-(targets + shifts) // stride)
+        shifts = random.integers(stride, size=len(lengths)) * (predicted > window)
+        counts = -(-(predicted + shifts) // stride)
         users = np.repeat(np.arange(len(lengths)), counts)
         from_the_end = np.arange(len(users)) - np.repeat(counts.cumsum() - counts, counts)
         stops = (lengths + shifts)[users] - from_the_end * stride
         starts = np.maximum(stops - 1 - window, 0)
         stops = np.minimum(stops, lengths[users])
+        so_far = np.concatenate([[0], is_target(histories).cumsum()])
+        firsts, offsets = starts + 1 if causal else stops - 1, histories.offsets[users]
+        held = so_far[offsets + stops] - so_far[offsets + firsts]
+        useful = np.flatnonzero(held)
         if batch_size is None:
-            wanted = np.clip(targets.sum() / FEWEST_STEPS, FEWEST_TARGETS, TARGETS_PER_STEP)
-            batch_size = int(np.clip(wanted * len(users) / targets.sum(), 1, MOST_SEGMENTS))
-        order = random.permutation(len(users))
+            wanted = np.clip(held.sum() / FEWEST_STEPS, FEWEST_TARGETS, TARGETS_PER_STEP)
+            batch_size = int(np.clip(wanted * len(useful) / held.sum(), 1, MOST_SEGMENTS))
+        order = useful[random.permutation(len(useful))]
         return cls(histories, users[order], starts[order], stops[order], batch_size)
 
     def __len__(self) -> int:

@@ -16,6 +16,7 @@ from torch.nn import functional as F
 from tta4sr.backbones.base import BuiltIn
 from tta4sr.backbones.layout import Layout
 from tta4sr.core.sequences import PAD, Sequences
+from tta4sr.data.protocol import is_target
 from tta4sr.training.augmentation import Augmenter, contrastive_loss
 from tta4sr.training.batches import Samples, Step, WorkerGroup
 from tta4sr.training.job import Recipe
@@ -40,6 +41,7 @@ Loss = Callable[[Predictions, np.random.Generator], Tensor]
 
 
 def build_loss(recipe: Recipe, histories: Sequences, items: int) -> Loss:
+    histories = histories.where(is_target(histories))  # an item that was only viewed is a negative
     if recipe.loss == "bce":
         return BinaryCrossEntropy(histories, items)
     if recipe.loss == "sampled":

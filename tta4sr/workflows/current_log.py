@@ -52,10 +52,18 @@ class CurrentLog:
     ) -> Self:
         """As the log that the policy was judged on. A log with other ids is refused."""
         from tta4sr.ingest.histories import read_histories, with_stored
+        from tta4sr.ingest.kinds import kind_key
 
+        if typed := flags.get("ignore_kind"):  # they add to the policy's own
+            flags = flags | {"ignore_kind": tuple(sorted({*stored.reading.ignore_kind, *typed}))}
+            if stored.reading.kind == "none":
+                flags.setdefault("kind", None)
         options = with_stored(location, flags, stored.histories.applied_to(stored.reading), force)
         # A model with ids such as 7.0 gets the log as spelled, which its ties' order depends on.
         histories = read_histories(location, options, card.catalogue.has_float_ids)
+        found = {kind_key(kind.name) for kind in histories.kinds}
+        for name in [name for name in typed or () if kind_key(name) not in found]:
+            console.warn(f"--ignore-kind {name!r:.60} is no kind of {location}")
         log = cls(location, flags, options, histories, stored, card, force, last_night)
         if not force and (change := log._changed_ids()):
             raise InputError(

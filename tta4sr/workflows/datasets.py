@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from shlex import quote
 from typing import Any
 
 from rich.table import Table
@@ -27,7 +28,7 @@ _CAUSES = {
     "dropped_user": "--drop-user",
     "placeholder_user": "placeholder user",
     "stray_time": "stray time",
-    "ignored_kind": "ignored kind",
+    "ignored_kind": "a kind that is left out",
     "no_rating": "no rating",
     "below_min_rating": "below --min-rating",
     "outside_dates": "outside --since and --until",
@@ -36,6 +37,7 @@ _CAUSES = {
     "rare_user": "user below --min-count",
     "rare_item": "item below --min-count",
 }
+_USES = {"target": "targets", "history": "in histories only", "ignored": "left out"}
 _ID_ORDER_WARNING = 0.75  # chance is 0.5
 
 
@@ -56,7 +58,7 @@ def prepare_dataset(options: PrepareOptions) -> dict[str, Any]:
     from tta4sr.data.build import build_dataset
 
     manifest = build_dataset(log, out, reading, options.dataset_options, name)
-    _show_summary(Dataset.open(out).manifest)
+    _show_summary(Dataset.open(out).manifest, reading)
     console.say(f"Wrote {out}")
     return manifest
 
@@ -80,13 +82,19 @@ def open_dataset(given: str) -> Dataset:
     return Dataset.open(paper.prepared_once(given, build))
 
 
-def _show_summary(manifest: DatasetManifest) -> None:
+def _show_summary(manifest: DatasetManifest, given: LogOptions) -> None:
     options, period, cutoffs = manifest["options"], manifest["period"], manifest["cutoffs"]
     users, items, interactions = manifest["users"], manifest["items"], manifest["interactions"]
     table = Table("Dataset", manifest["name"])
     roles = [f"{role}: {options[role]}" for role in ("user", "item", "time") if options[role]]
+    roles += [f"kind: {options['kind']}"] if manifest["kinds"] else []
     table.add_row("Read as", "\n".join([options["format"], *roles]))
     table.add_row("Rows read", f"{manifest['input']['rows']:,}")
+    named = {name.strip().casefold() for name in given.ignore_kind}
+    for kind in sorted(manifest["kinds"], key=lambda kind: -kind["rows"]):
+        is_by_default = kind["use"] == "ignored" and kind["name"].casefold() not in named
+        use = _USES[kind["use"]] + ", as the opposite of interest" * is_by_default
+        table.add_row(f"Kind: {kind['name'][:60]}", f"{kind['rows']:,}, {use}")
     for cause, rows in manifest["dropped"].items():
         table.add_row(f"Dropped: {_CAUSES[cause]}", f"{rows:,}")
     table.add_section()
@@ -96,8 +104,9 @@ def _show_summary(manifest: DatasetManifest) -> None:
     table.add_row("Average length", f"{interactions / users:.1f}")
     if not options["keep_repeats"] or interactions <= users * items:
         table.add_row("Sparsity", f"{1 - interactions / (users * items):.2%}")
-    if options["titles"]:
-        table.add_row("Items with a title", f"{manifest['titles']:,}")
+    for name, count in _described(manifest).items():
+        if count or (name == "a title" and options["titles"]):
+            table.add_row(f"Items with {name}", f"{count:,}")
     if period:
         table.add_row("First event", format_date(period["first"]))
         table.add_row("Last event", format_date(period["last"]))
@@ -119,7 +128,17 @@ def _show_summary(manifest: DatasetManifest) -> None:
         table.add_row(f"{name.title()} users", f"{cases:,}{skipped}")
     table.add_row("Fingerprint", manifest["fingerprint"])
     console.show(table)
+    if other := manifest["other_user"]:
+        console.say(f"{other} could be the user too; --user {quote(other)} takes it.")
     _warn_about(manifest)
+
+
+def _described(manifest: DatasetManifest) -> dict[str, int]:
+    return {
+        "a title": manifest["titles"],
+        "a description": manifest["descriptions"],
+        "categories": manifest["categories"],
+    }
 
 
 def _warn_about(manifest: DatasetManifest) -> None:
@@ -131,5 +150,5 @@ def _warn_about(manifest: DatasetManifest) -> None:
         )
     if unordered := lack_of_order(manifest):
         console.warn(unordered)
-    if manifest["options"]["titles"] and not manifest["titles"]:
+    if manifest["options"]["titles"] and not any(_described(manifest).values()):
         console.warn("no id in --titles is an item of this log")

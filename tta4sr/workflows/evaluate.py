@@ -103,6 +103,11 @@ def _serving_mismatch(stored: StoredPolicy, data: Dataset) -> str | None:
     for name in "keep_repeats", "ties", "min_rating":
         if (found := getattr(ours, name)) != (wanted := getattr(theirs, name)):
             return f"this dataset has {name} {found}, but the policy is served with {wanted}"
+    ignored = set(map(str.casefold, stored.reading.ignore_kind))
+    for kind in data.manifest["kinds"]:
+        if (is_left_out := kind["use"] == "ignored") != (kind["name"].casefold() in ignored):
+            which = "this dataset" if is_left_out else "the policy"
+            return f"only {which} leaves out the events of the kind {kind['name']!r:.60}"
     if stored.policy.evidence and data.protocol.is_replay and not stored.protocol.is_replay:
         return "a replay lets evidence offer new items, but this policy serves only the model's"
     return None

@@ -11,7 +11,7 @@ from tta4sr.parts.evidence.index import copy_sources
 from tta4sr.parts.model_tables.table_file import ANSWERS_FILE, TableFile
 from tta4sr.policy.rules import HistoryOptions
 from tta4sr.policy.schema import Nightly
-from tta4sr.policy.stored import FORMAT, INDEX_FILE, StoredPolicy, reading_of
+from tta4sr.policy.stored import FORMAT, INDEX_FILE, ITEM_TABLE, StoredPolicy, reading_of
 from tta4sr.policy.text import Policy
 from tta4sr.report.roles import STORED_ROLES, Role, finalist_folder
 from tta4sr.report.run_folder import replay_terms
@@ -48,13 +48,16 @@ class Shipping:
         folders = {staging.folder: top}
         folders |= {storage.join(staging.folder, name): one for name, one in finalists.values()}
         index, moment = self._index([*folders.values()], staging.work)
+        item_table = None
+        if len(rows_of_items := self.run.data.item_table()):
+            storage.write_table(item_table := storage.join(staging.work, ITEM_TABLE), rows_of_items)
         for folder, stored in folders.items():
             if index and stored.needs_index:
                 file = index  # outside a replay, the chosen policy keeps every kind that was tried
                 if stored is not top or stored.protocol.is_replay:
                     copy_sources(index, stored.sources, file := storage.join(folder, INDEX_FILE))
                 stored = replace(stored, index_file=file, evidence_until=moment)
-            stored.write(folder)
+            replace(stored, item_table=item_table).write(folder)
         self._write_answers(top, staging.folder)
         written = StoredPolicy.read(staging.folder)
         needed = {INDEX_FILE: written.index_file, ANSWERS_FILE: written.answers_file}

@@ -12,7 +12,8 @@ from typing import Any
 from tta4sr import storage
 from tta4sr.backbones.card import FORMAT
 from tta4sr.core.plugins import code_digest
-from tta4sr.data.dataset import KEEPS_SEEN, Dataset, has_many_repeats
+from tta4sr.data.dataset import KEEPS_SEEN, Dataset, Through, has_many_repeats
+from tta4sr.data.protocol import is_target, target_from_end
 from tta4sr.errors import InputError
 from tta4sr.execution.executor import executor_for
 from tta4sr.options.inputs import TrainOptions
@@ -37,7 +38,7 @@ def run_training(options: TrainOptions) -> dict[str, Any]:
         recipe = replace(recipe, patience=0)
     else:
         data.searched_requests()
-    _check_data(data, recipe)
+    _check_data(data, recipe, options.through)
     if recipe.keep_seen is None:
         recipe = replace(recipe, keep_seen=has_many_repeats(data))
         if recipe.keep_seen:
@@ -52,15 +53,18 @@ def run_training(options: TrainOptions) -> dict[str, Any]:
     return manifest
 
 
-def _check_data(data: Dataset, recipe: Recipe) -> None:
+def _check_data(data: Dataset, recipe: Recipe, through: Through) -> None:
     if not data.manifest["cases"]["validation"]:
         raise InputError(
             f"{data.location} has no validation targets; prepare it with another split"
         )
-    if data.read(["validation_start"])["validation_start"].to_numpy().max() < 2:
+    events = data.training(through)
+    if not (is_target(events).any() and target_from_end(events, 1, 0).any()):
+        lack, remedy = "two training events", "a log with longer histories"
+        if data.target_kinds:
+            lack, remedy = "a target after another training event", "it with another --target-kind"
         raise InputError(
-            f"no user of {data.location} has two training events, so there is nothing to learn; "
-            "prepare a log with longer histories"
+            f"no user of {data.location} has {lack}, so there is nothing to learn; prepare {remedy}"
         )
     items = (data.manifest["replay"]["core"] if data.protocol.is_replay else data.manifest)["items"]
     if recipe.loss == "ce" and items > LARGE_CATALOGUE:
