@@ -10,7 +10,7 @@ from tta4sr.backbones.model import Model, build
 from tta4sr.core.ids import hash_ids
 from tta4sr.core.plugins import load
 from tta4sr.core.sequences import PAD, Sequences
-from tta4sr.evaluation.indexing import TableJob
+from tta4sr.evaluation.indexing import IndexTask
 from tta4sr.parts.registry import EVIDENCE
 from tta4sr.parts.views.batch import Batch, Views
 from tta4sr.policy.text import Policy
@@ -61,4 +61,4 @@ def views(text, lists, seed=0, items=ITEMS):
 
 def index_dataset(dataset, model, out):
     """Every built-in kind of evidence, from a dataset's training rows."""
-    TableJob(str(dataset), str(model), EVERY_KIND, str(out))()
+    IndexTask(str(model), EVERY_KIND, str(out), str(dataset))()

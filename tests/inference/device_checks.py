@@ -13,14 +13,17 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from tests import generated, plain
 from tests.inference import stand_in_gpu
 from tta4sr.backbones import BACKBONES
+from tta4sr.backbones.card import Interface
 from tta4sr.backbones.model import Model
+from tta4sr.backbones.opaque import Opaque, TorchNetwork
+from tta4sr.core.environment import without_cudnn
 from tta4sr.core.sequences import Sequences
 from tta4sr.inference.budget import Budget
-from tta4sr.inference.encoding import without_tf32
 from tta4sr.inference.engine import Engine
 from tta4sr.parts.evidence.index import Index
 from tta4sr.parts.registry import MODEL_TABLES, OPERATORS
@@ -103,7 +106,7 @@ def attention_takes_more_rows_than_one_kernel_call(device: str) -> None:
 def backbone_gives_the_plain_scores(name: str, device: str) -> None:
     model, (histories, _) = moved(model_of(name), device)[0], users()
     found = Engine(model).top(histories, 3, rules=CandidateMask(keep_seen=True))[1]
-    with torch.inference_mode(), without_tf32():
+    with torch.inference_mode(), without_cudnn():
         scores = plain.scores(model.backbone, [[history] for history in histories.to_lists()])
     np.testing.assert_allclose(found, scores.topk(3).values.cpu().numpy(), atol=1e-3)
 
@@ -116,13 +119,54 @@ def bfloat16_moves_scores_only_a_little(name: str, device: str) -> None:
 
 
 def no_target_outranks_itself(device: str) -> None:
-    """A GPU sums votes in no fixed order, so a score that is computed twice can differ."""
+    """Its tile may be computed twice, and a GPU sums votes in no fixed order."""
     (histories, _), policy = users((30,), 2000), generated.EVIDENCE
     model, index = moved(model_of("sasrec"), device)[0], generated.index(histories, ITEMS)
     engine = Engine(model, SMALL_GPU, index)
     best = engine.top(histories, 1, policy)[0][:, 0]
     ranks = engine.ranks(histories, best, policy)
     assert ranks.min() == 1 and np.mean(ranks == 1) > 0.99
+
+
+def a_second_run_gives_the_same_scores(device: str) -> None:
+    histories, policy = users((30,), 2000)[0], Policy.parse(f"tmask_r+forward+{generated.EVIDENCE}")
+    model, index = moved(model_of("sasrec"), device)[0], generated.index(histories, ITEMS)
+    first, second = (Engine(model, index=index).top(histories, ITEMS, policy) for _ in range(2))
+    np.testing.assert_equal(first, second)
+
+
+def items_with_equal_evidence_tie(device: str) -> None:
+    """Item n stands n + 1 times in the history."""
+    history = Sequences.from_lists([np.arange(12).repeat(np.arange(1, 13)).tolist()])
+    policy = Policy.parse("repeat:by=seen")
+    engine = Engine(moved(model_of("sasrec"), device)[0])
+    engine.tables.put(str(policy.sources[0]), {})
+    scores = engine.top(history, 12, policy, rules=CandidateMask(keep_seen=True))[1]
+    assert scores.tolist() == [[1] * 12]
+
+
+class _Recurrent(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.embed, self.gru = nn.Embedding(ITEMS, 64), nn.GRU(64, 64, batch_first=True)
+        self.mix = nn.Conv1d(64, 64, 3, padding=1)
+
+    def forward(self, histories: Tensor) -> Tensor:
+        states = self.gru(self.mix(self.embed(histories).mT).mT)[0]
+        return states[:, -1] @ self.embed.weight.T
+
+
+def an_opaque_model_gives_the_cpus_scores(device: str) -> None:
+    """cuDNN's default rounding would move them by about 1e-3."""
+    model = model_of("sasrec")
+    network, interface = TorchNetwork(_Recurrent()), Interface(24, "none", [])
+    model = replace(model, backbone=Opaque(network, interface, ITEMS))
+    histories = users((24,), 500)[0]
+    for policy in map(Policy.parse, ["none", "substitute", "forward"]):
+        here, there = (
+            Engine(m).top(histories, 3, policy) for m in (model, moved(model, device)[0])
+        )
+        np.testing.assert_allclose(there[1], here[1], atol=5e-5)
 
 
 def training_lowers_the_loss(name: str, loss: LossName, device: str) -> None:
@@ -181,6 +225,9 @@ FOR_REAL_DEVICES = (
     _per_backbone(backbone_gives_the_plain_scores)
     | _per_backbone(bfloat16_moves_scores_only_a_little)
     | _named(no_target_outranks_itself)
+    | _named(a_second_run_gives_the_same_scores)
+    | _named(items_with_equal_evidence_tie)
+    | _named(an_opaque_model_gives_the_cpus_scores)
     | _per_backbone(training_lowers_the_loss, "ce")
     | _per_backbone(training_lowers_the_loss, "sampled")
     | _per_backbone(training_lowers_the_loss, "bce")

@@ -13,10 +13,11 @@ from tests.toy import index_dataset
 from tta4sr import InputError, evaluate, kernels
 from tta4sr.backbones import BACKBONES
 from tta4sr.backbones.model import Model
+from tta4sr.core.environment import without_cudnn
 from tta4sr.inference.budget import Budget
-from tta4sr.inference.encoding import without_tf32
 from tta4sr.inference.engine import Engine
 from tta4sr.parts.evidence.index import Index
+from tta4sr.policy.text import Policy
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -96,30 +97,29 @@ def test_bfloat16_moves_ranks_but_hardly_the_metrics(shop, tmp_path):
 
 
 @pytest.mark.parametrize("hosts_choice", [True, False])
-def test_tf32_is_off_only_while_the_engine_encodes(hosts_choice, monkeypatch):
+def test_cudnn_is_off_only_while_the_engine_works(hosts_choice, monkeypatch):
     cudnn, during = torch.backends.cudnn, []
-    monkeypatch.setattr(cudnn, "allow_tf32", hosts_choice)
+    monkeypatch.setattr(cudnn, "enabled", hosts_choice)
     model, mode = moved(model_of("narm"), "stand-in")
-    model.backbone.gru.register_forward_pre_hook(lambda *_: during.append(cudnn.allow_tf32))
+    model.backbone.gru.register_forward_pre_hook(lambda *_: during.append(cudnn.enabled))
     with mode:
-        Engine(model, SMALL_GPU).ranks(*users())
-    assert set(during) == {False} and cudnn.allow_tf32 == hosts_choice
+        Engine(model, SMALL_GPU).ranks(*users(), Policy.parse("none+forward"))
+    assert set(during) == {False} and cudnn.enabled == hosts_choice
 
 
-def test_overlapping_requests_leave_tf32_off_until_the_last_ends(monkeypatch):
-    monkeypatch.setattr(cudnn := torch.backends.cudnn, "allow_tf32", True)
-    first, second = without_tf32(), without_tf32()
+def test_overlapping_requests_leave_cudnn_off_until_the_last_ends():
+    first, second = without_cudnn(), without_cudnn()
     first.__enter__()
     second.__enter__()
     first.__exit__(None, None, None)
-    assert not cudnn.allow_tf32
+    assert not torch.backends.cudnn.enabled
     second.__exit__(None, None, None)
-    assert cudnn.allow_tf32
+    assert torch.backends.cudnn.enabled
 
 
-def test_a_host_with_a_precision_per_operator_gets_it_back(monkeypatch):
-    monkeypatch.setattr(cudnn := torch.backends.cudnn, "allow_tf32", True)
-    cudnn.conv.fp32_precision = "ieee"
-    with without_tf32():
-        assert cudnn.rnn.fp32_precision == "ieee"
-    assert (cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision) == ("ieee", "tf32")
+def test_the_hosts_precision_still_reaches_every_operator_afterwards(monkeypatch):
+    cudnn = torch.backends.cudnn
+    with without_cudnn():
+        assert cudnn.rnn.fp32_precision == "tf32"
+    monkeypatch.setattr(cudnn, "fp32_precision", "ieee")
+    assert (cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision) == ("ieee", "ieee")

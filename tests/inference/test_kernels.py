@@ -11,15 +11,12 @@ from tests import toy
 from tta4sr import InputError, Views, kernels
 from tta4sr.core import plugins
 from tta4sr.core.sequences import Sequences
-from tta4sr.inference.budget import Budget
 from tta4sr.inference.engine import Engine
 from tta4sr.inference.model_scores import Encoder
-from tta4sr.inference.ranking import rank_targets
 from tta4sr.kernels import vectors
 from tta4sr.kernels.compiling import LANES, spread
 from tta4sr.kernels.products import multiply, pack
 from tta4sr.kernels.vectors import load, store
-from tta4sr.parts.scores import Scores
 from tta4sr.policy.text import Policy
 
 CPU = torch.device("cpu")
@@ -125,21 +122,3 @@ def test_views_that_the_kernels_would_misread_are_refused(views, cause, monkeypa
     monkeypatch.setattr(plugins, "load", lambda path: lambda batch, **settings: views)
     with pytest.raises(InputError, match=cause):
         engine.top(Sequences.from_lists([[1]]), 3, Policy.parse("crop"))
-
-
-class Drifting:
-    """Scores that are a little lower each time, as when a GPU sums in another order."""
-
-    calls = 0
-
-    def add_to(self, tile, rows, start, weight):
-        self.calls += 1
-        tile += torch.eye(4, 12).roll(2, 1)[rows, start : start + tile.shape[1]] - 1e-4 * self.calls
-
-
-@pytest.mark.parametrize("compiled", [True, False])
-def test_a_target_whose_score_drifts_still_counts_itself(compiled, monkeypatch):
-    monkeypatch.setattr(kernels, "INSTALLED", compiled)
-    scores = Scores(4, 12, kernels.ops_for(CPU), terms=[(Drifting(), 1)])
-    targets, budget = Sequences.of_one(np.arange(2, 6)), Budget(tile_items=4)
-    assert rank_targets(scores, targets, budget, 99).tolist() == [1] * 4

@@ -23,6 +23,8 @@ LARGEST_NUMBER = 100_000
 
 _inherited: set[str] = set()  # the modules that this process got from a parent, by a fork
 os.register_at_fork(after_in_child=lambda: _inherited.update(sys.modules))
+_cudnn_lock = threading.Lock()
+_cudnn_before: list[bool] = []  # what each thread in `without_cudnn` found on its way in
 
 
 def whole_number(variable: str) -> int | None:
@@ -103,6 +105,25 @@ def cuda_obstacle() -> str | None:
     except RuntimeError as error:
         return f"torch {torch.__version__} fails on it: {str(error).strip().splitlines()[0]}"
     return None
+
+
+@contextmanager
+def without_cudnn() -> Iterator[None]:
+    """cuDNN rounds the products of GRUs and convolutions to ten bits (TF32), which changes ranks.
+
+    The switch is for the whole process, so it is off just while some thread is inside. torch's
+    switches for TF32 itself cannot be put back as they were, once they have been set.
+    """
+    from torch.backends import cudnn
+
+    with _cudnn_lock:
+        _cudnn_before.append(cudnn.enabled)
+        cudnn.enabled = False
+    try:
+        yield
+    finally:
+        with _cudnn_lock:
+            cudnn.enabled = _cudnn_before.pop()  # the last to leave pops the host's own setting
 
 
 def triton_switch() -> Any:

@@ -1,6 +1,8 @@
-"""Builds the tables that policies score from, and writes them to a file."""
+"""Two tasks that build the tables that policies score from, and write them to a file."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from tta4sr.backbones.card import ModelCard
 from tta4sr.data.dataset import Dataset
@@ -9,41 +11,48 @@ from tta4sr.parts.evidence.index import Index
 from tta4sr.parts.model_tables.table_file import TableFile
 from tta4sr.parts.registry import Source
 
+if TYPE_CHECKING:
+    import torch
+
 
 @dataclass(frozen=True)
-class TableJob:
-    """With a dataset it builds an evidence index. Without one it builds the model's tables."""
+class TableTask:
+    """Plain data, which some worker calls once."""
 
-    dataset: str | None
     model: str
     sources: tuple[Source, ...]
     out: str
+
+    runs_model = False  # and so is worth a GPU
+
+    def __call__(self, device: Callable[[], "torch.device"]) -> None:
+        """`device` gives the worker's. It imports torch, which takes seconds."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class IndexTask(TableTask):
+    """An evaluation's evidence is from training rows alone, so that no target can reach it."""
+
+    dataset: str
     moment: int | None = None  # given only for an index to serve from, which counts every event
 
-    def __call__(self) -> None:
-        card = ModelCard.open(self.model)
-        if self.dataset:
-            self._write_index(Dataset.open(self.dataset), card)
-        else:
-            self._write_model_tables(card)
-
-    def _write_index(self, data: Dataset, card: ModelCard) -> None:
-        """An evaluation's index is from training rows alone, so that no target can reach it."""
+    def __call__(self, device: object = None) -> None:
+        data, catalogue = Dataset.open(self.dataset), ModelCard.open(self.model).catalogue
         if self.moment is None:
             log, until = data.training_log(), data.training_end()
         else:
             log, until = data.whole_log, self.moment
-        _, events = number_log(data.protocol, card.catalogue, log)
+        _, events = number_log(data.protocol, catalogue, log)
         Index.build(replace(events, until=until), self.sources).write(self.out)
 
-    def _write_model_tables(self, card: ModelCard) -> None:
-        import torch  # which the driver that plans this job does not need
 
-        from tta4sr.inference.engine import Engine
+class ModelTablesTask(TableTask):
+    runs_model = True
 
-        build = Engine.load(self.model, torch.device("cpu")).tables.build
-        tables = {
-            str(source): {name: table.numpy() for name, table in build(source).items()}
-            for source in self.sources
-        }
-        TableFile(self.out, card.fingerprint).write(tables)
+    def __call__(self, device: Callable[[], "torch.device"]) -> None:
+        from tta4sr.inference.engine import Engine  # the driver does not need torch
+
+        engine = Engine.load(self.model, device())
+        tables = {str(source): engine.model_table(source) for source in self.sources}
+        TableFile(self.out, ModelCard.open(self.model).fingerprint).write(tables)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from tta4sr.core import environment, plugins
 from tta4sr.errors import warn
+from tta4sr.evaluation.indexing import TableTask
 from tta4sr.evaluation.shards import Job, Shard
 from tta4sr.search.trials import TrialQueue
 from tta4sr.training.job import TrainingJob
@@ -35,10 +36,11 @@ class Executor:
         """How many workers a job with enough shards would have on GPUs. 0 means CPUs."""
         return int(self._device.type == "cuda")
 
-    def run_tasks(self, tasks: Sequence[Callable[[], None]], work: str) -> None:
-        """Call each dataclass once, on one CPU, and side by side where that is possible."""
+    def run_tasks(self, tasks: Sequence[TableTask], work: str) -> None:
+        """Call each once, and side by side where that is possible."""
         for task in tasks:
-            task()
+            with self._without_triton():
+                task(lambda: self._device)
 
     def run_shards(self, job: Job, shards: list[Shard], work: str, most: int) -> Iterator[int]:
         """Yield each shard's number of users as it ends. `most` caps the default workers."""
@@ -99,7 +101,7 @@ class RayExecutor(Executor):
         gpus = usable_gpus()
         return (self.workers or gpus) if gpus else 0
 
-    def run_tasks(self, tasks: Sequence[Callable[[], None]], work: str) -> None:
+    def run_tasks(self, tasks: Sequence[TableTask], work: str) -> None:
         from tta4sr.execution.on_ray.workers import WorkerSpec, run_tasks
 
         run_tasks([WorkerSpec.of(task, work, self.workers) for task in tasks])

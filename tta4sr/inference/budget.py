@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 # Rough costs with their temporaries.
-_BYTES_PER_EVENT, _BYTES_PER_TOKEN, _BYTES_PER_SCORE = 128, 8192, 12
+_BYTES_PER_EVENT, _BYTES_PER_TOKEN, _BYTES_PER_SCORE = 128, 8192, 16
 
 
 @dataclass(frozen=True)

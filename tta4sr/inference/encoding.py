@@ -1,11 +1,7 @@
 """Views to hidden states in torch: no padding is computed, and equal views are computed once."""
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache
-from typing import Any
 
 import numpy as np
 import torch
@@ -81,8 +77,7 @@ def _encode_tokens(
             noisy = draw_noise(noise, noise.keys[start:stop], embedded.shape[1]).add_(embedded)
             embedded = noisy.to(embedded.dtype)
         layout = Layout(lengths[first:last], tokens.device)
-        with nullcontext() if tokens.is_cpu else without_tf32():
-            states.append(backbone.encode_packed(embedded, layout).float())
+        states.append(backbone.encode_packed(embedded, layout).float())
         first, start = last, stop
     if empty:
         states.insert(0, states[0].new_zeros(empty, states[0].shape[1]))
@@ -101,30 +96,3 @@ def noise_keys(noise: Noise, views: Tensor, lengths: Tensor, items: int) -> Tens
 
 def draw_noise(noise: Noise, keys: Tensor, width: int) -> Tensor:
     return uniform_vectors(keys, width, noise.low, noise.high)
-
-
-_cudnn: Any = torch.backends.cudnn
-_lock = threading.Lock()
-_before: list[tuple[str, str]] = []  # what each thread that is inside found on its way in
-
-
-@contextmanager
-def without_tf32() -> Iterator[None]:
-    """Keep cuDNN from rounding the products of GRUs and convolutions to ten bits, as TF32 does.
-
-    torch has only a switch for the whole process. So it is off just while some thread is encoding,
-    and is then put back as the host program had it.
-    """
-    with _lock:
-        _before.append((_cudnn.conv.fp32_precision, _cudnn.rnn.fp32_precision))
-        _set_precision("ieee", "ieee")
-    try:
-        yield
-    finally:
-        with _lock:
-            _set_precision(*_before.pop())  # the last to leave pops the host's own setting
-
-
-def _set_precision(conv: str, rnn: str) -> None:
-    _cudnn.allow_tf32 = conv == rnn == "tf32"  # the older switch, which raises if it disagrees
-    _cudnn.conv.fp32_precision, _cudnn.rnn.fp32_precision = conv, rnn

@@ -1,6 +1,7 @@
 """Runs a policy on a model. Evaluation, the sweep and serving all score through here."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from copy import copy, deepcopy
 from dataclasses import replace
 from functools import cache, cached_property, partial, wraps
@@ -14,6 +15,7 @@ from tta4sr import kernels
 from tta4sr.backbones.card import ModelCard
 from tta4sr.backbones.model import Model
 from tta4sr.backbones.opaque import Opaque
+from tta4sr.core.environment import without_cudnn
 from tta4sr.core.ids import hash_ids
 from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.errors import InputError
@@ -25,6 +27,7 @@ from tta4sr.inference.opaque_scores import OpaqueScorer
 from tta4sr.inference.ranking import RequestLists, rank_targets, top_items
 from tta4sr.parts.evidence.index import Index
 from tta4sr.parts.model_tables.table_file import TableFile
+from tta4sr.parts.registry import Source
 from tta4sr.parts.scores import Excluded, Scores
 from tta4sr.parts.views.batch import Batch
 from tta4sr.policy.rules import CandidateMask
@@ -35,8 +38,9 @@ Work = TypeVar("Work", bound=Callable[..., Any])
 _ALL_UNSEEN = CandidateMask()
 
 
-def halving_on_overflow(work: Work) -> Work:
-    """When the GPU runs out of memory, halve an engine's budget and start again.
+def guarded_on_gpu(work: Work) -> Work:
+    """On a GPU: compute in full precision, and when memory runs out, halve the engine's budget and
+    start again.
 
     The first argument of `work` is the engine, or has it as its `engine`.
     """
@@ -46,7 +50,8 @@ def halving_on_overflow(work: Work) -> Work:
         engine = getattr(owner, "engine", owner)
         while True:
             try:
-                return work(owner, *args, **kwargs)
+                with without_cudnn() if engine.device.type != "cpu" else nullcontext():
+                    return work(owner, *args, **kwargs)
             except torch.OutOfMemoryError as error:
                 if (smaller := engine.budget.halved()) is None:
                     raise InputError(
@@ -122,7 +127,7 @@ class Engine:
     def to_device(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
 
-    @halving_on_overflow
+    @guarded_on_gpu
     @torch.inference_mode()
     def bind(
         self, policy: Policy, rules: CandidateMask = _ALL_UNSEEN, seed: int = 0
@@ -154,7 +159,7 @@ class Engine:
     ) -> Iterator[tuple[np.ndarray, RequestBatch]]:
         return self.bind(policy, seed=seed).batches(histories)
 
-    @halving_on_overflow
+    @guarded_on_gpu
     @torch.inference_mode()
     def similarities(self, histories: Sequences, policy: Policy, seed: int = 0) -> np.ndarray:
         """Each user's cosine between the mean of the views and the original; NaN without views."""
@@ -167,6 +172,10 @@ class Engine:
                 torch.cosine_similarity(mean, state(Operator(*NONE.parts))).cpu().numpy()
             )
         return cosines
+
+    @guarded_on_gpu
+    def model_table(self, source: Source) -> dict[str, np.ndarray]:
+        return {name: table.cpu().numpy() for name, table in self.tables.build(source).items()}
 
     def part_scorer(self, part: Part) -> PartScorer:
         if part.is_operator:
@@ -242,7 +251,7 @@ class BoundPolicy:
                 self.parts.append((scorer, part.weight))
         self.bias = shared.bias
 
-    @halving_on_overflow
+    @guarded_on_gpu
     @torch.inference_mode()
     def ranks(self, histories: Sequences, targets: np.ndarray | Sequences) -> np.ndarray:
         """Each target's rank from 1, for one target per history or a basket of them.
@@ -265,7 +274,7 @@ class BoundPolicy:
         ranks[items == PAD] = miss
         return ranks
 
-    @halving_on_overflow
+    @guarded_on_gpu
     @torch.inference_mode()
     def top(
         self, histories: Sequences, k: int, lists: RequestLists | None = None

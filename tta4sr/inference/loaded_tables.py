@@ -5,7 +5,6 @@ computed from the model where the file lacks them.
 """
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from time import perf_counter
@@ -23,7 +22,6 @@ from tta4sr.core.sequences import PAD
 from tta4sr.errors import InputError
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.candidates import Candidates
-from tta4sr.inference.encoding import without_tf32
 from tta4sr.inference.model_scores import Encoder
 from tta4sr.parts.evidence.events import Tables
 from tta4sr.parts.model_tables.kinds import ModelTable
@@ -80,8 +78,7 @@ class LoadedTables:
         interface = self.backbone.interface if isinstance(self.backbone, Opaque) else None
         part = Part.of(source.name, dict(source.settings))
         Abilities(self.candidates.in_model, interface).check([part])
-        with nullcontext() if self.device.type == "cpu" else without_tf32():
-            return plugins.load(source.path).build(self._answers, **dict(source.settings))
+        return plugins.load(source.path).build(self._answers, **dict(source.settings))
 
     def _load(self, source: Source) -> TablePart:
         name, kind = str(source), plugins.load(source.path)

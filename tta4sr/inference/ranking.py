@@ -72,12 +72,7 @@ def rank_targets(scores: Scores, baskets: Sequences, budget: Budget, miss: int) 
         counts = ops.count_at_least(tile, owners, thresholds)  # this tile is still in the buffer
         for start in tiles.starts:
             if start != own_starts[-1]:
-                counts += ops.count_at_least(tile := tiles.get(rows, start), owners, thresholds)
-            if start in own_starts[:-1]:
-                # A GPU sums votes in no fixed order, so in a tile that was worked out anew a target
-                # may fall short of its own score. It must still count itself.
-                again = _pick(tile, start, owners, targets, thresholds)
-                counts += (again < thresholds) & (targets < start + tiles.width)
+                counts += ops.count_at_least(tiles.get(rows, start), owners, thresholds)
         found[span] = counts.masked_fill_(thresholds == -torch.inf, miss)
     ranks = np.empty_like(items)
     ranks[places.values] = found.cpu().numpy()

@@ -21,7 +21,6 @@ MOST_COPIED = 2**24  # numbers. A larger item table is used as it is, which is s
 # and items with equal weights would no longer tie.
 _FEWEST_ROWS, _FEWEST_COLUMNS = 4, 16
 _GATHERED = 2**22  # numbers that `add_products_at` copies at once
-_TINY = 1e-20
 
 
 @dataclass(frozen=True)
@@ -121,8 +120,9 @@ def add_shaped_sums(
 ) -> None:
     """Sum each row's `values` by column, and add `shape` of each sum to the tile.
 
-    Only the named cells are touched: each value adds its share of its cell's result.
+    Only the named cells are touched. A GPU adds in no fixed order, so the sums are in doubles,
+    where the order changes nothing that float32 keeps.
     """
-    sums = torch.empty_like(tile).scatter_(1, columns, _TINY).scatter_add_(1, columns, values)
-    sums = sums.gather(1, columns)
-    tile.scatter_add_(1, columns, (values / sums).mul_(shape(sums)).mul_(weight))
+    sums = torch.empty_like(tile, dtype=torch.float64).scatter_(1, columns, 0)
+    shaped = shape(sums.scatter_add_(1, columns, values.double()).gather(1, columns).float())
+    tile.scatter_(1, columns, tile.gather(1, columns).add_(shaped, alpha=weight))

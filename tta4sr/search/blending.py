@@ -15,7 +15,7 @@ from torch import Tensor
 
 from tta4sr.core.durations import duration_of
 from tta4sr.data.protocol import Requests
-from tta4sr.inference.engine import Engine, halving_on_overflow
+from tta4sr.inference.engine import Engine, guarded_on_gpu
 from tta4sr.kernels.fitting import blend, moments
 from tta4sr.policy.rules import CandidateMask
 from tta4sr.policy.text import Part, Policy
@@ -132,7 +132,7 @@ class SoftmaxFit:
         return gradients.double(), (self.prior.diag() + covariance) * (1 - power)
 
 
-@halving_on_overflow
+@guarded_on_gpu
 @torch.inference_mode()
 def fit_weights(
     engine: Engine, cases: Requests, policy: Policy, seed: int, steps: Steps, may_drop: bool = True

@@ -11,7 +11,7 @@ from tta4sr.core.plugins import code_digest
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import KeyLabels
 from tta4sr.evaluation.evaluation import Evaluation, EvaluationJob, Inputs, Results
-from tta4sr.evaluation.indexing import TableJob
+from tta4sr.evaluation.indexing import IndexTask, ModelTablesTask, TableTask
 from tta4sr.evaluation.shards import Shard, plan_shards
 from tta4sr.execution.executor import Executor
 from tta4sr.inference.candidates import Candidates
@@ -76,12 +76,12 @@ class RankingRun:
         """Build what `parts` score from: answers from the model, and evidence from the dataset's
         training rows. A stored policy's own index is never used, because it might hold the targets.
         """
-        everything, jobs = Policy(tuple(parts)), list[TableJob]()
+        everything, jobs = Policy(tuple(parts)), list[TableTask]()
         if sources := everything.model_table_sources:
             inputs = replace(inputs, answers_file=(file := storage.join(work, ANSWERS_FILE)))
             if not storage.exists(file):
                 console.say("Asking the model about each item alone.")
-            jobs.append(TableJob(None, self.card.location, tuple(sources), file))
+            jobs.append(ModelTablesTask(self.card.location, tuple(sources), file))
         if everything.sources and not inputs.schedule:
             jobs.append(self._index_job(everything.sources, work))
             inputs = replace(inputs, index_file=jobs[-1].out)
@@ -93,11 +93,13 @@ class RankingRun:
         self._run_missing([job := self._index_job(sources, folder, moment)], work)
         return job.out
 
-    def _index_job(self, sources: list[Source], folder: str, moment: int | None = None) -> TableJob:
+    def _index_job(
+        self, sources: list[Source], folder: str, moment: int | None = None
+    ) -> IndexTask:
         file = storage.join(folder, INDEX_FILE)
-        return TableJob(self.data.location, self.card.location, tuple(sources), file, moment)
+        return IndexTask(self.card.location, tuple(sources), file, self.data.location, moment)
 
-    def _run_missing(self, jobs: list[TableJob], work: str) -> None:
+    def _run_missing(self, jobs: list[TableTask], work: str) -> None:
         self.executor.run_tasks([job for job in jobs if not storage.exists(job.out)], work)
 
     @property

@@ -6,7 +6,7 @@ needs a CPU beside the actors'.
 """
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -52,15 +52,23 @@ def _set_up_process() -> None:
 
 
 def run_tasks(specs: Sequence[WorkerSpec]) -> None:
-    for error in filter(None, ray.get([_call.remote(spec.job) for spec in specs])):
+    for error in filter(None, ray.get(list(map(_start_task, specs)))):
         raise InputError(error)
 
 
-@ray.remote  # its process then serves as an actor, which need not import torch again
-def _call(task: Callable[[], None]) -> str | None:
+def _start_task(spec: WorkerSpec) -> Any:
+    placement = spec.placement
+    if placement.gpus and spec.job.runs_model:  # its process ends with it, and frees the GPU
+        remote = ray.remote(num_cpus=placement.cpus, num_gpus=placement.gpus, max_calls=1)
+        return remote(_call).remote(spec)
+    # This one's process then serves as an actor, which need not import torch again.
+    return ray.remote(_call).remote(spec)
+
+
+def _call(spec: WorkerSpec) -> str | None:
     _set_up_process()
     try:
-        task()
+        spec.job(spec.placement.device)
     except (InputError, OSError) as error:
         return str(error)
     return None

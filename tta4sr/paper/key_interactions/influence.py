@@ -10,7 +10,7 @@ from torch import Tensor
 from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.data.protocol import Requests
 from tta4sr.errors import InputError
-from tta4sr.inference.engine import Engine, halving_on_overflow
+from tta4sr.inference.engine import Engine, guarded_on_gpu
 from tta4sr.paper.key_interactions.labels import InfluenceJob, Labeller
 from tta4sr.parts.views.batch import Views
 
@@ -54,7 +54,7 @@ class Influence:
 
     def of(self, histories: Sequences) -> np.ndarray:
         """A value per event. It is 0 before the model's window, and in a one-event history."""
-        return halving_on_overflow(self._within_budget)(self.engine, histories)
+        return guarded_on_gpu(self._within_budget)(self.engine, histories)
 
     def _within_budget(self, engine: Engine, histories: Sequences) -> np.ndarray:
         influence = np.zeros(len(histories.values), dtype=np.float32)
