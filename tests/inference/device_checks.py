@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -145,6 +146,18 @@ def items_with_equal_evidence_tie(device: str) -> None:
     assert scores.tolist() == [[1] * 12]
 
 
+def ties_are_listed_in_the_items_order(device: str) -> None:
+    """Popularity has few distinct scores, so most lists end within a tie."""
+    histories, policy = generated.cases(300, 3000).histories, Policy.parse("popularity")
+    model = moved(generated.model("sasrec", 3000), device)[0]
+    engine = Engine(model, index=generated.index(histories, 3000))
+    by_score = np.argsort(-np.bincount(histories.values, minlength=3000), kind="stable")
+    for rows, k in product([[0], range(300)], [10, 100, 1000]):
+        some = histories.take(np.array(rows))
+        found = engine.top(some, k, policy, rules=CandidateMask(keep_seen=True))[0]
+        assert (found == by_score[:k]).all()
+
+
 class _Recurrent(nn.Module):
     def __init__(self) -> None:
         super().__init__()
@@ -227,6 +240,7 @@ FOR_REAL_DEVICES = (
     | _named(no_target_outranks_itself)
     | _named(a_second_run_gives_the_same_scores)
     | _named(items_with_equal_evidence_tie)
+    | _named(ties_are_listed_in_the_items_order)
     | _named(an_opaque_model_gives_the_cpus_scores)
     | _per_backbone(training_lowers_the_loss, "ce")
     | _per_backbone(training_lowers_the_loss, "sampled")

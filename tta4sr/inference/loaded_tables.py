@@ -4,7 +4,6 @@ Evidence comes from an index, or from a replay. The model's tables come from a f
 computed from the model where the file lacks them.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from time import perf_counter
@@ -28,12 +27,10 @@ from tta4sr.parts.model_tables.kinds import ModelTable
 from tta4sr.parts.model_tables.one_item import OneItemAnswers, OpaqueAnswers
 from tta4sr.parts.model_tables.table_file import Stored, TableFile
 from tta4sr.parts.registry import Source
-from tta4sr.parts.scores import Dense, ProductTable, Scores, TablePart
+from tta4sr.parts.scores import Dense, ProductTable, Scores, TablePart, TableScorer
 from tta4sr.parts.views.batch import Views
 from tta4sr.policy.abilities import Abilities
 from tta4sr.policy.text import Part
-
-TableScorer = Callable[[Scores, Tensor], None]  # adds a part's scores for padded histories
 
 
 class LoadedTables:
@@ -65,12 +62,8 @@ class LoadedTables:
         if (name := str(part.source)) not in self._loaded:
             self._loaded[name] = self._load(part.source)
         settings: dict[str, Any] = dict(set(part.settings) - set(part.source.settings))
-        form = self._loaded[name].built_in_form(**settings)
-        add_to: TableScorer = (
-            form.add_to if form else partial(self._loaded[name].add_to, **settings)
-        )
-        renumbering = self._renumbered.get(name)
-        return partial(renumbering.add_to, add_to) if renumbering else add_to
+        scorer, renumbering = self._loaded[name].make_scorer(**settings), self._renumbered.get(name)
+        return partial(renumbering.add_to, scorer) if renumbering else scorer
 
     @torch.inference_mode()
     def build(self, source: Source) -> dict[str, Tensor]:

@@ -104,8 +104,10 @@ class Ops:
         return torch.cat([tile[some].ge_(least).sum(1) for some, least in pieces]).long()
 
     def largest(self, tile: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        """Each row's k largest values and their columns, largest first."""
-        return tile.topk(k)
+        """Each row's k largest values and their columns, largest first, and ties by column."""
+        columns = tile.topk(k, sorted=False)[1].sort()[0]
+        values, order = tile.gather(1, columns).sort(descending=True, stable=True)
+        return values, columns.gather(1, order)
 
 
 def within(tile: Tensor, start: int, items: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:

@@ -87,6 +87,10 @@ class Scores:
         return tile
 
 
+# Adds a part's scores for [users, width] histories, which have PAD on the left.
+TableScorer = Callable[[Scores, Tensor], None]
+
+
 class Dense:
     """Scores from a function that gives some users' whole rows.
 
@@ -159,7 +163,7 @@ class UserVectorScorer:
     transform: Tensor | None = None  # a matrix that multiplies the sum, last
     is_unit: bool = False  # whether the sum is scaled to length 1
 
-    def add_to(self, scores: Scores, histories: Tensor) -> None:
+    def __call__(self, scores: Scores, histories: Tensor) -> None:
         items, weights = self.recency.of(histories, scores.ops)
         sums = scores.ops.sum_rows(self.rows, items, weights, self.is_unit)
         scores.add_product(sums if self.transform is None else sums @ self.transform, self.table)
@@ -178,7 +182,7 @@ class KnnScorer:
     strengths: Tensor
     log_floors: Tensor | None = None
 
-    def add_to(self, scores: Scores, histories: Tensor) -> None:
+    def __call__(self, scores: Scores, histories: Tensor) -> None:
         voters = self.recency.of(histories, scores.ops, self.log_floors)
         takes_log = self.log_floors is not None
         scores.add_term(Votes(scores.ops, *voters, self.neighbours, self.strengths, takes_log))
@@ -187,12 +191,9 @@ class KnnScorer:
 class TablePart:
     """A part that scores from tables with a row per item: evidence, or one of the model's tables.
 
-    Its `build` makes the tables. It scores by one of these two methods, which are not public.
+    Its `build` makes the tables.
     """
 
-    def built_in_form(self, **settings: Any) -> UserVectorScorer | KnnScorer | None:
-        return None
-
-    def add_to(self, scores: Scores, histories: Tensor, **settings: Any) -> None:
-        """`histories` are [users, width], with PAD on the left."""
+    def make_scorer(self, **settings: Any) -> TableScorer:
+        """Not public: users' own kinds implement `score`."""
         raise NotImplementedError

@@ -1,6 +1,7 @@
 """What a kind of evidence must do for tta4sr to use it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch import Tensor
 from tta4sr.core import plugins
 from tta4sr.errors import InputError
 from tta4sr.parts.evidence.events import Events, Tables
-from tta4sr.parts.scores import Dense, Scores, TablePart
+from tta4sr.parts.scores import Dense, Scores, TablePart, TableScorer
 
 # (a moment, the items whose rows will be read) -> the tables of the events before that moment
 IncrementalBuilder = Callable[[int, np.ndarray], Tables]
@@ -40,8 +41,11 @@ class Evidence(TablePart):
         """
         raise NotImplementedError
 
-    def add_to(self, scores: Scores, histories: Tensor, **settings: Any) -> None:
+    def make_scorer(self, **settings: Any) -> TableScorer:
         """Calls `score`. The built-in kinds score in cheaper ways."""
+        return partial(self._add_rows, settings)
+
+    def _add_rows(self, settings: dict[str, Any], scores: Scores, histories: Tensor) -> None:
         name = f"{type(self).__name__}.score"
 
         def rows_of_scores(rows: Tensor | slice) -> Tensor:

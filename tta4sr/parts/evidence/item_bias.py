@@ -8,7 +8,7 @@ from torch import Tensor
 from tta4sr.core.durations import duration_of
 from tta4sr.parts.evidence.base import Evidence, Incremental, IncrementalBuilder
 from tta4sr.parts.evidence.events import Activity, Events, FadingSums, Tables
-from tta4sr.parts.scores import Scores
+from tta4sr.parts.scores import TableScorer
 
 _NEIGHBOUR_PRIOR = 1e-9  # an item with no neighbour gets the share of the whole log
 _RECENT_FLOOR = 0.05
@@ -26,8 +26,8 @@ class ItemBias(Evidence):
     def scores_of(self, table: Tensor) -> Tensor:
         return table
 
-    def add_to(self, scores: Scores, histories: Tensor, **settings: Any) -> None:
-        scores.add_bias(self.bias)
+    def make_scorer(self, **settings: Any) -> TableScorer:
+        return lambda scores, histories: scores.add_bias(self.bias)
 
 
 class Popularity(ItemBias, Incremental):

@@ -29,7 +29,7 @@ class PairVotes(Evidence):
         pairs = Pairs.by_step(events, cls.reach, cls.gap_decay, cls.both_ways)
         return pairs.strongest(cls.most_neighbours, pairs if cls.both_ways else nearby(events))
 
-    def built_in_form(self, **settings: Any) -> KnnScorer:
+    def make_scorer(self, **settings: Any) -> KnnScorer:
         recency = Recency(settings["decay"], sums_to_one=self.takes_mean)
         return KnnScorer(recency, self.tables["neighbours"], self.tables["strengths"])
 

@@ -6,6 +6,7 @@ the square root of its summed (place from the end)^-decay over the latest 50 ite
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -14,7 +15,7 @@ from tta4sr.core.sequences import PAD
 from tta4sr.kernels.torch_ops import add_shaped_sums, within
 from tta4sr.parts.evidence.base import Incremental, IncrementalBuilder
 from tta4sr.parts.evidence.events import Events
-from tta4sr.parts.scores import Recency, Scores
+from tta4sr.parts.scores import Recency, Scores, TableScorer
 
 _SHAPES = {"place": Tensor.sqrt_, "count": Tensor.log1p_, "seen": Tensor.sign_}
 
@@ -24,7 +25,10 @@ class Repeat(Incremental):
     def follow(events: Events, **settings: Any) -> IncrementalBuilder:
         return lambda *_: {}
 
-    def add_to(self, scores: Scores, histories: Tensor, **settings: Any) -> None:
+    def make_scorer(self, **settings: Any) -> TableScorer:
+        return partial(self._add_to, **settings)
+
+    def _add_to(self, scores: Scores, histories: Tensor, **settings: Any) -> None:
         if settings["by"] == "place":
             items, weights = Recency(settings["decay"]).of(histories, scores.ops)
         else:

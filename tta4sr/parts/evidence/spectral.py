@@ -43,5 +43,5 @@ class Spectral(Evidence):
         factors[pairs.degrees == 0] = 0
         return {"factors": factors / np.linalg.norm(factors, axis=1, keepdims=True).clip(min=1e-12)}
 
-    def built_in_form(self, **settings: Any) -> UserVectorScorer:
+    def make_scorer(self, **settings: Any) -> UserVectorScorer:
         return UserVectorScorer(Recency(settings["decay"]), self.factors, self.table, is_unit=True)

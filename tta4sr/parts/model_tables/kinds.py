@@ -17,8 +17,8 @@ from tta4sr.parts.scores import (
     KnnScorer,
     ProductTable,
     Recency,
-    Scores,
     TablePart,
+    TableScorer,
     UserVectorScorer,
     with_mean_rows,
 )
@@ -49,7 +49,7 @@ class Mixture(ModelTable):
     def __init__(self, tables: dict[str, Tensor], candidates: int) -> None:
         self.rows = tables["neighbours"], tables["excess"], tables["log_floor"]
 
-    def built_in_form(self, **settings: Any) -> KnnScorer:
+    def make_scorer(self, **settings: Any) -> KnnScorer:
         return KnnScorer(_shares(settings["decay"]), *self.rows)
 
 
@@ -101,7 +101,7 @@ class Cosine(ModelTable):
             "vectors": directions(answers.states if settings["of"] == "state" else answers.table)
         }
 
-    def built_in_form(self, **settings: Any) -> UserVectorScorer:
+    def make_scorer(self, **settings: Any) -> UserVectorScorer:
         """Only the user's side is whitened, so that all settings share one product."""
         transform = self.whitening(settings["whiten"]) if settings["whiten"] else None
         return UserVectorScorer(_shares(settings["decay"]), self.vectors, self.table, transform)
@@ -126,8 +126,8 @@ class Prior(ModelTable):
     def build(answers: OneItemAnswers, **settings: Any) -> dict[str, Tensor]:
         return {"score": _PRIORS[settings["of"]](answers)}
 
-    def add_to(self, scores: Scores, histories: Tensor, **settings: Any) -> None:
-        scores.add_bias(self.bias)
+    def make_scorer(self, **settings: Any) -> TableScorer:
+        return lambda scores, histories: scores.add_bias(self.bias)
 
 
 def _shares(decay: float) -> Recency:
