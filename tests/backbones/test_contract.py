@@ -1,6 +1,7 @@
 """What every backbone must do, in each way that it can be padded."""
 
 import inspect
+from typing import get_args
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tta4sr.backbones import BACKBONES
+from tta4sr.backbones.card import Variant
 from tta4sr.backbones.catalogue import Catalogue
 from tta4sr.backbones.layout import Layout
 from tta4sr.backbones.model import Model, build
@@ -30,6 +32,8 @@ def variants():
             if option.endswith("_padded"):
                 flipped = not parameter.default
                 yield pytest.param((name, {option: flipped}), id=f"{name}-{option}={flipped}")
+    for variant in get_args(Variant):
+        yield pytest.param(("sasrec_pmixer", {"variant": variant, "heads": 2}), id=variant)
 
 
 @pytest.fixture(params=list(variants()))
@@ -93,7 +97,7 @@ def test_training_reaches_every_weight(model):
 def test_causal_means_that_no_state_sees_a_later_item(model):
     backbone = model.backbone
     if not backbone.causal:
-        assert model.name in ("lightsans", "fmlp") or model.config["right_padded"]
+        assert model.name in ("lightsans", "fmlp", "sasrec_pmixer") or model.config["right_padded"]
         return
     tokens, layout = packed(backbone)
     states = backbone.states(tokens, layout)

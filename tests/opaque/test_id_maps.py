@@ -100,6 +100,11 @@ def test_a_map_gives_the_model_of_the_plain_list(run, name, dataset, ids):
     assert run(saved(name, MAPS[name](ids)), dataset) == run(["[PAD]", *ids], dataset)
 
 
+def test_a_map_may_be_longer_than_a_line_of_a_list(run):
+    saved("ids.json", json.dumps(NAMES).replace(" ", " " * 300_000))
+    assert run("ids.json") == run(["[PAD]", *NAMES])
+
+
 def test_the_padding_may_follow_the_items(run):
     expected = run([*NAMES, "[PAD]"], graph="last.onnx")
     assert run(saved("ids.json", NAMES), graph="last.onnx") == expected
@@ -130,6 +135,6 @@ def test_a_faulty_map_is_named(run, name, content, message):
 
 def test_what_the_dataset_cannot_tell_is_asked(run, folder):
     dataset_of([NAMES[:5]], folder / "tiny")
-    with pytest.raises(InputError, match=r"does not show whether .*padding token.* give one id a"):
+    with pytest.raises(InputError, match=r"does not show whether .*padding token.* one id a line"):
         run(saved("ids.json", NAMES), "tiny")
     assert run(saved("ids.json", dict(pairs(NAMES, 1))), "tiny") == run(["[PAD]", *NAMES], "tiny")

@@ -9,3 +9,5 @@ BACKBONES = {
     "lightsans": "tta4sr.backbones.lightsans:LightSANs",
     "fmlp": "tta4sr.backbones.fmlp:FMLPRec",
 }
+# Those that `import` makes, and `train` does not.
+IMPORT_ONLY = {"sasrec_pmixer": "tta4sr.backbones.sasrec:PmixerSASRec"}

@@ -15,6 +15,9 @@ from tta4sr.errors import InputError
 
 ONNX = "onnx"  # the `backbone` of a model that is an ONNX graph
 Padding = Literal["left", "right", "none"]
+Variant = Literal[
+    "zeroed", "query-norm", "post-norm", "pre-norm"
+]  # of pmixer's SASRec, oldest first
 
 WEIGHTS = "weights.safetensors"
 GRAPH = "model.onnx"  # in place of the weights

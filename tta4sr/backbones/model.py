@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from torch import nn
 
 from tta4sr import storage
-from tta4sr.backbones import BACKBONES
+from tta4sr.backbones import BACKBONES, IMPORT_ONLY
 from tta4sr.backbones.base import Backbone, ScoresOnly
 from tta4sr.backbones.card import FORMAT, GRAPH, ITEMS, ONNX, WEIGHTS, ModelCard, fingerprint
 from tta4sr.backbones.catalogue import Catalogue
@@ -24,7 +24,7 @@ from tta4sr.errors import InputError
 
 def build(backbone: str, config: dict[str, Any]) -> Any:
     """`backbone` is a registry name or the import path of a subclass of Backbone or ScoresOnly."""
-    kind = plugins.load(BACKBONES.get(backbone, backbone))
+    kind = plugins.load((BACKBONES | IMPORT_ONLY).get(backbone, backbone))
     # A model folder may come from anywhere, so it must not make us call arbitrary code.
     if not (isinstance(kind, type) and issubclass(kind, nn.Module)) or not issubclass(
         kind, Backbone | ScoresOnly

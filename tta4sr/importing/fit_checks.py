@@ -4,7 +4,6 @@ from the system that it came from.
 """
 
 import json
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,14 +11,13 @@ from typing import Literal, Self
 
 import numpy as np
 import pyarrow as pa
-import torch
 
 from tta4sr import limits, storage
 from tta4sr.backbones.catalogue import Catalogue
-from tta4sr.backbones.layout import Layout
 from tta4sr.backbones.model import Model
 from tta4sr.backbones.opaque import Opaque
 from tta4sr.core.sequences import PAD, Sequences
+from tta4sr.data.dataset import Dataset
 from tta4sr.errors import InputError
 from tta4sr.inference.engine import Engine
 from tta4sr.policy.rules import CandidateMask
@@ -32,8 +30,7 @@ _TRAINED = 0.8  # a trained model does better than this on its own training data
 
 # By how much one way of reading a model must fit better than another, to be taken as right.
 _GAIN_ERRORS = 4  # standard errors
-_LEAST_GAIN = 0.05  # in the mean log of a rank or a probability, so about 5% of a typical one
-_WORST_LOSS = 30.0  # also that of an item which the model does not know
+_LEAST_GAIN = 0.05  # in the mean log rank, so about 5% of a typical rank
 
 _PADDED = {
     "left": "it is padded on the left",
@@ -94,46 +91,45 @@ def _is_clear(gain: np.ndarray) -> bool:
     )
 
 
-def best_fitting(models: Mapping[str, Model], training: Sequences, ids: pa.Array) -> list[str]:
-    """The names of the best model and of those that are not clearly worse, the best first.
+@dataclass(frozen=True)
+class Chooser:
+    """Narrows down the ways to read a model: by the original system's lists, then by their fit."""
 
-    `ids` are the items of `training`. Models that score alike count once.
-    """
-    histories, targets = _sample_transitions(training, limits.WINDOW)
-    if not len(targets):
-        return list(models)
-    losses: dict[str, np.ndarray] = {}
-    for name, model in models.items():
-        numbers = model.catalogue.numbers(ids)
-        loss = np.full(len(targets), _WORST_LOSS)
-        with suppress(InputError):  # if none can run, the later checks say why
-            loss = _losses(model, histories.translate(numbers), numbers[targets])
-        if not any(np.array_equal(loss, other) for other in losses.values()):
-            losses[name] = loss
-    ranked = sorted(losses, key=lambda name: losses[name].sum())
-    return [name for name in ranked if not _is_clear(losses[name] - losses[ranked[0]])]
+    data: Dataset
+    verify: str | None  # the lists' file
+
+    def __call__(self, models: dict[str, Model]) -> dict[str, Model]:
+        """The best first, and then those that are not clearly worse."""
+        if self.verify and len(models) > 1:
+            differing = dict.fromkeys(models, np.inf)
+            for name, model in models.items():
+                with suppress(InputError):  # if all fail, the later checks say why
+                    lists = ReferenceLists.read(self.verify, model.catalogue)
+                    differing[name] = len(differing_lines(Engine(model), lists))
+            fewest = min(differing.values())
+            models = {name: model for name, model in models.items() if differing[name] == fewest}
+        return self._best_fitting(models) if len(models) > 1 else models
+
+    def _best_fitting(self, models: dict[str, Model]) -> dict[str, Model]:
+        """By ranks. A likelihood would favour the wrong model where the right one is too sure."""
+        window = max(model.backbone.window for model in models.values())
+        histories, targets = _sample_transitions(self.data.training(), window)
+        ranks = {}
+        for name, model in models.items():
+            numbers = model.catalogue.numbers(self.data.items["item_id"])
+            ranks[name] = _log_ranks(model, histories.translate(numbers), numbers[targets])
+        ranked = sorted(ranks, key=lambda name: ranks[name].sum())
+        return {
+            name: models[name] for name in ranked if not _is_clear(ranks[name] - ranks[ranked[0]])
+        }
 
 
-@torch.inference_mode()
-def _losses(model: Model, histories: Sequences, targets: np.ndarray) -> np.ndarray:
-    """Each target's cross-entropy, which tells models apart even where their ranks are equal."""
-    backbone, items = model.backbone, len(model.catalogue)
-    losses = np.full(len(targets), _WORST_LOSS)
-    rows = np.flatnonzero((targets != PAD) & (histories.lengths > 0))
-    rows, step = rows[histories.lengths[rows].argsort()], max(1, min(256, 2**24 // items))
-    for some in (rows[start : start + step] for start in range(0, len(rows), step)):
-        given = histories.take(some).latest(backbone.window)
-        if isinstance(backbone, Opaque):
-            scores = backbone.scores(torch.from_numpy(given.padded()).long())
-        else:
-            tokens, bias = (
-                backbone.embed(torch.from_numpy(given.values).long()),
-                backbone.item_bias(),
-            )
-            states = backbone.encode_packed(tokens, Layout(given.lengths, tokens.device))
-            scores = states @ backbone.item_table().T + (0 if bias is None else bias)
-        losses[some] = -scores.log_softmax(1)[range(len(some)), targets[some]].numpy()
-    return np.fmin(losses, _WORST_LOSS)
+def _log_ranks(model: Model, histories: Sequences, targets: np.ndarray) -> np.ndarray:
+    """A model that cannot run ranks every target last."""
+    try:
+        return np.log(Engine(model).ranks(histories, targets, rules=CandidateMask(keep_seen=True)))
+    except (InputError, IndexError, RuntimeError):
+        return np.full(len(targets), np.log(len(model.catalogue)))
 
 
 @dataclass(frozen=True)
@@ -198,13 +194,7 @@ class InterfaceCheck:
         return _sample_transitions(self.training, self.backbone.window)
 
     def _log_ranks(self, backbone: Opaque) -> np.ndarray:
-        """An interface that the model cannot run ranks every target last."""
-        histories, targets = self._transitions
-        try:
-            engine = Engine(replace(self.model, backbone=backbone))
-            return np.log(engine.ranks(histories, targets, rules=CandidateMask(keep_seen=True)))
-        except (InputError, IndexError, RuntimeError):
-            return np.full(len(targets), np.log(backbone.items))
+        return _log_ranks(replace(self.model, backbone=backbone), *self._transitions)
 
 
 @dataclass(frozen=True)

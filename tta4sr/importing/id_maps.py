@@ -38,7 +38,7 @@ def read_id_map(location: str, dataset_ids: Iterable[str]) -> dict[str, list[str
     if storage.read_bytes(location, 4) == b"PAR1":
         tables = [_parquet_table(location)]
     else:
-        lines = files.read_lines(location) or [""]
+        lines = _read_lines(location) or [""]
         while len(lines) > 1 and not lines[-1]:
             lines.pop()
         tables = _json_tables(lines, location) or _csv_tables(lines, location, known)
@@ -56,6 +56,16 @@ def read_id_map(location: str, dataset_ids: Iterable[str]) -> dict[str, list[str
     if not readings:
         raise InputError(f"{location} holds no item ids")
     return {described: list(lines) for lines, described in readings.items()}
+
+
+def _read_lines(location: str) -> list[str]:
+    if location.lower().endswith(".json"):  # a large map on one line is past the limit for a line
+        with suppress(UnicodeError):
+            return [
+                line.decode("utf-8-sig").strip()
+                for line in storage.read_bytes(location).splitlines()
+            ]
+    return files.read_lines(location)
 
 
 def _parquet_table(location: str) -> Table:
@@ -76,7 +86,7 @@ def _json_tables(lines: list[str], location: str) -> list[Table]:
     text = f"[{','.join(filter(None, lines))}]" if are_records else "\n".join(lines)
     try:
         content = json.loads(text)
-        return list(_tables_in(content, "the JSON")) if isinstance(content, dict | list) else []
+        return list(_tables_in(content, "JSON")) if isinstance(content, dict | list) else []
     except (ValueError, RecursionError) as error:
         if re.match(r'\[?\s*{\s*"|\[\s*"', text) or location.lower().endswith(".json"):
             raise InputError(f"{location} is not valid JSON: {error}") from error

@@ -1,18 +1,22 @@
 """Imports other projects' checkpoints into built-in backbones, sized by the tensors' shapes.
 
 Dang et al.'s code, ICSRec, FMLP-Rec and RecBole descend from one code base and name things alike.
+pmixer/SASRec.pytorch has its own names.
 """
 
 import re
 from collections.abc import Callable
-from typing import Any, cast
+from itertools import product
+from typing import Any, cast, get_args
 
 import torch
 
 from tta4sr import limits, storage
 from tta4sr.backbones.base import BuiltIn, seeded_mask
+from tta4sr.backbones.card import Variant
 from tta4sr.backbones.model import Model, build
 from tta4sr.errors import InputError
+from tta4sr.importing.fit_checks import Chooser
 from tta4sr.importing.weights import Weights, as_model, fill, unwrapped
 
 _IDENTIFYING_TENSORS = {
@@ -20,13 +24,21 @@ _IDENTIFYING_TENSORS = {
     "gru4rec": "gru.weight_hh_l0",
     "fmlp": "blocks.0.filter",
 }
+_PMIXER = "sasrec_pmixer"
+_MOST_HEADS = 16  # that are tried where nothing gives their number
 RECBOLE_MODELS = ("SASRec", "GRU4Rec", "NARM", "NextItNet", "LightSANs")
 _RECBOLE_PADDING = {"SASRec": {"left_padded": False}, "NextItNet": {"right_padded": True}}
 # Their tensors' names to ours. Applied in order, each to the result of the last.
 _RENAMES = [
     (r"_orig_mod\.", ""),  # from torch.compile of a single layer
-    (r"^item_embeddings?\.weight", "table"),
-    (r"^position_embeddings?\.weight", "positions"),
+    (r"^item_emb(eddings?)?\.weight", "table"),
+    (r"^(position_embeddings?|pos_emb)\.weight", "positions"),
+    (r"^(attention|forward)_layernorms\.(\d+)", r"blocks.\2.\1_norm"),
+    (r"^attention_layers\.(\d+)\.in_proj_", r"blocks.\1.in_proj."),
+    (r"^attention_layers\.(\d+)\.out_proj", r"blocks.\1.merge"),
+    (r"^forward_layers\.(\d+)\.conv1", r"blocks.\1.expand"),
+    (r"^forward_layers\.(\d+)\.conv2", r"blocks.\1.contract"),
+    (r"^last_layernorm", "norm"),
     (r"^(item_encoder\.layer|trm_encoder\.layer|residual_blocks)", "blocks"),
     (r"\.(attention|multi_head_attention|filterlayer)\.", "."),
     (r"\.intermediate\.", ".feed_forward."),
@@ -85,6 +97,66 @@ def from_numbered(weights: Weights, item_ids: list[str], heads: int, window: int
     if name == "gru4rec" and window:
         settings["window"] = window
     return _assemble(name, weights, settings, item_ids)
+
+
+def is_pmixer(weights: Weights) -> bool:
+    return "attention_layers.0.in_proj_weight" in unwrapped(weights)
+
+
+def from_pmixer(
+    weights: Weights, item_ids: list[str], location: str, given: dict[str, Any], choose: Chooser
+) -> dict[str, Model]:
+    """The models that a checkpoint of pmixer/SASRec.pytorch may be, by their flags.
+
+    Its versions all name their tensors alike. `given` has the user's heads, window and variant.
+    """
+    weights = _rename(weights)
+    rows = _rows(item_ids, _size(weights, "table", 0) - 1)
+    table, places = weights["table"], _size(weights, "positions", 0)
+    width, positions = _size(weights, "table", 1), weights["positions"]
+    if positions.shape != (places, width) or places < 2:
+        raise InputError(f"the checkpoint's positions have the shape {list(positions.shape)}")
+    weights |= {"table": table[rows], "pad": table[0] * width**0.5 + positions[0]}
+    stated = _pmixer_settings(location, _sizes(_PMIXER, weights))
+    heads, window, variant = (given[key] or stated[key] for key in ("heads", "window", "variant"))
+    # All versions but the first have a row of positions for the padding, which they keep at zero.
+    variants = [variant] if variant else get_args(Variant)[0 if positions[0].any() else 1 :]
+    windows = {variant: places - (variant != "zeroed") for variant in variants}
+    variants = [variant for variant in variants if windows[variant] == window] or variants
+    counts = [heads] if heads else [n for n in range(1, _MOST_HEADS + 1) if width % n == 0]
+    models: dict[str, Model] = {}
+    for variant, count in product(variants, counts):
+        ours = weights | {"positions": positions[-windows[variant] :]}
+        model = _assemble(_PMIXER, ours, {"variant": variant, "heads": count}, item_ids)
+        models[f"--variant {variant} --heads {count}"] = model
+        model.backbone.table = next(iter(models.values())).backbone.table  # to save memory
+    models = choose(models)
+    # Only a copy of a later version that does not zero that row could be a rival to the first.
+    return {name: one for name, one in models.items() if "zeroed" in name} or models
+
+
+def _pmixer_settings(location: str, sizes: dict[str, int]) -> dict[str, Any]:
+    """What its training script writes into the checkpoint's name, and into args.txt beside it."""
+    name = storage.name(location).replace("head=", "num_heads=")
+    flags = dict(re.findall(r"\b(num_heads|maxlen)=(\d{1,6})\b", name))
+    if storage.is_file(file := storage.join(storage.parent(location), "args.txt")):
+        text = storage.read_bytes(file, limits.CONFIG_BYTES).decode(errors="replace")
+        listed = dict(re.findall(r"(?m)^(\w+),(\d{1,6}|True|False)\r?$", text))
+        expected = flags | {"hidden_units": str(sizes["width"]), "num_blocks": str(sizes["depth"])}
+        by_window = {str(sizes["window"]): "zeroed", str(sizes["window"] - 1): "query-norm"}
+        by_switch = {"False": "post-norm", "True": "pre-norm"}
+        # Every run in a folder rewrites the file, so it may describe another checkpoint.
+        if expected.items() <= listed.items() and (
+            older := by_window.get(listed.get("maxlen", ""))
+        ):
+            newer = older != "zeroed" and by_switch.get(listed.get("norm_first", ""))
+            flags = listed | {"variant": newer or older}
+    numbers = {key: int(value) for key, value in flags.items() if value.isdigit()}
+    return {
+        "heads": numbers.get("num_heads"),
+        "window": numbers.get("maxlen"),
+        "variant": flags.get("variant"),
+    }
 
 
 def _rows(item_ids: list[str], largest: int) -> list[int]:
@@ -206,8 +278,10 @@ def _sizes(name: str, weights: Weights) -> dict[str, Any]:
         return sizes | {"kernel": _size(weights, "blocks.0.first.weight", 3)}
     if name == "lightsans":
         sizes["interests"] = _size(weights, "blocks.0.key_pool", 1)
-    inner = _size(weights, "blocks.0.feed_forward.expand.weight", 0)
-    return sizes | {"window": _size(weights, "positions", 0), "inner": inner}
+    sizes["window"] = _size(weights, "positions", 0)
+    if name == _PMIXER:
+        return sizes
+    return sizes | {"inner": _size(weights, "blocks.0.feed_forward.expand.weight", 0)}
 
 
 def _rearrange(backbone: str, weights: Weights) -> Weights:
@@ -222,6 +296,12 @@ def _rearrange(backbone: str, weights: Weights) -> Weights:
             del ours[name]  # its softmax cancels it
         elif backbone == "nextitnet" and tensor.ndim == 4:
             ours[name] = tensor.flatten(2).flip(2).permute(2, 1, 0)
+        elif ".in_proj." in name and tensor.ndim:
+            query, key_value = ours.pop(name).tensor_split([len(tensor) // 3])
+            ours[name.replace("in_proj", "query")] = query
+            ours[name.replace("in_proj", "key_value")] = key_value
+        elif backbone == _PMIXER and tensor.ndim == 3:  # a convolution over one position
+            ours[name] = tensor.squeeze(2)
         elif name.endswith(".filter"):
             ours[name] = tensor.squeeze(0)
     return ours

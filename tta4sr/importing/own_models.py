@@ -15,12 +15,46 @@ from tta4sr.backbones.onnx_network import OnnxNetwork, graphs_before_ranking, ha
 from tta4sr.backbones.opaque import Network, Opaque, TorchNetwork
 from tta4sr.core import plugins
 from tta4sr.core.sequences import PAD
+from tta4sr.data.dataset import Dataset
 from tta4sr.errors import InputError, warn
+from tta4sr.importing.fit_checks import InterfaceCheck
 from tta4sr.importing.id_maps import MASK_LINE, PAD_LINE, SPECIAL_LINES
 from tta4sr.importing.weights import Weights, as_model, fill, unwrapped
 
 _WINDOW = 50
 _NO_ITEM = re.compile(r"PAD|(?i:[<\[_]+(pad|padding|mask)[>\]_]+|item[ _]?ids?)")
+
+
+def under_each_reading(
+    name: str,
+    config: dict[str, Any],
+    loaded: Backbone | Network,
+    readings: dict[str, list[str]],
+    padding: Padding,
+    window: int | None,
+    data: Dataset,
+) -> dict[str, Model]:
+    """The model under those readings of its id map that pass the trial."""
+    models, errors, passed = {}, [], set()
+    for described, lines in readings.items():
+        # Two readings may differ only in a padding token that the model has no use for.
+        numbered = [(n, line) for n, line in enumerate(lines) if line not in SPECIAL_LINES]
+        items = tuple(numbered if isinstance(loaded, Network) else (line for _, line in numbered))
+        if items in passed:
+            continue
+        try:
+            model = convert(name, config, loaded, lines, padding, window)
+        except InputError as error:
+            errors.append(error)
+            continue
+        if isinstance(model.backbone, Opaque):
+            training = data.training().translate(model.catalogue.numbers(data.items["item_id"]))
+            model = InterfaceCheck(model, model.backbone, training).with_fitting_mask()
+        models[described] = model
+        passed.add(items)
+    if not models:
+        raise errors[0]
+    return models
 
 
 def load_class(weights: Weights, path: str, config: dict[str, Any]) -> Backbone | Network:

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from tta4sr import limits
 from tta4sr.backbones import BACKBONES
-from tta4sr.backbones.card import Padding
+from tta4sr.backbones.card import Padding, Variant
 from tta4sr.data.dataset import Through
 from tta4sr.data.split import DatasetOptions, SplitRule
 from tta4sr.errors import InputError, unknown
@@ -96,7 +96,13 @@ class ImportOptions(Options):
     checkpoint: Annotated[Location, "A weights or .onnx file, or a name like sasrec-beauty."]
     dataset: DatasetFlag
     out: Annotated[Location, "The MODEL folder to write."]
-    heads: Annotated[Positive | None, "Attention heads of a SASRec .pt file.  [default: 2]"] = None
+    heads: Annotated[
+        Positive | None,
+        "Attention heads of a SASRec .pt file.  [default: 2, or found for pmixer's]",
+    ] = None
+    variant: Annotated[
+        Variant | None, "Which version of pmixer/SASRec.pytorch trained it.  [default: found]"
+    ] = None
     window: Annotated[
         int | None,
         Field(ge=1, le=limits.HISTORY_LENGTH),
@@ -114,7 +120,9 @@ class ImportOptions(Options):
         Texts, "NAME=VALUE for its constructor; VALUE is JSON or text. Repeatable."
     ] = ()
     item_ids: Annotated[
-        Location | None, InMemory.IDS, "The model's item ids, one a line, in its own order."
+        Location | None,
+        InMemory.IDS,
+        "The model's item ids: one a line, or a JSON, Parquet or CSV map.",
     ] = None
     verify: Annotated[Location | None, "Top-k lists from the original system, as JSON Lines."] = (
         None

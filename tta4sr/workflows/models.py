@@ -3,7 +3,6 @@ opens a model by its folder or its published name."""
 
 import json
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +25,11 @@ if TYPE_CHECKING:
     from tta4sr.importing.fit_checks import IdCheck
 
 _AGREEMENT = 0.99  # the share of the original system's lists that must match
+_SAY_IDS = "give --item-ids one id a line, with [PAD] at the padding's number"
+_SAY_VARIANT = (
+    "keep its args.txt beside it, or give --heads and --variant as it was trained (pre-norm with "
+    "--norm_first, post-norm without, query-norm if the code had no such flag)"
+)
 
 
 def open_model(given: str) -> ModelCard:
@@ -46,7 +50,7 @@ def released_model(name: str) -> ModelCard:
 
 def import_checkpoint(options: ImportOptions) -> dict[str, Any]:
     checkpoint, item_ids = options.checkpoint, options.item_ids
-    config = _constructor_arguments(options.argument)
+    _constructor_arguments(options.argument)  # to fail before torch loads
     out = storage.resolve_output(options.out)
     storage.check_destination(out, FORMAT, [checkpoint, item_ids, options.verify])
     until = parse_date_flag(options.trained_until, "--trained-until")
@@ -57,27 +61,13 @@ def import_checkpoint(options: ImportOptions) -> dict[str, Any]:
     source = paper.fetch(checkpoint) if is_named else _existing("checkpoint", checkpoint)
     data = open_dataset(options.dataset)
     learned_from = _learned_from(data, until, options.targets_unseen)
-    readings = read_id_map(id_file, data.item_ids) if id_file else None
+    readings = read_id_map(id_file, data.item_ids) if id_file else {}
 
-    from tta4sr.backbones.opaque import Opaque
-    from tta4sr.importing import known_projects
-    from tta4sr.importing.weights import read_weights
-
-    heads, window, padding = options.heads, options.window, options.padding
-    if readings:
-        model = _own_model(options, source, config, readings, data)
-    elif description := known_projects.recbole_description(source):
-        model = known_projects.from_recbole(read_weights(source), description)
-    else:
-        model = known_projects.from_numbered(
-            read_weights(source), _ids_before(data, until), heads or 2, window
-        )
-    actual = {"heads": model.config.get("heads"), "window": model.backbone.window}
-    actual["padding"] = padding if isinstance(model.backbone, Opaque) else None
-    for name, given in {"heads": heads, "window": window, "padding": padding}.items():
-        if given not in (None, actual[name]):
-            raise InputError(f"--{name} {given} does not apply to this checkpoint; leave it out")
-
+    models = _convert(options, source, readings, data, until, verify)
+    (reading, model), *rivals = models.items()
+    if options.is_onnx:
+        say(f"{model.backbone.network} Its window is {model.backbone.window}.")
+    _check_flags_apply(options, model)
     catalogue = model.catalogue
     training = data.training().translate(catalogue.numbers(data.items["item_id"]))
     catalogue.counts[:] = np.bincount(training.values, minlength=len(catalogue))
@@ -89,6 +79,12 @@ def import_checkpoint(options: ImportOptions) -> dict[str, Any]:
         "options": data.manifest["options"],
         "checks": _run_checks(model, data, training, verify, options.force),
     }
+    if rivals:  # after the checks, since nothing fits clearly better where nothing fits
+        either = f"with {reading}, or with {rivals[0][0]}"
+        cause = f"the dataset does not show whether to read the model {either}"
+        _refuse(cause, _SAY_IDS if readings else _SAY_VARIANT, options.force)
+    if reading and len(readings) != 1:
+        say(f"Read with {reading}.")
     data.check_unchanged()
     with storage.publishing(out, FORMAT) as staging:
         model.save(staging.folder, trained_on)
@@ -98,66 +94,46 @@ def import_checkpoint(options: ImportOptions) -> dict[str, Any]:
     return dict(ModelCard.open(out).manifest)
 
 
-def _own_model(
+def _convert(
     options: ImportOptions,
     source: str,
-    config: dict[str, Any],
     readings: dict[str, list[str]],
     data: Dataset,
-) -> "Model":
-    """An ONNX graph or a user's class, under the reading of --item-ids that fits the dataset."""
-    from tta4sr.backbones.opaque import Opaque
-    from tta4sr.importing import own_models
-    from tta4sr.importing.fit_checks import InterfaceCheck
+    until: int | None,
+    verify: str | None,
+) -> dict[str, "Model"]:
+    """The models that the checkpoint may be, the likeliest first, by how each reads it."""
+    from tta4sr.importing import known_projects, own_models
+    from tta4sr.importing.fit_checks import Chooser
     from tta4sr.importing.weights import read_weights
 
-    name, padding, window = options.backbone or ONNX, options.padding or "left", options.window
-    if options.backbone:
-        loaded = own_models.load_class(read_weights(source), name, config)
-    else:
-        items = max(sum(line not in SPECIAL_LINES for line in lines) for lines in readings.values())
-        loaded = own_models.load_graph(source, items, window)
-    models, errors = {}, []
-    for described, lines in readings.items():
-        try:
-            model = own_models.convert(name, config, loaded, lines, padding, window)
-        except InputError as error:
-            errors.append(error)
-            continue
-        if isinstance(model.backbone, Opaque):
-            training = data.training().translate(model.catalogue.numbers(data.items["item_id"]))
-            model = InterfaceCheck(model, model.backbone, training).with_fitting_mask()
-        models[described] = model
-    if not models:
-        raise errors[0]
-    described, *rivals = _best(models, data, options.verify)
-    if rivals:
-        cause = f"the dataset does not show whether --item-ids means {described}, or {rivals[0]}"
-        _refuse(cause, "give one id a line, with [PAD] at the padding's number", options.force)
-    if len(readings) > 1:
-        say(f"--item-ids is read as {described}.")
-    if options.is_onnx:
-        say(f"{loaded} Its window is {models[described].backbone.window}.")
-    return models[described]
+    choose, window = Chooser(data, verify), options.window
+    if readings:
+        name, config = options.backbone or ONNX, _constructor_arguments(options.argument)
+        if options.backbone:
+            loaded = own_models.load_class(read_weights(source), name, config)
+        else:
+            items = max(len(set(lines) - set(SPECIAL_LINES)) for lines in readings.values())
+            loaded = own_models.load_graph(source, items, window)
+        padded = options.padding or "left", window
+        return choose(own_models.under_each_reading(name, config, loaded, readings, *padded, data))
+    weights = read_weights(source)
+    if description := known_projects.recbole_description(source):
+        return {"": known_projects.from_recbole(weights, description)}
+    item_ids = _ids_before(data, until)
+    if known_projects.is_pmixer(weights):
+        given = {"heads": options.heads, "window": window, "variant": options.variant}
+        return known_projects.from_pmixer(weights, item_ids, source, given, choose)
+    return {"": known_projects.from_numbered(weights, item_ids, options.heads or 2, window)}
 
 
-def _best(models: dict[str, "Model"], data: Dataset, verify: str | None) -> list[str]:
-    """The names of the models that may be the right one, the likeliest first."""
-    from tta4sr.importing.fit_checks import ReferenceLists, best_fitting, differing_lines
-    from tta4sr.inference.engine import Engine
-
-    if verify and len(models) > 1:
-        differing = dict.fromkeys(models, np.inf)
-        for name, model in models.items():
-            with suppress(InputError):  # the final check reports it
-                lists = ReferenceLists.read(_existing("--verify", verify), model.catalogue)
-                differing[name] = len(differing_lines(Engine(model), lists))
-        models = {
-            name: models[name] for name in models if differing[name] == min(differing.values())
-        }
-    if len(models) == 1:
-        return list(models)
-    return best_fitting(models, data.training(), data.items["item_id"])
+def _check_flags_apply(options: ImportOptions, model: "Model") -> None:
+    interface = getattr(model.backbone, "interface", None)
+    actual = {name: model.config.get(name) for name in ("heads", "variant")}
+    actual |= {"window": model.backbone.window, "padding": getattr(interface, "padding", None)}
+    for name, value in actual.items():
+        if (given := getattr(options, name)) not in (None, value):
+            raise InputError(f"--{name} {given} does not apply to this checkpoint; leave it out")
 
 
 def _learned_from(data: Dataset, until: int | None, targets_unseen: bool) -> dict[str, Any]:
