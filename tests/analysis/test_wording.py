@@ -62,6 +62,7 @@ def made_up(seed):
         roles |= {"rejected": roles["chosen"], "chosen": NONE}
     counts = {"users": requests, "requests": requests, "targets": pick(1, 2) * requests}
     counts |= {"unknown_targets": pick(0, requests), "too_new_targets": pick(0, requests)}
+    counts["repeated_targets"] = pick(0, requests)
     latencies, chosen = dict.fromkeys(values, 0.001), str(roles["chosen"])
     test = SimpleNamespace(
         gain=gain, counts=counts, latencies=latencies, device=pick("cpu", "cuda")

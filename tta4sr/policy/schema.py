@@ -47,6 +47,12 @@ def _parsed(text: object) -> Policy:
     return Policy.parse(text)
 
 
+def _with_share(reading: LogOptions) -> LogOptions:
+    if not 0 <= reading.max_incomplete <= 1:
+        raise ValueError("max_incomplete must be a share")
+    return reading
+
+
 _Duration = Annotated[str, AfterValidator(_duration)]
 _Policy = Annotated[Policy, PlainValidator(_parsed), PlainSerializer(str)]
 
@@ -86,7 +92,7 @@ class PolicyFile:
     nightly: Nightly | None = None  # if that differs from `policy`
     only_logged_items: bool = False  # the model may know items that the replay never offered
     code: dict[str, str] = field(default_factory=dict, compare=False)  # own part -> its hash
-    reading: LogOptions = field(default_factory=LogOptions)
+    reading: Annotated[LogOptions, AfterValidator(_with_share)] = field(default_factory=LogOptions)
     judged_log: LogSize | None = None  # the sweep's
     is_refreshed: bool = field(default=False, compare=False)  # or else `last_log` is the sweep's
     last_log: LogProfile | None = field(default=None, compare=False)  # the latest that it counted

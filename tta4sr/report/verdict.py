@@ -18,6 +18,7 @@ from tta4sr.report.roles import Role
 # Where a figure becomes worth a sentence.
 _MOSTLY_KNOWN = 0.8  # of the targets
 _MANY_TOO_NEW = 0.1  # of the targets
+_MOSTLY_SEEN = 0.5  # of the targets
 _MANY_DORMANT = 0.02  # of the top-10 slots
 _LEAST_COVERAGE = 0.8  # of the model's own
 _MANY_DROPPED = 0.01  # of the log's rows
@@ -114,6 +115,12 @@ class Verdict:
         """The share of the test's targets that the model knows."""
         known = 1 - self.test.counts["unknown_targets"] / self.test.counts["targets"]
         return known if known < _MOSTLY_KNOWN else None
+
+    @property
+    def mostly_seen(self) -> float | None:
+        """The share of targets that were in their history, if another kind may have led to them."""
+        share = self.test.counts["repeated_targets"] / self.test.counts["targets"]
+        return share if self.target_kinds and share >= _MOSTLY_SEEN else None
 
     @property
     def many_too_new(self) -> float | None:
