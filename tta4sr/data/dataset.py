@@ -1,15 +1,15 @@
 """Reads a dataset folder: its manifest, items, training events and held-out requests."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, Literal, NotRequired, Self, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 import numpy as np
 import pyarrow as pa
 
 from tta4sr import storage
-from tta4sr.core.durations import DAY, HOUR
+from tta4sr.core.durations import TimeGrain
 from tta4sr.core.ids import hash_ids
 from tta4sr.core.sequences import Log, Sequences
 from tta4sr.data.log_profile import LogProfile
@@ -51,8 +51,6 @@ _NEXT_PERIOD: dict[Through, Split] = {"training": "validation", "validation": "t
 MANY_REPEATS = 0.05  # of the targets
 KEEPS_SEEN = "Users return to items here, so those of a history may be recommended again."
 _MOST_CHECKED_FOR_REPEATS = 20_000  # requests
-_SAMPLED_TIMES = 1_000_000
-_MOSTLY = 0.9  # of the events. A log of dates may have a few rows with a time of day
 
 
 class ReplayFields(TypedDict):
@@ -92,28 +90,6 @@ class DatasetManifest(TypedDict):
     ties_in_id_order: float | None
     log: dict[str, Any] | None  # a `LogProfile`
     replay: NotRequired[ReplayFields]
-
-
-@dataclass(frozen=True)
-class TimeGrain:
-    """How finely a log tells time: to the second, by the hour, or only by date."""
-
-    step: int  # the least time between two events that are not simultaneous
-    local_midnight: int | None = None  # as a time of day in UTC, for dates of another zone
-
-    @classmethod
-    def of(cls, times: np.ndarray) -> Self:
-        times = times[:: 1 + len(times) // _SAMPLED_TIMES]
-        times_of_day, counts = np.unique(times % DAY, return_counts=True)
-        midnight = int(times_of_day[counts.argmax()])
-        # Summer time moves midnight by an hour, either way.
-        days, late = np.divmod(times - midnight + HOUR, DAY)
-        is_date = np.isin(late, [0, HOUR, 2 * HOUR])
-        if is_date.mean() < _MOSTLY or len(days := np.unique(days[is_date])) < 2:
-            return cls(int(np.gcd.reduce(times - times[0])) or 1)
-        is_utc = midnight == 0 and counts.max() >= _MOSTLY * len(times)
-        step = int(np.quantile(np.diff(days), 0.05, method="lower")) * DAY
-        return cls(step, None if is_utc else midnight)
 
 
 class Dataset(storage.Folder):
@@ -305,7 +281,7 @@ def target_kinds(kinds: list[KindFields]) -> list[str]:
 def with_targets(events: Sequences, numbers: np.ndarray, kinds: list[KindFields]) -> Sequences:
     """`numbers` has each event's position in `kinds`."""
     is_target = np.array([kind["use"] == "target" for kind in kinds])[numbers]
-    return replace(events, columns={"is_target": is_target})
+    return replace(events, columns={"target": is_target})
 
 
 def _starts(table: pa.Table) -> dict[Split, np.ndarray]:

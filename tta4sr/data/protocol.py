@@ -170,7 +170,7 @@ class RequestIndex:
 
 def is_target(events: Sequences) -> np.ndarray:
     """Whether each event is of a kind that is predicted. Without that column, all are."""
-    return events.columns.get("is_target", np.broadcast_to(True, len(events.values)))
+    return events.columns.get("target", np.broadcast_to(True, len(events.values)))
 
 
 def target_from_end(events: Sequences, place: int, default: np.ndarray | int) -> np.ndarray:

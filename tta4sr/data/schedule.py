@@ -13,11 +13,12 @@ from tta4sr.core.durations import (
     HOUR,
     NEVER,
     SECOND,
+    TimeGrain,
     format_duration,
     parse_duration,
     roughly,
 )
-from tta4sr.data.dataset import Dataset, TimeGrain
+from tta4sr.data.dataset import Dataset
 from tta4sr.errors import InputError
 
 _EVENTS_RECOUNTED = 2_000_000  # per validation period, by a kind that has to be built again

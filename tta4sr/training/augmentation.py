@@ -55,9 +55,7 @@ class Augmenter:
             views = operator(batch, self.recipe.augment_ratio, 1)
         copies = _sequences(views)
         is_other = copies.values >= size
-        copies = Sequences(
-            copies.values - size * is_other, copies.offsets, {"is_target": ~is_other}
-        )
+        copies = Sequences(copies.values - size * is_other, copies.offsets, {"target": ~is_other})
         return samples + Samples(copies, samples.users.repeat(views.items.shape[1]))
 
     def pairs(self, inputs: Sequences, random: np.random.Generator) -> Sequences:

@@ -29,9 +29,7 @@ class Samples:
         values = np.concatenate([self.segments.values, other.segments.values])
         lengths = np.concatenate([self.segments.lengths, other.segments.lengths])
         users = np.concatenate([self.users, other.users])
-        columns = {
-            "is_target": np.concatenate([is_target(self.segments), is_target(other.segments)])
-        }
+        columns = {"target": np.concatenate([is_target(self.segments), is_target(other.segments)])}
         return type(self)(replace(Sequences.from_lengths(values, lengths), columns=columns), users)
 
 
