@@ -1,6 +1,6 @@
 """`tta4sr prepare` on generated logs of two sizes, beside the same job in pandas.
 
-    python benchmarks/prepare.py --folder SCRATCH [--rows 2000000 20000000]
+    python benchmarks/prepare.py --folder SCRATCH [--rows 2000000 20000000] [--quoted]
 
 Each job is a fresh process, timed without its imports, since a fixed start-up cost would flatter
 the scaling. CPU seconds depend far less on other work on the machine than wall seconds do. Logs
@@ -21,7 +21,7 @@ from time import perf_counter, process_time
 MIN_COUNT = 5
 
 
-def generate(path: Path, rows: int) -> None:
+def generate(path: Path, rows: int, quoted: bool) -> None:
     """Rows in no order, text ids, skewed users and items, and times to the day so that some tie."""
     import numpy as np
     import polars as pl
@@ -37,7 +37,7 @@ def generate(path: Path, rows: int) -> None:
     ).with_columns(
         pl.format("customer-{}", "user_id").alias("user_id"),
         pl.format("sku-{}", "item_id").alias("item_id"),
-    ).write_csv(path)
+    ).write_csv(path, quote_style="non_numeric" if quoted else "never")
 
 
 def with_tta4sr(log: str, out: str) -> list[int]:
@@ -107,6 +107,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, required=True, help="for the logs and outputs")
     parser.add_argument("--rows", type=int, nargs="+", default=[2_000_000, 20_000_000])
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
+    parser.add_argument("--quoted", action="store_true", help="put the ids in quotes")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     print("job             rows    wall s   ratio     CPU s   ratio   peak GB")
@@ -114,9 +115,9 @@ def main() -> None:
     for job in arguments.jobs:
         first = None
         for rows in arguments.rows:
-            log = arguments.folder / f"log-{rows}.csv"
+            log = arguments.folder / f"log-{rows}{'-quoted' * arguments.quoted}.csv"
             if not log.exists():
-                in_a_new_process(generate, log, rows)
+                in_a_new_process(generate, log, rows, arguments.quoted)
             result = in_a_new_process(measure, job, str(log), str(arguments.folder / job))
             first = first or result
             times = "".join(

@@ -133,7 +133,7 @@ def test_an_export_gives_the_clean_log(tmp_path, content, options):
     assert histories(write(tmp_path, content, "log"), **options) == EXPECTED
 
 
-FAR = pa.array([datetime(9999, 1, 1), *table()["time"].to_pylist()[1:]], pa.timestamp("us"))
+FAR = pa.array([datetime(9000, 1, 1), *table()["time"].to_pylist()[1:]], pa.timestamp("us"))
 TOO_LATE = pa.array([1_710_000_000 * 10**9] * len(ROWS), pa.timestamp("ms"))
 REFUSED = {
     "rounded ids": (CLEAN.replace(",23,", ",4.00638E+12,"), "spreadsheet .* ids as text"),
@@ -190,7 +190,7 @@ REFUSED = {
     ),
     "a time that wraps": (
         parquet(table(time=FAR), use_deprecated_int96_timestamps=True),
-        "row 1: the time '9999",
+        "row 1: the time '9000",
     ),
 }
 
@@ -320,7 +320,7 @@ def test_a_frame_is_a_log(tmp_path, frame):
 
 
 def test_lines_and_expansion_have_limits(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "_BLOCK_CHARACTERS", 400)
+    monkeypatch.setattr(files, "_BLOCK_BYTES", 400)
     monkeypatch.setattr(limits, "LINE_LENGTH", 1000)
     monkeypatch.setattr(limits, "ANY_EXPANSION_UP_TO", 10_000)
     for row, lines in (2, CLEAN[:15]), (1301, CLEAN * 50):

@@ -64,7 +64,7 @@ SPELLINGS = {
 @pytest.mark.parametrize("content", SPELLINGS.values(), ids=SPELLINGS)
 def test_every_spelling_gives_the_same_histories(tmp_path, monkeypatch, content):
     assert histories(write(tmp_path, content)) == EXPECTED
-    monkeypatch.setattr(files, "_BLOCK_CHARACTERS", 7)  # blocks now end inside quoted values
+    monkeypatch.setattr(files, "_BLOCK_BYTES", 7)  # blocks now end inside quoted values
     assert histories(write(tmp_path, gzip.compress(content.encode()), "log.GZ")) == EXPECTED
 
 

@@ -26,7 +26,7 @@ FAULTS = {
     "long row": (GOOD + f"1,a,b,{NOON}\n", {}, "row 14: .* has 4 fields where 3"),
     "long and short": (GOOD + "1,a,2,3\n1,2\n", {}, "row 14: .* has 4 fields where 3"),
     "bad plain time": (GOOD + "1,1,never\n", {}, "row 14: the time 'never'"),
-    "cut gzip": (gzip.compress(LONG)[:-9000], {}, r"row \d{4}: the gzip data is cut short"),
+    "cut gzip": (gzip.compress(LONG)[:-9000], {}, "the gzip data is cut short"),
     "latin-1": (LONG + b"Zo\xeb,1,1\n", {}, "row 5002: this is not UTF-8"),
     "cut parquet": (b"PAR1 and no more", {}, "as Parquet.*export it again"),
     "cut json": (EVENT * 1500 + EVENT[:20], {}, "row 1501: .* is not a whole JSON object"),

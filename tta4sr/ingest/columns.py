@@ -1,7 +1,10 @@
-"""Finds the column of a file that plays each role: user, item, time, rating or title."""
+"""Finds the column that plays each role, such as user or time. A dotted name is in a record."""
 
 import re
+import textwrap
 from collections.abc import Sequence
+from dataclasses import dataclass
+from urllib.parse import unquote
 
 from tta4sr.errors import InputError
 from tta4sr.ingest.files import quoted
@@ -9,44 +12,42 @@ from tta4sr.ingest.files import quoted
 # Role -> the column that the user chose for it, by name or by number, or None to detect it.
 Wanted = dict[str, str | None]
 
-
 ONE_PER_ROW = "give one event per row, as `explode` makes of a column of lists"
+PARTNERS = "day", "clock"  # roles that complete the time
+_OPTIONAL = "kind", "title", "description", "categories"
 
 
-class MissingColumn(InputError):
-    def __init__(self, message: str, role: str = "") -> None:
-        super().__init__(message)
-        self.role = role
-
-
-def _words(text: str, suffixes: Sequence[str] = ("",)) -> list[str]:
-    return [word + suffix for word in text.split() for suffix in suffixes]
-
-
-_ID_SUFFIXES = ("id", "", "idx", "key")
-
-# The earliest name wins, so Amazon's parent_asin beats its asin, and a user beats a session.
-_USUAL_NAMES = {
-    "user": _words(
-        "user reviewer customer visitor client member account uid username session", _ID_SUFFIXES
-    ),
-    "item": _words(
-        "item parentasin movie business product asin sku iid article track song video book game "
-        "content stockcode",
-        _ID_SUFFIXES,
-    ),
-    "time": _words(
-        "timestamp unixreviewtime eventtimestamp eventtime datetime unixtime ts timestampms "
-        "timems time createdat occurredat eventdate orderdate purchasedate invoicedate date"
-    ),
-    "kind": _words("eventtype actiontype feedbacktype behaviortype eventname event action"),
-    "rating": _words("rating overall stars score"),
-    "title": _words("title movietitle itemtitle producttitle itemname productname name"),
+# The earliest name wins, so Amazon's parent_asin beats its asin, and a person beats a browser.
+# A name that ends in * may have `id`, nothing, `idx` or `key` there.
+_NAMES = {
+    "user": "user* reviewer* customer* person* visitor* client* member* account* uid* username* "
+    "profileid buyerid shopperid userpseudoid distinctid anonymousid",
+    "session": "session* usersession* visitid",  # the user, if there is no other
+    "item": "item* parentasin* movie* business* product* asin* sku* iid* article* track* song* "
+    "video* book* game* content* stockcode* aid",
+    "time": "timestamp unixreviewtime eventtimestamp eventtime datetime unixtime ts timestampms "
+    "timems time createdat occurredat eventdate orderdate purchasedate invoicedate date",
+    "kind": "eventtype eventkind actiontype feedbacktype behaviortype behaviourtype activitytype "
+    "interactiontype eventname eventaction actionname event action behavior behaviour feedback "
+    "interaction activity recordtype record kind type",
+    "rating": "rating overall stars score",
+    "title": "title movietitle itemtitle producttitle itemname productname name",
+    "description": "description itemdescription productdescription overview summary",
+    "categories": "categories category genres genre categoryname maincategory",
 }
-
-
+_USUAL_NAMES = {
+    role: re.sub(r"(\w+)\*", r"\1id \1 \1idx \1key", names).split()
+    for role, names in _NAMES.items()
+}
 _CLOCKS = "time", "timeofday", "hhmmss", "hhmm", "hour"
-PARTNERS = "day", "clock"  # the roles of `time_partner`, which a row may lack
+
+
+@dataclass(frozen=True)
+class Columns:
+    names: dict[str, str]  # by role
+    positions: dict[str, int]  # of those that the file holds
+    constants: dict[str, str | None]  # the values of those that its partition folders hold
+    other_user: str | None = None  # the next best column for the user
 
 
 def _normalise(name: str) -> str:
@@ -54,46 +55,77 @@ def _normalise(name: str) -> str:
     return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.strip().casefold())
 
 
+def _inner_names(name: str) -> set[str]:
+    """`order.products.id` stands for `id` and `productid`. A bare `type` says too little."""
+    if not (found := re.search(r"([^.]*?)s?\.(\S[^.]*)$", name)):
+        return set()
+    return {_normalise(found[2]), _normalise(found[0].replace("s.", "."))} - {"type", "kind"}
+
+
 def named(names: Sequence[str], role: str, choice: str | None = None) -> list[int]:
-    """The positions of the columns with the best name for a role."""
+    """The positions of the columns with the best name for a role, or else of all the fields inside
+    records that fit it."""
     if choice in names:
-        return [position for position, name in enumerate(names) if name == choice]
+        return [at for at, name in enumerate(names) if name == choice]
     keys = [_normalise(name) for name in names]
     for candidate in [_normalise(choice)] if choice else _USUAL_NAMES[role]:
         if candidate and candidate in keys:
-            return [position for position, key in enumerate(keys) if key == candidate]
-    return []
+            return [at for at, key in enumerate(keys) if key == candidate]
+    usual = set(() if choice else _USUAL_NAMES[role])
+    inside = [at for at, name in enumerate(names) if "." in name and _inner_names(name) & usual]
+    return inside or (named(names, "session") if role == "user" and not choice else [])
 
 
-def numbered(choice: str | None, width: int) -> list[int]:
-    """The position of the column, if `choice` is its number counted from 1."""
-    return [position for position in range(width) if choice == str(position + 1)]
+def locate(names: Sequence[str], wanted: Wanted, path: str, where: str) -> Columns:
+    """A role that the file has no column for is taken from its partition folders."""
+    folders = _partition_values(path)
+    own, every, taken = len(names), [*names, *folders], dict[str, int]()
 
+    def free(start: int = 0, stop: int = len(every)) -> list[str]:
+        return [
+            x if start <= at < stop and at not in taken.values() else ""
+            for at, x in enumerate(every)
+        ]
 
-def locate(names: Sequence[str], wanted: Wanted, where: str) -> dict[str, int]:
-    """The position of each role, and of the time's partner if it has one."""
-    positions: dict[str, int] = {}
     for role, choice in wanted.items():
-        found = named(names, role, choice) or numbered(choice, len(names))
-        if not found and "title" in wanted and role == "item":
-            found = named(names, role, "id")
-        if len(found) != 1:
-            why = _why_not_found(names, wanted, role, len(found))
-            raise MissingColumn(f"{where}: {why}", "" if found else role)
-        positions[role] = found[0]
-    if len(set(positions.values())) < len(positions):
+        is_optional = role in _OPTIONAL and not choice
+        found = named(free(0, own) if is_optional else names, role, choice)
+        found = found or [at for at in range(own) if choice == str(at + 1)]
+        found = found or named(free(own), role, choice)
+        if len(found) != 1 and not is_optional:
+            raise InputError(f"{where}: {_why_not_found(names, wanted, role, found)}")
+        if found:
+            taken[role] = found[0]
+    if len(set(taken.values())) < len(taken):
         raise InputError(f"{where}: one column has two roles; check --user, --item and --time")
-    if "time" in positions:
-        free = {name: at for at, name in enumerate(names) if at not in positions.values()}
-        partner = time_partner(names[positions["time"]], list(free), wanted["time"] is None)
-        positions |= {role: free[name] for role, name in partner.items()}
-    return positions
+    if "time" in taken:
+        time, is_chosen = every[taken["time"]], bool(wanted["time"])
+        taken |= _partner(time, free(0, own), is_chosen) or _partner(time, free(own), is_chosen)
+    others = [] if wanted.get("user") else named(free(), "user")
+    return Columns(
+        {role: every[at] for role, at in taken.items()},
+        {role: at for role, at in taken.items() if at < own},
+        {role: folders[every[at]] for role, at in taken.items() if at >= own},
+        every[others[0]] if others else None,
+    )
 
 
-def time_partner(time: str, others: Sequence[str], was_detected: bool) -> dict[str, str]:
+def _partition_values(path: str) -> dict[str, str | None]:
+    """The columns that folders such as `date=2024-01-31` stand for."""
+    pairs = (name.split("=", 1) for name in path.split("/")[:-1] if "=" in name)
+    values = {key.lower(): unquote(value) for key, value in pairs}
+    if {"year", "month", "day"} <= values.keys():
+        values["day"] = "-".join(values[key] for key in ("year", "month", "day"))
+    for key in {"dt", "ds", "day"} & values.keys():
+        if len(values[key]) >= len("20240131"):  # and not a day of the month or the week
+            values.setdefault("date", values[key])
+    return {key: None if "__HIVE_DEFAULT" in value else value for key, value in values.items()}
+
+
+def _partner(time: str, names: Sequence[str], is_chosen: bool) -> dict[str, int]:
     """The column that may complete `time`: a date's `clock`, or else its `day`. Names only
     suggest it, and the values decide."""
-    key, keys = _normalise(time), {_normalise(name): name for name in others}
+    key, keys = _normalise(time), [_normalise(name) for name in names]
     if key.endswith("date"):
         role, usual = "clock", [key.removesuffix("date") + "time", *_CLOCKS]
         possible = [name for name in keys if name.endswith(_CLOCKS)]
@@ -101,26 +133,30 @@ def time_partner(time: str, others: Sequence[str], was_detected: bool) -> dict[s
         dates = [name for name in _USUAL_NAMES["time"] if name.endswith("date")]
         stem = re.sub("time(stamp)?$", "", key)
         role, usual = "day", [f"{stem}date", *dates[::-1], f"{stem}day"]
-        possible = [name for name in keys if re.search("^date|date$|day$|^dt$", name)]
-    found = [keys[name] for name in usual + possible if name in keys]
-    return {role: found[0]} if found and (was_detected or role == "day") else {}
+        is_day = r"(?!.*(birth|signup|regist|join|releas|publi))(date|.*date$|.*day$|dt$)"
+        possible = [name for name in keys if re.match(is_day, name)]
+    found = [keys.index(name) for name in usual + possible if name in keys]
+    return {role: found[0]} if found and (role == "day" or not is_chosen) else {}
 
 
 def listing(names: Sequence[str]) -> str:
-    return ", ".join(map(quoted, names[:20])) + (", ..." if len(names) > 20 else "")
+    return textwrap.shorten(", ".join(map(quoted, names[:200])), 1500, placeholder=" ...")
 
 
-def _why_not_found(names: Sequence[str], wanted: Wanted, role: str, found: int) -> str:
+def _why_not_found(names: Sequence[str], wanted: Wanted, role: str, found: list[int]) -> str:
     what = f"column {quoted(wanted[role])}" if wanted[role] else f"{role} column"
-    cause = f"{'more than one' if found else 'no'} {what} among {listing(names)}"
+    shown = [names[at] for at in found if at < len(names)] or list(names)
+    if len(shown) > 20:  # the likeliest first
+        likely = "|".join([_normalise(wanted[role] or role)[:4], *_USUAL_NAMES[role]])
+        shown.sort(key=lambda name: not re.search(likely, _normalise(name)))
+    cause = f"{'more than one' if found else 'no'} {what} among {listing(shown)}"
     if "title" in wanted:
         return f"{cause}; call the columns item_id and title"
-    remedy = f"give its {'number' if found else 'name'} with --{role}"
+    remedy = f"give its name or number with --{role}"
     if role == "time" and not found and not wanted[role]:
         remedy += ", or use --format pairs if the rows are in time order"
-    for name in names:
-        key = _normalise(name)
-        is_plural = key.endswith("s") and key[:-1] in _USUAL_NAMES["item"]
-        if role != "user" and (is_plural or re.search("list$|seq|history|basket", key)):
+    plurals = "|".join(f"^{name}s$" for name in _USUAL_NAMES["item"])
+    for name in names if role != "user" and not found else ():
+        if re.search(f"{plurals}|list$|seq|history|basket", _normalise(name)):
             return f"{cause}; {remedy}. If {quoted(name)} holds lists, {ONE_PER_ROW}"
     return f"{cause}; {remedy}"

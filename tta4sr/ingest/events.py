@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import cast
 
 import numpy as np
@@ -10,17 +10,17 @@ import polars as pl
 
 from tta4sr.core.ids import WHOLE_FLOAT, plain
 from tta4sr.errors import InputError, warn
-from tta4sr.ingest import files, id_checks, kinds
+from tta4sr.ingest import id_checks
 from tta4sr.ingest.columns import PARTNERS, Wanted
 from tta4sr.ingest.dates import format_date
+from tta4sr.ingest.files import fault, quoted
 from tta4sr.ingest.finding import find_files
-from tta4sr.ingest.kinds import Kind
+from tta4sr.ingest.kinds import MOST_KINDS, Kind, check_named, number_kinds
 from tta4sr.ingest.options import LogOptions, user_hash
 from tta4sr.ingest.readers import OpenFile, open_file
 from tta4sr.ingest.stray_times import real_period
-from tta4sr.ingest.time_of_day import read_times
+from tta4sr.ingest.times import read_times
 
-_ITEM_COLUMNS = {"amazon2023": "parent_asin"}  # its `asin` is one colour or size of the item
 _FEW_ROWS = 10  # so many incomplete rows are let through, however small the log
 _polars_user: dict[str, int] = {}
 
@@ -44,54 +44,78 @@ class EventTable:
         return "time" in self.table.columns
 
 
+@dataclass
+class _Rows:
+    location: str
+    table: pl.DataFrame
+    dropped: Counter[str] = field(default_factory=Counter)
+
+    def drop(self, cause: str, test: pl.Expr | pl.Series) -> int:
+        before, self.table = len(self.table), self.table.remove(test)
+        self.dropped += {cause: before - len(self.table)}
+        if self.table.is_empty():
+            raise InputError(
+                f"every row of {self.location} was dropped ({self.causes()}); "
+                "check the columns and the filters"
+            )
+        return before - len(self.table)
+
+    def causes(self) -> str:
+        return ", ".join(f"{n:,} {cause.replace('_', ' ')}" for cause, n in self.dropped.items())
+
+
+class _Coder:
+    """Numbers a column's values as they come, since text takes much more memory."""
+
+    def __init__(self) -> None:
+        # Polars frees the categories that no column uses, so keep an empty column.
+        self.column = pl.Series(dtype=pl.Categorical(pl.Categories.random()))
+
+    def codes(self, values: pl.Expr) -> pl.Expr:
+        return values.cast(self.column.dtype).to_physical()
+
+    def spellings(self) -> pl.Series:
+        return cast(pl.Categorical, self.column.dtype).categories.to_series()
+
+
 def read_events(
     location: str, options: LogOptions, as_spelled: bool = False, may_lack_kinds: bool = False
 ) -> EventTable:
     """The rows that pass the filters, in file order. `as_spelled` keeps ids such as `7.0`."""
     refuse_after_fork()
-    # Ids are coded as categories. Polars frees those that no column uses, so keep an empty column.
-    codes = {
-        role: pl.Series(dtype=pl.Categorical(pl.Categories.random()))
-        for role in ("user", "item", "kind")
-    }
-    dropped: Counter[str] = Counter()
-    table, detected = _read_files(location, options, codes, dropped)
-    _check_complete(len(table), +dropped, options.max_incomplete, location)
-    users, user_ids = _renumber(table["user"], codes["user"], as_spelled)
-    items, item_ids = _renumber(table["item"], codes["item"], as_spelled)
-    table = table.with_columns(user=users, item=items)
-    is_dropped = _dropped_users(user_ids, options, location)
-    is_nobody = id_checks.are_placeholders(user_ids)
-    for cause, marks in ("dropped_user", is_dropped), ("placeholder_user", is_nobody):
-        if marks.any():
-            table = _filter(table, ~pl.lit(marks).gather(pl.col("user")), cause, dropped)
-    id_checks.check_ids(user_ids.filter(~is_dropped & ~is_nobody), "user", location)
-    id_checks.check_ids(item_ids, "item", location)
-    found: tuple[Kind, ...] = ()
-    if "kind" in table.columns and len(table):
-        spellings = cast(pl.Categorical, codes["kind"].dtype).categories.to_series()
-        if options.kind or kinds.are_kinds(spellings.drop_nulls(), len(table)):
-            numbers, found = kinds.number_kinds(table["kind"].to_numpy(), spellings, options)
-            is_kept = pl.col("kind") < sum(kind.use != "ignored" for kind in found)
-            table = _filter(table.with_columns(kind=numbers), is_kept, "ignored_kind", dropped)
-    if not found:
-        table, detected = table.drop("kind", strict=False), replace(detected, kind="none")
+    coders = {role: _Coder() for role in ("user", "item", "kind")}
+    rows, first = _read_files(location, options, coders)
+    rows.table, kinds = number_kinds(rows.table, coders["kind"].spellings(), options, location)
     if not may_lack_kinds:
-        kinds.check_named(found, options, location)
-    if "time" in table.columns:
-        table = _without_stray_times(table, options, dropped, location)
-    table, low_rated = _apply_filters(table, options, dropped)
-    causes = {cause: rows for cause, rows in dropped.items() if rows}
-    if table.is_empty():
-        raise InputError(_why_empty(location, causes))
-    for cause, rows in causes.items():
-        if cause.startswith("no_"):
-            warn(f"{location}: dropped {rows:,} rows with {cause.replace('_', ' ')}")
-    if rows := dropped["placeholder_user"]:
-        named = ", ".join(user_ids.filter(is_nobody & ~is_dropped))
-        warn(f"{location}: dropped {rows:,} rows whose user stands for no one: {named}")
-    id_checks.warn_of_heavy_users(table["user"].to_numpy(), user_ids, location)
-    return EventTable(table, user_ids, item_ids, detected, causes, low_rated, found)
+        check_named(kinds, options, location)
+    is_ignored = (
+        pl.col("kind") >= sum(x.use != "ignored" for x in kinds) if kinds else pl.lit(False)
+    )
+    _drop_incomplete(rows, is_ignored, options.max_incomplete)
+    rows.drop("ignored_kind", is_ignored)
+    users, user_ids = _renumber(rows.table["user"], coders["user"].spellings(), as_spelled)
+    items, item_ids = _renumber(rows.table["item"], coders["item"].spellings(), as_spelled)
+    rows.table = rows.table.with_columns(user=users, item=items)
+    _drop_users(rows, user_ids, options)
+    id_checks.check_ids(item_ids, "item", location)
+    low_rated = _drop_by_time_and_rating(rows, options)
+    id_checks.warn_of_heavy_users(rows.table["user"].to_numpy(), user_ids, location)
+    names = first.columns.names
+    detected = replace(
+        options,
+        format=first.format,
+        user=names.get("user"),
+        item=names.get("item"),
+        time=names.get("time"),
+        rating=names.get("rating"),
+        kind=names.get("kind") if kinds else "none",
+        ties=options.ties if "time" in names else "file",
+        keep_repeats=options.keep_repeats or first.format == "sequences",
+    )
+    dropped, other_user = dict(rows.dropped), first.columns.other_user
+    return EventTable(
+        rows.table, user_ids, item_ids, detected, dropped, low_rated, kinds, other_user
+    )
 
 
 def close_gaps(codes: np.ndarray, ids: pl.Series) -> tuple[np.ndarray, pl.Series]:
@@ -109,183 +133,137 @@ def refuse_after_fork() -> None:
         )
 
 
+def open_log(path: str, options: LogOptions) -> OpenFile:
+    # In Amazon's 2023 files, `asin` is one colour or size of the item.
+    item = options.item or ("parent_asin" if options.format == "amazon2023" else None)
+    wanted: Wanted = {"user": options.user, "item": item}
+    wanted |= {"time": options.time} if options.format != "pairs" else {}
+    wanted |= {"rating": options.rating} if options.min_rating is not None else {}
+    wanted |= {"kind": options.kind} if options.kind != "none" else {}
+    return open_file(path, options.format, wanted, options.encoding)
+
+
 def _read_files(
-    location: str, options: LogOptions, codes: dict[str, pl.Series], dropped: Counter[str]
-) -> tuple[pl.DataFrame, LogOptions]:
-    wanted: Wanted = {
-        "user": options.user,
-        "item": options.item or _ITEM_COLUMNS.get(options.format),
-    }
-    if options.format != "pairs":
-        wanted["time"] = options.time
-    if options.min_rating is not None:
-        wanted["rating"] = options.rating
+    location: str, options: LogOptions, coders: dict[str, _Coder]
+) -> tuple[_Rows, OpenFile]:
+    """The rows of all files, with `is_event`, and the first file that has any."""
     tables: list[pl.DataFrame] = []
     for path in find_files(location):
-        try:
-            with_kind = wanted if options.kind == "none" else wanted | {"kind": options.kind}
-            opened = open_file(path, options.format, with_kind, options.encoding)
-        except InputError:
-            if options.kind:
-                raise
-            opened = open_file(path, options.format, wanted, options.encoding)
-        batches = [_clean(batch, path, codes, options, dropped) for batch in opened.batches]
-        if not batches:
+        opened = open_log(path, options)
+        if not (
+            batches := [_coded(batch, path, coders, options) for batch in opened if len(batch)]
+        ):
             continue
-        table = _with_times(pl.concat(batches, how="vertical_relaxed"), opened, path, options)
+        table = pl.concat(batches, how="vertical_relaxed")
+        if "time" in table:
+            times = read_times(table, opened.columns.names, path, options.date_format)
+            table = table.with_columns(time=times)
         if not tables:
-            detected = _detected_options(options, opened)
-        elif table.columns != tables[0].columns:
+            first = opened
+        elif ("time" in table) != ("time" in tables[0]):
             raise InputError(f"only some files of {location} have times, see {path}; use --format")
-        tables.append(table)
-    if not any(map(len, tables)):
-        raise InputError(_why_empty(location, +dropped))
-    return pl.concat(tables), detected
+        table = table.with_columns(is_event=pl.col("row") >= opened.first_event)
+        tables.append(table.drop("row", *PARTNERS, strict=False))
+    if not tables:
+        raise InputError(f"{location} holds no events; check the export")
+    return _Rows(location, pl.concat(tables, how="diagonal")), first
 
 
-def _check_complete(complete: int, incomplete: dict[str, int], most: float, location: str) -> None:
-    rows = sum(incomplete.values())
-    if rows > _FEW_ROWS and (share := rows / (rows + complete)) > most:
-        enough = min(round(share + 0.1, 1), 1)
-        raise InputError(
-            f"{location}: {share:.1%} of the rows are incomplete ({_listed(incomplete)}) and the "
-            f"limit is {100 * most:g}%; check the export, or add --max-incomplete {enough:g} if "
-            "such rows are normal, as those of anonymous visitors are"
-        )
-
-
-def _without_stray_times(
-    table: pl.DataFrame, options: LogOptions, dropped: Counter[str], location: str
+def _coded(
+    batch: pl.DataFrame, path: str, coders: dict[str, _Coder], options: LogOptions
 ) -> pl.DataFrame:
-    """--since and --until each say where the log ends on their side, in place of the rule."""
-    time = table["time"]
-    start, end = real_period(table["user"].to_numpy(), time.to_numpy())
-    sides = (
-        (time < start, options.since, "before", "--since"),
-        (time > end, options.until, "after", "--until"),
-    )
-    is_kept = pl.lit(True)
-    for is_stray, given, side, flag in sides:
-        if given is None and len(strays := time.filter(is_stray).sort()):
-            dates = " to ".join(dict.fromkeys(map(format_date, (strays[0], strays[-1]))))
-            warn(
-                f"{location}: dropped {len(strays):,} rows dated {dates}, long {side} the rest of "
-                f"the log; if their times are right, take them in with {flag}"
-            )
-            is_kept &= ~pl.lit(is_stray)
-    return _filter(table, is_kept, "stray_time", dropped)
-
-
-def _dropped_users(user_ids: pl.Series, options: LogOptions, location: str) -> pl.Series:
-    known = user_ids.str.replace(WHOLE_FLOAT, "${1}")
-    for stranger in [user for user in options.drop_user if plain(user) not in known]:
-        warn(f"--drop-user {files.quoted(stranger)} is no user of {location}")
-    dropped = list(map(plain, options.drop_user))
-    if hashes := set(options.drop_user_hashes):
-        dropped += [user for user in known if user_hash(user) in hashes]
-    return known.is_in(dropped)
-
-
-def _filter(table: pl.DataFrame, test: pl.Expr, cause: str, dropped: Counter[str]) -> pl.DataFrame:
-    kept = table.filter(test)
-    dropped[cause] += len(table) - len(kept)
-    return kept
-
-
-def _clean(
-    batch: pl.DataFrame,
-    path: str,
-    codes: dict[str, pl.Series],
-    options: LogOptions,
-    dropped: Counter[str],
-) -> pl.DataFrame:
-    """Drop incomplete rows, and turn text into numbers now to save memory."""
-    roles = [role for role in ("user", "item", "time", "rating") if role in batch]
-    given = {role: pl.col(role) for role in roles}
-    for role, value in given.items():
-        if batch[role].dtype == pl.String:
-            value = pl.when(value.str.strip_chars_start() != "").then(value)
-        given[role] = value.cast(codes[role].dtype).to_physical() if role in codes else value
-    if "kind" in batch:
-        given["kind"] = pl.col("kind").fill_null("").cast(codes["kind"].dtype).to_physical()
-    batch = batch.select("row", *(role for role in PARTNERS if role in batch), **given)
-    for role in roles:
-        if role != "rating" and batch[role].has_nulls():
-            batch = _filter(batch, pl.col(role).is_not_null(), f"no_{role}", dropped)
+    """Empty values become null, and text becomes numbers now, to save memory."""
+    text = pl.col(pl.String)
+    batch = batch.with_columns(pl.when(text.str.strip_chars_start() != "").then(text))
+    if "kind" in batch and coders["kind"].spellings().count() > MOST_KINDS:
+        batch = batch.with_columns(kind=pl.lit(None, pl.String))  # these are ids or free text
+    batch = batch.with_columns(coders[role].codes(pl.col(role)) for role in coders if role in batch)
     if options.min_rating is not None:
-        if "rating" not in batch.columns:
+        if "rating" not in batch:
             raise InputError(f"{path} has no ratings; leave out --min-rating")
         stars = pl.col("rating").str.strip_chars().str.replace(",", ".").cast(float, strict=False)
-        unread = batch.drop_nulls("rating").remove(stars.is_finite())
-        for row, text in unread.select("row", "rating").head(1).rows():
-            problem = f"the rating {files.quoted(text)} is not a number; correct or empty it"
-            raise files.fault(path, row, problem)
+        unread = batch.drop_nulls(["user", "item", "rating"]).remove(stars.is_finite())
+        for row, rating in unread.select("row", "rating").head(1).rows():
+            raise fault(
+                path, row, f"the rating {quoted(rating)} is not a number; correct or empty it"
+            )
         batch = batch.with_columns(rating=stars >= options.min_rating)
-    if "time" in batch and batch["time"].dtype == pl.String:
+    if "time" in batch and batch["time"].dtype == pl.String and "%" not in str(options.date_format):
         whole = batch["time"].cast(pl.Int64, strict=False)
-        if not whole.has_nulls() and "%" not in (options.date_format or ""):
-            batch = batch.with_columns(whole)
+        batch = batch.with_columns(whole) if whole.count() == batch["time"].count() else batch
     return batch
 
 
-def _with_times(
-    table: pl.DataFrame, opened: OpenFile, path: str, options: LogOptions
-) -> pl.DataFrame:
-    if "time" in table.columns:
-        table = table.with_columns(
-            time=read_times(table, opened.columns, path, options.date_format)
+def _drop_incomplete(rows: _Rows, is_ignored: pl.Expr, most: float) -> None:
+    """Too many of them are a broken export. Only rows that should be events count for that."""
+    roles = [role for role in ("user", "item", "time") if role in rows.table]
+    lacks = pl.any_horizontal(pl.col(roles).is_null()).filter(pl.col("is_event") & ~is_ignored)
+    count, share = rows.table.select(count=lacks.sum(), share=lacks.mean()).row(0)
+    rows.table = rows.table.drop("is_event")
+    counts = {role: rows.drop(f"no_{role}", pl.col(role).is_null()) for role in roles}
+    if count > _FEW_ROWS and share > most:
+        raise InputError(
+            f"{rows.location}: {share:.1%} of the rows are incomplete ({rows.causes()}) and the "
+            f"limit is {100 * most:g}%; check the export, or add --max-incomplete "
+            f"{min(round(share + 0.1, 1), 1):g} if such rows are normal, as anonymous visitors' are"
         )
+    for role in filter(counts.get, roles):
+        warn(f"{rows.location}: dropped {counts[role]:,} rows with no {role}")
+
+
+def _drop_users(rows: _Rows, user_ids: pl.Series, options: LogOptions) -> None:
+    known, location = user_ids.str.replace(WHOLE_FLOAT, "${1}"), rows.location
+    for stranger in [user for user in options.drop_user if plain(user) not in known]:
+        warn(f"--drop-user {quoted(stranger)} is no user of {location}")
+    named = list(map(plain, options.drop_user))
+    if hashes := set(options.drop_user_hashes):
+        named += [user for user in known if user_hash(user) in hashes]
+    is_named = known.is_in(named)
+    is_nobody = known.str.to_lowercase().is_in(id_checks.PLACEHOLDERS) & ~is_named
+    rows.drop("dropped_user", pl.lit(is_named).gather(pl.col("user")))
+    if count := rows.drop("placeholder_user", pl.lit(is_nobody).gather(pl.col("user"))):
+        nobodies = ", ".join(user_ids.filter(is_nobody))
+        warn(f"{location}: dropped {count:,} rows whose user stands for no one: {nobodies}")
+    id_checks.check_ids(user_ids.filter(~is_named & ~is_nobody), "user", location)
+
+
+def _drop_by_time_and_rating(rows: _Rows, options: LogOptions) -> pl.DataFrame | None:
+    """Returns the rows that only their rating stops."""
+    time, is_outside, low_rated = pl.col("time"), pl.lit(False), None
+    if "time" in rows.table:
+        start, end = real_period(rows.table["user"].to_numpy(), rows.table["time"].to_numpy())
+        # --since and --until each say where the log ends on their side, in place of the rule.
+        for is_stray, given, is_beyond, side, flag in (
+            (time < start, options.since, time.lt, "before", "--since"),
+            (time > end, options.until, time.ge, "after", "--until"),
+        ):
+            if given is not None:
+                is_outside |= is_beyond(given)
+            elif len(strays := rows.table.filter(is_stray)["time"].sort()):
+                dates = " to ".join(dict.fromkeys(map(format_date, (strays[0], strays[-1]))))
+                warn(
+                    f"{rows.location}: dropped {rows.drop('stray_time', is_stray):,} rows dated "
+                    f"{dates}, long {side} the rest of the log; if their times are right, take "
+                    f"them in with {flag}"
+                )
     elif options.since is not None or options.until is not None:
-        raise InputError(f"{path} has no times; leave out --since and --until")
-    return table.drop("row", *PARTNERS, strict=False)
-
-
-def _apply_filters(
-    table: pl.DataFrame, options: LogOptions, dropped: Counter[str]
-) -> tuple[pl.DataFrame, pl.DataFrame | None]:
-    """The rows that pass, and those that only their rating stops."""
-    in_dates, low_rated = pl.lit(True), None
-    if options.since is not None:
-        in_dates &= pl.col("time") >= options.since
-    if options.until is not None:
-        in_dates &= pl.col("time") < options.until
+        raise InputError(f"{rows.location} has no times; leave out --since and --until")
     if options.min_rating is not None:
-        low_rated = table.remove(pl.col("rating")).filter(in_dates).select("user", "item")
-        table = _filter(table, pl.col("rating").is_not_null(), "no_rating", dropped)
-        table = _filter(table, pl.col("rating"), "below_min_rating", dropped).drop("rating")
-    return _filter(table, in_dates, "outside_dates", dropped), low_rated
-
-
-def _detected_options(options: LogOptions, opened: OpenFile) -> LogOptions:
-    return replace(
-        options,
-        format=opened.format,
-        user=opened.columns.get("user"),
-        item=opened.columns.get("item"),
-        time=opened.columns.get("time"),
-        rating=opened.columns.get("rating"),
-        kind=opened.columns.get("kind"),
-        ties=options.ties if "time" in opened.columns else "file",
-        keep_repeats=options.keep_repeats or opened.format == "sequences",
-    )
-
-
-def _why_empty(location: str, dropped: dict[str, int]) -> str:
-    if not dropped:
-        return f"{location} holds no events; check the export"
-    causes = _listed(dropped)
-    return f"every row of {location} was dropped ({causes}); check the columns and the filters"
-
-
-def _listed(dropped: dict[str, int]) -> str:
-    return ", ".join(f"{rows:,} {cause.replace('_', ' ')}" for cause, rows in dropped.items())
+        low_rated = rows.table.remove(pl.col("rating").fill_null(False) | is_outside).select(
+            "user", "item"
+        )
+        if unrated := rows.drop("no_rating", pl.col("rating").is_null()):
+            warn(f"{rows.location}: dropped {unrated:,} rows with no rating")
+        rows.drop("below_min_rating", ~pl.col("rating"))
+        rows.table = rows.table.drop("rating")
+    rows.drop("outside_dates", is_outside)
+    return low_rated
 
 
 def _renumber(
-    codes: pl.Series, empty_column: pl.Series, as_spelled: bool
+    codes: pl.Series, spellings: pl.Series, as_spelled: bool
 ) -> tuple[np.ndarray, pl.Series]:
     """Number ids by length and then text, so that 9 precedes 10 and row order does not matter."""
-    spellings = cast(pl.Categorical, empty_column.dtype).categories.to_series()
     ids = spellings if as_spelled else id_checks.plainly_spelled(spellings)
     known = ids.to_frame("id").with_row_index("code").drop_nulls()
     known = known.sort(pl.col("id").str.len_bytes(), "id")

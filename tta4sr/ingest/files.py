@@ -1,16 +1,33 @@
-"""Reads a text file in blocks of whole lines. Errors name the file and the row."""
+"""Reads a file's content, unpacked and decoded, in blocks. Errors name the file and the row."""
 
+import bz2
+import codecs
+import gzip
+import io
+import lzma
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from io import TextIOWrapper
-from typing import Any, TextIO
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
+from typing import Any, BinaryIO
+
+import pyarrow as pa
 
 from tta4sr import limits, storage
 from tta4sr.errors import InputError
-from tta4sr.ingest.compression import DamagedArchive, open_content
 
-_BLOCK_CHARACTERS = 4_000_000
+_BLOCK_BYTES = 4_000_000
+# What a file starts with -> what it is.
+_UNREAD = {
+    rb"\xd0\xcf\x11\xe0": "an Excel workbook",
+    rb"SQLite format 3": "a SQLite database",
+    rb"ARROW1\0|FEA1.{0,60}\0|\xff{4}|Obj\x01|ORC.{0,60}[\0-\x08]": "an Arrow, Avro or ORC file",
+    rb"\x80[\x02-\x05]|\x93NUMPY": "a NumPy array or a pickle, which is never opened",
+    rb"7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18|.{257}ustar *\0": "a 7-Zip, RAR, LZ4 or tar archive",
+}
+# zipfile raises a RuntimeError for a password, and for a method that it lacks.
+_DAMAGE = OSError, EOFError, ValueError, RuntimeError, zlib.error, lzma.LZMAError
 
 
 def fault(path: str, row: int, problem: str) -> InputError:
@@ -23,81 +40,92 @@ def quoted(value: Any) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
-class _LongLine(Exception):
-    pass
+def _only_member(file: BinaryIO) -> Any:
+    archive = zipfile.ZipFile(file)
+    names = [name for name in archive.namelist() if not re.search(r"/$|(^|/)[._]", name)]
+    if {"[Content_Types].xml", "mimetype"} & set(names):
+        raise InputError("an Excel workbook or another office document; export it as CSV")
+    if len(names) != 1:
+        raise InputError(f"a zip archive of {len(names)} files; unpack it, and give the folder")
+    return archive.open(names[0])
 
 
-@contextmanager
-def open_text(path: str, encoding: str | None = None) -> Iterator[TextIO]:
-    """`encoding` is that of --encoding. Files that the flag does not apply to are UTF-8."""
-    try:
-        with open_content(path) as file, TextIOWrapper(file, encoding or "utf-8") as text:
-            yield text
-    except (UnicodeError, DamagedArchive, _LongLine) as error:
-        raise fault(path, _faulty_row(path, encoding), _problem(error, encoding)) from error
+# Told by a file's first bytes, since a job's output often has no suffix.
+_OPENERS: dict[str, tuple[bytes, Callable[[BinaryIO], Any]]] = {
+    "gzip": (rb"\x1f\x8b", gzip.open),
+    "bzip2": (rb"BZh\d(1AY&SY|\x17rE8P)", bz2.open),
+    "xz": (rb"\xfd7zXZ", lzma.open),
+    "zstd": (rb"\x28\xb5\x2f\xfd", lambda file: pa.CompressedInputStream(file, "zstd")),
+    "zip": (rb"PK(\x03\x04|\x05\x06)", _only_member),
+    "stored": (b"", lambda file: file),
+}
 
 
-def read_line(file: TextIO) -> str:
-    line = file.readline(limits.LINE_LENGTH + 1)
-    if len(line.removesuffix("\n")) > limits.LINE_LENGTH:
-        raise _LongLine
-    return line
+def content(path: str) -> Iterator[bytes]:
+    """Stops as soon as the content has outgrown the part of the file that it came from."""
+    stored: Any = storage.open_binary(path)
+    with stored:
+        kind = next(kind for kind, (mark, _) in _OPENERS.items() if re.match(mark, stored.peek()))
+        try:
+            file, size = _OPENERS[kind][1](stored), 0
+            while chunk := file.read(_BLOCK_BYTES):
+                for what in [_UNREAD[x] for x in _UNREAD if not size and re.match(x, chunk, re.S)]:
+                    remedy = "unpack it" if "archive" in what else "export it as CSV or Parquet"
+                    raise InputError(f"{what}; {remedy}")
+                check_expansion(size := size + len(chunk), stored.tell())
+                yield chunk
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        except (*_DAMAGE, zipfile.BadZipFile) as error:
+            problem = f"the {kind} data is cut short or damaged; copy or download it again"
+            raise InputError(f"{path}: {problem}") from error
 
 
-def blocks(file: TextIO) -> Iterator[str]:
-    """Whole lines, a few megabytes at a time, each with its line end."""
-    while block := file.read(_BLOCK_CHARACTERS):
-        block = (block + read_line(file)).removesuffix("\n")
-        if len(block) - block.rfind("\n") - 1 > limits.LINE_LENGTH:
-            raise _LongLine
-        # Files that were joined end to end each bring their byte order mark.
-        yield block.removeprefix("\ufeff").replace("\n\ufeff", "\n") + "\n"
+def check_expansion(size: int, stored: int) -> None:
+    if size > max(limits.ANY_EXPANSION_UP_TO, limits.EXPANSION * stored):
+        raise InputError(
+            f"it expands to over {limits.EXPANSION} times its size, which is the limit; "
+            "if it is a real log, give it uncompressed"
+        )
 
 
-def first_lines(path: str, encoding: str | None, most: int) -> list[str]:
-    """Up to `most` lines, and fewer if they are very long."""
-    lines: list[str] = []
-    with open_text(path, encoding) as file:
-        size = 0
-        while len(lines) < most and size < limits.LINE_LENGTH and (line := read_line(file)):
-            lines.append(line.removeprefix("\ufeff"))
-            size += len(line)
-        if lines and "\0" in lines[0]:  # as in UTF-16 without its mark, which decodes as UTF-8
-            raise fault(path, 1, _problem(UnicodeError(), encoding))
-    return lines
+def blocks(path: str, encoding: str | None = None) -> Iterator[tuple[int, str]]:
+    """Whole lines, each ending in \\n, and the first one's row. `encoding` is that of --encoding.
+    Files that the flag does not apply to are UTF-8."""
+    decoder = io.IncrementalNewlineDecoder(
+        codecs.getincrementaldecoder(encoding or "utf-8")(), True
+    )
+    row, rest = 1, ""
+    for chunk in chain(content(path), [b""]):
+        try:
+            text = rest + decoder.decode(chunk, final=not chunk)
+            if row == 1 and "\0" in text.partition("\n")[0]:  # as in UTF-16 without its mark
+                raise UnicodeError
+        except UnicodeError as error:
+            remedy = "name the file's encoding, as in --encoding cp1252 or --encoding utf-16"
+            problem = f"this is not {(encoding or 'utf-8').upper()} text"
+            row += chunk.count(b"\n", 0, getattr(error, "start", 0))
+            raise fault(
+                path, row, f"{problem}; {remedy if encoding else 'save it as UTF-8'}"
+            ) from None
+        if len(text) > limits.LINE_LENGTH and text.find("\n", 0, limits.LINE_LENGTH + 1) < 0:
+            limit = f"the limit of {limits.LINE_LENGTH:,} characters"
+            raise fault(path, row, f"the line is longer than {limit}")
+        end = text.rfind("\n") + 1
+        block, rest = (text[:end], text[end:]) if chunk else (text and text + "\n", "")
+        if block:  # files that were joined end to end each bring their byte order mark
+            yield row, block.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+            row += block.count("\n")
+
+
+def lines(path: str, encoding: str | None = None) -> Iterator[tuple[int, str]]:
+    for row, block in blocks(path, encoding):
+        yield from enumerate(block[:-1].split("\n"), row)
 
 
 def read_lines(given: str) -> list[str]:
     """The stripped lines of a list of ids."""
-    lines: list[str] = []
-    with open_text(storage.resolve_input(given)) as file:
-        for block in blocks(file):
-            lines += map(str.strip, block[:-1].split("\n"))
-            if len(lines) > limits.CATALOGUE_SIZE:
-                raise InputError(
-                    f"{given} has more than the limit of {limits.CATALOGUE_SIZE:,} ids"
-                )
-    return lines
-
-
-def _problem(error: Exception, encoding: str | None) -> str:
-    if isinstance(error, DamagedArchive):
-        return f"the {error} data is cut short or damaged; copy or download it again"
-    if isinstance(error, _LongLine):
-        return f"the line is longer than the limit of {limits.LINE_LENGTH:,} characters"
-    if encoding is None:
-        return "this is not UTF-8 text; save it as UTF-8"
-    return (
-        f"this is not {encoding.upper()} text; name the file's encoding, "
-        "as in --encoding cp1252 or --encoding utf-16"
-    )
-
-
-def _faulty_row(path: str, encoding: str | None) -> int:
-    """An error in a block does not name its row, so read the file again line by line."""
-    row = 1
-    with suppress(UnicodeError, DamagedArchive, _LongLine), open_content(path) as file:
-        text = TextIOWrapper(file, encoding or "utf-8", "surrogateescape")
-        while (line := read_line(text)) and not re.search("[\ud800-\udfff]", line):
-            row += 1
-    return row
+    numbered = islice(lines(storage.resolve_input(given)), limits.CATALOGUE_SIZE + 1)
+    if len(found := [line.strip() for _, line in numbered]) > limits.CATALOGUE_SIZE:
+        raise InputError(f"{given} has more than the limit of {limits.CATALOGUE_SIZE:,} ids")
+    return found

@@ -1,9 +1,8 @@
-"""Finds a log's files, and the values that partition folders such as `date=2024-01-31` hold."""
+"""Finds a log's files, on a disk or in S3."""
 
 import glob
 from fnmatch import fnmatch
 from pathlib import Path
-from urllib.parse import unquote
 
 from tta4sr import storage
 from tta4sr.errors import InputError
@@ -40,18 +39,6 @@ def log_files(given: str, out: str) -> list[str]:
         where = "the log itself" if out in files else f"inside the log {given}"
         raise InputError(f"--out {out} is {where}; choose another place")
     return files
-
-
-def partition_values(path: str) -> dict[str, str | None]:
-    """The columns that the names of a file's folders stand for."""
-    pairs = (name.split("=", 1) for name in path.split("/")[:-1] if "=" in name)
-    values = {key.lower(): unquote(value) for key, value in pairs}
-    if {"year", "month", "day"} <= values.keys():
-        values["day"] = "-".join(values[key] for key in ("year", "month", "day"))
-    for key in {"dt", "ds", "day"} & values.keys():
-        if len(values[key]) >= len("20240131"):  # and not a day of the month or the week
-            values.setdefault("date", values[key])
-    return {key: None if "__HIVE_DEFAULT" in value else value for key, value in values.items()}
 
 
 def _is_data(name: str) -> bool:

@@ -3,6 +3,7 @@
 It is read as the judged log was, unless a flag or the file says otherwise.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,15 +12,13 @@ import pyarrow as pa
 
 from tta4sr.core.sequences import Log, Sequences
 from tta4sr.errors import InputError
-from tta4sr.ingest import columns
-from tta4sr.ingest.events import close_gaps, read_events
+from tta4sr.ingest.columns import listing, named
+from tta4sr.ingest.events import close_gaps, open_log, read_events
 from tta4sr.ingest.finding import find_files
 from tta4sr.ingest.kinds import Kind
 from tta4sr.ingest.options import LogOptions
 from tta4sr.ingest.ordering import in_order
-from tta4sr.ingest.readers import open_file
 
-_ROLES = "user", "item", "time", "rating"
 _PLAIN_NAMES = {"user": "user_id", "item": "item_id", "time": "timestamp", "rating": "rating"}
 
 
@@ -66,64 +65,50 @@ def read_histories(location: str, options: LogOptions, as_spelled: bool = False)
 def with_stored(
     location: str, given: dict[str, Any], stored: LogOptions, force: bool
 ) -> LogOptions:
-    """`given` holds the flags that the user typed. They win, and their dropped users are added."""
-    file = find_files(location)[0]
-    if stored.min_rating is not None and "min_rating" not in given:
-        unrated = _in_own_layout(file, given, replace(stored, min_rating=None))
-        rated = _in_own_layout(file, given, stored)
-        if "rating" not in (_columns(file, rated) or ()) and _columns(file, unrated) is not None:
-            if force:
-                return unrated
-            raise InputError(
-                f"the policy was judged on events rated {stored.min_rating:g} or more, and "
-                f"{location} has no ratings; name their column with --rating, or use --force if "
-                "it holds only such events"
-            )
-    return _in_own_layout(file, given, stored)
+    """`given` holds the flags that the user typed, which win over the `stored` ones."""
+    file, options = find_files(location)[0], replace(stored, **given)
 
+    def found(**changes: Any) -> dict[str, str]:
+        """Role -> the column that would be read, with no ratings or kinds unless `changes` ask."""
+        with suppress(InputError):
+            plain = replace(options, min_rating=None, kind="none")
+            return open_log(file, replace(plain, **changes)).columns.names
+        return {}
 
-def _in_own_layout(file: str, given: dict[str, Any], stored: LogOptions) -> LogOptions:
-    options = replace(stored, **given)
-    as_found = replace(stored, format="auto", user=None, item=None, time=None, rating=None)
-    as_found = replace(as_found, **given)
-    if options == as_found:
-        return options
-    had_header = not _is_position(stored.user)
-    if had_header and _columns(file, options) is not None:
-        return options
+    def may_replace(role: str, new: str) -> bool:
+        """A column that the user had to name is never swapped for one that we guess."""
+        if _is_position(old := getattr(options, role)) or new in (old, _PLAIN_NAMES.get(role)):
+            return True
+        return bool(named([old], role)) and not named([new], "session")
+
     # The same events may come in another layout, such as a data frame after a CSV file.
-    found = _columns(file, as_found)
-    if found is None:
-        return options
-    if not had_header:
-        return options if _is_position(found.get("user")) else as_found
-    fits = (
-        role in given or _may_replace(role, getattr(stored, role), found[role])
-        for role in found.keys() & _ROLES
-    )
-    return as_found if all(fits) else options
+    usual: dict[str, Any] = {"format": "auto", "user": None, "item": None, "time": None}
+    usual |= {role: None for role in ("rating", "kind") if _is_position(getattr(options, role))}
+    usual = {name: value for name, value in usual.items() if name not in given}
+    if _is_position(stored.user) or not found():
+        guess = found(**usual)
+        fits = (may_replace(role, guess[role]) for role in guess.keys() & usual.keys())
+        if not _is_position(guess.get("user")) and all(fits):
+            options = replace(options, **usual)
+    for role, off, loss in (
+        ("rating", {"min_rating": None}, f"on events rated {stored.min_rating or 0:g} or more"),
+        ("kind", {"kind": "none"}, f"without {listing(options.ignore_kind)}"),
+    ):
+        on: dict[str, Any] = {name: getattr(options, name) for name in off}
+        if on == off or given.keys() & {role, *off} or role in found(**on) or not found():
+            continue
+        if (new := found(**on | {role: None}).get(role)) and may_replace(role, new):
+            options = replace(options, **dict[str, Any]({role: None}))
+        elif force or (role == "kind" and not options.ignore_kind):
+            options = replace(options, **dict[str, Any](off))
+        else:
+            raise InputError(
+                f"the policy was judged {loss}, and {location} has no {role}s; name their column "
+                f"with --{role}, or use --force if it holds only such events"
+            )
+    return options
 
 
 def _is_position(name: str | None) -> bool:
     """Without a header, a column has a number, or in a file of sequences nothing."""
     return name is None or name.isdecimal()
-
-
-def _may_replace(role: str, old: str | None, new: str) -> bool:
-    """A column that the user had to name is never swapped for one that we guess."""
-    if old is None or new in (old, _PLAIN_NAMES[role]):
-        return True
-    return bool(columns.named([old], role)) and "session" not in new.casefold()
-
-
-def _columns(file: str, options: LogOptions) -> dict[str, str] | None:
-    """Role -> the column that these options would read, or None if they do not fit the file."""
-    wanted: columns.Wanted = {"user": options.user, "item": options.item}
-    if options.format != "pairs":
-        wanted["time"] = options.time
-    if options.min_rating is not None:
-        wanted["rating"] = options.rating
-    try:
-        return open_file(file, options.format, wanted, options.encoding).columns
-    except InputError:
-        return None

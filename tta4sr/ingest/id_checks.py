@@ -8,7 +8,8 @@ from tta4sr.errors import InputError, warn
 from tta4sr.ingest.columns import ONE_PER_ROW
 from tta4sr.ingest.files import quoted
 
-_PLACEHOLDERS = "null", "none", "nan", "\\n", "-1", "n/a", "<na>", "undefined"
+# What an export writes where it has no user.
+PLACEHOLDERS = "null", "none", "nan", "\\n", "-1", "n/a", "<na>", "undefined"
 _LARGE_SHARE, _TIMES_THE_MEDIAN = 0.05, 5  # both, for a user's rows to stand out
 _FRACTION = r"^-?\d+\.\d*[1-9]\d*$"
 _LIST = r"^\[[^\]]*\]$|^[{(][^)]*,.*[})]$"
@@ -44,11 +45,6 @@ def check_ids(ids: pl.Series, role: str, location: str) -> None:
         raise InputError(f"{location}: the item cells hold lists, such as {example}; {ONE_PER_ROW}")
     for item in (several if are_mostly_several else lists).head(1):
         warn(f"{location}: {quoted(item)} was read as one item id; if it is a list, {ONE_PER_ROW}")
-
-
-def are_placeholders(user_ids: pl.Series) -> pl.Series:
-    """Whether each id is what an export writes where it has no user."""
-    return user_ids.str.replace(WHOLE_FLOAT, "${1}").str.to_lowercase().is_in(_PLACEHOLDERS)
 
 
 def warn_of_heavy_users(users: np.ndarray, ids: pl.Series, location: str) -> None:

@@ -5,16 +5,16 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-import numpy as np
 import polars as pl
 
 from tta4sr.errors import InputError
+from tta4sr.ingest.columns import listing
 from tta4sr.ingest.options import LogOptions
 
 Use = Literal["target", "history", "ignored"]
 EMPTY = "(empty)"  # the kind of a row that names none
 MOST_KINDS = 127  # so that a kind's number is one byte
-# Words for the opposite of interest. Those that start with \b must be whole words.
+# Words for the opposite of interest. A `return_visit` is none.
 _OPPOSITE = re.compile(
     r"\b(remov(e|ed|es|al)|delet(e|ed|es|ion)|refund(ed|s)?|cancel(l?ed|s|l?ation)?|hide|hid|hidden"
     r"|dislike[ds]?|dismiss(ed)?|reject(ed)?|block(ed)?|mute[d]?|chargeback|negative"
@@ -48,35 +48,44 @@ def use_of(name: str, options: LogOptions) -> Use:
     return "history" if options.target_kind else "target"
 
 
-def are_kinds(names: pl.Series, rows: int) -> bool:
-    """Whether a column's distinct values can be kinds, and are not plainly ids or free text."""
-    is_prose = (names.str.count_matches(r"\S+") > 5).sum() > len(names) / 4
-    return len(names) <= min(MOST_KINDS, max(8, rows / 2)) and not is_prose
-
-
 def number_kinds(
-    codes: np.ndarray, spellings: pl.Series, options: LogOptions
-) -> tuple[np.ndarray, tuple[Kind, ...]]:
-    """`codes` index `spellings`. Targets get the lowest numbers, and among them the rarest, so
-    that the lowest number is the one to keep where two events are merged."""
-    by_key: dict[str, Counter[str]] = {}
-    for spelling, rows in zip(spellings, np.bincount(codes).tolist(), strict=False):
-        if rows:
-            by_key.setdefault(kind_key(spelling), Counter())[spelling.strip() or EMPTY] += rows
-    names = [(max(sorted(seen), key=seen.__getitem__), seen.total()) for seen in by_key.values()]
-    kinds = [Kind(name, rows, use_of(name, options)) for name, rows in names]
+    table: pl.DataFrame, spellings: pl.Series, options: LogOptions, location: str
+) -> tuple[pl.DataFrame, tuple[Kind, ...]]:
+    """`table["kind"]` indexes `spellings`, and then the kinds. Targets get the lowest numbers, and
+    among them the rarest, so that the lowest is the one to keep where two events are merged."""
+    names = spellings.drop_nulls()
+    if options.kind and len(names) > MOST_KINDS:
+        raise InputError(
+            f"{location}: {options.kind[:60]!r} has more than the limit of {MOST_KINDS} kinds; "
+            "give another column with --kind, or --kind none"
+        )
+    is_prose = (names.str.count_matches(r"\S+") > 5).sum() > len(names) / 4
+    are_ids = len(names) > min(MOST_KINDS, max(8, len(table) / 2))
+    if names.is_empty() or (not options.kind and (is_prose or are_ids)):
+        return table.drop("kind", strict=False), ()
+    rows, is_event = Counter[str](), pl.col("user").is_not_null() & pl.col("item").is_not_null()
+    groups = table.group_by("kind").agg(pl.len(), is_event.any()).rows()
+    spelled = {code: EMPTY if code is None else spellings[code].strip() for code, _, _ in groups}
+    usual: dict[str, str] = {}
+    for code, count, _ in sorted(groups, key=lambda group: (-group[1], spelled[group[0]])):
+        rows[usual.setdefault(kind_key(spelled[code]), spelled[code])] += count
+    # A kind that never has both a user and an item, such as a page view, is no event of ours.
+    events = {kind_key(spelled[code]) for code, _, has_event in groups if has_event}
+    events |= {EMPTY, *map(kind_key, options.target_kind)}
+    kinds = [
+        Kind(x, rows[x], use_of(x, options) if kind_key(x) in events else "ignored") for x in rows
+    ]
     kinds.sort(key=lambda kind: (get_args(Use).index(kind.use), kind.rows, kind.name))
-    numbers = {kind_key(kind.name): number for number, kind in enumerate(kinds)}
-    by_code = np.array([numbers.get(kind_key(name or ""), 0) for name in spellings], np.int8)
-    return by_code[codes], tuple(kinds)
+    keys = [kind_key(kind.name) for kind in kinds]
+    numbers = {code: keys.index(kind_key(name)) for code, name in spelled.items()}
+    numbered = pl.col("kind").replace_strict(numbers, return_dtype=pl.Int8)
+    return table.with_columns(numbered), tuple(kinds)
 
 
 def check_named(kinds: tuple[Kind, ...], options: LogOptions, location: str) -> None:
     """A flag that names a kind which the log lacks is most likely a slip."""
-    known = [kind_key(kind.name) for kind in kinds]
-    for flag, names in ("target", options.target_kind), ("ignore", options.ignore_kind):
-        for name in [name for name in names if kind_key(name) not in known]:
-            listed = ", ".join(sorted(repr(kind.name[:60]) for kind in kinds))
-            raise InputError(
-                f"{location} has no kind {name[:60]!r} for --{flag}-kind; choose from {listed}"
-            )
+    known = {kind_key(kind.name): kind.name for kind in kinds}
+    for name in [x for x in options.target_kind + options.ignore_kind if kind_key(x) not in known]:
+        remedy = f"choose from {listing(sorted(known.values()))}"
+        remedy = remedy if kinds else "name the column of kinds with --kind"
+        raise InputError(f"{location} has no events of the kind {name[:60]!r}; {remedy}")
