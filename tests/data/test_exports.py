@@ -291,7 +291,7 @@ def test_titles_share_the_logs_encoding_and_id_spelling(tmp_path):
     titles = write(tmp_path, "item,title\n20.0,Crème\n".encode("cp1252"), "titles.csv")
     log = write(tmp_path, CLEAN)
     dataset = prepared(log, tmp_path, min_count=1, titles=titles, encoding="cp1252")
-    assert pl.read_parquet(f"{dataset.location}/items.parquet").row(0)[1:] == ("20", "Crème")
+    assert pl.read_parquet(f"{dataset.location}/items.parquet").row(0)[1:3] == ("20", "Crème")
 
 
 @pytest.mark.parametrize(

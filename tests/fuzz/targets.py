@@ -15,6 +15,7 @@ from tta4sr import InputError
 from tta4sr.importing.id_maps import read_id_map
 from tta4sr.ingest.histories import read_histories
 from tta4sr.ingest.id_lists import read_rule_list
+from tta4sr.ingest.items import read_items
 from tta4sr.ingest.options import DATE_FORMATS, LogFormat, LogOptions
 from tta4sr.parts.registry import EVIDENCE, MODEL_TABLES, OPERATORS
 from tta4sr.policy.rules import CandidateRules, HistoryOptions
@@ -27,11 +28,14 @@ TYPES = [
     *[pa.decimal128(30, 3), pa.decimal256(60, 0), pa.date32(), pa.date64(), pa.large_string()],
     *[pa.timestamp("s", "+05:30"), pa.timestamp("ns"), pa.duration("s"), pa.time64("us")],
 ]
+COLUMNS = "1", "2", "3", "4", "0", "date", "é", "none", "event", "in.item", "in"
+KINDS = "view", "View ", "buy", "remove_from_cart", "hide", ""
 OPTIONS = {
     "format": LogFormat.__args__,
     "date_format": [*DATE_FORMATS, "%Y%m%d", "%d/%m/%Y %H:%M", "%Q", "%", "%H"],
     "encoding": ["utf-16", "cp1252", "utf-8-sig", "utf-32", "shift_jis", "utf-7"],
-    **dict.fromkeys(["user", "item", "time", "rating"], ("1", "2", "3", "4", "0", "date", "é")),
+    **dict.fromkeys(["user", "item", "time", "rating", "kind"], COLUMNS),
+    **dict.fromkeys(["target_kind", "ignore_kind"], (("view",), ("Buy", ""), ("hide",))),
     "min_rating": [3.0],
     "since": [0, 1_700_000_000 * 10**9],
     "ties": ["file"],
@@ -46,14 +50,39 @@ def _events(random):
     spelling, columns = random.choice(TIMES), {"user": [], "item": [], "rating": [], "time": []}
     if random.random() < 0.2:
         columns["date"] = []
+    if random.random() < 0.4:
+        columns["event"] = []
     for _ in range(random.choice([1, 3, 12, 40])):
         second = 1_700_000_000 + random.randrange(10**7)
         moment = datetime.fromtimestamp(second, UTC)
         time = moment.strftime(spelling.replace("%s", str(second)))
-        row = random.randrange(4), random.randrange(9), random.randint(1, 5), time, f"{moment:%F}"
-        for values, value in zip(columns.values(), row, strict=False):
-            values.append(random.choice(ODD_TEXTS) if random.random() < 0.01 else str(value))
+        row = {"user": random.randrange(4), "item": random.randrange(9), "time": time}
+        row |= {
+            "rating": random.randint(1, 5),
+            "date": f"{moment:%F}",
+            "event": random.choice(KINDS),
+        }
+        for name, values in columns.items():
+            values.append(random.choice(ODD_TEXTS) if random.random() < 0.01 else str(row[name]))
     return columns
+
+
+def _items(random):
+    names = random.sample(["title", "description", "genres", "price"], random.randint(1, 4))
+    texts = ["A pan", "a|b", "['a', 'b']", "", "1", *random.sample(ODD_TEXTS, 2)]
+    return {name: random.choices(texts, k=5) for name in [random.choice(["item", "id"]), *names]}
+
+
+def _nested(random, columns):
+    """Records with some of the columns in an inner record or a list, and a few odd values."""
+    inner = random.sample(sorted(columns), random.choice([0, 0, 1, 2]))
+    shape = random.choice([lambda x: x, lambda x: [x, x], lambda x: [{"a": [x]}]])
+    for row in zip(*columns.values(), strict=True):
+        record = dict(zip(columns, row, strict=True))
+        record |= {"in": shape({name: record.pop(name) for name in inner})} if inner else {}
+        if random.random() < 0.05:
+            record[random.choice(sorted(record))] = random.choice(ODD_VALUES[:12])
+        yield record
 
 
 def _parquet(random, columns):
@@ -62,18 +91,24 @@ def _parquet(random, columns):
         with suppress(pa.ArrowException):
             arrays[name] = arrays[name].cast(pa.int64())
             arrays[name] = arrays[name].cast(random.choice(TYPES), safe=False)
+    if random.random() < 0.4:
+        inner = random.sample(sorted(arrays), 2)
+        records = pa.StructArray.from_arrays([arrays.pop(name) for name in inner], inner)
+        offsets = sorted(random.choices(range(len(records) + 1), k=len(records) + 1))
+        arrays["in"] = random.choice([records, pa.ListArray.from_arrays(offsets, records)])
     pq.write_table(pa.table(arrays), file := io.BytesIO(), compression="none")
     return file.getvalue()
 
 
 def read_log(random, folder):
-    columns = _events(random)
+    is_items = random.random() < 0.15
+    columns = _items(random) if is_items else _events(random)
     rows, kind = list(zip(*columns.values(), strict=True)), random.random()
     if kind < 0.2:
         content = _parquet(random, columns)
-    elif kind < 0.35:
-        lines = "\n".join(json.dumps(dict(zip(columns, row, strict=True))) for row in rows)
-        content = (re.sub(r'"([\d.]+)"', r"\1", lines) if kind < 0.28 else lines).encode()
+    elif kind < 0.4:
+        lines = "\n".join(map(json.dumps, _nested(random, columns)))
+        content = (re.sub(r'"([\d.]+)"', r"\1", lines) if kind < 0.3 else lines).encode()
     else:
         separator, quote = random.choice([",", ",", "\t", ";", "::", " "]), random.choice(["", '"'])
         rows = [list(columns)] * (kind < 0.8) + [row[: 2 if kind > 0.93 else 9] for row in rows]
@@ -83,7 +118,10 @@ def read_log(random, folder):
     file.write_bytes(stored(random, content))
     names = random.sample(sorted(OPTIONS), random.choice([0, 0, 0, 1, 1, 3]))
     options = LogOptions(**{name: random.choice(OPTIONS[name]) for name in names})
-    assert read_histories(str(file), options).items.lengths.all()
+    if is_items:
+        assert read_items(str(file), options.encoding, options.item)["item"].is_unique().all()
+    else:
+        assert read_histories(str(file), options).items.lengths.all()
 
 
 def _part(random):

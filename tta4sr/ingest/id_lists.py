@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable
 
 from tta4sr.core.ids import ROUNDED, plain
-from tta4sr.errors import InputError
 from tta4sr.ingest import columns, files
 
 _CELL = r'"(?:[^"]|"")*"|[^,;|\t]+'
@@ -39,17 +38,6 @@ def _problem(line: str, known: set[str], in_no_id: str) -> str | None:
     if are_all_ids or not known.isdisjoint(map(plain, bare)) or re.search("[\t\0]", line):
         return "is not one item id; give one a line, and nothing else"
     return None
-
-
-def read_table_ids(given: str) -> list[str]:
-    """The ids of a model's rows. Their places count, so no line may be empty, except at the end."""
-    lines = files.read_lines(given)
-    while lines and not lines[-1]:
-        lines.pop()
-    if "" in lines or not lines:
-        number = [*lines, ""].index("") + 1
-        raise InputError(f"{given}, line {number} is empty; give one item id a line")
-    return lines
 
 
 def _unquoted(line: str) -> str:
