@@ -77,6 +77,11 @@ def test_a_kind_that_a_refresh_ignores_is_added_to_the_policys_and_kept(shop, tm
     assert (reading["kind"], reading["target_kind"]) == ("what", ["purchase"])
 
 
+def test_a_log_that_lost_its_kinds_is_refused(shop, tmp_path):
+    with pytest.raises(InputError, match="has no kinds"):
+        lists(shop, LOG.drop("what"), tmp_path)
+
+
 def test_policy_text_reads_the_kinds_of_the_models_dataset(shop, tmp_path):
     def top(log):
         tta4sr.recommend(model=shop.model, input=log, out=tmp_path / "top.parquet", actors=0)
@@ -108,6 +113,27 @@ def test_a_policy_from_before_kinds_reads_none(release, tmp_path):
 
 def rows_in(folder):
     return {id: rest for id, *rest in pl.read_parquet(folder / "item_table.parquet").rows()}
+
+
+def test_the_table_of_items_grows_with_each_refresh(shop, tmp_path):
+    def refresh(policy, **flags):
+        tta4sr.refresh(model=shop.model, policy=policy, input=LOG, out=tmp_path, **flags)
+        return rows_in(tmp_path)
+
+    expected = rows_in(shop.run)
+    assert len(expected) == 30 and expected["i3"] == ["Item 3", "All about 3", ["all", "odd"]]
+    assert rows_in(shop.run / "finalists/none") == expected
+    expected["i50"] = ["Item 50", "All about 50", ["all"]]
+    assert refresh(shop.run, titles=funnel.items([50])) == expected
+    assert refresh(shop.run) == expected
+    expected["i3"][0] = "Renamed 3"  # a table of titles alone erases nothing
+    assert refresh(tmp_path, titles=funnel.items([3], "Renamed")[:, :2]) == expected
+    assert refresh(shop.run) == refresh(tmp_path) == expected
+
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    with pytest.raises(InputError):
+        refresh(tmp_path, titles=pl.DataFrame({"price": [1]}))
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
 
 
 def test_only_the_items_own_columns_enter_the_policy(shop, tmp_path):

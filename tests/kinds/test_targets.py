@@ -123,6 +123,15 @@ def test_the_summary_and_the_dataset_show_each_kind(tmp_path, capsys):
     assert not stop.value.code
 
 
+def test_the_summary_says_why_a_kind_is_left_out_and_names_another_user_column(tmp_path, capsys):
+    logins = LOG.head(7).with_columns(item_id=pl.lit(None, pl.String), event_type=pl.lit("login"))
+    log = pl.concat([LOG, logins]).with_columns(session_id=pl.col("timestamp") // 3600)
+    funnel.prepared(log, tmp_path, ignore_kind="view")
+    printed = capsys.readouterr().out
+    assert "7, left out, since none has a user and an item" in printed
+    assert "left out by --ignore-kind" in printed and "--user session_id takes it" in printed
+
+
 @pytest.mark.parametrize("split", SPLITS)
 def test_too_few_targets_are_refused(split, tmp_path):
     log = pl.concat([LOG.filter(KIND == "view"), LOG.filter(KIND == "purchase").head(1)])

@@ -28,8 +28,8 @@ def build_dataset(
 ) -> dict[str, Any]:
     """Write the dataset and return its manifest. A failure leaves `out` as it was."""
     refuse_after_fork()
-    described = merged_items([read_item_table(options.titles, reading)] if options.titles else [])
     events = read_events(log, reading)
+    item_tables = [read_item_table(options.titles, events.options)] if options.titles else []
     detected = [name for name in ("format", "time") if getattr(reading, name) in (None, "auto")]
     options = _with_split(options, events.has_times, log)
     is_replay, kinds = options.protocol.is_replay, _kinds(events)
@@ -56,7 +56,9 @@ def build_dataset(
     by_user = _as_log(events)
     split = split_log(by_user, events.table["user"].to_numpy(), options)
     items = events.item_ids.to_frame("item_id").with_row_index()
-    items = items.join(pl.DataFrame(described), "item_id", "left", maintain_order="left")
+    items = items.join(
+        pl.DataFrame(merged_items(item_tables)), "item_id", "left", maintain_order="left"
+    )
     times = events.table.get_column("time", default=None)
     manifest: dict[str, Any] = {
         "name": name,
@@ -131,7 +133,9 @@ def _reduced(events: EventTable, min_count: int, log: str) -> EventTable:
 
 
 def read_item_table(location: str, reading: LogOptions) -> pa.Table:
-    items = read_items(location, reading.encoding, reading.item).rename({"item": "item_id"})
+    """It may name its item column as the log does. A column's number holds for the log alone."""
+    item = None if (reading.item or "").isdecimal() else reading.item
+    items = read_items(location, reading.encoding, item).rename({"item": "item_id"})
     return items[dataset.ITEM_TABLE_SCHEMA.names].to_arrow().cast(dataset.ITEM_TABLE_SCHEMA)
 
 

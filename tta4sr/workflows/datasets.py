@@ -9,7 +9,7 @@ from rich.table import Table
 
 from tta4sr import storage
 from tta4sr.data import paper
-from tta4sr.data.dataset import FORMAT, Dataset, DatasetManifest
+from tta4sr.data.dataset import FORMAT, Dataset, DatasetManifest, KindFields
 from tta4sr.data.split import DatasetOptions
 from tta4sr.ingest.dates import format_date
 from tta4sr.ingest.finding import log_files
@@ -37,7 +37,6 @@ _CAUSES = {
     "rare_user": "user below --min-count",
     "rare_item": "item below --min-count",
 }
-_USES = {"target": "targets", "history": "in histories only", "ignored": "left out"}
 _ID_ORDER_WARNING = 0.75  # chance is 0.5
 
 
@@ -90,11 +89,8 @@ def _show_summary(manifest: DatasetManifest, given: LogOptions) -> None:
     roles += [f"kind: {options['kind']}"] if manifest["kinds"] else []
     table.add_row("Read as", "\n".join([options["format"], *roles]))
     table.add_row("Rows read", f"{manifest['input']['rows']:,}")
-    named = {name.strip().casefold() for name in given.ignore_kind}
     for kind in sorted(manifest["kinds"], key=lambda kind: -kind["rows"]):
-        is_by_default = kind["use"] == "ignored" and kind["name"].casefold() not in named
-        use = _USES[kind["use"]] + ", as the opposite of interest" * is_by_default
-        table.add_row(f"Kind: {kind['name'][:60]}", f"{kind['rows']:,}, {use}")
+        table.add_row(f"Kind: {kind['name'][:60]}", f"{kind['rows']:,}, {_use(kind, given)}")
     for cause, rows in manifest["dropped"].items():
         table.add_row(f"Dropped: {_CAUSES[cause]}", f"{rows:,}")
     table.add_section()
@@ -131,6 +127,19 @@ def _show_summary(manifest: DatasetManifest, given: LogOptions) -> None:
     if other := manifest["other_user"]:
         console.say(f"{other} could be the user too; --user {quote(other)} takes it.")
     _warn_about(manifest)
+
+
+def _use(kind: KindFields, given: LogOptions) -> str:
+    from tta4sr.ingest.kinds import use_of  # which imports Polars
+
+    if kind["use"] != "ignored":
+        return "targets" if kind["use"] == "target" else "in histories only"
+    if use_of(kind["name"], LogOptions()) == "ignored":
+        return "left out, as the opposite of interest"
+    is_named = use_of(kind["name"], given) == "ignored"
+    return (
+        "left out by --ignore-kind" if is_named else "left out, since none has a user and an item"
+    )
 
 
 def _described(manifest: DatasetManifest) -> dict[str, int]:
