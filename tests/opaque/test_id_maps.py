@@ -13,6 +13,7 @@ import torch
 from tests.backbones.conftest import ITEMS, dataset_of, learn, walks
 from tests.opaque.graphs import Calling, Shop, export
 from tta4sr import InputError, import_model
+from tta4sr.importing.id_maps import read_id_map
 
 NAMES = [f"sku-{item * 7 % ITEMS}" for item in range(ITEMS)]
 NUMBERS = [int(item) + 1 for item in np.random.default_rng(0).permutation(ITEMS)]
@@ -79,6 +80,7 @@ MAPS = {
     "by-id.json": lambda ids: {id: {"row": n, "title": "x"} for n, id in pairs(ids, 1)},
     "columns.json": lambda ids: {"idx": list(range(ITEMS, 0, -1)), "id": ids[::-1]},
     "several.json": lambda ids: {"users": {"u1": 1}, "items": dict(pairs(ids, 1)), "count": 40},
+    "counts.json": lambda ids: {"n": dict.fromkeys(ids, 9), "to": dict(pairs(ids, 1))},
     "lines.jsonl": lambda ids: rows("", '{{"id": "{id}", "index": {n}}}', ids),
     "rows.parquet": lambda ids: {"item_id": [None, *ids], "events": [0] + [16] * ITEMS},
     "a-rank.parquet": lambda ids: {"item_id": ids, "rank": list(range(ITEMS, 0, -1))},
@@ -103,6 +105,11 @@ def test_a_map_gives_the_model_of_the_plain_list(run, name, dataset, ids):
 def test_a_map_may_be_longer_than_a_line_of_a_list(run):
     saved("ids.json", json.dumps(NAMES).replace(" ", " " * 300_000))
     assert run("ids.json") == run(["[PAD]", *NAMES])
+
+
+def test_a_first_id_that_the_dataset_lacks_is_no_header(run):
+    ids = ["apple", *NAMES[1:]]
+    assert ids in read_id_map(saved("ids.csv", "\n".join(ids)), NAMES).values()
 
 
 def test_the_padding_may_follow_the_items(run):

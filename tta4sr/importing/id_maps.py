@@ -26,6 +26,7 @@ _TOKENS = (
     | {"mask": MASK_LINE}
 )
 _INDEX_NAME = r"(?i)(idx|index|keys|values)$"
+_ID_NAME = r"(?i)\D*(id|item|product|token|sku|asin|code|name|label)\D*"
 _MOST_COLUMNS = 1000
 _MOST_GAPS = 10  # numbers for each id. A column that is more sparse is no index
 
@@ -34,7 +35,8 @@ Table = dict[str, list[Any]]  # equally long columns, by name
 
 def read_id_map(location: str, dataset_ids: Iterable[str]) -> dict[str, list[str]]:
     """Each reading, by a description of it. Its line i names the model's number i."""
-    known = {spelling for item in dataset_ids for spelling in (item, plain(item))}
+    known = set(dataset_ids)
+    known |= {plain(item) for item in known if "." in item}
     if storage.read_bytes(location, 4) == b"PAR1":
         tables = [_parquet_table(location)]
     else:
@@ -46,15 +48,28 @@ def read_id_map(location: str, dataset_ids: Iterable[str]) -> dict[str, list[str
             raise InputError(f"{location}, line {lines.index('') + 1} is empty; give one id a line")
         if not tables:
             return {"one id a line": lines}
+    return _readings(tables, known, location)
+
+
+def _readings(tables: list[Table], known: Set[str], location: str) -> dict[str, list[str]]:
     readings: dict[tuple[str, ...], str] = {}
-    for described, lines in _readings(tables, known, location):
-        if PAD_LINE not in lines:
-            readings.setdefault((PAD_LINE, *lines), f"{described}, after a padding token")
-        readings.setdefault(tuple(lines), described)
-        if PAD_LINE not in lines:
-            readings.setdefault((*lines, PAD_LINE), f"{described}, before a padding token")
+    errors = []
+    for table, name in _id_columns(tables, known):
+        try:
+            orders = _indexes(table, name, location)
+        except InputError as error:  # as of a map from ids to counts, beside the right one
+            errors.append(error)
+            continue
+        for order, numbers in orders.items():
+            lines = _in_order(table[name], numbers, known)
+            described = f"the ids in {name!r:.40}, by {order:.40}"
+            if PAD_LINE not in lines:
+                readings.setdefault((PAD_LINE, *lines), f"{described}, after a padding token")
+            readings.setdefault(tuple(lines), described)
+            if PAD_LINE not in lines:
+                readings.setdefault((*lines, PAD_LINE), f"{described}, before a padding token")
     if not readings:
-        raise InputError(f"{location} holds no item ids")
+        raise errors[0] if errors else InputError(f"{location} holds no item ids")
     return {described: list(lines) for lines, described in readings.items()}
 
 
@@ -71,12 +86,11 @@ def _read_lines(location: str) -> list[str]:
 def _parquet_table(location: str) -> Table:
     table = storage.read_table(location)
     columns = table.to_pydict()
-    # pandas stores an evenly spaced index only as metadata.
-    for index in (table.schema.pandas_metadata or {}).get("index_columns", []):
-        if isinstance(index, dict):
-            numbers = range(index["start"], index["stop"], index["step"])
-            if len(numbers) == len(table):
-                columns.setdefault(index["name"] or "__index_level_0__", list(numbers))
+    # pandas stores an evenly spaced index only as metadata, and names any other among the columns.
+    with suppress(ValueError, KeyError, TypeError):
+        [index] = table.schema.pandas_metadata["index_columns"]
+        if len(numbers := range(index["start"], index["stop"], index["step"])) == len(table):
+            columns.setdefault(index["name"] or "__index_level_0__", list(numbers))
     return columns
 
 
@@ -115,8 +129,9 @@ def _as_dict(content: dict | list) -> dict:
 def _csv_tables(lines: list[str], location: str, known: Set[str]) -> list[Table]:
     """Ids may hold any separator, so the right one is that which shows most of the dataset's."""
     is_csv = bool(re.search(r"(?i)\.[ct]sv(\.\w+)?$", location))
-    best, most = [], _count_known(lines, known) - is_csv
-    for separator in "\t,;| ":
+    separators = [one for one in "\t,;| " if one in "".join(lines[:3])] or [","] * is_csv
+    best, most = [], len(known.intersection(lines)) - is_csv
+    for separator in separators:
         with suppress(csv.Error):
             columns = _csv_columns(lines, separator)
             count = max((_count_known(column, known) for column in columns), default=-1)
@@ -125,13 +140,23 @@ def _csv_tables(lines: list[str], location: str, known: Set[str]) -> list[Table]
     if not best:
         return []
     names = [_as_text(column[0], known) for column in best]
-    # pandas leaves its index without a name, and calls a series 0.
-    is_header = names == ["", "0"] or not any(
-        name in known or re.search(r"^[<\[]|(?<!: )\d$", name) for name in names
-    )
-    if is_header and len(set(names)) == len(names) and any(names):
+    if _is_header(names, best, known):
         return [{name: list(column[1:]) for name, column in zip(names, best, strict=True)}]
     return [{f"column {number}": list(column) for number, column in enumerate(best, 1)}]
+
+
+def _is_header(names: list[str], columns: list[tuple[str, ...]], known: Set[str]) -> bool:
+    if names == ["", "0"]:  # as pandas saves a series
+        return True
+    if any(
+        name in known or name.isdigit() or _token(name, 0) != name for name in filter(None, names)
+    ):
+        return False
+    heads_numbers = any(
+        name and "".join(column[1:]).replace(".", "").isdigit()
+        for name, column in zip(names, columns, strict=True)
+    )
+    return heads_numbers or any(re.fullmatch(_ID_NAME, name) for name in names)
 
 
 def _csv_columns(lines: list[str], separator: str) -> list[tuple[str, ...]]:
@@ -148,14 +173,14 @@ def _csv_columns(lines: list[str], separator: str) -> list[tuple[str, ...]]:
 def _as_text(value: Any, known: Set[str]) -> str:
     """A missing value among whole numbers turns them into floats."""
     text = "" if value is None else str(value).strip().encode(errors="replace").decode()
-    return text if text in known else plain(text)
+    return text if text in known or "." not in text else plain(text)
 
 
 def _count_known(values: Iterable[Any], known: Set[str]) -> int:
     return len(known & {_as_text(value, known) for value in values})
 
 
-def _readings(tables: list[Table], known: Set[str], where: str) -> Iterator[tuple[str, list[str]]]:
+def _id_columns(tables: list[Table], known: Set[str]) -> list[tuple[Table, str]]:
     """A name such as `item_id` may mean the id or the index, so ids are found by their values."""
     columns = [
         (_count_known(values, known), table, name)
@@ -164,25 +189,27 @@ def _readings(tables: list[Table], known: Set[str], where: str) -> Iterator[tupl
         if values
     ]
     most = max((count for count, _, _ in columns), default=0)
-    for _, table, name in (column for column in columns if 2 * column[0] >= most):
-        ids = [_as_text(value, known) for value in table[name]]
-        others = {other: values for other, values in table.items() if other != name}
-        for order, numbers in _indexes(others, len(ids), where).items():
-            lines = [UNUSED_LINE] * (max(numbers) + 1)
-            for number, item in zip(numbers, ids, strict=True):
-                lines[number] = item if item in known else _token(item, number)
-            if lines[0] == UNUSED_LINE and PAD_LINE not in lines:
-                lines[0] = PAD_LINE
-            yield f"the ids in {name!r:.40}, by {order:.40}", lines
+    return [(table, name) for count, table, name in columns if 2 * count >= most]
 
 
-def _indexes(columns: Table, rows: int, where: str) -> dict[str, list[int]]:
+def _in_order(ids: list[Any], numbers: list[int], known: Set[str]) -> list[str]:
+    lines = [UNUSED_LINE] * (max(numbers) + 1)
+    for number, value in zip(numbers, ids, strict=True):
+        item = _as_text(value, known)
+        lines[number] = item if item in known else _token(item, number)
+    if lines[0] == UNUSED_LINE and PAD_LINE not in lines:
+        lines[0] = PAD_LINE
+    return lines
+
+
+def _indexes(table: Table, id_column: str, where: str) -> dict[str, list[int]]:
     """The columns that may number the rows, and the rows' own order unless one is named so."""
     found: dict[str, list[int]] = {}
     named: dict[str, list[int]] = {}
-    for name, values in columns.items():
-        texts = [plain(str(value).strip()) for value in values]
-        if not all(re.fullmatch("[0-9]{1,9}", text) for text in texts):
+    rows = len(table[id_column])
+    for name in (name for name in table if name != id_column):
+        texts = [_as_text(value, set()) for value in table[name]]
+        if not all(text.isdecimal() and len(text) < 10 for text in texts):
             continue
         numbers = list(map(int, texts))
         [(commonest, count)] = Counter(numbers).most_common(1)
