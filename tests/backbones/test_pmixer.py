@@ -143,7 +143,11 @@ def test_other_ids_are_named_before_the_version(run, tmp_path):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"heads": 5}, "5 heads do not divide"), ({"window": 20}, "--window 20 does not apply")],
+    [
+        ({"heads": 5}, "5 heads do not divide"),
+        ({"window": 20}, "--window 20 does not apply"),
+        ({"variant": "zeroed"}, "9 positions for a maxlen of 8"),
+    ],
 )
 def test_a_flag_that_cannot_be_right_is_refused(run, options, message):
     with pytest.raises(InputError, match=message):

@@ -130,7 +130,7 @@ def _csv_tables(lines: list[str], location: str, known: Set[str]) -> list[Table]
     """Ids may hold any separator, so the right one is that which shows most of the dataset's."""
     is_csv = bool(re.search(r"(?i)\.[ct]sv(\.\w+)?$", location))
     separators = [one for one in "\t,;| " if one in "".join(lines[:3])] or [","] * is_csv
-    best, most = [], len(known.intersection(lines)) - is_csv
+    best, most = [], len(known & set(lines)) - is_csv
     for separator in separators:
         with suppress(csv.Error):
             columns = _csv_columns(lines, separator)

@@ -122,6 +122,11 @@ def from_pmixer(
     # All versions but the first have a row of positions for the padding, which they keep at zero.
     variants = [variant] if variant else get_args(Variant)[0 if positions[0].any() else 1 :]
     windows = {variant: places - (variant != "zeroed") for variant in variants}
+    if variant and window in {places, places - 1} - {windows[variant]}:
+        raise InputError(
+            f"--variant {variant} does not fit {places} positions for a maxlen of {window}; "
+            "zeroed has as many, and the others one more"
+        )
     variants = [variant for variant in variants if windows[variant] == window] or variants
     counts = [heads] if heads else [n for n in range(1, _MOST_HEADS + 1) if width % n == 0]
     models: dict[str, Model] = {}

@@ -28,7 +28,7 @@ _AGREEMENT = 0.99  # the share of the original system's lists that must match
 _SAY_IDS = "give --item-ids one id a line, with [PAD] at the padding's number"
 _SAY_VARIANT = (
     "keep its args.txt beside it, or give --heads and --variant as it was trained (pre-norm with "
-    "--norm_first, post-norm without, query-norm if the code had no such flag)"
+    "--norm_first, post-norm without, and query-norm or zeroed for code older than that flag)"
 )
 
 
@@ -50,7 +50,6 @@ def released_model(name: str) -> ModelCard:
 
 def import_checkpoint(options: ImportOptions) -> dict[str, Any]:
     checkpoint, item_ids = options.checkpoint, options.item_ids
-    _constructor_arguments(options.argument)  # to fail before torch loads
     out = storage.resolve_output(options.out)
     storage.check_destination(out, FORMAT, [checkpoint, item_ids, options.verify])
     until = parse_date_flag(options.trained_until, "--trained-until")
