@@ -26,7 +26,7 @@ from tta4sr import (
 from tta4sr.backbones.card import FORMAT, ModelCard
 from tta4sr.cli import main
 from tta4sr.data.dataset import Dataset
-from tta4sr.ingest.finding import find_files
+from tta4sr.ingest.files import find_files
 from tta4sr.policy.rules import CandidateRules, HistoryOptions
 from tta4sr.policy.stored import StoredPolicy
 from tta4sr.policy.text import Policy

@@ -6,7 +6,6 @@ import pytest
 
 from tests.data.helpers import NOON, SECOND, as_csv, histories, prepared, sequences, write
 from tta4sr.data.dataset import USERS_PER_ROW_GROUP
-from tta4sr.ingest import ordering
 
 
 def random_rows(seed, rows=400, moments=30):
@@ -28,7 +27,7 @@ def plain(rows, min_count, keep_repeats):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_agrees_with_a_plain_implementation(tmp_path, monkeypatch, seed):
-    monkeypatch.setattr(ordering, "_ROWS_PER_PIECE", 17)
+    monkeypatch.setattr("tta4sr.ingest.histories._ROWS_PER_PIECE", 17)
     rows, options = random_rows(seed), {"min_count": 1 + seed % 5, "keep_repeats": seed % 2 == 0}
     dataset = prepared(write(tmp_path, as_csv(rows)), tmp_path, ties="file", **options)
     assert sequences(dataset) == plain(rows, **options)

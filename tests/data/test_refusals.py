@@ -30,7 +30,7 @@ FAULTS = {
     "latin-1": (LONG + b"Zo\xeb,1,1\n", {}, "row 5002: this is not UTF-8"),
     "cut parquet": (b"PAR1 and no more", {}, "as Parquet.*export it again"),
     "cut json": (EVENT * 1500 + EVENT[:20], {}, "row 1501: .* is not a whole JSON object"),
-    "json array": (f"[\n{EVENT}]", {}, "row 1: this is a JSON array"),
+    "json array": (f"[\n{EVENT},\n[1, 2]]", {}, "row 4: .* is not a whole JSON object"),
     "json list": ('{"user": 1, "item": [1], "time": 1}', {}, "row 1: 'item' holds several"),
     "empty": ("", {}, "holds no events"),
     "header only": ("user,item,time\n", {}, "holds no events"),

@@ -14,7 +14,7 @@ from tests.fuzz.damage import ODD_TEXTS, damaged, stored
 from tta4sr import InputError
 from tta4sr.importing.id_maps import read_id_map
 from tta4sr.ingest.histories import read_histories
-from tta4sr.ingest.id_lists import read_rule_list
+from tta4sr.ingest.id_checks import read_rule_list
 from tta4sr.ingest.items import read_items
 from tta4sr.ingest.options import DATE_FORMATS, LogFormat, LogOptions
 from tta4sr.parts.registry import EVIDENCE, MODEL_TABLES, OPERATORS

@@ -18,9 +18,9 @@ from tta4sr.data.split import DatasetOptions, HeldOut, check_not_empty, in_core,
 from tta4sr.errors import InputError
 from tta4sr.ingest.events import EventTable, close_gaps, read_events, refuse_after_fork
 from tta4sr.ingest.files import quoted
+from tta4sr.ingest.histories import in_order, tie_statistics
 from tta4sr.ingest.items import read_items
 from tta4sr.ingest.options import LogOptions
-from tta4sr.ingest.ordering import in_order, tie_statistics
 
 
 def build_dataset(

@@ -264,13 +264,13 @@ def _are_rows(lines: list[list[str]], layout: Layout) -> bool:
 
 
 def _split_rows(text: str, separator: str, first_row: int) -> pl.DataFrame:
-    """The `row` and the `fields` of each line that is not empty."""
+    """The `row` and the `fields` of each line that is not empty, or a code fence."""
     lines = pl.DataFrame({"line": [text]}).select(pl.first().str.split("\n").explode())
     breaks, fields = pl.first().str.count_matches(_MASKS[2]), pl.first().str.split(separator)
     if separator == _SPACES:
         fields = fields.list.filter(pl.element() != "")
     rows = lines.select(row=first_row - 1 + (breaks + 1).cum_sum() - breaks, fields=fields)
-    return rows.filter(lines["line"].str.contains(rf"[^\s{separator}]"))
+    return rows.filter(lines["line"].str.contains(rf"[^\s`{separator}]"))
 
 
 def _select(rows: pl.DataFrame, layout: Layout, path: str) -> pl.DataFrame:

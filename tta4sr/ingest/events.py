@@ -13,8 +13,7 @@ from tta4sr.errors import InputError, warn
 from tta4sr.ingest import id_checks
 from tta4sr.ingest.columns import PARTNERS, Wanted
 from tta4sr.ingest.dates import format_date
-from tta4sr.ingest.files import fault, quoted
-from tta4sr.ingest.finding import find_files
+from tta4sr.ingest.files import fault, find_files, quoted
 from tta4sr.ingest.kinds import MOST_KINDS, Kind, check_named, number_kinds
 from tta4sr.ingest.options import LogOptions, user_hash
 from tta4sr.ingest.readers import OpenFile, open_file

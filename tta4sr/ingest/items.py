@@ -5,7 +5,7 @@ from contextlib import suppress
 import polars as pl
 
 from tta4sr.errors import InputError
-from tta4sr.ingest.finding import find_files
+from tta4sr.ingest.files import find_files
 from tta4sr.ingest.id_checks import plainly_spelled
 from tta4sr.ingest.readers import OpenFile, open_file
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import polars as pl
@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tta4sr import storage
+from tta4sr import limits, storage
 from tta4sr.core.ids import EXACT_BELOW, ROUNDED, plain
 from tta4sr.errors import InputError
 from tta4sr.ingest import files
@@ -31,6 +31,7 @@ Field = tuple[Keys, Keys]  # a field, and the innermost list of records that it 
 _SAMPLE_LINES = 1000
 _BYTES_PER_EVENT = 8  # at least, in memory; Parquet itself stores a run of equal rows only once
 _JOINERS = {"categories": "|", "description": " "}  # the roles whose value may be a list
+_NEXT_RECORD = re.compile(r"(?:[\s,\[\]]|(?://|#|```).*)*+(?=.)")  # past comments and brackets
 # Numbers stay text, so that no id or time is rounded. An id that was rounded stays recognisable.
 _JSON = json.JSONDecoder(
     parse_int=str,
@@ -126,21 +127,25 @@ def _open_json(path: str, format: LogFormat, wanted: Wanted, encoding: str) -> O
 
 
 def _records(path: str, encoding: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    for row, line in files.lines(path, encoding):
-        try:
-            record, end = _JSON.raw_decode(line := line.strip())
-        except (ValueError, RecursionError):
-            record, end = None, 0
-        if type(record) is dict and end == len(line):
+    """Each object with its first line's row. They may stand in an array, and span lines."""
+    row, text = 1, ""
+    for _, block in chain(files.blocks(path, encoding), [(0, "")]):
+        text, start, end = text + block, 0, 0
+        while found := _NEXT_RECORD.match(text, end):
+            row, start = row + text.count("\n", start, found.end()), found.end()
+            try:
+                record, end = _JSON.raw_decode(text, start)
+            except (ValueError, RecursionError) as error:
+                if block and getattr(error, "pos", 0) == len(text) < start + limits.LINE_LENGTH:
+                    break  # it goes on in the next block
+                record = None
+            if type(record) is not dict:
+                line = files.quoted(text[start : text.find("\n", start)])
+                raise files.fault(
+                    path, row, f"{line} is not a whole JSON object; correct or remove it"
+                )
             yield row, record
-        elif line.startswith("["):
-            problem = "this is a JSON array; write one object per line, as `jq -c '.[]'` does"
-            raise files.fault(path, row, problem)
-        elif line:
-            problem = (
-                "is not a whole JSON object; correct or remove it, so that each line holds one"
-            )
-            raise files.fault(path, row, f"{files.quoted(line)} {problem}")
+        row, text = (row, text[start:]) if found else (row + text.count("\n", start), "")
 
 
 def _json_batches(path: str, encoding: str, keys: dict[str, Keys]) -> Iterator[pl.DataFrame]:

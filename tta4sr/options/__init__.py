@@ -21,7 +21,7 @@ from tta4sr.core.ids import as_ids, is_sequence
 from tta4sr.errors import InputError
 from tta4sr.execution.executor import Executor, executor_for
 from tta4sr.ingest.dates import parse_date_flag
-from tta4sr.ingest.id_lists import read_rule_list
+from tta4sr.ingest.id_checks import read_rule_list
 from tta4sr.ingest.options import LogFormat, LogOptions
 from tta4sr.policy.rules import CandidateRules
 

@@ -12,7 +12,7 @@ from tta4sr.data import paper
 from tta4sr.data.dataset import FORMAT, Dataset, DatasetManifest, KindFields
 from tta4sr.data.split import DatasetOptions
 from tta4sr.ingest.dates import format_date
-from tta4sr.ingest.finding import log_files
+from tta4sr.ingest.files import log_files
 from tta4sr.ingest.options import LogOptions
 from tta4sr.options.inputs import PrepareOptions
 from tta4sr.paper.configs import TABLES

@@ -19,7 +19,7 @@ from tta4sr.errors import InputError
 from tta4sr.evaluation.recommendation import RECOMMENDATIONS, RecommendationJob
 from tta4sr.evaluation.shards import Shard, plan_shards
 from tta4sr.inference.candidates import Candidates
-from tta4sr.ingest.finding import log_files
+from tta4sr.ingest.files import log_files
 from tta4sr.ingest.options import Ties
 from tta4sr.options.serving import RecommendOptions
 from tta4sr.policy.stored import StoredPolicy, policy_inputs

@@ -9,7 +9,7 @@ import pyarrow as pa
 from tta4sr import storage
 from tta4sr.errors import InputError
 from tta4sr.inference.candidates import Candidates
-from tta4sr.ingest.finding import log_files
+from tta4sr.ingest.files import log_files
 from tta4sr.options.serving import RefreshOptions
 from tta4sr.policy.stored import FORMAT, ITEM_TABLE, StoredPolicy, policy_file
 from tta4sr.workflows import console
