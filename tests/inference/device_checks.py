@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from tests import generated, plain
 from tests.inference import stand_in_gpu
-from tta4sr.backbones import BACKBONES
+from tta4sr.backbones import BACKBONES, IMPORT_ONLY
 from tta4sr.backbones.card import Interface
 from tta4sr.backbones.model import Model
 from tta4sr.backbones.opaque import Opaque, TorchNetwork
@@ -224,19 +224,21 @@ def _named(check: Callable[..., None], *given: str) -> dict[str, Check]:
     return {"-".join([check.__name__, *given]): partial(check, *given)}
 
 
-def _per_backbone(check: Callable[..., None], *given: str) -> dict[str, Check]:
-    return {key: one for name in BACKBONES for key, one in _named(check, name, *given).items()}
+def _per_backbone(
+    check: Callable[..., None], *given: str, names: Iterable[str] = BACKBONES
+) -> dict[str, Check]:
+    return {key: one for name in names for key, one in _named(check, name, *given).items()}
 
 
 FOR_THE_STAND_IN = (
-    _per_backbone(backbone_gives_the_cpus_results)
+    _per_backbone(backbone_gives_the_cpus_results, names=BACKBONES | IMPORT_ONLY)
     | _named(every_operator_gives_the_cpus_results)
     | _named(evidence_gives_the_cpus_results)
     | _named(attention_takes_more_rows_than_one_kernel_call)
 )
 FOR_REAL_DEVICES = (
     _per_backbone(backbone_gives_the_plain_scores)
-    | _per_backbone(bfloat16_moves_scores_only_a_little)
+    | _per_backbone(bfloat16_moves_scores_only_a_little, names=BACKBONES | IMPORT_ONLY)
     | _named(no_target_outranks_itself)
     | _named(a_second_run_gives_the_same_scores)
     | _named(items_with_equal_evidence_tie)

@@ -10,4 +10,4 @@ BACKBONES = {
     "fmlp": "tta4sr.backbones.fmlp:FMLPRec",
 }
 # Those that `import` makes, and `train` does not.
-IMPORT_ONLY = {"sasrec_pmixer": "tta4sr.backbones.sasrec:PmixerSASRec"}
+IMPORT_ONLY = {"sasrec_pmixer": "tta4sr.backbones.pmixer:PmixerSASRec"}

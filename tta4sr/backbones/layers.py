@@ -9,6 +9,8 @@ from torch.nn.utils.rnn import PackedSequence
 from tta4sr.backbones.base import INIT_STD
 from tta4sr.backbones.layout import Layout
 
+MOST_ATTENTION_ROWS = 65_535  # sequences in one call of CUDA's attention kernels
+
 
 def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
     layer = nn.Linear(inputs, outputs, bias)
