@@ -115,6 +115,9 @@ def test_a_kind_that_never_has_an_item_is_no_broken_export(tmp_path):
         write(tmp_path, as_csv(rows, "user,item,time,event").replace("login", kind))
         with pytest.raises(InputError, match=r"60\.0% of the rows are incomplete"):
             uses(path)
+    write(tmp_path, as_csv(rows, "user,item,time,event").replace("u,,", ",a,"))
+    with pytest.raises(InputError, match="30 no user"):
+        uses(path)
 
 
 def test_kinds_may_be_in_folder_names_or_in_only_some_files(tmp_path):

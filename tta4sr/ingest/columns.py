@@ -2,8 +2,9 @@
 
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 from urllib.parse import unquote
 
 from tta4sr.errors import InputError
@@ -11,10 +12,13 @@ from tta4sr.ingest.files import quoted
 
 # Role -> the column that the user chose for it, by name or by number, or None to detect it.
 Wanted = dict[str, str | None]
+Keys = tuple[str, ...]  # the way to a field through a row's records
+Field = tuple[Keys, Keys]  # a field, and the innermost list of records that it is in
 
 ONE_PER_ROW = "give one event per row, as `explode` makes of a column of lists"
 PARTNERS = "day", "clock"  # roles that complete the time
-_OPTIONAL = "kind", "title", "description", "categories"
+NEEDED = "user", "item", "time", "rating"  # a file may lack the other roles, unless they are chosen
+JOINERS = {"categories": "|", "description": " "}  # the roles whose value may be a list
 
 
 # The earliest name wins, so Amazon's parent_asin beats its asin, and a person beats a browser.
@@ -57,9 +61,9 @@ def _normalise(name: str) -> str:
 
 def _inner_names(name: str) -> set[str]:
     """`order.products.id` stands for `id` and `productid`. A bare `type` says too little."""
-    if not (found := re.search(r"([^.]*?)s?\.(\S[^.]*)$", name)):
-        return set()
-    return {_normalise(found[2]), _normalise(found[0].replace("s.", "."))} - {"type", "kind"}
+    *_, record, field = name.split(".")
+    names = {_normalise(field), _normalise(record.removesuffix("s") + field)}
+    return set() if field.startswith(" ") else names - {"type", "kind"}
 
 
 def named(names: Sequence[str], role: str, choice: str | None = None) -> list[int]:
@@ -77,21 +81,22 @@ def named(names: Sequence[str], role: str, choice: str | None = None) -> list[in
 
 
 def locate(names: Sequence[str], wanted: Wanted, path: str, where: str) -> Columns:
-    """A role that the file has no column for is taken from its partition folders."""
+    """A role that the file has no column for is taken from its partition folders. `where` starts
+    any error."""
     folders = _partition_values(path)
-    own, every, taken = len(names), [*names, *folders], dict[str, int]()
+    in_folders = [""] * len(names) + list(folders)  # their positions follow the file's own
+    every, taken = [*names, *folders], dict[str, int]()
 
-    def free(start: int = 0, stop: int = len(every)) -> list[str]:
-        return [
-            x if start <= at < stop and at not in taken.values() else ""
-            for at, x in enumerate(every)
-        ]
+    def free(among: Sequence[str]) -> list[str]:
+        return ["" if at in taken.values() else name for at, name in enumerate(among)]
 
     for role, choice in wanted.items():
-        is_optional = role in _OPTIONAL and not choice
-        found = named(free(0, own) if is_optional else names, role, choice)
-        found = found or [at for at in range(own) if choice == str(at + 1)]
-        found = found or named(free(own), role, choice)
+        is_optional = role not in NEEDED and not choice
+        found = (
+            named(free(names) if is_optional else names, role, choice)
+            or [at for at in range(len(names)) if choice == str(at + 1)]
+            or named(free(in_folders), role, choice)
+        )
         if len(found) != 1 and not is_optional:
             raise InputError(f"{where}: {_why_not_found(names, wanted, role, found)}")
         if found:
@@ -100,14 +105,48 @@ def locate(names: Sequence[str], wanted: Wanted, path: str, where: str) -> Colum
         raise InputError(f"{where}: one column has two roles; check --user, --item and --time")
     if "time" in taken:
         time, is_chosen = every[taken["time"]], bool(wanted["time"])
-        taken |= _partner(time, free(0, own), is_chosen) or _partner(time, free(own), is_chosen)
-    others = [] if wanted.get("user") else named(free(), "user")
+        taken |= _partner(time, free(names), is_chosen) or _partner(time, free(every), is_chosen)
+    other_users = [] if wanted.get("user") else named(free(every), "user")
     return Columns(
         {role: every[at] for role, at in taken.items()},
-        {role: at for role, at in taken.items() if at < own},
-        {role: folders[every[at]] for role, at in taken.items() if at >= own},
-        every[others[0]] if others else None,
+        {role: at for role, at in taken.items() if at < len(names)},
+        {role: folders[every[at]] for role, at in taken.items() if at >= len(names)},
+        every[other_users[0]] if other_users else None,
     )
+
+
+def fields_of(value: Any, keys: Keys = (), within: Keys = ()) -> Iterator[Field]:
+    """The fields of a row, with those inside its records and its lists of records."""
+    if isinstance(value, dict) and len(keys) < 10:
+        for key, inner in value.items():
+            yield from fields_of(inner, (*keys, key), within)
+    elif isinstance(value, list) and value and isinstance(value[0], dict):
+        for inner in value:
+            yield from fields_of(inner, keys, keys)
+    else:
+        yield keys, within
+
+
+def locate_fields(
+    fields: Iterable[Field], wanted: Wanted, path: str
+) -> tuple[Columns, dict[str, Keys]]:
+    """`locate` by dotted names, and the keys of each role. A list that holds the item holds the
+    events, which share their row's fields and have no part in its other lists."""
+    outermost_first = sorted(dict(fields).items(), key=lambda field: len(field[0]))
+    records = {keys[:end] for keys, _ in outermost_first for end in range(len(keys))}
+    keys_of, list_of = dict[str, Keys](), dict[str, Keys]()
+    for keys, within in outermost_first:  # so that a name that really has a dot wins
+        if keys not in records and (name := ".".join(keys)) not in keys_of:
+            keys_of[name], list_of[name] = keys, within
+    names = list(keys_of)
+    if len(items := named(names, "item", wanted["item"])) == 1:
+        events = list_of[names[items[0]]]
+        names = [name for name in names if list_of[name] == events[: len(list_of[name])]]
+        own = [name for name in names if events and list_of[name] == events]
+        if "time" in wanted and not wanted["time"] and len(times := named(own, "time")) == 1:
+            wanted = wanted | {"time": own[times[0]]}  # the event's own time beats its row's
+    columns = locate(names, wanted, path, path)
+    return columns, {role: keys_of[columns.names[role]] for role in columns.positions}
 
 
 def _partition_values(path: str) -> dict[str, str | None]:
@@ -156,7 +195,7 @@ def _why_not_found(names: Sequence[str], wanted: Wanted, role: str, found: list[
     if role == "time" and not found and not wanted[role]:
         remedy += ", or use --format pairs if the rows are in time order"
     plurals = "|".join(f"^{name}s$" for name in _USUAL_NAMES["item"])
-    for name in names if role != "user" and not found else ():
-        if re.search(f"{plurals}|list$|seq|history|basket", _normalise(name)):
-            return f"{cause}; {remedy}. If {quoted(name)} holds lists, {ONE_PER_ROW}"
+    lists = [x for x in names if re.search(f"{plurals}|list$|seq|history|basket", _normalise(x))]
+    if lists and role != "user" and not found:
+        remedy += f". If {quoted(lists[0])} holds lists, {ONE_PER_ROW}"
     return f"{cause}; {remedy}"

@@ -1,4 +1,8 @@
-"""Reads delimited text: finds its separator and header, and splits its rows into fields."""
+"""Reads delimited text: finds its separator and header, and splits its rows into fields.
+
+PyArrow parses each block of standard rows. Any other block is split at its separators, once the
+quoted values are masked: that also reads uneven rows, Spark's escapes and stray quotes.
+"""
 
 import csv
 import re
@@ -28,7 +32,7 @@ _HEADERLESS_COLUMNS = dict.fromkeys(("amazon2014", "amazon2023", "movielens"), _
 }
 _TIME_LIKE = r"\d{8}|\d([-/. ])\w+\1\d|\d:\d\d"
 _MASKS = "\x1c\x1d\x1e"  # stand for a separator, a quote and a line end inside quotes
-_FIELDS = pl.col("fields")
+_FIELDS, _TEXTS = pl.col("fields"), pl.col(pl.String)
 
 
 @dataclass(frozen=True)
@@ -64,9 +68,8 @@ def find_layout(path: str, lines: dict[int, str], format: LogFormat, wanted: Wan
             "it is a table, give its column numbers with --user, --item and --time"
         )
     has_header = named(rows[0][:1], "user") and re.match("(?i)item|seq|hist", "".join(rows[0][1:]))
-    return Layout(
-        "sequences", between_items, min(lines) if has_header else 0, 0, Columns({}, {}, {})
-    )
+    skip = min(lines) if has_header else 0
+    return Layout("sequences", between_items, skip, 0, Columns({}, {}, {}))
 
 
 def _split(line: str, separator: str) -> list[str]:
@@ -80,7 +83,8 @@ def _with_header(
     path: str, lines: dict[int, str], format: LogFormat, wanted: Wanted
 ) -> Layout | None:
     """The header is the line that names the most roles; titles and notes may stand above it."""
-    by_name = {r: name for r, name in wanted.items() if r != "kind" and not str(name).isdecimal()}
+    by_name = {role: name for role, name in wanted.items() if not str(name).isdecimal()}
+    by_name.pop("kind", None)  # rows of data may hold such words as `action`
     candidates = []
     for separator in ",", "\t", ";", "|", "::", _SPACES:
         rows = [_split(line, separator) for line in list(lines.values())[:_HEADER_WITHIN]]
@@ -100,15 +104,22 @@ def _with_header(
         return None
     _, row, separator, names, above = max(candidates, key=lambda candidate: candidate[0])
     columns = locate(names, wanted, path, f"{path}, row {row}")
-    for fields in [fields for fields in above if len(fields) == len(names)]:
-        values = {role: fields[at] for role, at in columns.positions.items()}
-        if all(values.values()) and re.search(r"\d", values.get("time", "0")):
-            example = files.quoted(separator.join(fields))
-            problem = f"this header has rows of data above it, such as {example}"
+    for fields in above:
+        if _is_event(fields, len(names), columns):
             raise files.fault(
-                path, row, f"{problem}; put it on top, or remove them if they are notes"
+                path,
+                row,
+                "this header has rows of data above it, such as "
+                f"{files.quoted(separator.join(fields))}; put it on top, or remove any notes",
             )
     return Layout("csv" if format == "auto" else format, separator, row, len(names), columns, True)
+
+
+def _is_event(fields: list[str], width: int, columns: Columns) -> bool:
+    if len(fields) != width:
+        return False
+    values = {role: fields[at] for role, at in columns.positions.items() if role != "kind"}
+    return all(values.values()) and bool(re.search(r"\d", values.get("time", "0")))
 
 
 def _are_sequences(rows: list[list[str]], separator: str) -> bool:
@@ -133,7 +144,7 @@ def _without_header(
     filled = [max([0, *(n for n, x in enumerate(fields, 1) if x)]) for fields in rows.values()]
     width = max(mode(filled), mode(map(len, rows.values())))
     if format == "auto" and "user" in wanted:
-        ends = (" ".join(fields[2:]).strip() for fields in rows.values())
+        ends = (" ".join(fields[2:]).strip() for fields in rows.values())  # stars, then a time
         are_ratings = mode(bool(re.fullmatch(r"(\d|10)(\.\d+)? .{8,}", end)) for end in ends)
         if (separator == "::" or path.endswith("/u.data")) and mode(filled) == 4 and are_ratings:
             format = "movielens"
@@ -147,9 +158,8 @@ def _without_header(
 
     def is_data(fields: list[str]) -> bool:  # a time has a digit, and a title or header seldom does
         needs_digit = "time" in wanted or all(named(fields, role) for role in ("user", "item"))
-        return sum(map(bool, fields)) > 1 and (
-            any(map(str.isdigit, "".join(fields))) or not needs_digit
-        )
+        has_digit = any(map(str.isdigit, "".join(fields)))
+        return sum(map(bool, fields)) > 1 and (has_digit or not needs_digit)
 
     start = next((row for row in rows if is_data(rows[row])), min(rows))
     with suppress(InputError):
@@ -165,35 +175,30 @@ def _without_header(
     raise files.fault(path, row, f"cannot tell the columns among {listing(rows[row])}; {remedy}")
 
 
-def read_delimited(path: str, encoding: str, layout: Layout) -> Iterator[pl.DataFrame]:
+def read_batches(path: str, encoding: str, layout: Layout) -> Iterator[pl.DataFrame]:
     """Batches with `row`, the line's number, and a column of text for each role in the file."""
-    separator, at = layout.separator.replace("::", "\x1f"), layout.columns.positions
-    is_header = [pl.col(role) == layout.columns.names[role] for role in at]
-    open_quote, held = re.compile(f'(?<![^{separator}\n]) *"(?:[^"\\\\]|\\\\.|"")*+\\Z', re.S), ""
-    next_row, users = layout.skip + 1, set[str]()
+    separator, names = layout.separator.replace("::", "\x1f"), layout.columns.names
+    is_header = [pl.col(role) == names[role] for role in layout.columns.positions]
+    next_row, held, users = layout.skip + 1, "", set[str]()
     for row, block in chain(files.blocks(path, encoding), [(0, "")]):
-        text = block.split("\n", max(layout.skip + 1 - row, 0))[-1]
-        text = text.replace("\t" if separator == _SPACES else layout.separator, separator)
-        if not (text := held + text):
+        text = block.split("\n", max(layout.skip + 1 - row, 0))[-1]  # below the header
+        text = held + text.replace("\t" if separator == _SPACES else layout.separator, separator)
+        if not text:
             continue
-        if held or (table := _parse_standard(text, separator, layout)) is None:
+        if not held and (table := _parse_standard(text, separator, layout)) is not None:
+            table = table.with_row_index("row", next_row)
+            next_row += len(table)
+        else:
             if '"' in text:
                 text = _mask_quoted(text, separator, layout, path, next_row)
-            # A quoted value may go on in the next block.
-            found = (
-                block and '"' in text and len(held) < limits.LINE_LENGTH and open_quote.search(text)
-            )
-            end = text.rfind("\n", 0, found.start()) + 1 if found else len(text)
-            text, held = text[:end], text[end:]
+                may_go_on = block and len(held) < limits.LINE_LENGTH
+                end = _end_of_whole_rows(text, separator) if may_go_on else len(text)
+                text, held = text[:end], text[end:]
             rows = _split_rows(text, separator, next_row)
             table = _select(rows, layout, path) if layout.width else _flatten(rows, users, path)
-            table = table.with_columns(
-                pl.col(pl.String).str.replace_many([*_MASKS], [separator, '"', "\n"])
-            )
+            table = table.with_columns(_TEXTS.str.replace_many([*_MASKS], [separator, '"', "\n"]))
             next_row += text.count("\n") + text.count(_MASKS[2])
-        else:
-            table, next_row = table.with_row_index("row", next_row), next_row + len(table)
-        table = table.with_columns(pl.col(pl.String).str.strip_chars())
+        table = table.with_columns(_TEXTS.str.strip_chars())
         # Files that were joined end to end repeat their header.
         yield table.remove(*is_header) if layout.has_header else table
 
@@ -244,9 +249,14 @@ def _mask_quoted(text: str, separator: str, layout: Layout, path: str, first_row
     # Spark escapes a quote with a backslash, where CSV doubles it.
     value = r'"(?:((?:[^"\\]++|\\.)*+)|((?:[^"]++|"")*+))"'
     spaces = "" if separator == _SPACES else " *"
-    return re.sub(
-        f"(?s)(?<![^{separator}\n]){spaces}{value}{spaces}(?=[{separator}\n])", masked, text
-    )
+    whole_field = f"(?s)(?<![^{separator}\n]){spaces}{value}{spaces}(?=[{separator}\n])"
+    return re.sub(whole_field, masked, text)
+
+
+def _end_of_whole_rows(masked: str, separator: str) -> int:
+    """Where a row starts whose quote is still open, so that it may go on in the next block."""
+    found = re.search(rf'(?s)(?<![^{separator}\n]) *"(?:[^"\\]|\\.|"")*+\Z', masked)
+    return masked.rfind("\n", 0, found.start()) + 1 if found else len(masked)
 
 
 def _are_rows(lines: list[list[str]], layout: Layout) -> bool:
@@ -292,11 +302,11 @@ def _flatten(rows: pl.DataFrame, users: set[str], path: str) -> pl.DataFrame:
     rows = rows.select("row", user=_FIELDS.list.first(), item=_FIELDS.list.slice(1))
     for row, user in rows.select("row", "user").rows():
         if user in users:
-            problem = (
-                f"users repeat, such as {files.quoted(user)}, so the lines may hold only items"
-            )
             raise files.fault(
-                path, row, f"{problem}; start each with its own user id, as `nl` does"
+                path,
+                row,
+                f"users repeat, such as {files.quoted(user)}, so the lines may hold only items; "
+                "start each with its own user id, as `nl` does",
             )
         users.add(user)
     return rows.explode("item").filter(pl.col("item").str.strip_chars() != "")

@@ -87,9 +87,8 @@ def read_events(
     rows.table, kinds = number_kinds(rows.table, coders["kind"].spellings(), options, location)
     if not may_lack_kinds:
         check_named(kinds, options, location)
-    is_ignored = (
-        pl.col("kind") >= sum(x.use != "ignored" for x in kinds) if kinds else pl.lit(False)
-    )
+    kinds_in_use = sum(kind.use != "ignored" for kind in kinds)  # they have the lowest numbers
+    is_ignored = pl.col("kind") >= kinds_in_use if kinds else pl.lit(False)
     _drop_incomplete(rows, is_ignored, options.max_incomplete)
     rows.drop("ignored_kind", is_ignored)
     users, user_ids = _renumber(rows.table["user"], coders["user"].spellings(), as_spelled)

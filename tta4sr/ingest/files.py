@@ -156,16 +156,23 @@ def content(path: str) -> Iterator[bytes]:
         try:
             file, size = _OPENERS[kind][1](stored), 0
             while chunk := file.read(_BLOCK_BYTES):
-                for what in [_UNREAD[x] for x in _UNREAD if not size and re.match(x, chunk, re.S)]:
-                    remedy = "unpack it" if "archive" in what else "export it as CSV or Parquet"
-                    raise InputError(f"{what}; {remedy}")
-                check_expansion(size := size + len(chunk), stored.tell())
+                if not size:
+                    _refuse_unread(chunk)
+                size += len(chunk)
+                check_expansion(size, stored.tell())
                 yield chunk
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
         except (*_DAMAGE, zipfile.BadZipFile) as error:
             problem = f"the {kind} data is cut short or damaged; copy or download it again"
             raise InputError(f"{path}: {problem}") from error
+
+
+def _refuse_unread(start: bytes) -> None:
+    for mark, what in _UNREAD.items():
+        if re.match(mark, start, re.DOTALL):
+            remedy = "unpack it" if "archive" in what else "export it as CSV or Parquet"
+            raise InputError(f"{what}; {remedy}")
 
 
 def check_expansion(size: int, stored: int) -> None:
@@ -179,9 +186,8 @@ def check_expansion(size: int, stored: int) -> None:
 def blocks(path: str, encoding: str | None = None) -> Iterator[tuple[int, str]]:
     """Whole lines, each ending in \\n, and the first one's row. `encoding` is that of --encoding.
     Files that the flag does not apply to are UTF-8."""
-    decoder = io.IncrementalNewlineDecoder(
-        codecs.getincrementaldecoder(encoding or "utf-8")(), True
-    )
+    characters = codecs.getincrementaldecoder(encoding or "utf-8")()
+    decoder = io.IncrementalNewlineDecoder(characters, translate=True)
     row, rest = 1, ""
     for chunk in chain(content(path), [b""]):
         try:
@@ -189,17 +195,18 @@ def blocks(path: str, encoding: str | None = None) -> Iterator[tuple[int, str]]:
             if row == 1 and "\0" in text.partition("\n")[0]:  # as in UTF-16 without its mark
                 raise UnicodeError
         except UnicodeError as error:
-            remedy = "name the file's encoding, as in --encoding cp1252 or --encoding utf-16"
-            problem = f"this is not {(encoding or 'utf-8').upper()} text"
             row += chunk.count(b"\n", 0, getattr(error, "start", 0))
-            raise fault(
-                path, row, f"{problem}; {remedy if encoding else 'save it as UTF-8'}"
-            ) from None
+            if encoding is None:
+                raise fault(path, row, "this is not UTF-8 text; save it as UTF-8") from None
+            remedy = "name the file's encoding, as in --encoding cp1252 or --encoding utf-16"
+            raise fault(path, row, f"this is not {encoding.upper()} text; {remedy}") from None
         if len(text) > limits.LINE_LENGTH and text.find("\n", 0, limits.LINE_LENGTH + 1) < 0:
             limit = f"the limit of {limits.LINE_LENGTH:,} characters"
             raise fault(path, row, f"the line is longer than {limit}")
+        if text and not chunk:
+            text += "\n"  # the last line may lack its end
         end = text.rfind("\n") + 1
-        block, rest = (text[:end], text[end:]) if chunk else (text and text + "\n", "")
+        block, rest = text[:end], text[end:]
         if block:  # files that were joined end to end each bring their byte order mark
             yield row, block.removeprefix("\ufeff").replace("\n\ufeff", "\n")
             row += block.count("\n")

@@ -1,7 +1,7 @@
 """Decides how each kind of event is used: as a target, only in histories, or not at all."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -52,7 +52,8 @@ def number_kinds(
     table: pl.DataFrame, spellings: pl.Series, options: LogOptions, location: str
 ) -> tuple[pl.DataFrame, tuple[Kind, ...]]:
     """`table["kind"]` indexes `spellings`, and then the kinds. Targets get the lowest numbers, and
-    among them the rarest, so that the lowest is the one to keep where two events are merged."""
+    among them the rarest, so that the lowest is the one to keep where two events are merged.
+    A column that was found by its name is dropped if it plainly holds ids or free text."""
     names = spellings.drop_nulls()
     if options.kind and len(names) > MOST_KINDS:
         raise InputError(
@@ -63,21 +64,24 @@ def number_kinds(
     are_ids = len(names) > min(MOST_KINDS, max(8, len(table) / 2))
     if names.is_empty() or (not options.kind and (is_prose or are_ids)):
         return table.drop("kind", strict=False), ()
-    rows, is_event = Counter[str](), pl.col("user").is_not_null() & pl.col("item").is_not_null()
+    is_event = pl.col("is_event") & pl.col("item").is_not_null()
     groups = table.group_by("kind").agg(pl.len(), is_event.any()).rows()
-    spelled = {code: EMPTY if code is None else spellings[code].strip() for code, _, _ in groups}
-    usual: dict[str, str] = {}
-    for code, count, _ in sorted(groups, key=lambda group: (-group[1], spelled[group[0]])):
-        rows[usual.setdefault(kind_key(spelled[code]), spelled[code])] += count
-    # A kind that never has both a user and an item, such as a page view, is no event of ours.
-    events = {kind_key(spelled[code]) for code, _, has_event in groups if has_event}
-    events |= {EMPTY, *map(kind_key, options.target_kind)}
-    kinds = [
-        Kind(x, rows[x], use_of(x, options) if kind_key(x) in events else "ignored") for x in rows
-    ]
+    name_of = {code: EMPTY if code is None else spellings[code].strip() for code, _, _ in groups}
+    rows_by_spelling: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    # A kind that never has an item, such as a login, is ignored, and is no sign of a broken export.
+    with_items = {EMPTY, *map(kind_key, options.target_kind)}
+    for code, rows, has_item in groups:
+        rows_by_spelling[kind_key(name_of[code])][name_of[code]] += rows
+        if has_item:
+            with_items.add(kind_key(name_of[code]))
+    kinds = []
+    for key, counts in rows_by_spelling.items():
+        name = max(sorted(counts), key=counts.__getitem__)
+        use = use_of(name, options) if key in with_items else "ignored"
+        kinds.append(Kind(name, counts.total(), use))
     kinds.sort(key=lambda kind: (get_args(Use).index(kind.use), kind.rows, kind.name))
     keys = [kind_key(kind.name) for kind in kinds]
-    numbers = {code: keys.index(kind_key(name)) for code, name in spelled.items()}
+    numbers = {code: keys.index(kind_key(name)) for code, name in name_of.items()}
     numbered = pl.col("kind").replace_strict(numbers, return_dtype=pl.Int8)
     return table.with_columns(numbered), tuple(kinds)
 
@@ -85,7 +89,8 @@ def number_kinds(
 def check_named(kinds: tuple[Kind, ...], options: LogOptions, location: str) -> None:
     """A flag that names a kind which the log lacks is most likely a slip."""
     known = {kind_key(kind.name): kind.name for kind in kinds}
-    for name in [x for x in options.target_kind + options.ignore_kind if kind_key(x) not in known]:
-        remedy = f"choose from {listing(sorted(known.values()))}"
-        remedy = remedy if kinds else "name the column of kinds with --kind"
-        raise InputError(f"{location} has no events of the kind {name[:60]!r}; {remedy}")
+    for name in (*options.target_kind, *options.ignore_kind):
+        if kind_key(name) not in known:
+            choices = f"choose from {listing(sorted(known.values()))}"
+            remedy = choices if kinds else "name the column of kinds with --kind"
+            raise InputError(f"{location} has no events of the kind {name[:60]!r}; {remedy}")

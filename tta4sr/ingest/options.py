@@ -65,8 +65,8 @@ class LogOptions:
                 f"unknown --encoding {self.encoding[:40]!r}; give one such as cp1252 or utf-16"
             ) from None
         ignored = {name.strip().casefold() for name in self.ignore_kind}
-        for name in [name for name in self.target_kind if name.strip().casefold() in ignored]:
-            raise InputError(f"{name[:60]!r} is both a --target-kind and an --ignore-kind")
+        if both := [name for name in self.target_kind if name.strip().casefold() in ignored]:
+            raise InputError(f"{both[0][:60]!r} is both a --target-kind and an --ignore-kind")
         if self.since is not None and self.until is not None and self.since >= self.until:
             raise InputError("--since must be earlier than --until")
 

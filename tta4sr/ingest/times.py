@@ -19,6 +19,7 @@ _PLACEHOLDER = (
 )
 _CUT_SHORT = "seems cut short, unlike the others; correct or remove the row"
 _DATE = r"^\d{8}$|\w+[-/. ]+\w+[-/., ]+\d+"
+_WITHIN_DAY = r"\d\d?[:h]|\d{1,8}(\.\d+)?$"  # a time of day, or an offset
 _CLOCK = (
     r"[ ,](?<hour>[01]?\d|2[0-3]):(?<minute>[0-5]\d)(?::(?<second>[0-6]\d(?:[.,]\d+)?))? *"
     r"(?:(?<half>[AP])\.?M\.?)? *(?:Z|UTC|GMT)?(?:(?<zone>[+-][01]?\d):?(?<minutes>[0-5]\d)?)?( |$)"
@@ -52,14 +53,16 @@ def read_times(
     `time`, and may have the time's `day` or its `clock`. `names` are the file's own."""
     dates = table["time"]
     is_given = table["user"].is_not_null() & table["item"].is_not_null() & dates.is_not_null()
-    if "day" in table and not dates.dtype.is_temporal():
-        dates = table["day"] if re.match(r"\d\d?[:h]|\d{1,8}(\.\d+)?$", str(dates.max())) else dates
-    for is_known in is_given & ~_are_placeholders(dates).fill_null(False), is_given:
+    is_clock = not dates.dtype.is_temporal() and re.match(_WITHIN_DAY, str(dates.max()))
+    if "day" in table and is_clock:
+        dates = table["day"]
+    is_known = is_given & ~_are_placeholders(dates).fill_null(False)
+    times = _from_columns(table.filter(is_known), names, path, date_format)
+    if len(times) < is_given.sum() and not (times >= RECENT[0] * SECOND).any():
+        is_known = is_given  # this is a counter, in which 0 is a time like any other
         times = _from_columns(table.filter(is_known), names, path, date_format)
-        if len(times) == len(table):
-            return times
-        if (times >= RECENT[0] * SECOND).any():  # or else it is a counter, in which 0 is a time
-            break
+    if len(times) == len(table):
+        return times
     return times.clear(len(table)).scatter(is_known.arg_true(), times)
 
 
@@ -74,6 +77,8 @@ def _are_placeholders(values: pl.Series) -> pl.Series:
 def _from_columns(
     table: pl.DataFrame, names: dict[str, str], path: str, date_format: str | None
 ) -> pl.Series:
+    """`time` alone, or together with its partner where the values show that they belong so."""
+
     def parse(values: pl.Series, spelling: str | None) -> pl.Series:
         try:
             return _parse(values, spelling)
@@ -201,7 +206,7 @@ def _from_numbers(numbers: pl.Series, date_format: str | None) -> pl.Series:
     scale = UNITS[unit := unit_of(typical)] / SECOND
     if not RECENT[0] <= typical * scale <= RECENT[1]:  # a counter, not a date
         return _from_counts(numbers, unit_of(sizes.abs().top_k(1).item()))
-    for other in [other for other in UNITS if other != unit]:
+    for other in sorted(UNITS.keys() - {unit}):
         is_other = (sizes * (UNITS[other] / SECOND)).is_between(*RECENT)
         _refuse(is_other, f"is in {other} and most are in {unit}; export them in one unit")
     # A number that lost its last digits lands in the 1970s, far from all the others.
@@ -224,9 +229,9 @@ def _from_text(values: pl.Series, order: str | None) -> pl.Series:
         whole, last = (re.sub(r"\d", "0", time) for time in values[-2:])
         if whole.startswith(last) and ":00:00" not in last:  # it stops before the seconds' end
             raise _BadTime(len(values) - 1, f"{_CUT_SHORT}, and check that the file is whole")
-    for pattern in [pattern for pattern in _ISO if _by_pattern(values[:1], pattern).count()]:
-        if not (times := _by_pattern(values, pattern)).has_nulls():  # several times as fast
-            return times
+    usual = next((pattern for pattern in _ISO if _by_pattern(values[:1], pattern).count()), None)
+    if usual and not (times := _by_pattern(values, usual)).has_nulls():  # several times as fast
+        return times
     distinct = values.unique()
     text = distinct.str.strip_chars().str.to_uppercase()
     for pattern, replacement in _TIDYING:
