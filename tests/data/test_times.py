@@ -94,6 +94,7 @@ def test_date_and_time_in_two_columns(tmp_path):
         ([NOON, "soon", NOON], "row 3.*'soon' is not a number"),
         (["2023-11-14", "2023-02-30"], "row 3.*cannot be read"),
         (["2023-11-14", "9000-12-31"], "row 3.*cannot be read"),
+        (["2024-027T10:00"], "row 2.*cannot be read"),
         (["2023-11-14 12:00:00 PST"], "row 2.*cannot be read"),
         ([NOON, NOON * 1000, NOON], "row 3.*is in ms and most are in s"),
         ([NOON * 1000, NOON, NOON * 1000], "row 3.*is in s and most are in ms"),

@@ -34,7 +34,8 @@ from tta4sr.ingest.options import LogFormat
 _SAMPLE_LINES = 1000
 _JSON_SAMPLES = 1000, 30_000, 500_000  # records; the next is read if one lacks a needed key
 _JSON_START = re.compile(r"""\A\s*\[\s*$|^[\[ \t]*\{\s*["']""", re.MULTILINE)
-_NEXT_RECORD = re.compile(r"(?:[\s,\[\]]|(?://|#|```).*)*+(?=.)")  # past comments and brackets
+# What may stand before a record: an array's punctuation, a comment or a code fence.
+_NEXT_RECORD = re.compile(r"(?:[\s,\[\]]|(?://|#|```)[^{}\n]*\n)*+(?=.)")
 # Numbers stay text, so that no id or time is rounded. An id that was rounded stays recognisable.
 _JSON = json.JSONDecoder(
     parse_int=str,

@@ -31,7 +31,8 @@ _TIDYING = [
     (r"(\d)(ST|ND|RD|TH)\b|(SEP)T\b", "${1}${3}"),
     (r"\s+|(\d)[T_](\d)", "${1} ${2}"),
     (r"^(\d{8}|\w+\W+\w+\W+\d+)[ -](\d\d)(\d\d)(\d\d)?(\D|$)", "${1} ${2}:${3}:${4}${5}"),
-    (r":(\D|$)", "${1}"),
+    (r":([^\d:]|$)", "${1}"),  # what the last leaves of a time without seconds
+    (r"^(\w+)[-/.] ?(\w+)[-/.] ?(\d+)\.?", "${1} ${2} ${3}"),
 ]
 # The spellings of a date, once its time of day and its punctuation are gone.
 _DATES = "%Y %m %d", "%Y%m%d", "%d %B %Y", "%B %d %Y", "%Y %B %d", "%d %B %y"
@@ -236,7 +237,11 @@ def _from_text(values: pl.Series, order: str | None) -> pl.Series:
     text = distinct.str.strip_chars().str.to_uppercase()
     for pattern, replacement in _TIDYING:
         text = text.str.replace_all(pattern, replacement)
-    days = text.str.replace(_CLOCK, " ").str.replace_all(r"[-/.,\s]+", " ").str.strip_chars()
+    days = (
+        text.str.replace(_CLOCK, " ")
+        .str.replace_all(r"([A-Z])\. *|[, ]+", "${1} ")
+        .str.strip_chars()
+    )
     rows, readings = values.replace_strict(distinct, range(len(distinct))), {}
     plain = [_by_pattern(days, pattern) for pattern in _DATES]
     for name in [order] if order else _ORDERS:
