@@ -47,7 +47,7 @@ def test_flags_name_kinds_in_any_case(tmp_path):
 
 OPPOSITE = [
     *["removeFromCart", "REMOVEFROMLIST", "Product Removed", "cart.remove", "dislike", "Unliked"],
-    *["un-follow", "thumbs_down", "ThumbsDown", "return", "item_returned", "Order Refunded"],
+    *["un-follow", "thumbs_down", "ThumbsDown", "return", "customer_return", "Order Refunded"],
     *["cancel", "order_cancelled", "hide", "not_interested", "downvote", "unfavorite", "skip"],
 ]
 INTEREST = [

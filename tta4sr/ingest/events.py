@@ -218,8 +218,10 @@ def _drop_users(rows: _Rows, user_ids: pl.Series, options: LogOptions) -> None:
         named += [user for user in known if user_hash(user) in hashes]
     is_named = known.is_in(named)
     is_nobody = known.str.to_lowercase().is_in(id_checks.PLACEHOLDERS) & ~is_named
-    rows.drop("dropped_user", pl.lit(is_named).gather(pl.col("user")))
-    if count := rows.drop("placeholder_user", pl.lit(is_nobody).gather(pl.col("user"))):
+    for cause, marks in ("dropped_user", is_named), ("placeholder_user", is_nobody):
+        if marks.any():
+            rows.drop(cause, marks.gather(rows.table["user"]))
+    if count := rows.dropped["placeholder_user"]:
         nobodies = ", ".join(user_ids.filter(is_nobody))
         warn(f"{location}: dropped {count:,} rows whose user stands for no one: {nobodies}")
     id_checks.check_ids(user_ids.filter(~is_named & ~is_nobody), "user", location)

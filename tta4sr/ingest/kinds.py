@@ -17,11 +17,11 @@ MOST_KINDS = 127  # so that a kind's number is one byte
 # Words for the opposite of interest. A `return_visit` is none.
 _OPPOSITE = re.compile(
     r"\b(remov(e|ed|es|al)|delet(e|ed|es|ion)|refund(ed|s)?|cancel(l?ed|s|l?ation)?|hide|hid|hidden"
-    r"|dislike[ds]?|dismiss(ed)?|reject(ed)?|block(ed)?|mute[d]?|chargeback|negative"
+    r"|dislike[ds]?|dismiss(ed)?|reject(ed)?|blocked|chargeback|negative"
     r"|un ?(like|follow|favou?rite|fav|save|bookmark|subscribe|star|pin|wish(list)?|cart)(r?e?d|s)?"
     r"|thumbs? ?down|down ?vote[ds]?|vote[ds]? ?down|(not ?|un|dis)interest(ed)?|swipe[d]? ?left"
     r"|(do ?not|don ?t|not) ?(like|recommend|show|relevant)|(remove|delete)d?from\w+)\b"
-    r"|^(?!.*\b(visit|view|policy|to|user|customer))(.* )?return(ed|s)?\b|\bskip(ped|s)?$"
+    r"|\breturn(ed|s)?\b(?! (visit|user|customer|to\b|policy|page))|\b(skip(ped|s)?|^block)$"
 )
 
 
