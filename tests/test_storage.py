@@ -9,6 +9,8 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tta4sr import InputError, storage
@@ -281,3 +283,17 @@ def test_files_that_the_first_release_was_moving_are_not_deleted(tmp_path):
     with pytest.raises(InputError, match="take what you need"):
         publish(tmp_path / "out", "new")
     assert (partial / "ready.json").exists()
+
+
+def test_any_damaged_byte_of_a_parquet_file_gives_a_table_or_one_line(tmp_path):
+    file, causes = tmp_path / "table.parquet", set()
+    pq.write_table(pa.table({"a": pa.array([1, 2], pa.int8())}), file)
+    whole = file.read_bytes()
+    for at in range(len(whole)):
+        for byte in b"A", b"\xff":
+            file.write_bytes(whole[:at] + byte + whole[at + 1 :])
+            try:
+                storage.read_table(str(file))
+            except InputError as error:
+                causes.add(type(error.__cause__))
+    assert pa.ArrowNotImplementedError in causes

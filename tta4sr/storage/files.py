@@ -165,7 +165,9 @@ def open_parquet(location: str) -> Iterator[pq.ParquetFile]:
         system, path = filesystem(location)
         with pq.ParquetFile(path, filesystem=system, pre_buffer=is_s3(location)) as file:
             yield file
-    except (OSError, pa.ArrowInvalid) as error:
+    except MemoryError:  # Arrow's own is an ArrowException too, and no fault of the file
+        raise
+    except (OSError, UnicodeDecodeError, pa.ArrowException) as error:
         raise InputError(f"cannot read {location}: {_cause(error)}") from error
 
 
