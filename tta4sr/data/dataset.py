@@ -167,7 +167,7 @@ class Dataset(storage.Folder):
 
         A replay's dataset holds the whole log, and these are its early k-core.
         """
-        events = self.training_log(through).items
+        events = self._training_items(through)
         if not self.protocol.is_replay:
             return events
         kept, _ = in_core(events.owners, events.values, self.manifest["options"]["min_count"])
@@ -176,12 +176,24 @@ class Dataset(storage.Folder):
 
     def training_log(self, through: Through = "training") -> Log:
         """Every event before the held-out ones, of the k-core or not."""
-        table = self.read(self._log_columns)
-        log, stops = self._as_log(table), _starts(table)[_NEXT_PERIOD[through]].astype(np.int64)
-        timed = replace(log.items, columns=log.items.columns | {"time": log.clock})
-        items = timed.slices(np.arange(len(table)), 0, stops)
-        times = items.columns.pop("time")
-        return replace(log, items=items, times=None if log.times is None else times)
+        user_ids = self.read(["user_id"])["user_id"].combine_chunks()
+        times = self._training_part("times", through).values if self.manifest["period"] else None
+        item_ids = self.items["item_id"].combine_chunks()
+        return Log(user_ids, item_ids, self._training_items(through), times)
+
+    def _training_items(self, through: Through) -> Sequences:
+        items = self._training_part("items", through)
+        if not self.target_kinds:
+            return items
+        numbers = self._training_part("kinds", through).values
+        return with_targets(items, numbers, self.manifest["kinds"])
+
+    def _training_part(self, column: str, through: Through) -> Sequences:
+        """One column at a time, which keeps the memory of a large log low."""
+        end = f"{_NEXT_PERIOD[through]}_start"
+        table = self.read([column, end])
+        stops = table[end].to_numpy().astype(np.int64)
+        return Sequences.from_arrow(table[column]).slices(np.arange(len(table)), 0, stops)
 
     def training_fingerprint(self, through: Through = "training") -> str:
         """The same for two datasets that differ only in what they hold out."""
@@ -193,12 +205,14 @@ class Dataset(storage.Folder):
         """A time later than every training event, or None if the log had no times."""
         if cutoffs := self.manifest["cutoffs"]:
             return cutoffs[_NEXT_PERIOD[through]]
-        return int(self.training_log(through).clock.max()) + 1 if self.manifest["period"] else None
+        if not self.manifest["period"]:
+            return None
+        return int(self._training_part("times", through).values.max()) + 1
 
     @cached_property
     def grain(self) -> TimeGrain:
         """Of a log with times. The test period has no say in it."""
-        return TimeGrain.of(self.training_log("validation").clock)
+        return TimeGrain.of(self._training_part("times", "validation").values)
 
     @cached_property
     def profile(self) -> LogProfile | None:
@@ -219,9 +233,8 @@ class Dataset(storage.Folder):
     def _as_log(self, table: pa.Table) -> Log:
         items = Sequences.from_arrow(table["items"])
         if self.target_kinds:
-            items = with_targets(
-                items, Sequences.from_arrow(table["kinds"]).values, self.manifest["kinds"]
-            )
+            numbers = Sequences.from_arrow(table["kinds"]).values
+            items = with_targets(items, numbers, self.manifest["kinds"])
         times = Sequences.from_arrow(table["times"]).values if self.manifest["period"] else None
         ids = self.items["item_id"].combine_chunks()
         return Log(table["user_id"].combine_chunks(), ids, items, times)

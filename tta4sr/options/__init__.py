@@ -149,9 +149,7 @@ class ReadingFlags(Options):
     item: Annotated[Text, "The item column's name or number."] = None
     time: Annotated[Text, "The time column's name or number."] = None
     rating: Annotated[Text, "The rating column's name or number."] = None
-    kind: Annotated[Text, "The name or number of the column with each event's kind, or none."] = (
-        None
-    )
+    kind: Annotated[Text, "The name or number of the column of event kinds, or none."] = None
     date_format: Annotated[
         str | None,
         "How the log spells times: day-first, month-first, year-first, s, ms, us, ns, excel, or a "

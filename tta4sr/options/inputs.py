@@ -38,7 +38,6 @@ class PrepareOptions(ReadingFlags):
 
     log: Annotated[
         Location,
-        Names,
         InMemory.FRAME,
         "A file, a folder or a quoted glob; or beauty, sports, home or yelp.",
     ]

@@ -86,9 +86,8 @@ class Epoch:
     ) -> Self:
         """A causal model learns from every position of a segment. Any other would see its targets
         there, so it gets one segment per target."""
-        lengths = (
-            target_from_end(histories, 1, 0) + 1
-        )  # what follows the last target teaches nothing
+        # What follows a user's last target teaches nothing.
+        lengths = target_from_end(histories, place=1, default=0) + 1
         predicted = np.clip(lengths - 1, 0, window if latest_only else None)
         stride = window if causal else 1
         # A history of several windows is cut in new places each epoch.
@@ -99,13 +98,14 @@ class Epoch:
         stops = (lengths + shifts)[users] - from_the_end * stride
         starts = np.maximum(stops - 1 - window, 0)
         stops = np.minimum(stops, lengths[users])
-        so_far = np.concatenate([[0], is_target(histories).cumsum()])
+        # Nor does a segment that holds no target.
+        targets_before = np.concatenate([[0], is_target(histories).cumsum()])
         firsts, offsets = starts + 1 if causal else stops - 1, histories.offsets[users]
-        held = so_far[offsets + stops] - so_far[offsets + firsts]
-        useful = np.flatnonzero(held)
+        targets = targets_before[offsets + stops] - targets_before[offsets + firsts]
+        useful = np.flatnonzero(targets)
         if batch_size is None:
-            wanted = np.clip(held.sum() / FEWEST_STEPS, FEWEST_TARGETS, TARGETS_PER_STEP)
-            batch_size = int(np.clip(wanted * len(useful) / held.sum(), 1, MOST_SEGMENTS))
+            wanted = np.clip(targets.sum() / FEWEST_STEPS, FEWEST_TARGETS, TARGETS_PER_STEP)
+            batch_size = int(np.clip(wanted * len(useful) / targets.sum(), 1, MOST_SEGMENTS))
         order = useful[random.permutation(len(useful))]
         return cls(histories, users[order], starts[order], stops[order], batch_size)
 

@@ -12,6 +12,7 @@ from typing import Any
 from tta4sr import storage
 from tta4sr.backbones.card import FORMAT
 from tta4sr.core.plugins import code_digest
+from tta4sr.core.sequences import Sequences
 from tta4sr.data.dataset import KEEPS_SEEN, Dataset, Through, has_many_repeats
 from tta4sr.data.protocol import is_target, target_from_end
 from tta4sr.errors import InputError
@@ -53,18 +54,24 @@ def run_training(options: TrainOptions) -> dict[str, Any]:
     return manifest
 
 
+def _has_target(events: Sequences) -> bool:
+    return bool(is_target(events).any() and target_from_end(events, place=1, default=0).any())
+
+
 def _check_data(data: Dataset, recipe: Recipe, through: Through) -> None:
     if not data.manifest["cases"]["validation"]:
         raise InputError(
             f"{data.location} has no validation targets; prepare it with another split"
         )
-    events = data.training(through)
-    if not (is_target(events).any() and target_from_end(events, 1, 0).any()):
-        lack, remedy = "two training events", "a log with longer histories"
-        if data.target_kinds:
-            lack, remedy = "a target after another training event", "it with another --target-kind"
+    if data.read(["validation_start"])["validation_start"].to_numpy().max() < 2:
         raise InputError(
-            f"no user of {data.location} has {lack}, so there is nothing to learn; prepare {remedy}"
+            f"no user of {data.location} has two training events, so there is nothing to learn; "
+            "prepare a log with longer histories"
+        )
+    if data.target_kinds and not _has_target(data.training(through)):
+        raise InputError(
+            f"no user of {data.location} has a target after another training event, so there is "
+            "nothing to learn; prepare it with another --target-kind"
         )
     items = (data.manifest["replay"]["core"] if data.protocol.is_replay else data.manifest)["items"]
     if recipe.loss == "ce" and items > LARGE_CATALOGUE:
