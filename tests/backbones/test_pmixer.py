@@ -1,6 +1,7 @@
 """Checkpoints of pmixer/SASRec.pytorch, whose versions all name their tensors alike."""
 
 import json
+from copy import deepcopy
 from functools import cache
 from pathlib import Path
 from typing import get_args
@@ -108,7 +109,7 @@ def test_the_training_scripts_own_record_settles_it(run, tiny, variant):
     assert (config["variant"], config["heads"], config["window"]) == (variant, 2, 8)
 
 
-@pytest.mark.parametrize("other", [{"hidden_units": 50}, {"maxlen": 200}, {"num_heads": 1}])
+@pytest.mark.parametrize("other", [{"hidden_units": 50}, {"maxlen": 200}, {"num_heads": 1}, {}])
 def test_the_record_of_another_run_is_ignored(run, other):
     write_args("post-norm", **other)
     assert run(trained("pre-norm"))["variant"] == "pre-norm"
@@ -120,7 +121,14 @@ def test_what_nothing_tells_is_asked(run, tiny):
     with pytest.raises(InputError, match=r"does not show .*give --heads"):
         run(trained("zeroed"), "model.pth", tiny)
     assert not Path("model").exists()
-    assert run(trained("zeroed"), "model.pth", tiny, heads=2)["variant"] == "zeroed"
+    assert run(trained("zeroed"), dataset=tiny)["variant"] == "zeroed"
+
+
+def test_padding_rows_that_are_not_zero_do_not_settle_the_version(run, tiny):
+    module = deepcopy(trained("query-norm"))
+    module.pos_emb.weight[0] += 0.01
+    with pytest.raises(InputError, match="does not show"):
+        run(module, "model.pth", tiny, heads=2)
 
 
 def test_the_original_systems_lists_settle_it(run):

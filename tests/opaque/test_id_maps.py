@@ -75,6 +75,9 @@ MAPS = {
     "list.json": lambda ids: ids,
     "null.json": lambda ids: [None, *ids],
     "zero.json": lambda ids: [0, *ids],
+    "minus-one.json": lambda ids: {"<pad>": -1, "gone": -1} | {id: n for n, id in pairs(ids, 1)},
+    "no-index.json": lambda ids: {"gone": None} | {id: n for n, id in pairs(ids, 1)},
+    "joined.csv": lambda ids: rows("item,token_no\ngone,\n", "{id},{n}", ids),
     "pairs.json": lambda ids: pairs(ids, 1),
     "records.json": lambda ids: [{"item": id, "idx": n} for n, id in pairs(ids, 1)],
     "by-id.json": lambda ids: {id: {"row": n, "title": "x"} for n, id in pairs(ids, 1)},
@@ -130,10 +133,12 @@ def test_an_unknown_token_is_neither_an_item_nor_the_padding(run):
         ("a.json", {}, "holds no item ids"),
         ("a.json", {id: max(n, 2) for n, id in pairs(NAMES, 1)}, "gives 2 ids the index 2"),
         ("a.json", [*NAMES[:-1], NAMES[0]], "'sku-0' is repeated"),
+        ("a.csv", rows("id,no\n", "{id},{n}", NAMES).replace(",7\n", ",8\n"), "2 ids the index 8"),
+        ("a.csv", rows("id,index\n", "{id},{n}", NAMES).replace(",7\n", ",7x\n"), "index '7x'"),
         ("a.json", NAMES[:30], "scores 41 columns"),
         ("a.csv", rows("id,index\n", "other-{id},{n}", NAMES), "share no item id"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_faulty_map_is_named(run, name, content, message):
     with pytest.raises(InputError, match=message):

@@ -191,6 +191,15 @@ def test_a_fall_back_to_the_cpu_is_reported(graph, monkeypatch, caplog, listed, 
     assert "runs on the CPU" in caplog.text and message in caplog.text
 
 
+def test_scores_that_lost_the_paddings_column_and_kept_the_masks_are_named(run, shop):
+    def served(model, history):
+        scores = model(history.clamp(max=ITEMS))
+        return torch.cat([scores, scores[:, :1]], 1)[:, 1:].topk(3)[1] + 1
+
+    export(Calling(shop, served), "shop.onnx", {"x": ONES}, (0, 1))
+    assert "scores start one line later" in refusal(run, item_ids=[*LINES, "[MASK]"], **NONE)
+
+
 def test_a_wrong_padding_side_is_named(run, shop):
     export(shop, "shop.onnx", {"x": ONES})
     assert re.search("padded on the left .* give --padding left", refusal(run, **RIGHT))

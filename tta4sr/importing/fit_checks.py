@@ -11,6 +11,7 @@ from typing import Literal, Self
 
 import numpy as np
 import pyarrow as pa
+from torch import Tensor
 
 from tta4sr import limits, storage
 from tta4sr.backbones.catalogue import Catalogue
@@ -37,6 +38,7 @@ _PADDED = {
     "right": "it is padded on the right",
     "none": "it is not padded",
 }
+_ALL_COLUMNS = "export it with a score for each line of --item-ids"
 _NEAR_TIE = 1e-4  # relative to a list's largest score, since two systems round differently
 _EXTRA_PLACES = 20  # past a list's end, where an item may tie with its last
 
@@ -132,10 +134,21 @@ def _log_ranks(model: Model, histories: Sequences, targets: np.ndarray) -> np.nd
         return np.full(len(targets), np.log(len(model.catalogue)))
 
 
+class _ShiftedScores(Opaque):
+    """As if the export had cut off a column at the other end, such as by `scores[:, 1:]`."""
+
+    def __init__(self, backbone: Opaque, shift: int) -> None:
+        super().__init__(backbone.network, backbone.interface, backbone.items)
+        self.shift = shift
+
+    def all_columns(self, histories: Tensor) -> Tensor:
+        return super().all_columns(histories).roll(self.shift, 1)
+
+
 @dataclass(frozen=True)
 class InterfaceCheck:
-    """Does an opaque model fit better with another padding, or with its ids a line up or down?
-    With such a mistake it may still beat chance."""
+    """Does an opaque model fit better with another padding, or with its ids or its scores a line up
+    or down? With such a mistake it may still beat chance."""
 
     model: Model
     backbone: Opaque  # the model's
@@ -166,6 +179,10 @@ class InterfaceCheck:
         for shift, remedy in (1, "add the missing line"), (-1, "remove the extra line"):
             finding = f"every id is one line further {'down' if shift > 0 else 'up'}"
             others[finding, f"--item-ids is shifted: {remedy} at its top"] = self._shifted(shift)
+            finding = (
+                f"its scores start one line {'later' if shift > 0 else 'earlier'} than its ids"
+            )
+            others[finding, _ALL_COLUMNS] = _ShiftedScores(self.backbone, shift)
         given = self._log_ranks(self.backbone)
         gains = {words: given - self._log_ranks(other) for words, other in others.items()}
         (finding, remedy), gain = max(gains.items(), key=lambda pair: pair[1].sum())

@@ -8,7 +8,7 @@ import csv
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import suppress
 from itertools import zip_longest
 from typing import Any
@@ -29,8 +29,11 @@ _INDEX_NAME = r"(?i)(idx|index|keys|values)$"
 _ID_NAME = r"(?i)\D*(id|item|product|token|sku|asin|code|name|label)\D*"
 _MOST_COLUMNS = 1000
 _MOST_GAPS = 10  # numbers for each id. A column that is more sparse is no index
+_MOSTLY_DISTINCT = 0.9  # a column of such numbers is meant as an index, whatever its name
+_NO_INDEX = "", "-1", "nan"  # of an id that the model lacks
 
 Table = dict[str, list[Any]]  # equally long columns, by name
+Numbers = Sequence[int | None]  # each row's in the model
 
 
 def read_id_map(location: str, dataset_ids: Iterable[str]) -> dict[str, list[str]]:
@@ -192,9 +195,10 @@ def _id_columns(tables: list[Table], known: Set[str]) -> list[tuple[Table, str]]
     return [(table, name) for count, table, name in columns if 2 * count >= most]
 
 
-def _in_order(ids: list[Any], numbers: list[int], known: Set[str]) -> list[str]:
-    lines = [UNUSED_LINE] * (max(numbers) + 1)
-    for number, value in zip(numbers, ids, strict=True):
+def _in_order(ids: list[Any], numbers: Numbers, known: Set[str]) -> list[str]:
+    by_number = {n: value for n, value in zip(numbers, ids, strict=True) if n is not None}
+    lines = [UNUSED_LINE] * (max(by_number) + 1)
+    for number, value in by_number.items():
         item = _as_text(value, known)
         lines[number] = item if item in known else _token(item, number)
     if lines[0] == UNUSED_LINE and PAD_LINE not in lines:
@@ -202,24 +206,41 @@ def _in_order(ids: list[Any], numbers: list[int], known: Set[str]) -> list[str]:
     return lines
 
 
-def _indexes(table: Table, id_column: str, where: str) -> dict[str, list[int]]:
-    """The columns that may number the rows, and the rows' own order unless one is named so."""
-    found: dict[str, list[int]] = {}
-    named: dict[str, list[int]] = {}
-    rows = len(table[id_column])
+def _indexes(table: Table, id_column: str, where: str) -> dict[str, Numbers]:
+    """The columns that may number the rows, and the rows' own order unless one is named so.
+
+    An index with a slip in it is an error, since the rows' order may fit the dataset in part.
+    """
+    found: dict[str, Numbers] = {}
+    named: dict[str, Numbers] = {}
+    rows, slip = len(table[id_column]), None
     for name in (name for name in table if name != id_column):
         texts = [_as_text(value, set()) for value in table[name]]
-        if not all(text.isdecimal() and len(text) < 10 for text in texts):
+        cells = [text for text in texts if text not in _NO_INDEX]
+        counts = Counter(int(text) for text in cells if text.isdecimal() and len(text) < 10)
+        if counts.total() <= rows / 2 or max(counts) >= _MOST_GAPS * rows:
             continue
-        numbers = list(map(int, texts))
-        [(commonest, count)] = Counter(numbers).most_common(1)
-        if count == 1 and max(numbers) < _MOST_GAPS * rows:
-            (named if re.search(_INDEX_NAME, name) else found)[repr(name)] = numbers
-        elif count > 1 and re.search(_INDEX_NAME, name):
-            raise InputError(
-                f"{where} gives {count:,} ids the index {commonest}; each needs its own"
-            )
+        is_named = re.search(_INDEX_NAME, name)
+        if len(counts) == len(cells):
+            numbers = [None if text in _NO_INDEX else int(text) for text in texts]
+            (named if is_named else found)[repr(name)] = numbers
+        elif is_named:
+            raise _faulty_index(cells, where)
+        elif len(counts) >= _MOSTLY_DISTINCT * len(cells):
+            slip = _faulty_index(cells, where)
+    if slip and not (named or found):
+        raise slip
     return named or found | {"their order": list(range(rows))}
+
+
+def _faulty_index(cells: list[str], where: str) -> InputError:
+    [(commonest, count)] = Counter(cells).most_common(1)
+    if count > 1:
+        return InputError(
+            f"{where} gives {count:,} ids the index {commonest:.40}; each needs its own"
+        )
+    odd = max(cells, key=lambda text: (not text.isdecimal(), len(text)))
+    return InputError(f"{where} has the index {odd!r:.40}; give a whole number, or none")
 
 
 def _token(text: str, number: int) -> str:

@@ -118,7 +118,8 @@ def from_pmixer(
         raise InputError(f"the checkpoint's positions have the shape {list(positions.shape)}")
     weights |= {"table": table[rows], "pad": table[0] * width**0.5 + positions[0]}
     stated = _pmixer_settings(location, _sizes(_PMIXER, weights))
-    heads, window, variant = (given[key] or stated[key] for key in ("heads", "window", "variant"))
+    heads, window = given["heads"] or stated["heads"], given["window"] or stated["window"]
+    variant = given["variant"]
     # All versions but the first have a row of positions for the padding, which they keep at zero.
     variants = [variant] if variant else get_args(Variant)[0 if positions[0].any() else 1 :]
     windows = {variant: places - (variant != "zeroed") for variant in variants}
@@ -135,9 +136,12 @@ def from_pmixer(
         model = _assemble(_PMIXER, ours, {"variant": variant, "heads": count}, item_ids)
         models[f"--variant {variant} --heads {count}"] = model
         model.backbone.table = next(iter(models.values())).backbone.table  # to save memory
+    # args.txt may be a later run's, so its variant only settles what the dataset leaves open.
     models = choose(models)
-    # Only a copy of a later version that does not zero that row could be a rival to the first.
-    return {name: one for name, one in models.items() if "zeroed" in name} or models
+    fitting = {
+        name: one for name, one in models.items() if one.config["variant"] == stated["variant"]
+    }
+    return fitting or models
 
 
 def _pmixer_settings(location: str, sizes: dict[str, int]) -> dict[str, Any]:
@@ -148,14 +152,12 @@ def _pmixer_settings(location: str, sizes: dict[str, int]) -> dict[str, Any]:
         text = storage.read_bytes(file, limits.CONFIG_BYTES).decode(errors="replace")
         listed = dict(re.findall(r"(?m)^(\w+),(\d{1,6}|True|False)\r?$", text))
         expected = flags | {"hidden_units": str(sizes["width"]), "num_blocks": str(sizes["depth"])}
-        by_window = {str(sizes["window"]): "zeroed", str(sizes["window"] - 1): "query-norm"}
         by_switch = {"False": "post-norm", "True": "pre-norm"}
+        later = by_switch.get(listed.get("norm_first", ""), "query-norm")
+        by_maxlen = {str(sizes["window"]): "zeroed", str(sizes["window"] - 1): later}
         # Every run in a folder rewrites the file, so it may describe another checkpoint.
-        if expected.items() <= listed.items() and (
-            older := by_window.get(listed.get("maxlen", ""))
-        ):
-            newer = older != "zeroed" and by_switch.get(listed.get("norm_first", ""))
-            flags = listed | {"variant": newer or older}
+        if expected.items() <= listed.items() and listed.get("maxlen") in by_maxlen:
+            flags = listed | {"variant": by_maxlen[listed["maxlen"]]}
     numbers = {key: int(value) for key, value in flags.items() if value.isdigit()}
     return {
         "heads": numbers.get("num_heads"),
