@@ -82,6 +82,54 @@ def test_a_log_that_lost_its_kinds_is_refused(shop, tmp_path):
         lists(shop, LOG.drop("what"), tmp_path)
 
 
+WHAT = pl.col("what")
+CHANGED = {
+    "'impression', which is new": LOG.with_columns(WHAT.replace("shown", "impression")),
+    "'rm', which is new": LOG.with_columns(WHAT.replace("remove_from_cart", "rm")),
+    "events of the past have the kind": LOG.with_columns(WHAT.rank("dense")),
+    "column of kinds is empty": LOG.with_columns(what=pl.lit("")),
+    "newest rows have no kind": tonight(""),
+}
+
+
+@pytest.mark.parametrize("message", CHANGED)
+def test_a_kind_that_was_left_out_does_not_return_under_another_name(shop, message, tmp_path):
+    given = {"model": shop.model, "policy": shop.run, "input": CHANGED[message]}
+    with pytest.raises(InputError, match=message):
+        tta4sr.refresh(**given, out=tmp_path / "today")
+    with pytest.raises(InputError, match=message):
+        tta4sr.recommend(**given, out=tmp_path / "top.csv", actors=0)
+    assert not [*tmp_path.iterdir()]
+
+
+def test_a_renamed_kind_is_left_out_by_its_new_name_or_accepted_once(shop, tmp_path):
+    log = CHANGED["'impression', which is new"]
+    found = lists(shop, log, tmp_path / "a", ignore_kind="impression")
+    assert found.equals(lists(shop, LOG, tmp_path / "b"))
+    assert len(lists(shop, log, tmp_path / "c", force=True))
+
+
+def test_a_new_kind_is_named_but_not_stored(shop, tmp_path, capsys):
+    lists(shop, tonight("share"), tmp_path)
+    assert capsys.readouterr().err.count("the kind 'share' is new") == 1
+    assert '"share"' not in (tmp_path / "today/policy.json").read_text()
+
+
+def test_removals_are_left_out_of_a_log_that_had_no_kinds_when_it_was_judged(tmp_path):
+    log = funnel.events().filter(KIND == "view")
+    data = funnel.prepared(log.drop(KIND), tmp_path / "data", target_kind=())
+    model, found = market.trained(data.location, tmp_path / "model"), []
+    for one in log, funnel.events().filter(KIND != "purchase"):
+        tta4sr.recommend(model=model, input=one, keep_seen=True, out=tmp_path / "t.csv", actors=0)
+        found.append((tmp_path / "t.csv").read_text())
+    assert found[0] == found[1]
+
+
+def test_a_dataset_is_no_current_log(shop, tmp_path):
+    with pytest.raises(InputError, match="is a dataset; give a log"):
+        tta4sr.recommend(model=shop.model, input=shop.data.location, out=tmp_path / "top.csv")
+
+
 def test_policy_text_reads_the_kinds_of_the_models_dataset(shop, tmp_path):
     def top(log):
         tta4sr.recommend(model=shop.model, input=log, out=tmp_path / "top.parquet", actors=0)
@@ -94,6 +142,9 @@ def test_a_policy_is_not_evaluated_on_events_that_it_leaves_out(shop, tmp_path):
     data = funnel.prepared(LOG, tmp_path / "data", kind="what")
     given = {"model": shop.model, "policy": shop.run, "out": tmp_path / "run", "actors": 0}
     with pytest.raises(InputError, match=r"only the policy leaves out .* 'shown'"):
+        tta4sr.evaluate(dataset=data.location, **given)
+    data = funnel.prepared(LOG, tmp_path / "data", kind="none", target_kind=())
+    with pytest.raises(InputError, match="read without kinds"):
         tta4sr.evaluate(dataset=data.location, **given)
 
 
@@ -134,6 +185,15 @@ def test_the_table_of_items_grows_with_each_refresh(shop, tmp_path):
     with pytest.raises(InputError):
         refresh(tmp_path, titles=pl.DataFrame({"price": [1]}))
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_a_table_that_was_put_into_the_policy_by_hand_is_named_and_kept(shop, tmp_path):
+    given = {"model": shop.model, "input": LOG, "out": tmp_path}
+    tta4sr.refresh(**given, policy=shop.run)
+    (own := funnel.items([50])[:, :2]).write_parquet(file := tmp_path / "item_table.parquet")
+    with pytest.raises(InputError, match="give it as --titles"):
+        tta4sr.refresh(**given, policy=tmp_path)
+    assert pl.read_parquet(file).equals(own)
 
 
 def test_only_the_items_own_columns_enter_the_policy(shop, tmp_path):

@@ -123,6 +123,12 @@ def test_the_summary_and_the_dataset_show_each_kind(tmp_path, capsys):
     assert not stop.value.code
 
 
+def test_a_kinds_name_cannot_steer_the_terminal(tmp_path, capsys):
+    log = funnel.events().with_columns(KIND.replace("view", "view\x1b[2J"))
+    funnel.prepared(log, tmp_path / "data")
+    assert "view?[2J" in capsys.readouterr().out
+
+
 def test_the_summary_says_why_a_kind_is_left_out_and_names_another_user_column(tmp_path, capsys):
     logins = LOG.head(7).with_columns(item_id=pl.lit(None, pl.String), event_type=pl.lit("login"))
     log = pl.concat([LOG, logins]).with_columns(session_id=pl.col("timestamp") // 3600)

@@ -31,6 +31,8 @@ def build_dataset(
     events = read_events(log, reading)
     item_tables = [read_item_table(options.titles, events.options)] if options.titles else []
     detected = [name for name in ("format", "time") if getattr(reading, name) in (None, "auto")]
+    if reading.kind is None and not events.kinds:  # a later log may have some
+        detected.append("kind")
     options = _with_split(options, events.has_times, log)
     is_replay, kinds = options.protocol.is_replay, _kinds(events)
     # A policy names every ignored kind, so that it does not depend on a later release's defaults.
@@ -45,7 +47,7 @@ def build_dataset(
         "users": len(events.user_ids),
     }
     events = in_order(events)
-    profile = LogProfile.of(_as_log(events))
+    profile = LogProfile.of(_as_log(events), (kind.name for kind in events.kinds))
     # Under replay the core decides only what the model learns, so every event stays.
     events = _reduced(events, 1 if is_replay else options.min_count, log)
     if len(events.item_ids) > limits.CATALOGUE_SIZE:

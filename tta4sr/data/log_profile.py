@@ -4,6 +4,7 @@ A healthy export may grow at its end and lose its oldest events, but where it ov
 one it holds the same events.
 """
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tta4sr import storage
 from tta4sr.core.durations import roughly
 from tta4sr.core.ids import WHOLE_FLOAT, folded
 from tta4sr.core.sequences import Log
@@ -47,9 +49,10 @@ class LogSize:
 @dataclass(frozen=True)
 class LogProfile(LogSize):
     periods: tuple[Period, ...]
+    kinds: tuple[str, ...] = ()  # as hashes, since a column taken for kinds may hold anything
 
     @classmethod
-    def of(cls, log: Log) -> Self:
+    def of(cls, log: Log, kinds: Iterable[str] = ()) -> Self:
         first, ends = None, list[int | None]([None])
         numbers = np.zeros(len(log.items.values), np.int64)
         if log.times is not None:
@@ -69,12 +72,17 @@ class LogProfile(LogSize):
             sizes = int(events[number]), int(users[number])
             periods.insert(0, Period(ends[number], *sizes, dict(named)))
         all_users = np.count_nonzero(log.items.lengths)
-        return cls(len(log.items.values), int(all_users), first, ends[-1], tuple(periods))
+        hashes = tuple(sorted(map(_kind_hash, kinds)))
+        return cls(len(log.items.values), int(all_users), first, ends[-1], tuple(periods), hashes)
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
         periods = tuple(Period(**one) for one in fields["periods"])
-        return cls(fields["events"], fields["users"], fields["first"], fields["last"], periods)
+        size = fields["events"], fields["users"], fields["first"], fields["last"]
+        return cls(*size, periods, tuple(fields.get("kinds", ())))
+
+    def had_kind(self, name: str) -> bool:
+        return _kind_hash(name) in self.kinds
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -98,6 +106,10 @@ class LogProfile(LogSize):
         passed = np.cumsum([period.events for period in self.periods])
         within = int(np.searchsorted(passed, share * self.events + 1, "right"))
         return self.periods[within - 1].last if within else self.first
+
+
+def _kind_hash(name: str) -> str:
+    return storage.digest(name.casefold())
 
 
 def _count(log: Log, periods: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:

@@ -179,8 +179,8 @@ class StoredPolicy(PolicyFile):
 
 
 def reading_of(dataset_options: dict[str, Any]) -> LogOptions:
-    """How a dataset's log was read. A format or a time column that was detected is left to be
-    detected again, since a detected date is joined with its time of day and a named one is not."""
+    """How a dataset's log was read. What was `detected` is left to be detected again: a later log
+    may have kinds, and a detected date is joined with its time of day where a named one is not."""
     options = {name: dataset_options[name] for name in READING if name in dataset_options}
     options["drop_user_hashes"] = tuple(map(user_hash, dataset_options["drop_user"]))
     options |= {name: tuple(options[name]) for name in ("target_kind", "ignore_kind")}

@@ -1,5 +1,6 @@
 """Prints messages, progress and results. Markup is off, so that ids and paths print unchanged."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from time import monotonic
@@ -31,12 +32,17 @@ def _console(stderr: bool = False) -> Console:
     return Console(markup=False, highlight=False, emoji=False, stderr=stderr)
 
 
+def printable(text: str) -> str:
+    """Text from a log, such as a kind's name, must not steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
+
+
 def say(text: str) -> None:
-    _console().print(text, soft_wrap=True)
+    _console().print(printable(text), soft_wrap=True)
 
 
 def warn(text: str) -> None:
-    _console(stderr=True).print(f"warning: {text}", soft_wrap=True)
+    _console(stderr=True).print(f"warning: {printable(text)}", soft_wrap=True)
 
 
 def show(table: Table) -> None:

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
 import pyarrow as pa
 
 from tta4sr import storage
 from tta4sr.backbones.card import ModelCard
 from tta4sr.core.durations import duration_of, roughly
 from tta4sr.core.sequences import PAD
+from tta4sr.data import dataset
 from tta4sr.data.log_profile import Comparison, LogProfile
 from tta4sr.data.schedule import next_refresh
 from tta4sr.errors import InputError
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 # An export may end before the sweep's log did, to serve a past night, if it has this share of it.
 _MIN_OLD_EXPORT_SHARE = 0.75
 _GROWTH_TO_SWEEP_AGAIN = 3
+_LATE_ROWS = 0.01  # so many of a past period's events may be of a new kind, having come late
 
 
 @dataclass(frozen=True)
@@ -50,10 +53,14 @@ class CurrentLog:
         force: bool,
         last_night: LogProfile | None = None,
     ) -> Self:
-        """As the log that the policy was judged on. A log with other ids is refused."""
+        """As the log that the policy was judged on. A log with other ids or kinds is refused."""
         from tta4sr.ingest.histories import read_histories, with_stored
         from tta4sr.ingest.kinds import kind_key
 
+        if storage.exists(storage.join(storage.resolve_input(location), dataset.FORMAT.manifest)):
+            raise InputError(
+                f"{location} is a dataset; give a log, such as the one it was made from"
+            )
         if typed := flags.get("ignore_kind"):  # they add to the policy's own
             flags = flags | {"ignore_kind": tuple(sorted({*stored.reading.ignore_kind, *typed}))}
             if stored.reading.kind == "none":
@@ -70,11 +77,18 @@ class CurrentLog:
                 f"{location} does not fit the policy: {change}; check --user, --item and --model, "
                 "or use --force if the change was meant"
             )
+        if not force and (change := log._changed_kinds()):
+            raise InputError(
+                f"{location} does not fit the policy: {change}; check the export and --kind, "
+                "leave a kind out with --ignore-kind, or use --force if the change was meant"
+            )
+        for name in () if force else log._new_kinds.values():
+            console.warn(f"the kind {name!r:.60} is new, and counts; --ignore-kind leaves it out")
         return log
 
     @cached_property
     def profile(self) -> LogProfile:
-        return LogProfile.of(self.histories)
+        return LogProfile.of(self.histories, (kind.name for kind in self.histories.kinds))
 
     @cached_property
     def earlier(self) -> LogProfile | None:
@@ -193,6 +207,35 @@ class CurrentLog:
         if (known.numbers(ids) == PAD).all():
             return f"the model knows no item of it, such as {ids[0].as_py()!r:.60}"
         return self._comparison.changed_ids() if self._comparison and not self.shortfall else None
+
+    def _changed_kinds(self) -> str | None:
+        """A kind that was left out would count under another name, or under none."""
+        from tta4sr.ingest.kinds import EMPTY
+
+        numbers, times = self.histories.kind_numbers, self.histories.times
+        if numbers is None:
+            needs_kinds = self.options.ignore_kind and self.options.kind != "none"
+            return "its column of kinds is empty" if needs_kinds else None
+        end = self.earlier and self.earlier.last
+        past = numbers if times is None or end is None else numbers[times <= end]
+        for number, name in self._new_kinds.items():
+            if (count := np.count_nonzero(past == number)) > _LATE_ROWS * len(past):
+                return f"{count:,} events of the past have the kind {name!r:.60}, which is new"
+            newest = np.count_nonzero(numbers == number) - count
+            if name == EMPTY and self.options.ignore_kind and 2 * newest > len(numbers) - len(past):
+                return "most of its newest rows have no kind"
+        return None
+
+    @cached_property
+    def _new_kinds(self) -> dict[int, str]:
+        """By number, the kinds that count and that the earlier log lacked, if it had any."""
+        if not (self.earlier and self.earlier.kinds):
+            return {}
+        return {
+            number: kind.name
+            for number, kind in enumerate(self.histories.kinds)
+            if kind.use != "ignored" and not self.earlier.had_kind(kind.name)
+        }
 
     @cached_property
     def _comparison(self) -> Comparison | None:

@@ -87,10 +87,11 @@ def _show_summary(manifest: DatasetManifest, given: LogOptions) -> None:
     table = Table("Dataset", manifest["name"])
     roles = [f"{role}: {options[role]}" for role in ("user", "item", "time") if options[role]]
     roles += [f"kind: {options['kind']}"] if manifest["kinds"] else []
-    table.add_row("Read as", "\n".join([options["format"], *roles]))
+    table.add_row("Read as", console.printable("\n".join([options["format"], *roles])))
     table.add_row("Rows read", f"{manifest['input']['rows']:,}")
     for kind in sorted(manifest["kinds"], key=lambda kind: -kind["rows"]):
-        table.add_row(f"Kind: {kind['name'][:60]}", f"{kind['rows']:,}, {_use(kind, given)}")
+        name = console.printable(kind["name"][:60])
+        table.add_row(f"Kind: {name}", f"{kind['rows']:,}, {_use(kind, given)}")
     for cause, rows in manifest["dropped"].items():
         table.add_row(f"Dropped: {_CAUSES[cause]}", f"{rows:,}")
     table.add_section()

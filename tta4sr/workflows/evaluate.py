@@ -99,11 +99,14 @@ def run_evaluation(options: EvalOptions) -> list[dict[str, Any]]:
 
 def _serving_mismatch(stored: StoredPolicy, data: Dataset) -> str | None:
     """Why this dataset's figures would not be those of the policy as it is served."""
-    ours, theirs = HistoryOptions.of(data.manifest["options"]), stored.histories
+    options = data.manifest["options"]
+    ours, theirs = HistoryOptions.of(options), stored.histories
     for name in "keep_repeats", "ties", "min_rating":
         if (found := getattr(ours, name)) != (wanted := getattr(theirs, name)):
             return f"this dataset has {name} {found}, but the policy is served with {wanted}"
     ignored = set(map(str.casefold, stored.reading.ignore_kind))
+    if ignored and options["kind"] == "none" and "kind" not in options["detected"]:
+        return "this dataset was read without kinds, but the policy leaves some out"
     for kind in data.manifest["kinds"]:
         if (is_left_out := kind["use"] == "ignored") != (kind["name"].casefold() in ignored):
             which = "this dataset" if is_left_out else "the policy"

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from tta4sr import storage
+from tta4sr.data.dataset import ITEM_TABLE_SCHEMA
 from tta4sr.errors import InputError
 from tta4sr.inference.candidates import Candidates
 from tta4sr.ingest.files import log_files
@@ -66,6 +67,10 @@ def _read(policy: str) -> _Folder:
     file = policy_file(storage.resolve_input(policy))
     stored = StoredPolicy.read(file)
     items = storage.read_table(stored.item_table) if stored.item_table else None
+    if items is not None and items.schema != ITEM_TABLE_SCHEMA:
+        raise InputError(
+            f"{stored.item_table} is not as a policy stores it; move it, and give it as --titles"
+        )
     return _Folder(replace(stored, item_table=None), storage.read_bytes(file), items)
 
 
