@@ -192,7 +192,7 @@ def blocks(path: str, encoding: str | None = None) -> Iterator[tuple[int, str]]:
     for chunk in chain(content(path), [b""]):
         try:
             text = rest + decoder.decode(chunk, final=not chunk)
-            if row == 1 and "\0" in text.partition("\n")[0]:  # as in UTF-16 without its mark
+            if row == 1 and text.partition("\n")[0].count("\0") > 1:  # UTF-16 without its mark
                 raise UnicodeError
         except UnicodeError as error:
             row += chunk.count(b"\n", 0, getattr(error, "start", 0))
