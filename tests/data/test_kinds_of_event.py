@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.data.helpers import NOON, as_csv, histories, write
+from tests.data.helpers import NOON, SECOND, as_csv, histories, write
 from tta4sr import InputError
 from tta4sr.ingest.events import read_events
 from tta4sr.ingest.histories import read_histories, with_stored
@@ -46,11 +46,14 @@ def test_flags_name_kinds_in_any_case(tmp_path):
 
 
 OPPOSITE = [
+    *["remove_from_cart_click", "dislike_clicked", "item_hidden", "block"],
     *["removeFromCart", "REMOVEFROMLIST", "Product Removed", "cart.remove", "dislike", "Unliked"],
     *["un-follow", "thumbs_down", "ThumbsDown", "return", "customer_return", "Order Refunded"],
     *["cancel", "order_cancelled", "hide", "not_interested", "downvote", "unfavorite", "skip"],
 ]
 INTEREST = [
+    *["promo_block_view", "hidden_gem_click", "not_cancelled", "no_refund", "undo_dislike"],
+    *["remove_dislike", "free_cancellation_booking"],
     *["returning_visit", "return_visit", "view_return_policy", "like", "thumbs_up", "unhide"],
     *["follow", "interested", "download", "unlock", "skip_intro", "add_to_cart", "blockbuster"],
 ]
@@ -75,6 +78,20 @@ def test_a_column_that_holds_no_kinds_is_not_taken(tmp_path, values):
     events = read_events(log(tmp_path, values, "event"), LogOptions())
     assert (events.options.kind, events.kinds, events.dropped) == ("none", (), {})
     assert events.table.columns == ["user", "item", "time"]
+
+
+def test_a_vague_column_that_describes_the_item_holds_no_kinds(tmp_path):
+    assert uses(log(tmp_path, ["block", "doll"], "Type")) == {}
+    assert len(uses(log(tmp_path, ["block", "doll"], "type"), target_kind=("doll",))) == 2
+    both = write(tmp_path, "user,item,time,type\nu,a,1,like\nv,a,2,hide\n")
+    assert uses(both) == {"like": (1, "target"), "hide": (1, "ignored")}
+
+
+def test_disliked_items_are_kept_apart_so_that_they_are_not_recommended(tmp_path):
+    path = log(tmp_path, ["view", "dislike", "impression", "return"])
+    options = LogOptions(ignore_kind=("impression",), until=(NOON + 3) * SECOND)
+    (user,) = read_histories(path, options).table(0, 1).to_pylist()
+    assert (user["items"], user["low_rated"]) == (["0"], ["1"])
 
 
 def test_the_flag_names_the_column_or_none(tmp_path):

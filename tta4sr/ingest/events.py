@@ -14,7 +14,7 @@ from tta4sr.ingest import id_checks
 from tta4sr.ingest.columns import PARTNERS, Wanted
 from tta4sr.ingest.dates import format_date
 from tta4sr.ingest.files import fault, find_files, quoted
-from tta4sr.ingest.kinds import MOST_KINDS, Kind, check_named, number_kinds
+from tta4sr.ingest.kinds import MOST_KINDS, Kind, check_named, is_opposite, number_kinds
 from tta4sr.ingest.options import LogOptions, user_hash
 from tta4sr.ingest.readers import OpenFile, open_file
 from tta4sr.ingest.stray_times import real_period
@@ -34,7 +34,7 @@ class EventTable:
     item_ids: pl.Series
     options: LogOptions  # with the format and the column names that were detected
     dropped: dict[str, int]  # cause -> number of rows
-    low_rated: pl.DataFrame | None = None  # the `user` and `item` of what --min-rating dropped
+    low_rated: pl.DataFrame | None = None  # the `user` and `item` of dislikes and low ratings
     kinds: tuple[Kind, ...] = ()  # the ignored ones too, though their rows are gone
     other_user: str | None = None  # a column that could also be the user, and was not taken
 
@@ -84,21 +84,25 @@ def read_events(
     refuse_after_fork()
     coders = {role: _Coder() for role in ("user", "item", "kind")}
     rows, first = _read_files(location, options, coders)
-    rows.table, kinds = number_kinds(rows.table, coders["kind"].spellings(), options, location)
+    names, spellings = first.columns.names, coders["kind"].spellings()
+    rows.table, kinds = number_kinds(
+        rows.table, spellings, names.get("kind", ""), options, location
+    )
     if not may_lack_kinds:
         check_named(kinds, options, location)
     kinds_in_use = sum(kind.use != "ignored" for kind in kinds)  # they have the lowest numbers
     is_ignored = pl.col("kind") >= kinds_in_use if kinds else pl.lit(False)
     _drop_incomplete(rows, is_ignored, options.max_incomplete)
-    rows.drop("ignored_kind", is_ignored)
     users, user_ids = _renumber(rows.table["user"], coders["user"].spellings(), as_spelled)
     items, item_ids = _renumber(rows.table["item"], coders["item"].spellings(), as_spelled)
     rows.table = rows.table.with_columns(user=users, item=items)
+    dislikes = [at for at in range(kinds_in_use, len(kinds)) if is_opposite(kinds[at].name)]
+    disliked = [rows.table.filter(pl.col("kind").is_in(dislikes))] if dislikes else []
+    rows.drop("ignored_kind", is_ignored)
     _drop_users(rows, user_ids, options)
     id_checks.check_ids(item_ids, "item", location)
-    low_rated = _drop_by_time_and_rating(rows, options)
+    low_rated = _drop_by_time_and_rating(rows, options, disliked)
     id_checks.warn_of_heavy_users(rows.table["user"].to_numpy(), user_ids, location)
-    names = first.columns.names
     detected = replace(
         options,
         format=first.format,
@@ -227,9 +231,11 @@ def _drop_users(rows: _Rows, user_ids: pl.Series, options: LogOptions) -> None:
     id_checks.check_ids(user_ids.filter(~is_named & ~is_nobody), "user", location)
 
 
-def _drop_by_time_and_rating(rows: _Rows, options: LogOptions) -> pl.DataFrame | None:
-    """Returns the rows that only their rating stops."""
-    time, is_outside, low_rated = pl.col("time"), pl.lit(False), None
+def _drop_by_time_and_rating(
+    rows: _Rows, options: LogOptions, disliked: list[pl.DataFrame]
+) -> pl.DataFrame | None:
+    """Returns the rows within the dates that are `disliked`, or rated too low."""
+    time, is_outside = pl.col("time"), pl.lit(False)
     if "time" in rows.table:
         start, end = real_period(rows.table["user"].to_numpy(), rows.table["time"].to_numpy())
         # --since and --until each say where the log ends on their side, in place of the rule.
@@ -249,15 +255,13 @@ def _drop_by_time_and_rating(rows: _Rows, options: LogOptions) -> pl.DataFrame |
     elif options.since is not None or options.until is not None:
         raise InputError(f"{rows.location} has no times; leave out --since and --until")
     if options.min_rating is not None:
-        low_rated = rows.table.remove(pl.col("rating").fill_null(False) | is_outside).select(
-            "user", "item"
-        )
+        disliked = [*disliked, rows.table.remove(pl.col("rating"))]
         if unrated := rows.drop("no_rating", pl.col("rating").is_null()):
             warn(f"{rows.location}: dropped {unrated:,} rows with no rating")
         rows.drop("below_min_rating", ~pl.col("rating"))
         rows.table = rows.table.drop("rating")
     rows.drop("outside_dates", is_outside)
-    return low_rated
+    return pl.concat(disliked).remove(is_outside).select("user", "item") if disliked else None
 
 
 def _renumber(

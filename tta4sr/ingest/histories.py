@@ -107,7 +107,7 @@ def tie_statistics(events: EventTable) -> dict[str, float | None]:
 
 @dataclass(frozen=True)
 class Histories(Log):
-    low_rated: pa.Array | None  # under --min-rating, the ids that it dropped from each history
+    low_rated: pa.Array | None  # each user's items that a dislike or --min-rating dropped
     kind_numbers: np.ndarray | None = None  # of each event, as positions in `kinds`
     kinds: tuple[Kind, ...] = ()
 

@@ -14,15 +14,18 @@ from tta4sr.ingest.options import LogOptions
 Use = Literal["target", "history", "ignored"]
 EMPTY = "(empty)"  # the kind of a row that names none
 MOST_KINDS = 127  # so that a kind's number is one byte
-# Words for the opposite of interest. A `return_visit` is none.
-_OPPOSITE = re.compile(
-    r"\b(remov(e|ed|es|al)|delet(e|ed|es|ion)|refund(ed|s)?|cancel(l?ed|s|l?ation)?|hide|hid|hidden"
-    r"|dislike[ds]?|dismiss(ed)?|reject(ed)?|blocked|chargeback|negative"
+# Words for the opposite of interest. A `return_visit` is none, nor a `hidden_gem_click`.
+_OPPOSITE = (
+    r"\b(remov(e|ed|es|al)|delet(e|ed|es|ion)|refund(ed|s)?|cancel(l?ed|s|l?ation)?|hide|hid"
+    r"|dislike[ds]?|dismiss(ed)?|reject(ed)?|chargeback|negative|(remove|delete)d?from\w+"
     r"|un ?(like|follow|favou?rite|fav|save|bookmark|subscribe|star|pin|wish(list)?|cart)(r?e?d|s)?"
     r"|thumbs? ?down|down ?vote[ds]?|vote[ds]? ?down|(not ?|un|dis)interest(ed)?|swipe[d]? ?left"
-    r"|(do ?not|don ?t|not) ?(like|recommend|show|relevant)|(remove|delete)d?from\w+)\b"
-    r"|\breturn(ed|s)?\b(?! (visit|user|customer|to\b|policy|page))|\b(skip(ped|s)?|^block)$"
+    r"|(do ?not|don ?t|not) ?(like|recommend|show|relevant)|skip(ped|s)?$|^block$"
+    r"|(hidden|blocked)(?!.* (click|view|impression))"
+    r"|return(ed|s)?(?! (visit|user|customer|to\b|policy|page)))\b"
 )
+_NEGATED = r"\b(not?|non|undo|free|remove|cancel) " + _OPPOSITE  # as in `undo_dislike`
+_VAGUE_COLUMNS = "type", "kind"  # these may describe the item
 
 
 @dataclass(frozen=True)
@@ -37,33 +40,41 @@ def kind_key(name: str) -> str:
     return name.strip().casefold() or EMPTY
 
 
+def is_opposite(name: str) -> bool:
+    """Whether the kind says that the user does not want the item."""
+    words = " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)).lower()
+    return bool(re.search(_OPPOSITE, words)) and not re.search(_NEGATED, words)
+
+
 def use_of(name: str, options: LogOptions) -> Use:
     """How these options use a kind, also one that no log has had yet."""
     key = kind_key(name)
     if key in map(kind_key, options.target_kind):
         return "target"
-    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
-    if key in map(kind_key, options.ignore_kind) or _OPPOSITE.search(" ".join(words).lower()):
+    if key in map(kind_key, options.ignore_kind) or is_opposite(name):
         return "ignored"
     return "history" if options.target_kind else "target"
 
 
 def number_kinds(
-    table: pl.DataFrame, spellings: pl.Series, options: LogOptions, location: str
+    table: pl.DataFrame, spellings: pl.Series, column: str, options: LogOptions, location: str
 ) -> tuple[pl.DataFrame, tuple[Kind, ...]]:
     """`table["kind"]` indexes `spellings`, and then the kinds. Targets get the lowest numbers, and
     among them the rarest, so that the lowest is the one to keep where two events are merged.
-    A column that was found by its name is dropped if it plainly holds ids or free text."""
+    A column that was found by its name is dropped if it plainly holds something else."""
     names = spellings.drop_nulls()
     if options.kind and len(names) > MOST_KINDS:
         raise InputError(
             f"{location}: {options.kind[:60]!r} has more than the limit of {MOST_KINDS} kinds; "
             "give another column with --kind, or --kind none"
         )
-    is_prose = (names.str.count_matches(r"\S+") > 5).sum() > len(names) / 4
-    are_ids = len(names) > min(MOST_KINDS, max(8, len(table) / 2))
-    if names.is_empty() or (not options.kind and (is_prose or are_ids)):
+    is_named = options.kind or options.target_kind or options.ignore_kind
+    if names.is_empty() or not (options.kind or _are_kinds(names, table)):
         return table.drop("kind", strict=False), ()
+    if not is_named and kind_key(column) in _VAGUE_COLUMNS:
+        described = table.select("item", "kind").drop_nulls()
+        if described.n_unique() == described["item"].n_unique():  # no item has two values
+            return table.drop("kind"), ()
     is_event = pl.col("is_event") & pl.col("item").is_not_null()
     groups = table.group_by("kind").agg(pl.len(), is_event.any()).rows()
     name_of = {code: EMPTY if code is None else spellings[code].strip() for code, _, _ in groups}
@@ -84,6 +95,12 @@ def number_kinds(
     numbers = {code: keys.index(kind_key(name)) for code, name in name_of.items()}
     numbered = pl.col("kind").replace_strict(numbers, return_dtype=pl.Int8)
     return table.with_columns(numbered), tuple(kinds)
+
+
+def _are_kinds(names: pl.Series, table: pl.DataFrame) -> bool:
+    """Whether a column's distinct values are neither ids nor free text."""
+    is_prose = (names.str.count_matches(r"\S+") > 5).sum() > len(names) / 4
+    return len(names) <= min(MOST_KINDS, max(8, len(table) / 2)) and not is_prose
 
 
 def check_named(kinds: tuple[Kind, ...], options: LogOptions, location: str) -> None:
