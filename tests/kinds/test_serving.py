@@ -12,7 +12,7 @@ from tests.kinds import funnel
 from tests.kinds.funnel import KIND
 from tests.replay import market
 from tests.replay.market import END
-from tta4sr import InputError
+from tta4sr import InputError, storage
 from tta4sr.data.dataset import Dataset
 
 pytestmark = pytest.mark.xdist_group("kinds")
@@ -125,6 +125,14 @@ def test_removals_are_left_out_of_a_log_that_had_no_kinds_when_it_was_judged(tmp
     assert found[0] == found[1]
 
 
+@pytest.mark.parametrize(("kind", "is_seen"), [("dislike", True), ("shown", False)])
+def test_an_item_that_a_user_turned_down_counts_as_seen(shop, kind, is_seen, tmp_path):
+    given = {"model": shop.model, "top": 40, "keep_seen": False, "actors": 0}
+    tta4sr.recommend(**given, input=tonight(kind), out=tmp_path / "top.parquet")
+    listed = pl.read_parquet(tmp_path / "top.parquet").filter(item_id="i5")["user_id"]
+    assert len(listed) and {*listed}.isdisjoint(f"u{user}" for user in range(100)) == is_seen
+
+
 def test_a_dataset_is_no_current_log(shop, tmp_path):
     with pytest.raises(InputError, match="is a dataset; give a log"):
         tta4sr.recommend(model=shop.model, input=shop.data.location, out=tmp_path / "top.csv")
@@ -185,6 +193,15 @@ def test_the_table_of_items_grows_with_each_refresh(shop, tmp_path):
     with pytest.raises(InputError):
         refresh(tmp_path, titles=pl.DataFrame({"price": [1]}))
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_the_table_of_items_is_kept_on_s3(shop, bucket):
+    given = {"model": shop.model, "input": LOG, "out": (out := f"{bucket}/today")}
+    tta4sr.refresh(**given, policy=shop.run, titles=funnel.items([50]))
+    tta4sr.refresh(**given, policy=out, titles=funnel.items([51]))
+    tta4sr.refresh(**given, policy=shop.run)
+    ids = storage.read_table(f"{out}/item_table.parquet")["item_id"].to_pylist()
+    assert {*ids} == {*rows_in(shop.run), "i50", "i51"}
 
 
 def test_a_table_that_was_put_into_the_policy_by_hand_is_named_and_kept(shop, tmp_path):
