@@ -131,16 +131,15 @@ def _show_summary(manifest: DatasetManifest, given: LogOptions) -> None:
 
 
 def _use(kind: KindFields, given: LogOptions) -> str:
-    from tta4sr.ingest.kinds import use_of  # which imports Polars
+    from tta4sr.ingest.kinds import is_opposite, use_of  # which imports Polars
 
     if kind["use"] != "ignored":
         return "targets" if kind["use"] == "target" else "in histories only"
-    if use_of(kind["name"], LogOptions()) == "ignored":
+    if is_opposite(kind["name"]):
         return "left out, as the opposite of interest"
-    is_named = use_of(kind["name"], given) == "ignored"
-    return (
-        "left out by --ignore-kind" if is_named else "left out, since none has a user and an item"
-    )
+    if use_of(kind["name"], given) == "ignored":
+        return "left out by --ignore-kind"
+    return "left out, since none has a user and an item"
 
 
 def _described(manifest: DatasetManifest) -> dict[str, int]:
