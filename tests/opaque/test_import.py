@@ -22,6 +22,7 @@ ROWS = [[IDS[item] for item in row] for row in walks(120, 8)]
 LINES = ["[PAD]", *IDS]
 HISTORIES = [ROWS[n][: 1 + n % 7] for n in range(9)] + [IDS[:20]]
 CODES = torch.arange(ITEMS + 1)
+SWAPPED = torch.cat([CODES[:-2], CODES[-2:].flip(0)])
 ONES = torch.ones(2, WINDOW, dtype=torch.long)
 
 
@@ -215,6 +216,8 @@ def test_a_wrong_padding_side_is_named(run, shop):
         (lambda m, x: (-m(x)).topk(5, largest=False), {"x": ONES}, "ends in a top-k"),
         (lambda m, x: (m(x).topk(20)[0] @ torch.eye(20)).topk(5), {"x": ONES}, "ends in a top-k"),
         (lambda m, x: m(x).topk(20)[0] @ torch.randn(20, 20), {"x": ONES}, "ends in a top-k"),
+        (lambda m, x: SWAPPED[m(x)[:, SWAPPED].topk(3)[1]], {"x": ONES}, "items it renumbers"),
+        (lambda m, x: SWAPPED[m(x)[:, SWAPPED].argmax(1)], {"x": ONES}, "items it renumbers"),
         (lambda m, x: m.embedding(x)[:, -1], {"x": ONES}, "scores 16 columns"),
         (lambda m, x: m(x).sum(0), {"x": ONES}, r"gave \[41\] for histories"),
         (lambda m, x: m(x) + torch.rand_like(m(x)), {"x": ONES}, "scores are random"),

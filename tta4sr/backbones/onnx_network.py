@@ -113,6 +113,24 @@ def graphs_before_ranking(model: Any) -> list[Any]:
     return graphs
 
 
+def renumbers_its_ranking(model: Any) -> bool:
+    """Whether a top-k or argmax is looked up in a shuffled table of the model's own numbers. The
+    columns of its scores are then not the numbers that it takes."""
+    from onnx.numpy_helper import to_array
+
+    nodes, tables = model.graph.node, {one.name: one for one in model.graph.initializer}
+    tables |= {node.output[0]: node.attribute[0].t for node in nodes if node.op_type == "Constant"}
+    ranked = {node.output[-1] for node in nodes if node.op_type in _RANKING}
+    for node in nodes:
+        table = tables.get(node.input[0]) if node.op_type.startswith("Gather") else None
+        if table and table.dims and ranked & _needed_for(nodes, {node.input[1]}):
+            numbers = to_array(table).ravel()
+            are_own = numbers.dtype.kind in "iu" and numbers.max() < 2 * len(numbers)  # not ids
+            if are_own and (numbers[1:] < numbers[:-1]).any():
+                return True
+    return False
+
+
 def _needed_for(nodes: Any, wanted: set[str]) -> set[str]:
     """The names of these values, and of all that they are computed from."""
     needed = wanted - {""}  # which stands for a value that is left out

@@ -11,7 +11,13 @@ from tta4sr import limits, storage
 from tta4sr.backbones.base import Backbone, ScoresOnly
 from tta4sr.backbones.card import Interface, Padding
 from tta4sr.backbones.model import Model, build
-from tta4sr.backbones.onnx_network import OnnxNetwork, graphs_before_ranking, has_top_k, read_graph
+from tta4sr.backbones.onnx_network import (
+    OnnxNetwork,
+    graphs_before_ranking,
+    has_top_k,
+    read_graph,
+    renumbers_its_ranking,
+)
 from tta4sr.backbones.opaque import Network, Opaque, TorchNetwork
 from tta4sr.core import plugins
 from tta4sr.core.sequences import PAD
@@ -81,6 +87,11 @@ def load_graph(location: str, items: int, window: int | None) -> OnnxNetwork:
             errors.append(error)
             continue
         if columns >= items:
+            if part is not graph and renumbers_its_ranking(graph):
+                raise InputError(
+                    f"{location} ends in a top-k whose items it renumbers; export the model with a "
+                    "score for every item in the order of --item-ids, and no top-k"
+                )
             return network
         tried.append((columns, not has_top_k(part), network))
     if not tried:
