@@ -30,10 +30,20 @@ def events(seed=0, users=260):
     return pl.DataFrame(rows, ["user_id", "item_id", "timestamp"], orient="row")
 
 
+def item_table(log):
+    """An item's aisle is the taste of the users who buy it."""
+    number = pl.col("item_id").cast(str).str.extract(r"(\d*)$").cast(int, strict=False).fill_null(0)
+    return log.select(pl.col("item_id").unique()).with_columns(
+        title=pl.format("brand{} size{}", number % 7, number % 5),
+        categories=pl.format("aisle {}", number % 3),
+    )
+
+
 def prepared(log, folder, **options):
     """The dataset's path. The log is saved beside it."""
     log.write_csv(f"{folder}.csv")
-    tta4sr.prepare(f"{folder}.csv", split="replay", out=folder, **DATES | options)
+    options = DATES | {"titles": item_table(log)} | options
+    tta4sr.prepare(f"{folder}.csv", split="replay", out=folder, **options)
     return folder
 
 

@@ -17,6 +17,7 @@ from tta4sr.backbones.card import ModelCard
 from tta4sr.cli import main
 from tta4sr.data.dataset import Dataset
 from tta4sr.parts.evidence.pair_votes import FadingPairVotes
+from tta4sr.parts.evidence.text import Text
 from tta4sr.parts.registry import EVIDENCE
 
 MOMENT = TEST + 6 * DAY
@@ -26,6 +27,7 @@ EVERYTHING = "+".join(["tmask_r", "singles", "backward", "cosine", *EVIDENCE])
 def edited(swept, folder, **fields):
     policy = json.loads((swept.run / "policy.json").read_text()) | fields
     (folder / "policy.json").write_text(json.dumps(policy))
+    shutil.copy(swept.run / "item_table.parquet", folder)
     return folder / "policy.json"
 
 
@@ -40,7 +42,8 @@ def refreshed(moving, policy, out, moment=MOMENT):
 def test_a_target_stands_at_its_replayed_rank(
     moving, swept, tmp_path, monkeypatch, text, keep_seen
 ):
-    monkeypatch.setattr(FadingPairVotes, "most_neighbours", 20)  # so that the cap matters
+    for kind in FadingPairVotes, Text:
+        monkeypatch.setattr(kind, "most_neighbours", 20)  # so that the cap matters
     policy = edited(swept, tmp_path, policy=text or swept.metrics["chosen"], keep_seen=keep_seen)
     policy = refreshed(moving, policy, tmp_path / "fresh")
     run = tmp_path / "run"

@@ -43,7 +43,7 @@ class IndexTask(TableTask):
             log, until = data.training_log(), data.training_end()
         else:
             log, until = data.whole_log, self.moment
-        _, events = number_log(data.protocol, catalogue, log)
+        _, events = number_log(data.protocol, catalogue, log, data.item_table)
         Index.build(replace(events, until=until), self.sources).write(self.out)
 
 

@@ -41,9 +41,9 @@ class Ranker:
         self.inputs, self.dataset = inputs, Dataset.open(inputs.dataset)
         ids, candidates = self.dataset.items["item_id"], None
         if inputs.schedule:
-            catalogue = ModelCard.open(inputs.model).catalogue
+            data, catalogue = self.dataset, ModelCard.open(inputs.model).catalogue
             candidates, events = number_log(
-                self.dataset.protocol, catalogue, self.dataset.whole_log
+                data.protocol, catalogue, data.whole_log, data.item_table
             )
             self._replay = Replay(events)
         index, users, answers = inputs.index_file, inputs.batch_size, inputs.answers_file

@@ -1,6 +1,9 @@
-"""The items that an engine can recommend, and the numbers that it knows them by."""
+"""The items that an engine can recommend, with their numbers and their categories."""
 
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import Self
 
 import numpy as np
@@ -10,8 +13,9 @@ from tta4sr import limits
 from tta4sr.backbones.catalogue import Catalogue
 from tta4sr.core.sequences import PAD, Log, Sequences
 from tta4sr.data.protocol import Protocol
+from tta4sr.errors import InputError
 from tta4sr.parts.evidence.events import Events
-from tta4sr.policy.stored import StoredPolicy
+from tta4sr.policy.stored import ITEM_TABLE, StoredPolicy
 
 
 @dataclass(frozen=True)
@@ -49,12 +53,42 @@ class Candidates(Catalogue):
         return histories if knows_all else histories.where(histories.values < self.in_model)
 
 
+class Categories:
+    """The candidates of each category, whose name matches in any letter case."""
+
+    def __init__(self, stored: StoredPolicy, candidates: Candidates) -> None:
+        table = stored.read_item_table(["item_id", "categories"])
+        lists = table["categories"].combine_chunks()
+        numbers = candidates.numbers(table["item_id"])[lists.value_parent_indices()]
+        members = defaultdict[str, list[int]](list)
+        for name, number in zip(lists.flatten().to_pylist(), numbers.tolist(), strict=True):
+            members[name.casefold()] += [] if number == PAD else [number]
+        self._members = {name: np.array(own, np.int64) for name, own in members.items()}
+
+    def members(self, names: Iterable[str]) -> np.ndarray:
+        """Those in any of these. An unknown name is refused, or a slip would empty the list."""
+        found = [np.empty(0, np.int64)]
+        for name in names:
+            if (own := self._members.get(name.strip().casefold())) is None:
+                raise InputError(f"no item has the category {name!r:.60}; {self._remedy(name)}")
+            found.append(own)
+        return np.unique(np.concatenate(found))
+
+    def _remedy(self, name: str) -> str:
+        if not self._members:
+            return f"the policy needs an {ITEM_TABLE} with categories, from `refresh --titles`"
+        nearest = get_close_matches(name[:60].casefold(), self._members, 5, 0)
+        return f"the nearest are {', '.join(f'{one!r:.60}' for one in nearest)}"
+
+
 def miss_rank(items: int) -> int:
     """An excluded target's rank: past the catalogue, and past any K when the catalogue is small."""
     return max(items, limits.TOP) + 1
 
 
-def number_log(protocol: Protocol, catalogue: Catalogue, log: Log) -> tuple[Candidates, Events]:
+def number_log(
+    protocol: Protocol, catalogue: Catalogue, log: Log, read_item_table: Callable[[], pa.Table]
+) -> tuple[Candidates, Events]:
     """A log in candidate numbers, without the events of items that are no candidates.
 
     The items that the model lacks come in the order of their first events, so that more events
@@ -67,5 +101,5 @@ def number_log(protocol: Protocol, catalogue: Catalogue, log: Log) -> tuple[Cand
     candidates = Candidates.under(protocol, catalogue, ordered)
     numbers, ids = candidates.numbers(log.item_ids)[log.items.values], candidates.ids.to_pylist()
     in_model = len(catalogue) if protocol.is_replay else None
-    events = Events(log.items.owners, numbers, log.times, ids, in_model=in_model)
+    events = Events(log.items.owners, numbers, log.times, ids, None, in_model, read_item_table)
     return candidates, events.where(numbers != PAD)

@@ -16,7 +16,7 @@ from tta4sr.core import environment
 from tta4sr.core.ids import as_ids, is_sequence, plain
 from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.errors import InputError
-from tta4sr.inference.candidates import Candidates
+from tta4sr.inference.candidates import Candidates, Categories
 from tta4sr.inference.engine import Engine
 from tta4sr.inference.ranking import RequestLists
 from tta4sr.policy.stored import FORMAT, StoredPolicy
@@ -45,6 +45,7 @@ class Recommender:
             rules = rules.within(has_events)
         self._policy = engine.bind(stored.policy, rules, stored.seed)
         self._ids: list[str] = engine.candidates.ids.to_pylist()
+        self._categories = Categories(stored, engine.candidates)
         self._numbers = _numbers_by_id(self._ids, engine.candidates)
         if not any(part.is_users_own for part in stored.policy.parts):
             # So that the first request does not wait for the kernels.
@@ -90,11 +91,13 @@ class Recommender:
         top: int = 10,
         exclude: PerRequest | None = None,
         allow: PerRequest | None = None,
+        *,
+        categories: PerRequest | None = None,
     ) -> list[Recommendation]:
         """One recommendation per history. A history is a list of item ids, oldest first.
 
-        `exclude` and `allow` hold, for each history, a list of ids or None. They only narrow what
-        the policy's own rules allow.
+        `exclude` and `allow` hold, for each history, a list of ids or None, and `categories` a list
+        of names or None. They only narrow what the policy's own rules allow.
         """
         if not (isinstance(top, Integral) and 1 <= top <= limits.TOP):
             raise InputError(f"top must be from 1 to {limits.TOP:,}, not {top!r:.40}")
@@ -102,7 +105,7 @@ class Recommender:
             raise InputError(f"expected a list of histories, found a {type(histories).__name__}")
         given = [self._events(history) for history in histories]
         known = [[event for event in events if isinstance(event, int)] for events in given]
-        lists = self._request_lists(len(given), exclude, allow)
+        lists = self._request_lists(len(given), exclude, allow, categories)
         results, in_model = [], self._engine.candidates.in_model
         found = self._policy.top(Sequences.from_lists(known), int(top), lists)
         rows = zip(*(array.tolist() for array in found), given, known, strict=True)
@@ -124,17 +127,32 @@ class Recommender:
         return [item for item in self._numbered(ids) if isinstance(item, int)]
 
     def _request_lists(
-        self, requests: int, exclude: PerRequest | None, allow: PerRequest | None
+        self,
+        requests: int,
+        exclude: PerRequest | None,
+        allow: PerRequest | None,
+        categories: PerRequest | None,
     ) -> RequestLists | None:
-        if exclude is None and allow is None:
+        if exclude is None and allow is None and categories is None:
             return None
-        given = _per_request("exclude", exclude, requests), _per_request("allow", allow, requests)
-        excluded, allowed = (
-            Sequences.from_lists(self._known(ids or ()) for ids in lists) for lists in given
+        excluded = [self._known(ids or ()) for ids in _per_request("exclude", exclude, requests)]
+        given = (
+            _per_request("allow", allow, requests),
+            _per_request("categories", categories, requests),
         )
+        allowed = [self._allowed(*own) for own in zip(*given, strict=True)]
         return RequestLists(
-            excluded, allowed, np.array([ids is not None for ids in given[1]], bool)
+            Sequences.from_lists(excluded),
+            Sequences.from_lists(items or () for items in allowed),
+            np.array([items is not None for items in allowed], bool),
         )
+
+    def _allowed(self, ids: Iterable[str] | None, names: Iterable[str] | None) -> list[int] | None:
+        listed = None if ids is None else self._known(ids)
+        if names is None:
+            return listed
+        members = self._categories.members(names)
+        return (members if listed is None else members[np.isin(members, listed)]).tolist()
 
     def _events(self, history: Sequence[str]) -> list[int | str]:
         ids = as_ids(history, in_order=True)
@@ -168,8 +186,9 @@ def _per_request(
     is_nested = is_sequence(entries) and isinstance(entries, Sized)
     is_nested = is_nested and all(ids is None or is_sequence(ids) for ids in entries)
     if not is_nested or len(entries) != requests:
+        kind = "names" if name == "categories" else "item ids"
         raise InputError(
-            f"{name} needs one list of item ids, or None, for each of the {requests:,} histories; "
+            f"{name} needs one list of {kind}, or None, for each of the {requests:,} histories; "
             f"found {given!r:.40}"
         )
     return [None if ids is None else as_ids(ids) for ids in entries]

@@ -105,6 +105,25 @@ def keep_strongest(
                 neighbours[row, slot], strengths[row, slot] = ~low[at], high[at]
 
 
+@kernel
+def keep_known(
+    offsets: ndarray,
+    ranked: ndarray,
+    ranked_strengths: ndarray,
+    known: int,
+    rows: ndarray,
+    neighbours: ndarray,
+    strengths: ndarray,
+) -> None:
+    """Fill these `rows` of the tables with the first of their `ranked` items below `known`."""
+    for row in rows:
+        neighbours[row], strengths[row], slot = 0, 0, 0
+        for at in range(offsets[row], offsets[row + 1]):
+            if ranked[at] < known and slot < neighbours.shape[1]:
+                neighbours[row, slot], strengths[row, slot] = ranked[at], ranked_strengths[at]
+                slot += 1
+
+
 @helper
 def _largest_first(keys: ndarray, count: int, most: int) -> None:
     """Move the `most` largest of `count` distinct keys to the front, by quickselect."""

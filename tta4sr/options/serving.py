@@ -12,6 +12,7 @@ from tta4sr.options import (
     InMemory,
     Location,
     ModelFlag,
+    Names,
     Options,
     ReadingFlags,
     RuleFlags,
@@ -30,6 +31,7 @@ class RecommendOptions(RuleFlags, ReadingFlags, ActorFlags):
     out: Annotated[Location, "A .parquet or .csv file."]
     policy: PolicyFlag = None
     top: Annotated[int, Field(ge=1, le=limits.TOP), "Items per user."] = 10
+    category: Annotated[Names, "List only items of this category. May repeat."] = ()
     ties: Annotated[Ties | None, "Default: as the policy was judged."] = None
     keep_repeats: Annotated[bool | None, "Default: as the policy was judged."] = None
     force: Force = False

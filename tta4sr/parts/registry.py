@@ -19,6 +19,7 @@ Need = Literal[
     "embeddings",  # which an opaque model does not show
     "mask token",
     "all pairs",  # a look at every pair of items, which a large catalogue does not allow
+    "item text",  # titles, descriptions or categories, from the table of items
     "the model",  # beside it in a blend, since it only corrects the model's scores
     "seen items",  # among the candidates, since it scores no others
 ]
@@ -213,6 +214,12 @@ EVIDENCE = {
     ),
     "transitions": _evidence("pair_votes:Transitions", _NEXT, {"decay": decay(2.0)}),
     "spectral": _evidence("spectral:Spectral", _TOGETHER, {"decay": decay(0.5)}),
+    "text": _incremental(
+        "text:Text",
+        "what is described like the user's items",
+        {"decay": decay(0.5)},
+        needs=("item text", "all pairs"),
+    ),
     "recent": _fading(
         "item_bias:Recent",
         "what is popular lately",

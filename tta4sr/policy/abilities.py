@@ -1,4 +1,4 @@
-"""Which parts of a policy a model can run."""
+"""Which parts of a policy a model can run on a dataset."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,23 +6,28 @@ from typing import Self
 
 from tta4sr import limits
 from tta4sr.backbones.card import Interface, ModelCard
+from tta4sr.data.dataset import Dataset
 from tta4sr.errors import InputError
 from tta4sr.policy.text import Part
 
 NO_EMBEDDINGS = "embeddings, and this model gives only scores"
+NO_ITEM_TEXT = "items' titles, descriptions or categories, which `prepare --titles` adds"
 
 
 @dataclass(frozen=True)
 class Abilities:
     items: int
     interface: Interface | None = None  # if the model is opaque
+    has_item_text: bool = True
 
     @classmethod
-    def of(cls, card: ModelCard) -> Self:
-        return cls(card.manifest["items"], card.interface)
+    def of(cls, card: ModelCard, data: Dataset | None = None) -> Self:
+        return cls(card.manifest["items"], card.interface, not data or len(data.item_table()) > 0)
 
     def lacks(self, part: Part) -> str | None:
         """What `part` needs and cannot have, as the end of a sentence."""
+        if not self.has_item_text and part.needs("item text"):
+            return NO_ITEM_TEXT
         if self.interface and part.needs("embeddings"):
             return NO_EMBEDDINGS
         if self.interface and self.interface.mask is None and part.needs("mask token"):

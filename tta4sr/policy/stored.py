@@ -9,6 +9,7 @@ import pyarrow as pa
 from tta4sr import storage
 from tta4sr.backbones.card import ModelCard
 from tta4sr.core.plugins import code_hashes
+from tta4sr.data.dataset import ITEM_TABLE_SCHEMA
 from tta4sr.data.protocol import Protocol
 from tta4sr.errors import InputError
 from tta4sr.ingest.options import LogOptions, user_hash
@@ -80,7 +81,7 @@ class StoredPolicy(PolicyFile):
         """As `find`, with the tables that it scores from in `folder`, safe from a `refresh`."""
 
         def copied(source: str | None) -> StoredPolicy:
-            stored = replace(cls.find(source, card, force), item_table=None).with_tables_in(folder)
+            stored = cls.find(source, card, force).with_tables_in(folder)
             stored.check_index()
             return stored
 
@@ -119,6 +120,10 @@ class StoredPolicy(PolicyFile):
     @property
     def needs_index(self) -> bool:
         return bool(self.sources) or self.only_logged_items
+
+    @property
+    def needs_item_text(self) -> bool:
+        return any(part.needs("item text") for part in self.parts)
 
     @property
     def sweep(self) -> str:
@@ -171,6 +176,11 @@ class StoredPolicy(PolicyFile):
             return None
         ids, has_events = storage.read_table(self.index_file, ["item_id", HAS_EVENTS]).columns
         return ids.filter(has_events).combine_chunks()
+
+    def read_item_table(self, columns: list[str] | None = None) -> pa.Table:
+        if not self.item_table:
+            return ITEM_TABLE_SCHEMA.empty_table()
+        return storage.read_table(self.item_table, columns)
 
     def write(self, folder: str) -> None:
         file = replace(self, evidence_sha256=self.index_file and storage.sha256(self.index_file))

@@ -11,6 +11,7 @@ import pyarrow as pa
 from tta4sr import storage
 from tta4sr.backbones.card import ModelCard
 from tta4sr.core.durations import duration_of, roughly
+from tta4sr.core.ids import plain
 from tta4sr.core.sequences import PAD
 from tta4sr.data import dataset
 from tta4sr.data.log_profile import Comparison, LogProfile
@@ -175,7 +176,9 @@ class CurrentLog:
         from tta4sr.parts.evidence.index import Index
 
         stored, catalogue = self.stored, self.card.catalogue
-        _, events = number_log(stored.protocol, catalogue, self.histories)
+        _, events = number_log(stored.protocol, catalogue, self.histories, stored.read_item_table)
+        if stored.needs_item_text:
+            self._check_item_text(events.item_ids)
         events, file = replace(events, until=self._moment()), storage.join(folder, INDEX_FILE)
         Index.build(events, stored.sources).write(file)
 
@@ -190,6 +193,14 @@ class CurrentLog:
         if judged and (growth := self.profile.events / judged.events) >= _GROWTH_TO_SWEEP_AGAIN:
             console.say(f"The log is {growth:.0f} times as large as the judged one: sweep again.")
         return replace(stored, index_file=file, evidence_until=events.until)
+
+    def _check_item_text(self, item_ids: list[str]) -> None:
+        described = set(map(plain, self.stored.read_item_table(["item_id"])["item_id"].to_pylist()))
+        remedy = "give `tta4sr refresh` the current table of items as --titles"
+        if not (with_text := sum(plain(item) in described for item in item_ids)):
+            raise InputError(f"the policy scores items by their text, and has none; {remedy}")
+        if with_text < len(item_ids):
+            console.say(f"{len(item_ids) - with_text:,} items have no text yet; {remedy}.")
 
     def _moment(self) -> int | None:
         times, replay = self.histories.times, self.stored.replay

@@ -53,7 +53,7 @@ def run_evaluation(options: EvalOptions) -> list[dict[str, Any]]:
     every_seed = tuple(range(first_seed, first_seed + options.seeds))
     evaluations = []
     for card, notes in zip(cards, caveats, strict=True):
-        abilities = Abilities.of(card)
+        abilities = Abilities.of(card, data)
         abilities.check(part for given in policies for part in given.parts)
         if options.similarity:
             abilities.check_shows_embeddings("--similarity")

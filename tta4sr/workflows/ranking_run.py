@@ -70,7 +70,9 @@ class RankingRun:
         """Covers all that can change a result. Unfinished work is reused only under its own key."""
         code = code_digest([self.card.manifest["backbone"], *(part.name for part in parts)])
         scope = [part and asdict(part) for part in (inputs.rules, inputs.sample, inputs.schedule)]
-        return storage.digest([code, self.data.fingerprint, self.card.fingerprint, scope, options])
+        items = storage.sha256(storage.join(self.data.location, "items.parquet"))  # with their text
+        inputs_by_hash = self.data.fingerprint, items, self.card.fingerprint
+        return storage.digest([code, *inputs_by_hash, scope, options])
 
     def with_tables(self, inputs: Inputs, parts: list[Part], work: str) -> Inputs:
         """Build what `parts` score from: answers from the model, and evidence from the dataset's

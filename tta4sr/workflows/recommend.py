@@ -18,7 +18,7 @@ from tta4sr.data.log_profile import LogProfile
 from tta4sr.errors import InputError
 from tta4sr.evaluation.recommendation import RECOMMENDATIONS, RecommendationJob
 from tta4sr.evaluation.shards import Shard, plan_shards
-from tta4sr.inference.candidates import Candidates
+from tta4sr.inference.candidates import Candidates, Categories
 from tta4sr.ingest.files import log_files
 from tta4sr.ingest.options import Ties
 from tta4sr.options.serving import RecommendOptions
@@ -58,7 +58,12 @@ def write_recommendations(options: RecommendOptions) -> dict[str, int]:
         elif current.shortfall:
             console.say(f"{input} is only a part of the policy's log, so nothing is counted again.")
         candidates = Candidates.served(card.catalogue, stored)
-        stored = replace(stored, rules=options.rules_over(stored.rules, candidates, force))
+        rules = options.rules_over(stored.rules, candidates, force)
+        if options.category:
+            members = Categories(stored, candidates).members(options.category)
+            rules = rules.overridden(None, tuple(candidates.ids.take(members).to_pylist()), None)
+            rules.resolve(candidates)  # refuses rules that leave no item
+        stored = replace(stored, rules=rules, item_table=None)
         stored, log = _histories(current, stored, options.ties, options.keep_repeats)
         load = len(log.items), [stored.policy], log.items.lengths.mean(), card.manifest["items"]
         folders = storage.join(work, "histories"), storage.join(work, "parts")

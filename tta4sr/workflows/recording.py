@@ -10,7 +10,7 @@ from tta4sr.errors import InputError
 from tta4sr.inference.candidates import Candidates
 from tta4sr.ingest.options import LogOptions
 from tta4sr.options.serving import LogModelOptions, RecordOptions
-from tta4sr.policy.stored import StoredPolicy
+from tta4sr.policy.stored import ITEM_TABLE, StoredPolicy
 from tta4sr.tracking.runs import record_run, record_training, redacted_manifest
 from tta4sr.tracking.tracker import NO_TELEMETRY, SERVED, Tracker
 from tta4sr.workflows import console
@@ -58,8 +58,10 @@ def record_model(options: LogModelOptions) -> str:
             log.check_is_whole()
             stored = log.refreshed(bundle)
         stored.rules.check_ids(Candidates.served(card.catalogue, stored), force)
-        # A server gets live histories and reads no log, so it needs no hashes of dropped users.
-        replace(stored, nightly=None, reading=LogOptions()).write(bundle)
+        # A server gets live histories and reads no log, so it needs neither the hashes of dropped
+        # users nor the table of items.
+        replace(stored, nightly=None, reading=LogOptions(), item_table=None).write(bundle)
+        storage.remove(storage.join(bundle, ITEM_TABLE))
         for file in card.weights_file, ITEMS:
             storage.copy(storage.join(card.location, file), storage.join(bundle, "model", file))
         manifest = dict(card.manifest) | {

@@ -45,7 +45,8 @@ def refresh_evidence(options: RefreshOptions) -> None:
         log.check_is_whole()
     with storage.publishing(out, FORMAT) as staging:
         if len(items):
-            storage.write_table(storage.join(staging.folder, ITEM_TABLE), items)
+            storage.write_table(file := storage.join(staging.folder, ITEM_TABLE), items)
+            log = log and replace(log, stored=replace(stored, item_table=file))
         # Without evidence there is only the log to note, for the next night's checks.
         has_news = log and (log.last_night or log.is_newer or log.shortfall or options.titles)
         if log and (stored.index_file or has_news):

@@ -64,19 +64,20 @@ class Shipping:
         return Shipment(
             {str(policy): folder for policy, (folder, _) in finalists.items()},
             [FORMAT.manifest, *(name for name, file in needed.items() if file)],
-            self._commands(needs_refresh=bool(written.index_file)),
+            self._commands(written),
         )
 
-    def _commands(self, needs_refresh: bool) -> list[str]:
+    def _commands(self, stored: StoredPolicy) -> list[str]:
         """They have no flags for reading the log, since the policy knows those."""
-        steps = [("recommend", self.typed_out, "top.parquet")]
-        if needs_refresh:
-            fresh = "policies/today"
-            steps = [("refresh", self.typed_out, fresh), ("recommend", fresh, "top.parquet")]
+        steps = [("recommend", self.typed_out, "--out top.parquet")]
+        if stored.index_file:
+            fresh, titles = "policies/today", "--titles ITEMS " * stored.needs_item_text
+            steps = [("refresh", self.typed_out, f"{titles}--out {fresh}")]
+            steps += [("recommend", fresh, "--out top.parquet")]
         return [
             f"tta4sr {name} --model {quote(self.typed_model)} --policy {quote(policy)} "
-            f"--input LOG --out {out}"
-            for name, policy, out in steps
+            f"--input LOG {flags}"
+            for name, policy, flags in steps
         ]
 
     def _stored(self, row: Row, nightly: Row | None = None) -> StoredPolicy:

@@ -56,7 +56,7 @@ def run_sweep(options: SweepOptions) -> dict[str, Any]:
     if schedule:
         searched = searched.for_replay(pace(data), validation_period(data))
     for one in filter(None, (card, rival)):
-        searched, left_out = _within_abilities(searched, Abilities.of(one))
+        searched, left_out = _within_abilities(searched, Abilities.of(one, data))
         notes += left_out
         if options.similarity:
             Abilities.of(one).check_shows_embeddings("--similarity")

@@ -6,7 +6,9 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
 
+from tta4sr.data.dataset import ITEM_TABLE_SCHEMA
 from tta4sr.errors import InputError
 
 Tables = dict[str, np.ndarray]  # by name, each [items] or [items, width]
@@ -27,6 +29,8 @@ class Events:
     item_ids: list[str]
     until: int | None = None  # the moment that the evidence is for, after every event
     in_model: int | None = None  # the model knows the first so many items; by default all
+    # Gives `item_id`, `title`, `description` and `categories` of the items that have any.
+    read_item_table: Callable[[], pa.Table] = ITEM_TABLE_SCHEMA.empty_table
 
     @cached_property
     def later(self) -> np.ndarray:

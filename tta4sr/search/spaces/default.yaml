@@ -61,6 +61,8 @@ blend:
   - transitions
   - spectral:decay=0
   - spectral:decay=2
+  - text:decay=0.5 # these need a table of items
+  - text:decay=2
   - repeat:by=seen # these count only where seen items may be recommended
   - repeat:by=count
   - repeat
@@ -81,6 +83,8 @@ replay_blend:
   - recent_cooccurrence:half_life=16*period,decay=2
   - recent_transitions:half_life=1*period
   - spectral
+  - text:decay=0.5
+  - text:decay=2
   - repeat:by=seen
   - repeat:by=count
   - repeat:decay=0.5
