@@ -15,7 +15,7 @@ from tta4sr.policy.text import NONE, Policy
 from tta4sr.report.choice import Choice, Finalist
 from tta4sr.report.roles import FINALIST_ROLES
 from tta4sr.report.templates import summarize
-from tta4sr.report.verdict import NightlyLists, Retraining, Verdict
+from tta4sr.report.verdict import FasterRefresh, NightlyLists, Retraining, Verdict
 
 TEXTS = {
     "bestsellers": "recent",
@@ -62,7 +62,6 @@ def made_up(seed):
         roles |= {"rejected": roles["chosen"], "chosen": NONE}
     counts = {"users": requests, "requests": requests, "targets": pick(1, 2) * requests}
     counts |= {"unknown_targets": pick(0, requests), "too_new_targets": pick(0, requests)}
-    counts["repeated_targets"] = pick(0, requests)
     latencies, chosen = dict.fromkeys(values, 0.001), str(roles["chosen"])
     test = SimpleNamespace(
         gain=gain, counts=counts, latencies=latencies, device=pick("cpu", "cuda")
@@ -78,6 +77,13 @@ def made_up(seed):
         "coverage": {"none": 0.5, chosen: pick(0.3, 0.45)},
         "dormant": split and {"after": "60d", "slots": {"none": 0.4, chosen: pick(0.01, 0.03)}},
     }
+    found = dict.fromkeys(["repeats_found", "first_times_found", "seen_slots"], 0.25)
+    repeats = {
+        "repeats": 50,
+        "first_times": pick(0, 50),
+        "policies": {"none": found, chosen: found},
+    }
+    breakdown["repeats"] = pick(None, repeats)
     other = Gain.paired(scores(), values[roles["chosen"]])
     return Verdict(
         choice,
@@ -90,6 +96,7 @@ def made_up(seed):
         breakdown,
         NightlyLists(pick("none", "chosen", "buy again"), other) if split == "replay" else None,
         pick(None, Retraining("2024-01-06", 0.25, other)),
+        pick(None, FasterRefresh("1h", other)) if split == "replay" else None,
     )
 
 
@@ -121,7 +128,7 @@ def test_the_words_follow_the_weights_signs():
 @pytest.mark.parametrize(("coverage", "slots", "count"), [(0.45, 0.01, 0), (0.3, 0.03, 2)])
 def test_a_replay_warns_only_of_what_is_wrong(coverage, slots, count):
     verdict = choosing("bestsellers")
-    breakdown = {"coverage": {"none": 0.5, str(verdict.chosen): coverage}}
+    breakdown = {"coverage": {"none": 0.5, str(verdict.chosen): coverage}, "repeats": None}
     breakdown["dormant"] = {"after": "60d", "slots": {"none": 0.4, str(verdict.chosen): slots}}
     verdict = replace(verdict, breakdown=breakdown, dataset=verdict.dataset | {"dropped": {}})
     assert len(summarize(verdict, [], [], [])["warnings"]) == count

@@ -42,7 +42,8 @@ class Sequences:
     @classmethod
     def from_arrow(cls, column: pa.ChunkedArray) -> Self:
         lists = column.combine_chunks()
-        return cls.from_lengths(lists.flatten().to_numpy(), lists.value_lengths().to_numpy())
+        values = lists.flatten().to_numpy(zero_copy_only=False)
+        return cls.from_lengths(values, lists.value_lengths().to_numpy())
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

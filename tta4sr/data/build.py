@@ -10,10 +10,11 @@ import polars as pl
 import pyarrow as pa
 
 from tta4sr import limits, storage
+from tta4sr.core.durations import SECOND
 from tta4sr.core.sequences import Log, Sequences
 from tta4sr.data import dataset
 from tta4sr.data.log_profile import LogProfile
-from tta4sr.data.protocol import RequestIndex, is_target
+from tta4sr.data.protocol import RequestIndex, is_target, with_targets
 from tta4sr.data.split import DatasetOptions, HeldOut, check_not_empty, in_core, split_log
 from tta4sr.errors import InputError
 from tta4sr.ingest.events import EventTable, close_gaps, read_events, refuse_after_fork
@@ -21,6 +22,9 @@ from tta4sr.ingest.files import quoted
 from tta4sr.ingest.histories import in_order, tie_statistics
 from tta4sr.ingest.items import read_items
 from tta4sr.ingest.options import LogOptions
+from tta4sr.ingest.times import RECENT
+
+_RELOAD_WITHIN = 5 * 60 * SECOND
 
 
 def build_dataset(
@@ -55,7 +59,7 @@ def build_dataset(
             f"{log} has {len(events.item_ids):,} items and the limit is "
             f"{limits.CATALOGUE_SIZE:,}; {'use --since' if is_replay else 'raise --min-count'}"
         )
-    by_user = _as_log(events)
+    by_user, reloads = _marked(events, options.keep_reloads)
     split = split_log(by_user, events.table["user"].to_numpy(), options)
     items = events.item_ids.to_frame("item_id").with_row_index()
     items = items.join(
@@ -75,6 +79,7 @@ def build_dataset(
         "cutoffs": split.cutoffs,
         "cases": {period: len(found) for period, found in split.requests.items()},
         "kinds": kinds,
+        "reloads": reloads,
         "other_user": events.other_user,
         "titles": items["title"].count(),
         "descriptions": items["description"].count(),
@@ -116,10 +121,29 @@ def _as_log(events: EventTable) -> Log:
     users, items = (events.table[name].to_numpy() for name in ("user", "item"))
     offsets = np.concatenate([[0], np.bincount(users, minlength=len(events.user_ids)).cumsum()])
     item_ids = events.item_ids.to_arrow().cast(pa.string())
-    by_user = Sequences(items, offsets)
-    if dataset.target_kinds(kinds := _kinds(events)):
-        by_user = dataset.with_targets(by_user, events.table["kind"].to_numpy(), kinds)
-    return Log(events.user_ids.to_arrow(), item_ids, by_user, times)
+    return Log(events.user_ids.to_arrow(), item_ids, Sequences(items, offsets), times)
+
+
+def _marked(events: EventTable, keep_reloads: bool) -> tuple[Log, int]:
+    """The log with its targets marked, and how many reloads are none.
+
+    A reload repeats its user's previous item and kind within minutes. Naming it would be easy, and
+    of no use to anyone.
+    """
+    log, table = _as_log(events), events.table
+    marks, reloads = np.ones(len(table), bool), 0
+    if events.kinds:
+        marks = np.array([kind.use == "target" for kind in events.kinds])[table["kind"].to_numpy()]
+    if events.has_times and not keep_reloads:
+        same = [name for name in ("user", "item", "kind") if name in table]
+        is_soon = pl.col("time").diff().is_between(1, _RELOAD_WITHIN)
+        is_dated = pl.col("time") >= RECENT[0] * SECOND  # a counter has no minutes
+        is_reload = pl.all_horizontal(pl.col(same) == pl.col(same).shift(), is_soon, is_dated)
+        found = marks & table.select(is_reload.fill_null(False)).to_series().to_numpy()
+        marks, reloads = marks & ~found, int(found.sum())
+    if reloads or dataset.target_kinds(_kinds(events)):
+        log = replace(log, items=with_targets(log.items, marks))
+    return log, reloads
 
 
 def _reduced(events: EventTable, min_count: int, log: str) -> EventTable:
@@ -196,6 +220,7 @@ def _sequences_table(log: Log, kinds: pl.Series | None, split: HeldOut) -> pa.Ta
 
     columns = [log.user_ids, by_user(log.items.values), by_user(log.times), *split.starts.values()]
     columns.append(by_user(None if kinds is None else kinds.to_numpy()))
+    columns.append(by_user(log.items.columns.get("target")))
     return pa.table(columns, dataset.SEQUENCES_SCHEMA.names).cast(dataset.SEQUENCES_SCHEMA)
 
 

@@ -1,7 +1,6 @@
 """Reads a dataset folder: its manifest, items, training events and held-out requests."""
 
 import hashlib
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal, NotRequired, TypedDict
 
@@ -13,7 +12,7 @@ from tta4sr.core.durations import TimeGrain
 from tta4sr.core.ids import hash_ids
 from tta4sr.core.sequences import Log, Sequences
 from tta4sr.data.log_profile import LogProfile
-from tta4sr.data.protocol import PERIODS, Protocol, RequestIndex, Requests, Split
+from tta4sr.data.protocol import PERIODS, Protocol, RequestIndex, Requests, Split, with_targets
 from tta4sr.data.split import in_core
 from tta4sr.errors import InputError
 
@@ -32,6 +31,7 @@ SEQUENCES_SCHEMA = pa.schema(
         ("validation_start", pa.int32()),
         ("test_start", pa.int32()),
         ("kinds", pa.list_(pa.int8())),  # positions in the manifest's `kinds`; null without those
+        ("is_target", pa.list_(pa.bool_())),  # null if every event is one
     ]
 )
 ITEM_TABLE_SCHEMA = pa.schema(
@@ -82,6 +82,7 @@ class DatasetManifest(TypedDict):
     cutoffs: dict[Split, int] | None  # None if the log is split by position
     cases: dict[Split, int]  # the number of requests
     kinds: list[KindFields]
+    reloads: int  # the events that are no targets because they repeat the one before
     other_user: str | None  # a column that could have been the user too
     titles: int  # the items that have one
     descriptions: int
@@ -120,6 +121,11 @@ class Dataset(storage.Folder):
     @property
     def target_kinds(self) -> list[str]:
         return target_kinds(self.manifest["kinds"])
+
+    @property
+    def marks_targets(self) -> bool:
+        """Whether some events are no targets."""
+        return bool(self.target_kinds or self.manifest["reloads"])
 
     def check_one_request_per_user(self, command: str) -> None:
         if self.protocol.is_replay:
@@ -183,10 +189,9 @@ class Dataset(storage.Folder):
 
     def _training_items(self, through: Through) -> Sequences:
         items = self._training_part("items", through)
-        if not self.target_kinds:
+        if not self.marks_targets:
             return items
-        numbers = self._training_part("kinds", through).values
-        return with_targets(items, numbers, self.manifest["kinds"])
+        return with_targets(items, self._training_part("is_target", through).values)
 
     def _training_part(self, column: str, through: Through) -> Sequences:
         """One column at a time, which keeps the memory of a large log low."""
@@ -227,14 +232,13 @@ class Dataset(storage.Folder):
 
     @property
     def _log_columns(self) -> list[str]:
-        """Kinds matter only if some are not targets, and version 3 had none."""
-        return [name for name in SEQUENCES_SCHEMA.names if name != "kinds" or self.target_kinds]
+        names = ["user_id", "items", "times", "validation_start", "test_start"]
+        return [*names, "is_target"] if self.marks_targets else names
 
     def _as_log(self, table: pa.Table) -> Log:
         items = Sequences.from_arrow(table["items"])
-        if self.target_kinds:
-            numbers = Sequences.from_arrow(table["kinds"]).values
-            items = with_targets(items, numbers, self.manifest["kinds"])
+        if self.marks_targets:
+            items = with_targets(items, Sequences.from_arrow(table["is_target"]).values)
         times = Sequences.from_arrow(table["times"]).values if self.manifest["period"] else None
         ids = self.items["item_id"].combine_chunks()
         return Log(table["user_id"].combine_chunks(), ids, items, times)
@@ -289,12 +293,6 @@ def target_kinds(kinds: list[KindFields]) -> list[str]:
     """Their names, if others stand in histories alone. Empty if every event is a target."""
     has_others = any(kind["use"] == "history" for kind in kinds)
     return sorted(kind["name"] for kind in kinds if has_others and kind["use"] == "target")
-
-
-def with_targets(events: Sequences, numbers: np.ndarray, kinds: list[KindFields]) -> Sequences:
-    """`numbers` has each event's position in `kinds`."""
-    is_target = np.array([kind["use"] == "target" for kind in kinds])[numbers]
-    return replace(events, columns={"target": is_target})
 
 
 def _starts(table: pa.Table) -> dict[Split, np.ndarray]:

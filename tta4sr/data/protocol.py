@@ -1,7 +1,7 @@
 """What a dataset asks a model to predict, and the protocol under which the answers are judged.
 
 A request is a history and the basket of items that came next. Every split yields requests.
-If only some kinds of event are targets, the others stand in histories alone.
+An event that is no target, such as a reload or a view among purchases, stands in histories alone.
 """
 
 from dataclasses import dataclass, replace
@@ -169,8 +169,12 @@ class RequestIndex:
 
 
 def is_target(events: Sequences) -> np.ndarray:
-    """Whether each event is of a kind that is predicted. Without that column, all are."""
+    """Whether each event is predicted. Without that column, all are."""
     return events.columns.get("target", np.broadcast_to(True, len(events.values)))
+
+
+def with_targets(events: Sequences, marks: np.ndarray) -> Sequences:
+    return replace(events, columns={"target": marks.astype(bool)})
 
 
 def target_from_end(events: Sequences, place: int, default: np.ndarray | int) -> np.ndarray:

@@ -30,6 +30,7 @@ class DatasetOptions:
     validation_from: int | None = None  # nanoseconds since 1970 UTC
     test_from: int | None = None
     titles: str | None = None
+    keep_reloads: bool = False  # as targets
 
     def __post_init__(self) -> None:
         dates = [date for date in (self.validation_from, self.test_from) if date is not None]
@@ -122,7 +123,8 @@ def split_log(log: Log, users: np.ndarray, options: DatasetOptions) -> HeldOut:
             dates = "move --validation-from and --test-from" if cutoffs else "use a longer log"
             raise InputError(
                 f"too few events are targets ({targets:,} of {len(times):,}): no user has one for "
-                f"{period} with a history before it; add a --target-kind, or {dates}"
+                f"{period} with a history before it; add a --target-kind or --keep-reloads, "
+                f"or {dates}"
             )
         if cutoffs and not len(found):
             raise InputError(

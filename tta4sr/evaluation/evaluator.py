@@ -113,12 +113,17 @@ class Evaluator:
             "target_popularity": self.main.engine.candidates.counts[first] * (first != PAD),
             "history": _in_ids(given.histories.latest(_LATEST_SHOWN), self.item_ids),
             "targets": _in_ids(given.baskets, self.item_ids),
+            "is_repeat": pa.LargeListArray.from_arrays(given.baskets.offsets, given.repeats()),
         }
         for one, ranked in found.items():
             if ranked.lists is not None:
                 lists = Sequences.from_lengths(ranked.lists.ravel(), [LISTED] * len(given))
-                ids = self.rankers[one.model].engine.candidates.ids
-                columns[str(one.key)] = _in_ids(lists.without_pads(), ids)
+                lists = lists.without_pads()
+                columns[str(one.key)] = _in_ids(lists, self.main.engine.candidates.ids)
+                is_seen = replace(requests, baskets=lists).repeats()
+                columns[f"seen in {one.key}"] = pa.LargeListArray.from_arrays(
+                    lists.offsets, is_seen
+                )
         return pa.table(columns)
 
 

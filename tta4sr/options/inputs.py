@@ -51,6 +51,9 @@ class PrepareOptions(ReadingFlags):
     keep_repeats: Annotated[
         bool, "Keep every event of a user with an item, not only the first."
     ] = False
+    keep_reloads: Annotated[
+        bool, "Also predict events that repeat the user's previous one within five minutes."
+    ] = False
     min_count: Annotated[
         int, Field(ge=1, lt=2**31), "The events that every user and item must have."
     ] = 5
@@ -81,6 +84,7 @@ class PrepareOptions(ReadingFlags):
             validation_from=parse_date_flag(self.validation_from, "--validation-from"),
             test_from=parse_date_flag(self.test_from, "--test-from"),
             titles=self.titles,
+            keep_reloads=self.keep_reloads,
         )
 
     def check(self) -> None:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from tta4sr.backbones.catalogue import Catalogue
 from tta4sr.core.durations import DAY, HOUR, duration_of, format_duration
 from tta4sr.core.sequences import PAD
-from tta4sr.data.dataset import Dataset
+from tta4sr.data.dataset import MANY_REPEATS, Dataset
 from tta4sr.data.schedule import Schedule, dormancy
 from tta4sr.evaluation.evaluation import Key, Results, Sample
 from tta4sr.evaluation.metrics import MAIN_METRIC, Gain
@@ -50,6 +50,7 @@ def breakdown(
         "target_popularity": by("target_popularity"),
         "coverage": {str(one): len(items) / len(catalogue) for one, items in shown.items()},
         "dormant": _dormant(results, dataset) if dataset.manifest["period"] else None,
+        "repeats": _repeats(results),
         "most_shown": most_shown,
         "examples": _examples(results, policy, titles) if policy != NONE else [],
     }
@@ -62,6 +63,33 @@ def _shown(results: Results, policy: Policy) -> Counter[str]:
         items, counts = lists.flatten().value_counts().flatten()
         shown.update(dict(zip(items.to_pylist(), counts.to_pylist(), strict=True)))
     return shown
+
+
+def _repeats(results: Results) -> dict[str, Any] | None:
+    """If many targets repeat an item of their history: by policy, the share of those and of the
+    others that are in the top 10, and the share of the top 10 that the user had seen."""
+
+    def flags(column: str) -> np.ndarray:
+        return np.concatenate([np.asarray(lists.flatten()) for _, lists in results.details(column)])
+
+    def share(marks: np.ndarray) -> float:
+        return float(marks.sum() / max(marks.size, 1))
+
+    if share(is_repeat := flags("is_repeat")) < MANY_REPEATS:
+        return None
+    found = {
+        str(policy): {
+            "repeats_found": share(results.ranks[policy][:, is_repeat] <= 10),
+            "first_times_found": share(results.ranks[policy][:, ~is_repeat] <= 10),
+            "seen_slots": share(flags(f"seen in {policy}")),
+        }
+        for policy in results.detailed
+    }
+    return {
+        "repeats": int(is_repeat.sum()),
+        "first_times": int((~is_repeat).sum()),
+        "policies": found,
+    }
 
 
 def _dormant(results: Results, dataset: Dataset) -> dict[str, Any]:

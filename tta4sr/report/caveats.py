@@ -108,6 +108,8 @@ def describe_counts(
     notes = [text.format(count) for text, count in findings.items() if count]
     if kinds := dataset.target_kinds:
         notes.insert(0, f"Only {' and '.join(kinds)} events are targets.")
+    if reloads := dataset.manifest["reloads"]:
+        notes.append(f"The log's {reloads:,} reloads are no targets.")
     warnings, share = [], counts["repeated_targets"] / counts["targets"]
     if not has_tried_seen and share >= MANY_REPEATS:
         warnings.append(

@@ -18,7 +18,6 @@ from tta4sr.report.roles import Role
 # Where a figure becomes worth a sentence.
 _MOSTLY_KNOWN = 0.8  # of the targets
 _MANY_TOO_NEW = 0.1  # of the targets
-_MOSTLY_SEEN = 0.5  # of the targets
 _MANY_DORMANT = 0.02  # of the top-10 slots
 _LEAST_COVERAGE = 0.8  # of the model's own
 _MANY_DROPPED = 0.01  # of the log's rows
@@ -35,6 +34,11 @@ class Retraining(NamedTuple):
     gain: Gain  # from putting it in the frozen one's place, under the chosen policy
 
 
+class FasterRefresh(NamedTuple):
+    every: str
+    gain: Gain  # over the chosen policy at the judged interval
+
+
 @dataclass(frozen=True)
 class Verdict:
     choice: Choice  # from validation
@@ -47,6 +51,7 @@ class Verdict:
     breakdown: dict[str, Any]  # as in metrics.json
     nightly: NightlyLists | None
     retraining: Retraining | None
+    faster_refresh: FasterRefresh | None
 
     @property
     def chosen(self) -> Policy:
@@ -115,12 +120,6 @@ class Verdict:
         """The share of the test's targets that the model knows."""
         known = 1 - self.test.counts["unknown_targets"] / self.test.counts["targets"]
         return known if known < _MOSTLY_KNOWN else None
-
-    @property
-    def mostly_seen(self) -> float | None:
-        """The share of targets that were in their history, if another kind may have led to them."""
-        share = self.test.counts["repeated_targets"] / self.test.counts["targets"]
-        return share if self.target_kinds and share >= _MOSTLY_SEEN else None
 
     @property
     def many_too_new(self) -> float | None:

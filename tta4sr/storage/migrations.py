@@ -19,7 +19,7 @@ def migrated(kind: str, manifest: Manifest) -> Manifest:
 
 def _dataset(manifest: Manifest) -> Manifest:
     added_later: Manifest = {"log": None, "kinds": [], "other_user": None}
-    added_later |= {"descriptions": 0, "categories": 0}
+    added_later |= {"descriptions": 0, "categories": 0, "reloads": 0}
     return added_later | manifest | {"options": _reading_options(manifest["options"])}
 
 

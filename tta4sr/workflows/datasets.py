@@ -98,6 +98,8 @@ def _show_summary(manifest: DatasetManifest, given: LogOptions) -> None:
     table.add_row("Users", f"{users:,} of {manifest['input']['users']:,}")
     table.add_row("Items", f"{items:,}")
     table.add_row("Interactions", f"{interactions:,}")
+    if manifest["reloads"]:
+        table.add_row("Reloads, which are no targets", f"{manifest['reloads']:,}")
     table.add_row("Average length", f"{interactions / users:.1f}")
     if not options["keep_repeats"] or interactions <= users * items:
         table.add_row("Sparsity", f"{1 - interactions / (users * items):.2%}")

@@ -1,14 +1,17 @@
 """The end of a sweep: ranks the search's rows on the test split, and builds metrics.json."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
+
 from tta4sr import storage
 from tta4sr.backbones.card import ModelCard
-from tta4sr.core.durations import duration_of, format_duration
-from tta4sr.data.schedule import Schedule
+from tta4sr.core.durations import NEVER, duration_of, format_duration
+from tta4sr.data.schedule import Schedule, pace
 from tta4sr.evaluation.evaluation import Evaluation, Inputs, Key, Pass, Results
 from tta4sr.evaluation.metrics import MAIN_METRIC
 from tta4sr.ingest.dates import format_date
@@ -17,14 +20,17 @@ from tta4sr.report.breakdown import breakdown, over_time, too_new_targets
 from tta4sr.report.caveats import Note, describe_counts, describe_coverage
 from tta4sr.report.roles import Role
 from tta4sr.report.run_folder import SweepMetrics, describe
-from tta4sr.report.verdict import NightlyLists, Retraining, Verdict
+from tta4sr.report.verdict import FasterRefresh, NightlyLists, Retraining, Verdict
 from tta4sr.search.plan import Row, SearchResult
 from tta4sr.workflows.ranking_run import RankingRun
 from tta4sr.workflows.resuming import check_unchanged
 from tta4sr.workflows.shipping import Shipment
 
-_INTERVALS = "1h", "1d", "7d", "28d", "never"  # for the chart of how often to refresh
-_MOST_MOMENTS = 500  # in the test period, for a point of that chart
+# The test also tries other intervals between refreshes: all the slower ones, and one faster.
+_SLOWER = "1h", "1d", "7d", "28d", "never"
+_FASTER = "10m", "1h", "3h", "6h", "12h", "1d"
+_MOST_SPEED_UP = 24
+_MOST_MOMENTS = 1000  # that have a request in the test period
 _NIGHTLY, _MODELS_NIGHTLY = Role.NIGHTLY.value, f"{Role.NIGHTLY} of the model"  # names of passes
 
 
@@ -134,21 +140,31 @@ class FinalTest:
             passes[Role.RETRAINED_WITH_POLICY] = own
         return passes
 
-    @property
+    @cached_property
     def refresh_passes(self) -> dict[str, Pass]:
         """By interval, shortest first: the chosen policy with its evidence refreshed so often."""
         data, own = self.run.data, self.inputs.schedule
         if not (own and self.chosen.policy.evidence):
             return {}
-        last, cutoffs = data.period["last"], data.cutoffs
-        passes = {own.every: (usual := Pass(self.chosen.policy, self.chosen.keep_seen))}
-        for text in _INTERVALS:
-            every = duration_of(text)
-            is_affordable = (last - cutoffs["test"]) // every <= _MOST_MOMENTS
-            differs_from_never = text == "never" or every < last - own.start
-            if is_affordable and differs_from_never and every not in passes:
-                schedule = Schedule.every_so_often(data, every)
-                passes[every] = replace(usual, name=text, schedule=schedule, is_published=False)
+        times, span = data.locate("test").times, data.period["last"] - own.start
+
+        def affordable(texts: Iterable[str], shortest: float, longest: float) -> list[Schedule]:
+            wanted = (every for every in map(duration_of, texts) if shortest <= every <= longest)
+            # An interval longer than the held-out periods is the same as never.
+            distinct = (every for every in wanted if every < span or every == NEVER)
+            schedules = (Schedule.every_so_often(data, every) for every in distinct)
+            return [one for one in schedules if len(np.unique(one.moments(times))) <= _MOST_MOMENTS]
+
+        finest = max(data.grain.step, min(own.every, pace(data)) / _MOST_SPEED_UP)
+        others = affordable(_FASTER, finest, own.every - 1)[:1]
+        others += affordable(_SLOWER, max(finest, min(own.every + 1, pace(data))), NEVER)
+        usual = Pass(self.chosen.policy, self.chosen.keep_seen)
+        passes = {
+            one.every: replace(
+                usual, name=format_duration(one.every), schedule=one, is_published=False
+            )
+            for one in others
+        } | {own.every: usual}
         return {format_duration(every): passes[every] for every in sorted(passes)}
 
 
@@ -207,6 +223,9 @@ def _verdict(test: FinalTest, refresh_every: str | None) -> Verdict:
     if keys := [one.key for one in test.retrained_passes.values()]:
         alone, gain = results.values(keys[0]).mean(), results.gain(keys[-1], test.chosen.policy)
         retraining = Retraining(test.retrained_on, float(alone), gain)
+    faster = None
+    if (fastest := next(iter(test.refresh_passes.values()), None)) and fastest.name:
+        faster = FasterRefresh(fastest.name, results.gain(fastest.key, test.chosen.policy))
     return Verdict(
         search.choice,
         results,
@@ -218,6 +237,7 @@ def _verdict(test: FinalTest, refresh_every: str | None) -> Verdict:
         breakdown(results, test.explained, test.run.candidates, test.run.data),
         nightly,
         retraining,
+        faster,
     )
 
 

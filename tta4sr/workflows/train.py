@@ -68,10 +68,10 @@ def _check_data(data: Dataset, recipe: Recipe, through: Through) -> None:
             f"no user of {data.location} has two training events, so there is nothing to learn; "
             "prepare a log with longer histories"
         )
-    if data.target_kinds and not _has_target(data.training(through)):
+    if data.marks_targets and not _has_target(data.training(through)):
         raise InputError(
             f"no user of {data.location} has a target after another training event, so there is "
-            "nothing to learn; prepare it with another --target-kind"
+            "nothing to learn; prepare it with another --target-kind, or with --keep-reloads"
         )
     items = (data.manifest["replay"]["core"] if data.protocol.is_replay else data.manifest)["items"]
     if recipe.loss == "ce" and items > LARGE_CATALOGUE:
