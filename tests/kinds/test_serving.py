@@ -51,7 +51,7 @@ def lists(shop, log, folder, policy=None, **flags):
 def test_the_verdict_names_its_targets_and_can_reach_them(shop):
     summary, counts = shop.metrics["summary"], shop.metrics["counts"]
     assert "Only purchase events are targets" in summary["judged"] and "purchase" in summary["gain"]
-    assert "how well seen items are ranked" in summary["gain"]
+    assert "of the targets are repeats" in summary["gain"]
     assert shop.metrics["keep_seen"] and not counts["excluded_targets"]
     late = (pl.col("what") == "purchase") & (pl.col("timestamp") >= market.TEST)
     ranked = market.ranks(shop.run).filter(policy="none").select("user_id", "item_id", "time")

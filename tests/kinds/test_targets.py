@@ -93,7 +93,9 @@ def test_a_view_at_the_time_of_a_purchase_is_neither_history_nor_target(
 @pytest.mark.parametrize("split", SPLITS)
 def test_the_fingerprint_tells_targets_apart_and_not_kinds(split, tmp_path):
     def fingerprint(log, *kinds, **options):
-        return funnel.prepared(log, tmp_path, split, target_kind=kinds, **options).fingerprint
+        # Without kinds, a purchase would pass for a reload of its view.
+        options |= {"target_kind": kinds, "keep_reloads": True}
+        return funnel.prepared(log, tmp_path, split, **options).fingerprint
 
     plain = LOG.remove(KIND == "remove_from_cart").drop("event_type")
     assert fingerprint(LOG) == fingerprint(LOG, "view", "purchase") == fingerprint(plain)

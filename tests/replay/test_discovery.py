@@ -17,6 +17,10 @@ OWN_EVENTS = [  # seconds into the test period, item, kind, and whether it is a 
     (631, "i1", "like", False),
     (640, "i2", "like", False),
     (650, "i1", "like", False),
+    (700, "i1", "like", False),  # in a basket
+    (700, "i4", "like", False),
+    (710, "i1", "like", False),
+    (720, "i1", "like", True),
 ]
 
 
@@ -36,13 +40,13 @@ def own_requests(folder):
 
 def test_a_reload_is_no_target_and_stays_in_the_history(moving, tmp_path, capsys):
     log = with_own_user(moving.events)
-    every = {seconds: length for length, (seconds, *_) in enumerate(OWN_EVENTS, 1)}
+    every = {seconds: length for length, (seconds, *_) in [*enumerate(OWN_EVENTS, 1)][::-1]}
     expected = {seconds: every[seconds] for seconds, *_, is_reload in OWN_EVENTS if not is_reload}
     assert own_requests(market.prepared(log, tmp_path / "data")) == expected
     assert "Reloads, which are no targets" in capsys.readouterr().out
     assert own_requests(market.prepared(log, tmp_path / "all", keep_reloads=True)) == every
     ours, theirs = (Dataset.open(str(tmp_path / name)) for name in ("data", "all"))
-    assert ours.manifest["reloads"] == 2 and ours.fingerprint != theirs.fingerprint
+    assert ours.manifest["reloads"] == 3 and ours.fingerprint != theirs.fingerprint
 
 
 def test_a_counter_has_no_reloads(moving, tmp_path):
@@ -60,7 +64,7 @@ def test_repeats_and_first_times_are_reported_apart(moving, swept):
         assert repeats[name] == len(some)
         assert own[f"{name}_found"] == pytest.approx((some["rank"] <= 10).mean())
     assert 0.1 < own["seen_slots"] < 1
-    assert "discover items, sweep with `--no-keep-seen`" in swept.metrics["summary"]["gain"]
+    assert "discover items, sweep with `--no-keep-seen`" in " ".join(swept.metrics["verdict"])
 
 
 def sweep(log, folder):

@@ -118,7 +118,10 @@ def test_only_a_replay_is_refreshed(shop, tmp_path):
 
 
 def test_a_bot_is_named_before_it_fills_the_memory(moving, tmp_path):
-    bot = pl.DataFrame({"user_id": "bot", "item_id": "i1", "timestamp": TEST + np.arange(30_000)})
+    bot = pl.DataFrame({"user_id": "bot", "timestamp": TEST + np.arange(30_000)})
+    bot = bot.select(
+        "user_id", pl.format("i{}", pl.col("timestamp") % 2).alias("item_id"), "timestamp"
+    )
     with pytest.raises(InputError, match="the requests of user 'bot'"):
         market.prepared(pl.concat([moving.events, bot]), tmp_path / "data")
 
@@ -147,7 +150,8 @@ def test_a_log_that_cannot_be_replayed_says_why(moving, tmp_path):
 def test_public_logs(mirror, tmp_path, name, cutoffs, requests, targets, figures):
     """Bestsellers with seen items excluded and kept, and buy again. No model has a say in them."""
     dataset, model = tmp_path / "data", tmp_path / "model"
-    manifest = tta4sr.prepare(mirror / "logs" / f"{name}.csv.gz", split="replay", out=dataset)
+    log = mirror / "logs" / f"{name}.csv.gz"
+    manifest = tta4sr.prepare(log, split="replay", keep_reloads=True, out=dataset)
     assert list(manifest["cutoffs"].values()) == [cutoff * 10**9 for cutoff in cutoffs]
     assert list(manifest["cases"].values()) == requests
     toy.model(ids=Dataset.open(str(dataset)).item_ids[:40]).save(str(model), {})

@@ -14,7 +14,7 @@ from tta4sr.core.durations import SECOND
 from tta4sr.core.sequences import Log, Sequences
 from tta4sr.data import dataset
 from tta4sr.data.log_profile import LogProfile
-from tta4sr.data.protocol import RequestIndex, is_target, with_targets
+from tta4sr.data.protocol import RequestIndex, is_target, opens_request, with_targets
 from tta4sr.data.split import DatasetOptions, HeldOut, check_not_empty, in_core, split_log
 from tta4sr.errors import InputError
 from tta4sr.ingest.events import EventTable, close_gaps, read_events, refuse_after_fork
@@ -136,9 +136,14 @@ def _marked(events: EventTable, keep_reloads: bool) -> tuple[Log, int]:
         marks = np.array([kind.use == "target" for kind in events.kinds])[table["kind"].to_numpy()]
     if events.has_times and not keep_reloads:
         same = [name for name in ("user", "item", "kind") if name in table]
-        is_soon = pl.col("time").diff().is_between(1, _RELOAD_WITHIN)
+        is_soon = pl.col("time").diff() <= _RELOAD_WITHIN
+        # A basket has no order, and so no previous item.
+        opens = pl.lit(pl.Series(opens_request(table["user"].to_numpy(), log.clock)))
+        are_alone = opens & opens.shift(1) & opens.shift(-1, fill_value=True)
         is_dated = pl.col("time") >= RECENT[0] * SECOND  # a counter has no minutes
-        is_reload = pl.all_horizontal(pl.col(same) == pl.col(same).shift(), is_soon, is_dated)
+        is_reload = pl.all_horizontal(
+            pl.col(same) == pl.col(same).shift(), is_soon, are_alone, is_dated
+        )
         found = marks & table.select(is_reload.fill_null(False)).to_series().to_numpy()
         marks, reloads = marks & ~found, int(found.sum())
     if reloads or dataset.target_kinds(_kinds(events)):

@@ -31,7 +31,7 @@ SEQUENCES_SCHEMA = pa.schema(
         ("validation_start", pa.int32()),
         ("test_start", pa.int32()),
         ("kinds", pa.list_(pa.int8())),  # positions in the manifest's `kinds`; null without those
-        ("is_target", pa.list_(pa.bool_())),  # null if every event is one
+        ("target", pa.list_(pa.bool_())),  # null if every event is one
     ]
 )
 ITEM_TABLE_SCHEMA = pa.schema(
@@ -191,7 +191,7 @@ class Dataset(storage.Folder):
         items = self._training_part("items", through)
         if not self.marks_targets:
             return items
-        return with_targets(items, self._training_part("is_target", through).values)
+        return with_targets(items, self._training_part("target", through).values)
 
     def _training_part(self, column: str, through: Through) -> Sequences:
         """One column at a time, which keeps the memory of a large log low."""
@@ -233,12 +233,12 @@ class Dataset(storage.Folder):
     @property
     def _log_columns(self) -> list[str]:
         names = ["user_id", "items", "times", "validation_start", "test_start"]
-        return [*names, "is_target"] if self.marks_targets else names
+        return [*names, "target"] if self.marks_targets else names
 
     def _as_log(self, table: pa.Table) -> Log:
         items = Sequences.from_arrow(table["items"])
         if self.marks_targets:
-            items = with_targets(items, Sequences.from_arrow(table["is_target"]).values)
+            items = with_targets(items, Sequences.from_arrow(table["target"]).values)
         times = Sequences.from_arrow(table["times"]).values if self.manifest["period"] else None
         ids = self.items["item_id"].combine_chunks()
         return Log(table["user_id"].combine_chunks(), ids, items, times)

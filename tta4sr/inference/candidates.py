@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,9 @@ from tta4sr.core.sequences import PAD, Log, Sequences
 from tta4sr.data.protocol import Protocol
 from tta4sr.errors import InputError
 from tta4sr.parts.evidence.events import Events
-from tta4sr.policy.stored import ITEM_TABLE, StoredPolicy
+
+if TYPE_CHECKING:  # it needs pydantic, and an engine does not
+    from tta4sr.policy.stored import StoredPolicy
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Candidates(Catalogue):
         return cls(ids, counts, len(catalogue), protocol)
 
     @classmethod
-    def served(cls, catalogue: Catalogue, stored: StoredPolicy) -> Self:
+    def served(cls, catalogue: Catalogue, stored: "StoredPolicy") -> Self:
         return cls.under(stored.protocol, catalogue, stored.items_with_events())
 
     @property
@@ -56,7 +58,7 @@ class Candidates(Catalogue):
 class Categories:
     """The candidates of each category, whose name matches in any letter case."""
 
-    def __init__(self, stored: StoredPolicy, candidates: Candidates) -> None:
+    def __init__(self, stored: "StoredPolicy", candidates: Candidates) -> None:
         table = stored.read_item_table(["item_id", "categories"])
         lists = table["categories"].combine_chunks()
         numbers = candidates.numbers(table["item_id"])[lists.value_parent_indices()]
@@ -76,7 +78,7 @@ class Categories:
 
     def _remedy(self, name: str) -> str:
         if not self._members:
-            return f"the policy needs an {ITEM_TABLE} with categories, from `refresh --titles`"
+            return "the policy needs a table of items with categories, from `refresh --titles`"
         nearest = get_close_matches(name[:60].casefold(), self._members, 5, 0)
         return f"the nearest are {', '.join(f'{one!r:.60}' for one in nearest)}"
 

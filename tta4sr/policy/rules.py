@@ -3,12 +3,11 @@ under the same of both."""
 
 import re
 from collections.abc import Container
-from dataclasses import asdict, dataclass, replace
-from typing import Annotated, Any, Self
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-from pydantic import Field
 
 from tta4sr.backbones.catalogue import Catalogue
 from tta4sr.core.ids import folded, plain
@@ -16,7 +15,7 @@ from tta4sr.core.sequences import PAD
 from tta4sr.errors import InputError, warn
 from tta4sr.ingest.options import LogOptions, Ties
 
-Seed = Annotated[int, Field(ge=0, lt=2**31)]
+SEED_RANGE = {"ge": 0, "lt": 2**31}  # which pydantic checks as policy.json is read
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +103,7 @@ class HistoryOptions:
 
     keep_repeats: bool = False
     ties: Ties = "shuffle"
-    tie_seed: Seed = 0
+    tie_seed: int = field(default=0, metadata=SEED_RANGE)
     min_rating: float | None = None
     merge_duplicates: bool = False  # under replay, rows with one user, item and time count once
 

@@ -21,7 +21,7 @@ from tta4sr.core.durations import EXPECTED, parse_duration
 from tta4sr.data.log_profile import LogProfile, LogSize
 from tta4sr.errors import InputError, unknown
 from tta4sr.ingest.options import LogOptions
-from tta4sr.policy.rules import CandidateRules, HistoryOptions, Seed
+from tta4sr.policy.rules import SEED_RANGE, CandidateRules, HistoryOptions
 from tta4sr.policy.text import Policy
 
 # Those of a log's options that a policy stores under `reading`.
@@ -81,7 +81,7 @@ class PolicyFile:
     __pydantic_config__ = ConfigDict(strict=True, extra="forbid", protected_namespaces=())
 
     policy: _Policy
-    seed: Seed
+    seed: int = field(metadata=SEED_RANGE)
     rules: CandidateRules
     histories: HistoryOptions
     model_fingerprint: str

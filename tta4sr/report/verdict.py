@@ -122,6 +122,11 @@ class Verdict:
         return known if known < _MOSTLY_KNOWN else None
 
     @property
+    def repeats(self) -> dict[str, Any] | None:
+        """How repeats and first-time targets fare, if the policy can list both."""
+        return self.breakdown["repeats"] if self.rules.keep_seen else None
+
+    @property
     def many_too_new(self) -> float | None:
         """The share of the test's targets that were new since the last refresh."""
         share = self.test.counts.get("too_new_targets", 0) / self.test.counts["targets"]
