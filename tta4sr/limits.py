@@ -9,6 +9,7 @@ LIST_LENGTHS = 20  # values of --k
 POLICY_PARTS = 64
 PAIRED_ITEMS = 250_000  # a model with more is never asked about every pair of its items
 PAIRED_OPAQUE_ITEMS = 100_000  # the same for a model that gives only whole rows of scores
+TEXT_ITEMS = 100_000  # in a dataset whose items are compared by their text, each with each
 SETTINGS = 10_000
 TOP = 10_000
 REPLAYED_HISTORY = 200_000_000  # events, summed over one user's requests in a period

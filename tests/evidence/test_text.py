@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tracemalloc
 
 import numpy as np
 import polars as pl
@@ -10,7 +11,7 @@ import pytest
 
 import tta4sr
 from tests.replay import market
-from tta4sr import InputError, Recommender
+from tta4sr import InputError, Recommender, limits
 from tta4sr.data.dataset import ITEM_TABLE_SCHEMA
 from tta4sr.parts.evidence.events import Events
 from tta4sr.parts.evidence.text import Text
@@ -65,6 +66,17 @@ def test_the_neighbours_at_any_moment_are_the_nearest_of_the_items_so_far(in_mod
             assert np.array_equal(found[name][:known], every[name][:, :5])
 
 
+def test_equal_texts_take_no_more_memory_than_their_neighbours():
+    events = events_of([{"categories": [f"c{n % 2}"]} for n in range(8000)], 1000)
+    Text.build(events_of([{"title": "warms up"}]))
+    tracemalloc.start()
+    tables = Text.build(events)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert neighbours(tables, 7000) == list(range(0, 400, 2))
+    assert peak < 150e6  # all 32 million equal pairs would take 384 MB
+
+
 @pytest.fixture(scope="module")
 def series(tmp_path_factory):
     """Each user reads a series of their own, so only the titles tell what comes next."""
@@ -97,6 +109,12 @@ def test_text_is_refused_without_a_table_of_items(shop, tmp_path):
         tta4sr.evaluate(dataset=shop.dataset, model=shop.model, tta="text", out=tmp_path, actors=0)
 
 
+def test_text_is_refused_for_too_many_items(moving, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "TEXT_ITEMS", 50)
+    with pytest.raises(InputError, match="text needs at most 50 items"):
+        tta4sr.evaluate(dataset=moving.dataset, model=moving.model, tta="text", out=tmp_path)
+
+
 @pytest.fixture
 def by_text(swept, tmp_path):
     (folder := tmp_path / "by-text").mkdir()
@@ -120,7 +138,7 @@ def test_a_new_item_is_found_by_its_text_once_refresh_has_its_row(
 
     tta4sr.refresh(**given, policy=by_text, out=tmp_path / "without")
     assert best(tmp_path / "without") != ["fresh"]
-    assert "1 items have no text yet" in capsys.readouterr().out
+    assert "1 items that are new since the sweep have no text" in capsys.readouterr().err
     tta4sr.refresh(**given, policy=by_text, titles=row, out=tmp_path / "with")
     assert best(tmp_path / "with") == ["fresh"]
 

@@ -102,8 +102,9 @@ def test_counts_include_ties_and_leave_the_tile(ops, thresholds):
 
 
 @pytest.mark.parametrize("k", [1, 10, ITEMS])
-def test_the_largest_values_with_their_columns(ops, k):
-    tile = torch.randn(USERS, ITEMS)
+@pytest.mark.parametrize("decimals", [0, 6])  # with many ties, and with hardly any
+def test_the_largest_values_with_their_columns(ops, k, decimals):
+    tile = torch.randn(USERS, ITEMS).round(decimals=decimals)
     values, columns = ops.largest(tile, k)
     assert torch.equal(values, tile.gather(1, columns))
-    assert torch.equal(values, tile.sort(descending=True)[0][:, :k])
+    assert torch.equal(columns, tile.sort(descending=True, stable=True)[1][:, :k])

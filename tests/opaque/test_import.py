@@ -83,6 +83,7 @@ EXPORTS = {
     "a top-k": (lambda m, x: m(x).topk(10), {"x": ONES}, (0, 1), NONE),
     "a top-k of probabilities": (lambda m, x: m(x).softmax(1).topk(3), {"x": ONES}, (0, 1), NONE),
     "a top-k's ids": (lambda m, x: (CODES * 7)[m(x).topk(3)[1]], {"x": ONES}, (0, 1), NONE),
+    "shuffled ids": (lambda m, x: (SWAPPED * 3 // 2)[m(x).topk(3)[1]], {"x": ONES}, (0, 1), NONE),
     "a top-k and its input": (lambda m, x: (*m(x).topk(3), m(x)), {"x": ONES}, (0, 1), NONE),
     "a top-k of items": (lambda m, x: m(x)[:, 1:].topk(3)[1] + 1, {"x": ONES}, (0, 1), NONE),
     "k as an input": (lambda m, x, k: m(x).topk(k), {"x": ONES, "k": CODES[3]}, (0, 1), NONE),

@@ -49,6 +49,15 @@ def test_a_reload_is_no_target_and_stays_in_the_history(moving, tmp_path, capsys
     assert ours.manifest["reloads"] == 3 and ours.fingerprint != theirs.fingerprint
 
 
+def test_a_return_after_a_rare_item_is_no_reload(moving, tmp_path):
+    rows = [
+        ("own", item, TEST + n) for n, item in enumerate(["i1", "rare", "i1", "i2", "i3", "i4"])
+    ]
+    log = pl.concat([moving.events, pl.DataFrame(rows, moving.events.schema, orient="row")])
+    manifest = tta4sr.prepare(log, split="last", keep_repeats=True, out=tmp_path / "data")
+    assert manifest["dropped"]["rare_item"] and not manifest["reloads"]
+
+
 def test_a_counter_has_no_reloads(moving, tmp_path):
     log = moving.events.sort("timestamp").with_columns(timestamp=pl.int_range(1, pl.len() + 1))
     assert tta4sr.prepare(log, out=tmp_path / "data")["reloads"] == 0

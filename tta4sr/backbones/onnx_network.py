@@ -122,10 +122,12 @@ def renumbers_its_ranking(model: Any) -> bool:
     tables |= {node.output[0]: node.attribute[0].t for node in nodes if node.op_type == "Constant"}
     ranked = {node.output[-1] for node in nodes if node.op_type in _RANKING}
     for node in nodes:
+        if node.op_type in ("Identity", "Cast") and node.input[0] in tables:
+            tables[node.output[0]] = tables[node.input[0]]
         table = tables.get(node.input[0]) if node.op_type.startswith("Gather") else None
         if table and table.dims and ranked & _needed_for(nodes, {node.input[1]}):
             numbers = to_array(table).ravel()
-            are_own = numbers.dtype.kind in "iu" and numbers.max() < 2 * len(numbers)  # not ids
+            are_own = numbers.dtype.kind in "iu" and np.ptp(numbers) < len(numbers)  # ids have gaps
             if are_own and (numbers[1:] < numbers[:-1]).any():
                 return True
     return False

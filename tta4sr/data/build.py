@@ -14,7 +14,7 @@ from tta4sr.core.durations import SECOND
 from tta4sr.core.sequences import Log, Sequences
 from tta4sr.data import dataset
 from tta4sr.data.log_profile import LogProfile
-from tta4sr.data.protocol import RequestIndex, is_target, opens_request, with_targets
+from tta4sr.data.protocol import RequestIndex, is_target, with_targets
 from tta4sr.data.split import DatasetOptions, HeldOut, check_not_empty, in_core, split_log
 from tta4sr.errors import InputError
 from tta4sr.ingest.events import EventTable, close_gaps, read_events, refuse_after_fork
@@ -52,6 +52,8 @@ def build_dataset(
     }
     events = in_order(events)
     profile = LogProfile.of(_as_log(events), (kind.name for kind in events.kinds))
+    if events.has_times and reading.keep_repeats and not options.keep_reloads:
+        events = _with_reloads(events)  # now, since the core drops the events in between
     # Under replay the core decides only what the model learns, so every event stays.
     events = _reduced(events, 1 if is_replay else options.min_count, log)
     if len(events.item_ids) > limits.CATALOGUE_SIZE:
@@ -59,7 +61,7 @@ def build_dataset(
             f"{log} has {len(events.item_ids):,} items and the limit is "
             f"{limits.CATALOGUE_SIZE:,}; {'use --since' if is_replay else 'raise --min-count'}"
         )
-    by_user, reloads = _marked(events, options.keep_reloads)
+    by_user, reloads = _marked(events)
     split = split_log(by_user, events.table["user"].to_numpy(), options)
     items = events.item_ids.to_frame("item_id").with_row_index()
     items = items.join(
@@ -124,27 +126,28 @@ def _as_log(events: EventTable) -> Log:
     return Log(events.user_ids.to_arrow(), item_ids, Sequences(items, offsets), times)
 
 
-def _marked(events: EventTable, keep_reloads: bool) -> tuple[Log, int]:
-    """The log with its targets marked, and how many reloads are none.
+def _with_reloads(events: EventTable) -> EventTable:
+    """Adds the column `is_reload`: the event repeats its user's previous item and kind within
+    minutes. Naming that item would be easy, and of no use to anyone."""
+    same = pl.col([name for name in ("user", "item", "kind") if name in events.table])
+    user, time = pl.col("user"), pl.col("time")
+    # A basket has no order, and so no previous item.
+    is_first = ((user != user.shift()) | (time != time.shift())).fill_null(True)
+    are_alone = is_first & is_first.shift(1) & is_first.shift(-1, fill_value=True)
+    is_soon = time.diff() <= _RELOAD_WITHIN
+    is_dated = time >= RECENT[0] * SECOND  # a counter has no minutes
+    is_reload = pl.all_horizontal(same == same.shift(), are_alone, is_soon, is_dated)
+    return replace(events, table=events.table.with_columns(is_reload=is_reload.fill_null(False)))
 
-    A reload repeats its user's previous item and kind within minutes. Naming it would be easy, and
-    of no use to anyone.
-    """
+
+def _marked(events: EventTable) -> tuple[Log, int]:
+    """The log with its targets marked, and how many reloads are none."""
     log, table = _as_log(events), events.table
     marks, reloads = np.ones(len(table), bool), 0
     if events.kinds:
         marks = np.array([kind.use == "target" for kind in events.kinds])[table["kind"].to_numpy()]
-    if events.has_times and not keep_reloads:
-        same = [name for name in ("user", "item", "kind") if name in table]
-        is_soon = pl.col("time").diff() <= _RELOAD_WITHIN
-        # A basket has no order, and so no previous item.
-        opens = pl.lit(pl.Series(opens_request(table["user"].to_numpy(), log.clock)))
-        are_alone = opens & opens.shift(1) & opens.shift(-1, fill_value=True)
-        is_dated = pl.col("time") >= RECENT[0] * SECOND  # a counter has no minutes
-        is_reload = pl.all_horizontal(
-            pl.col(same) == pl.col(same).shift(), is_soon, are_alone, is_dated
-        )
-        found = marks & table.select(is_reload.fill_null(False)).to_series().to_numpy()
+    if "is_reload" in table:
+        found = marks & table["is_reload"].to_numpy()
         marks, reloads = marks & ~found, int(found.sum())
     if reloads or dataset.target_kinds(_kinds(events)):
         log = replace(log, items=with_targets(log.items, marks))

@@ -1,7 +1,10 @@
 """Sums over the pairs of nearby events in a log. There are far too many pairs to store.
+Also the choice of each item's nearest as the catalogue grows.
 
 `log` is (items, places, shares, closeness), as `evidence.pairs.Pairs` describes them.
 """
+
+import heapq
 
 import numpy as np
 from numpy import ndarray
@@ -103,6 +106,22 @@ def keep_strongest(
         for slot, at in enumerate(range(kept - 1, -1, -1)):
             if high[at] > 0:
                 neighbours[row, slot], strengths[row, slot] = ~low[at], high[at]
+
+
+@kernel
+def ever_largest(values: ndarray, most: int, start: int) -> ndarray:
+    """True at the positive values that are among the `most` largest of their row's first n columns,
+    for some n from `start` on. Of equal ones, the lower column stays."""
+    kept = np.zeros(values.shape, np.bool_)
+    for row in range(len(values)):
+        heap = [(np.float32(0), 0)] * most  # values with their negated columns
+        for column in range(values.shape[1]):
+            if values[row, column] > heap[0][0]:
+                weakest, place = heapq.heapreplace(heap, (values[row, column], -column))
+                kept[row, column] = True
+                if weakest and column < start:
+                    kept[row, -place] = False
+    return kept
 
 
 @kernel

@@ -105,7 +105,11 @@ class Ops:
 
     def largest(self, tile: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """Each row's k largest values and their columns, largest first, and ties by column."""
-        columns = tile.topk(k, sorted=False)[1].sort()[0]
+        # `topk` may take any of the ties for the last place, so a second one settles those.
+        least, width = tile.topk(k, sorted=False)[0].amin(1, keepdim=True), tile.shape[1]
+        earliness = torch.arange(width, 0, -1, dtype=torch.int32, device=self.device)
+        merits = (earliness * (tile == least)).masked_fill_(tile > least, width + 1)
+        columns = merits.topk(k, sorted=False)[1].sort()[0]
         values, order = tile.gather(1, columns).sort(descending=True, stable=True)
         return values, columns.gather(1, order)
 

@@ -218,7 +218,7 @@ EVIDENCE = {
         "text:Text",
         "what is described like the user's items",
         {"decay": decay(0.5)},
-        needs=("item text", "all pairs"),
+        needs=("item text",),
     ),
     "recent": _fading(
         "item_bias:Recent",

@@ -11,23 +11,25 @@ from tta4sr.errors import InputError
 from tta4sr.policy.text import Part
 
 NO_EMBEDDINGS = "embeddings, and this model gives only scores"
-NO_ITEM_TEXT = "items' titles, descriptions or categories, which `prepare --titles` adds"
 
 
 @dataclass(frozen=True)
 class Abilities:
     items: int
     interface: Interface | None = None  # if the model is opaque
-    has_item_text: bool = True
+    data: Dataset | None = None
 
     @classmethod
     def of(cls, card: ModelCard, data: Dataset | None = None) -> Self:
-        return cls(card.manifest["items"], card.interface, not data or len(data.item_table()) > 0)
+        return cls(card.manifest["items"], card.interface, data)
 
     def lacks(self, part: Part) -> str | None:
         """What `part` needs and cannot have, as the end of a sentence."""
-        if not self.has_item_text and part.needs("item text"):
-            return NO_ITEM_TEXT
+        if self.data and part.needs("item text"):
+            if (items := self.data.manifest["items"]) > limits.TEXT_ITEMS:
+                return f"at most {limits.TEXT_ITEMS:,} items, and the dataset has {items:,}"
+            if not self.data.item_table():
+                return "items' titles, descriptions or categories, which `prepare --titles` adds"
         if self.interface and part.needs("embeddings"):
             return NO_EMBEDDINGS
         if self.interface and self.interface.mask is None and part.needs("mask token"):

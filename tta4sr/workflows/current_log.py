@@ -26,6 +26,7 @@ from tta4sr.workflows import console
 
 if TYPE_CHECKING:
     from tta4sr.ingest.histories import Histories
+    from tta4sr.parts.evidence.events import Events
 
 # An export may end before the sweep's log did, to serve a past night, if it has this share of it.
 _MIN_OLD_EXPORT_SHARE = 0.75
@@ -178,7 +179,7 @@ class CurrentLog:
         stored, catalogue = self.stored, self.card.catalogue
         _, events = number_log(stored.protocol, catalogue, self.histories, stored.read_item_table)
         if stored.needs_item_text:
-            self._check_item_text(events.item_ids)
+            self._check_item_text(events)
         events, file = replace(events, until=self._moment()), storage.join(folder, INDEX_FILE)
         Index.build(events, stored.sources).write(file)
 
@@ -194,13 +195,17 @@ class CurrentLog:
             console.say(f"The log is {growth:.0f} times as large as the judged one: sweep again.")
         return replace(stored, index_file=file, evidence_until=events.until)
 
-    def _check_item_text(self, item_ids: list[str]) -> None:
-        described = set(map(plain, self.stored.read_item_table(["item_id"])["item_id"].to_pylist()))
+    def _check_item_text(self, events: "Events") -> None:
+        ids = self.stored.read_item_table(["item_id"])["item_id"].to_pylist()
+        described, judged = set(map(plain, ids)), self.stored.judged_log
+        lacks_text = np.array([plain(item) not in described for item in events.item_ids])
         remedy = "give `tta4sr refresh` the current table of items as --titles"
-        if not (with_text := sum(plain(item) in described for item in item_ids)):
+        if lacks_text.all():
             raise InputError(f"the policy scores items by their text, and has none; {remedy}")
-        if with_text < len(item_ids):
-            console.say(f"{len(item_ids) - with_text:,} items have no text yet; {remedy}.")
+        if judged and judged.last and events.times is not None:
+            is_new = events.first_times() > judged.last
+            if count := np.count_nonzero((lacks_text & is_new)[len(self.card.catalogue) :]):
+                console.warn(f"{count:,} items that are new since the sweep have no text; {remedy}")
 
     def _moment(self) -> int | None:
         times, replay = self.histories.times, self.stored.replay

@@ -61,6 +61,8 @@ def write_recommendations(options: RecommendOptions) -> dict[str, int]:
         rules = options.rules_over(stored.rules, candidates, force)
         if options.category:
             members = Categories(stored, candidates).members(options.category)
+            if not len(members):
+                raise InputError("no item of --category is a candidate of this policy yet")
             rules = rules.overridden(None, tuple(candidates.ids.take(members).to_pylist()), None)
             rules.resolve(candidates)  # refuses rules that leave no item
         stored = replace(stored, rules=rules, item_table=None)

@@ -73,30 +73,18 @@ def _vectors(events: Events, in_model: int) -> Any:
 def _ever_nearest(vectors: Any, in_model: int, width: int) -> Sequences:
     """For each item, strongest first, all that are among its `width` nearest at some time.
 
-    New items are numbered as they arrive, and one enters only if it beats the weakest neighbour
-    so far. That bar is raised each time that the catalogue has doubled.
+    The model's items are there from the start, and the others are numbered as they arrive.
     """
+    from tta4sr.kernels.pairs import ever_largest
+
     size, columns = vectors.shape[0], vectors.T.tocsr()
     step, found = max(1, _COSINES_AT_ONCE // size), []
     for first in range(0, size, step):
         cosines = (vectors[first : first + step] @ columns).toarray()
         np.fill_diagonal(cosines[:, first:], 0)
-        is_kept, bar = cosines > 0, _weakest(cosines[:, :in_model], width)
-        is_kept[:, :in_model] &= cosines[:, :in_model] >= bar
-        start = in_model
-        while start < size:
-            is_kept[:, start : 2 * start] &= cosines[:, start : 2 * start] > bar
-            start *= 2
-            bar = _weakest(cosines[:, :start], width) if start < size else bar
+        is_kept = ever_largest(cosines, width, in_model)
         rows, items = is_kept.nonzero()
         order = np.lexsort((-cosines[is_kept], rows))  # of equals, the earlier item stays first
         found.append((is_kept.sum(1), items[order], cosines[is_kept][order] ** 2))
     lengths, items, strengths = map(np.concatenate, zip(*found, strict=True))
     return replace(Sequences.from_lengths(items, lengths), columns={"strength": strengths})
-
-
-def _weakest(cosines: np.ndarray, width: int) -> np.ndarray:
-    """Of each row's `width` largest, or 0 if it has fewer."""
-    if cosines.shape[1] < width:
-        return np.zeros((len(cosines), 1), np.float32)
-    return np.partition(cosines, -width)[:, -width, None]
