@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.data.helpers import NOON, SECOND, as_csv, histories, prepared, times, write
-from tta4sr import InputError
+from tta4sr import InputError, prepare
 from tta4sr.ingest.events import read_events
 from tta4sr.ingest.items import read_items
 from tta4sr.ingest.options import LogOptions
@@ -230,3 +230,9 @@ def test_a_table_of_items_needs_a_column_that_is_read(tmp_path):
         read_items(str(write(tmp_path, "item,price\n7,3\n")))
     with pytest.raises(InputError, match="no item column among 'code', 'title'"):
         read_items(str(write(tmp_path, "code,title\n7,Pan\n")))
+
+
+def test_a_key_with_half_of_a_character_is_no_column(tmp_path):
+    (log := tmp_path / "log.jsonl").write_text('{"user\\ud800": "a", "item": "b", "time": 1}\n')
+    with pytest.raises(InputError, match="no user column among 'item', 'time'"):
+        prepare(log, out=tmp_path / "data")

@@ -119,7 +119,8 @@ def fields_of(value: Any, keys: Keys = (), within: Keys = ()) -> Iterator[Field]
     """The fields of a row, with those inside its records and its lists of records."""
     if isinstance(value, dict) and len(keys) < 10:
         for key, inner in value.items():
-            yield from fields_of(inner, (*keys, key), within)
+            if not re.search("[\ud800-\udfff]", key):  # half of a character could not be stored
+                yield from fields_of(inner, (*keys, key), within)
     elif isinstance(value, list) and value and isinstance(value[0], dict):
         for inner in value:
             yield from fields_of(inner, keys, keys)
