@@ -32,16 +32,15 @@ def in_order(events: EventTable) -> EventTable:
     # Sorting (user, row) packed into one int64 is a stable sort by user, and faster than argsort.
     rows = users.astype(np.int64) << 32 | np.arange(len(users))
     rows.sort()
-    table = events.table.rechunk()[rows.astype(np.uint32)]
-    users = table["user"].to_numpy()
-    edges = np.unique(np.searchsorted(users, users[::_ROWS_PER_PIECE]))
+    edges = np.unique(rows.searchsorted(rows[::_ROWS_PER_PIECE] >> 32 << 32))  # between users
+    table, rows = events.table.rechunk(), rows.astype(np.uint32)
     if options.ties == "shuffle":
         user_keys, item_keys = _checksums(events.user_ids) << 32, _checksums(events.item_ids)
     last_keys = ["item", "kind"] if events.kinds else ["item"]
     are_merged = events.has_times and (options.merge_duplicates or not options.keep_repeats)
     pieces = []
     for start, stop in pairwise([*edges.tolist(), len(table)]):
-        piece = table[start:stop]
+        piece = table[rows[start:stop]]
         if options.ties == "shuffle":
             # A hash of the event breaks ties, so the order of the log's rows does not matter.
             pair = user_keys[piece["user"].to_numpy()] | item_keys[piece["item"].to_numpy()]

@@ -39,7 +39,8 @@ def check_ids(ids: "pl.Series", role: str, location: str) -> None:
             f"{quoted(rounded)}; export the ids as text"
         )
     whole = ids.str.replace(WHOLE_FLOAT, "${1}")
-    for twice in whole.filter(whole.is_duplicated()).head(1):
+    if not whole.equals(ids) and len(doubled := whole.filter(whole.is_duplicated())):
+        twice = doubled[0]
         warn(f"{location}: {twice} and {twice}.0 were read as two {role}s; export the ids as text")
     if role != "item":
         return
