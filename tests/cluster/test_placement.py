@@ -8,7 +8,7 @@ import ray
 import torch
 from ray.autoscaler._private.fake_multi_node import node_provider
 
-from tests.cluster.witness import Job
+from tests.cluster.witness import Job, Task
 from tests.conftest import free_port, local_cluster
 from tta4sr import InputError, storage
 from tta4sr.core import environment
@@ -135,3 +135,10 @@ def test_each_gpu_gets_an_actor_and_work_from_a_small_dataset(scaled, usable, tm
     seen = [storage.read_json(file) for file in storage.list_files(job.folder, ".json")]
     assert sorted(int(gpu) for actor in seen for gpu in actor["gpus"]) == [0, 1]
     assert [actor["resources"] for actor in seen] == [{"CPU": 1, "GPU": 1}] * 2
+
+
+def test_only_a_task_that_runs_the_model_gets_a_gpu(scaled, usable, tmp_path):
+    tasks = [Task(str(tmp_path / str(runs_model)), runs_model) for runs_model in (True, False)]
+    executor_for(None).run_tasks(tasks, str(tmp_path))
+    seen = [storage.read_json(*storage.list_files(task.folder, ".json")) for task in tasks]
+    assert [task["resources"] for task in seen] == [{"CPU": 1, "GPU": 1}, {"CPU": 1}]

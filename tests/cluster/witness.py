@@ -28,3 +28,14 @@ class Witness:
             if len(storage.list_files(self.folder, ".json")) == 2:
                 return
             time.sleep(0.1)
+
+
+@dataclass(frozen=True)
+class Task:
+    """A task that writes down the same."""
+
+    folder: str
+    runs_model: bool
+
+    def __call__(self, device):
+        Witness(self, device())
