@@ -57,7 +57,7 @@ class LogProfile(LogSize):
         numbers = np.zeros(len(log.items.values), np.int64)
         if log.times is not None:
             first, ends = int(log.times.min()), [*_period_ends(log.times)]
-            numbers = np.searchsorted(np.array(ends), log.times)
+            numbers = np.searchsorted(np.array(ends), log.times).astype(np.int8)
         events, users = _count(log, numbers, len(ends))
         ids = _plain_ids(log)
         periods, is_named = list[Period](), np.zeros(len(log.item_ids), bool)

@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 import polars as pl
 
-from tta4sr.core.ids import WHOLE_FLOAT, plain
+from tta4sr.core.ids import plain
 from tta4sr.errors import InputError, warn
 from tta4sr.ingest import id_checks
 from tta4sr.ingest.columns import PARTNERS, Wanted
@@ -214,7 +214,7 @@ def _drop_incomplete(rows: _Rows, is_ignored: pl.Expr, most: float) -> None:
 
 
 def _drop_users(rows: _Rows, user_ids: pl.Series, options: LogOptions) -> None:
-    known, location = user_ids.str.replace(WHOLE_FLOAT, "${1}"), rows.location
+    known, location = id_checks.without_points(user_ids), rows.location
     for stranger in [user for user in options.drop_user if plain(user) not in known]:
         warn(f"--drop-user {quoted(stranger)} is no user of {location}")
     named = list(map(plain, options.drop_user))
@@ -270,7 +270,7 @@ def _renumber(
     """Number ids by length and then text, so that 9 precedes 10 and row order does not matter."""
     ids = spellings if as_spelled else id_checks.plainly_spelled(spellings)
     known = ids.to_frame("id").with_row_index("code").drop_nulls()
-    known = known.sort(pl.col("id").str.len_bytes(), "id")
+    known = known.sort("id").sort(pl.col("id").str.len_bytes(), maintain_order=True)
     is_new = (known["id"] != known["id"].shift()).fill_null(True)
     numbers = np.zeros(len(ids), np.int32)
     numbers[known["code"].to_numpy()] = is_new.cum_sum().to_numpy() - 1

@@ -28,7 +28,13 @@ def plainly_spelled(ids: "pl.Series") -> "pl.Series":
     """`7.0` as `7`, unless an id such as `7.5` shows that the point belongs to the ids."""
     if ids.str.contains(f"{_FRACTION}|{ROUNDED}").any():  # `check_ids` refuses the rounded
         return ids
-    return ids.str.replace(WHOLE_FLOAT, "${1}")
+    return without_points(ids)
+
+
+def without_points(ids: "pl.Series") -> "pl.Series":
+    """`7.0` as `7`. Most logs have no such id, and looking for one is quicker than replacing."""
+    has_any = ids.filter(ids.str.ends_with("0")).str.contains(".", literal=True)
+    return ids.str.replace(WHOLE_FLOAT, "${1}") if has_any.any() else ids
 
 
 def check_ids(ids: "pl.Series", role: str, location: str) -> None:
@@ -38,7 +44,7 @@ def check_ids(ids: "pl.Series", role: str, location: str) -> None:
             f"{location}: a spreadsheet or a float has rounded {role} ids such as "
             f"{quoted(rounded)}; export the ids as text"
         )
-    whole = ids.str.replace(WHOLE_FLOAT, "${1}")
+    whole = without_points(ids)
     if not whole.equals(ids) and len(doubled := whole.filter(whole.is_duplicated())):
         twice = doubled[0]
         warn(f"{location}: {twice} and {twice}.0 were read as two {role}s; export the ids as text")
