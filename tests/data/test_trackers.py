@@ -236,3 +236,14 @@ def test_a_key_with_half_of_a_character_is_no_column(tmp_path):
     (log := tmp_path / "log.jsonl").write_text('{"user\\ud800": "a", "item": "b", "time": 1}\n')
     with pytest.raises(InputError, match="no user column among 'item', 'time'"):
         prepare(log, out=tmp_path / "data")
+
+
+def test_slips_of_hand_edited_records_change_nothing(tmp_path):
+    lines = [
+        '{"user": "u", "item": "a,}", "time": 1700000002, }',
+        '{"user": "u", "item": "b", "time": "\uff11700000001"}',
+    ]
+    (log := tmp_path / "log.jsonl").write_text("\n".join(lines))
+    events = read_events(str(log), LogOptions())
+    assert events.item_ids.gather(events.table["item"]).to_list() == ["a,}", "b"]
+    assert events.table["time"].to_list() == [1700000002 * SECOND, 1700000001 * SECOND]

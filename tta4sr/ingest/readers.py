@@ -113,6 +113,7 @@ def _records(path: str, row: int, text: str, blocks: Blocks) -> Iterator[tuple[i
     """Each object that starts in `text`, with its row. They may stand in an array, and span lines,
     so the last may go on in the next of the `blocks`."""
     start = end = 0
+    text = re.sub(r",(?=[ \t]*\}[ \t]*$)", "", text, flags=re.M)  # left behind by an edit
     while found := _NEXT_RECORD.match(text, end):
         previous, start = start, found.end()
         row += text.count("\n", previous, start)

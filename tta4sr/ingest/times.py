@@ -177,6 +177,8 @@ def _parse(values: pl.Series, date_format: str | None) -> pl.Series:
         times = _by_pattern(values.cast(pl.String), date_format)
         _refuse(times.is_null(), f"does not match --date-format {date_format}; correct either")
         return times
+    if values.dtype == pl.String and values.str.contains("[\uff10-\uff19]").any():
+        values = values.str.normalize("NFKC")  # full-width digits, as East Asian keyboards type
     numbers = values
     if values.dtype == pl.String:  # to decimals, since a float cannot hold the nanoseconds
         if re.fullmatch(r"\d{1,3}([,.'\s]\d{3}){2,}", values[0]):
