@@ -114,3 +114,9 @@ class Log:
     def clock(self) -> np.ndarray:
         """`times`, or else 0 for each event."""
         return np.broadcast_to(0, len(self.items.values)) if self.times is None else self.times
+
+    def first_times(self) -> np.ndarray:
+        """Each item's first event by `clock`, or the end of time if it has none."""
+        firsts = np.full(len(self.item_ids), np.iinfo(np.int64).max)
+        np.minimum.at(firsts, self.items.values, self.clock)
+        return firsts

@@ -2,6 +2,7 @@
 once. In each function, line i of `lines` names the model's number i."""
 
 import re
+from functools import cache
 from typing import Any, cast
 
 import torch
@@ -41,7 +42,7 @@ def under_each_reading(
     data: Dataset,
 ) -> dict[str, Model]:
     """The model under those readings of its id map that pass the trial."""
-    models, errors, passed = {}, [], set()
+    models, errors, passed, events = {}, [], set(), cache(data.training)
     for described, lines in readings.items():
         # Two readings may differ only in a padding token that the model has no use for.
         numbered = [(n, line) for n, line in enumerate(lines) if line not in SPECIAL_LINES]
@@ -54,7 +55,7 @@ def under_each_reading(
             errors.append(error)
             continue
         if isinstance(model.backbone, Opaque):
-            training = data.training().translate(model.catalogue.numbers(data.items["item_id"]))
+            training = events().translate(model.catalogue.numbers(data.items["item_id"]))
             model = InterfaceCheck(model, model.backbone, training).with_fitting_mask()
         models[described] = model
         passed.add(items)

@@ -50,9 +50,9 @@ class Candidates(Catalogue):
         return miss_rank(limits.CATALOGUE_SIZE if self.protocol.is_replay else len(self))
 
     def for_model(self, histories: Sequences) -> Sequences:
-        """The histories without the items that the model does not know."""
-        knows_all = self.in_model == len(self)
-        return histories if knows_all else histories.where(histories.values < self.in_model)
+        """Without the items that the model does not know; the same object if there are none."""
+        is_known = histories.values < self.in_model
+        return histories if is_known.all() else histories.where(is_known)
 
 
 class Categories:
@@ -96,9 +96,7 @@ def number_log(
     The items that the model lacks come in the order of their first events, so that more events
     never renumber one.
     """
-    firsts = np.full(len(log.item_ids), np.iinfo(np.int64).max)
-    np.minimum.at(firsts, log.items.values, log.clock)
-    items = pa.table({"first": firsts, "id": log.item_ids})
+    items = pa.table({"first": log.first_times(), "id": log.item_ids})
     ordered = items.sort_by([("first", "ascending"), ("id", "ascending")])["id"].combine_chunks()
     candidates = Candidates.under(protocol, catalogue, ordered)
     numbers, ids = candidates.numbers(log.item_ids)[log.items.values], candidates.ids.to_pylist()

@@ -307,7 +307,7 @@ class BoundPolicy:
         if self.needs_labels and "is_key" not in histories.columns:
             self.policy.check_needs_no_labels()
         if not self.has_evidence:
-            histories = self._known(histories)
+            histories = self.engine.candidates.for_model(histories)
         lengths = histories.lengths
         usable = lengths.nonzero()[0] if self.needs_history else np.arange(len(lengths))
         if len(usable) == len(lengths) == 1:  # a server's usual request
@@ -327,7 +327,7 @@ class BoundPolicy:
         return scores
 
     def _requests(self, whole: Sequences) -> RequestBatch:
-        engine, known = self.engine, self._known(whole)
+        engine, known = self.engine, self.engine.candidates.for_model(whole)
         padded = engine.to_device(whole.padded())
         items = padded if known is whole else engine.to_device(known.padded())
         is_blank = None if known.lengths.all() else engine.to_device(known.lengths == 0)
@@ -345,11 +345,6 @@ class BoundPolicy:
             return made
 
         return RequestBatch(padded, items, is_blank, engine.budget, batch)
-
-    def _known(self, histories: Sequences) -> Sequences:
-        """Without the items that the model does not know."""
-        is_known = histories.values < self.engine.candidates.in_model
-        return histories if is_known.all() else histories.where(is_known)
 
     def _popular(self) -> np.ndarray:
         order, allowed = self.engine.by_popularity, self.rules.allowed

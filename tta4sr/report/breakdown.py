@@ -169,9 +169,7 @@ def over_time(results: Results, lines: dict[str, Key]) -> dict[str, Any]:
 
 def too_new_targets(data: Dataset, schedule: Schedule, sample: Sample | None) -> int:
     """The test's targets that had no event before their request's refresh."""
-    log, requests = data.whole_log, data.locate("test")
-    firsts = np.full(len(data.items), log.clock.max())
-    np.minimum.at(firsts, log.items.values, log.clock)
+    firsts, requests = data.whole_log.first_times(), data.locate("test")
     if sample:
         requests = requests.take(sample.holds(requests.user_ids.to_pylist()))
     moments = schedule.moments(requests.times).repeat(requests.sizes)
