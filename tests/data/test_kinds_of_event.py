@@ -112,7 +112,7 @@ def test_only_a_current_log_may_lack_a_kind_that_is_named(tmp_path):
         read_events(log(tmp_path, SHOP), options)
     with pytest.raises(InputError, match="name the column of kinds with --kind"):
         read_events(log(tmp_path, SHOP, "what"), options)
-    assert len(read_histories(log(tmp_path, SHOP), options).kind_numbers) == 6
+    assert len(read_histories(log(tmp_path, SHOP), options).items.values) == 6
 
 
 def test_a_target_survives_a_merge_in_either_order(tmp_path):
@@ -120,7 +120,7 @@ def test_a_target_survives_a_merge_in_either_order(tmp_path):
     for kinds in ("view", "purchase"), ("purchase", "view"):
         rows = as_csv([("u", "a", NOON, kind) for kind in kinds], "user,item,time,event")
         found = read_histories(str(write(tmp_path, rows)), options)
-        assert [found.kinds[number].name for number in found.kind_numbers] == ["purchase"]
+        assert found.table(0, 1, ["kinds"])["kinds"].to_pylist() == [["purchase"]]
 
 
 def test_a_kind_that_never_has_an_item_is_no_broken_export(tmp_path):

@@ -1,9 +1,9 @@
 """Many item sequences in two flat arrays, so that no step loops over users, and a log of them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Self
+from typing import Literal, Self, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,11 @@ import pyarrow as pa
 PAD = -1
 MASK = -2  # the model's mask token
 BLANK = -3  # an embedding of zeros that keeps its position
+
+# What a request may say of its events beside their items, as the names of columns of `Sequences`.
+# "times" holds the seconds from each event to the request, and "kinds" each one's `kind_codes`.
+Context = Literal["times", "kinds"]
+CONTEXT: frozenset[Context] = frozenset(get_args(Context))
 
 
 @dataclass(frozen=True)
@@ -89,16 +94,33 @@ class Sequences:
         columns = {name: column[source] for name, column in self.columns.items()}
         return type(self)(self.values[source].astype(np.int64, copy=False), offsets, columns)
 
+    def with_columns(self, **columns: np.ndarray) -> Self:
+        return replace(self, columns=self.columns | columns)
+
+    def without_columns(self, names: Container[str]) -> Self:
+        return replace(self, columns={k: v for k, v in self.columns.items() if k not in names})
+
     def column(self, name: str) -> Self:
         return type(self)(self.columns[name], self.offsets)
 
     def padded(self) -> np.ndarray:
         """One row per sequence, with PAD on the left."""
-        lengths = self.lengths
+        lengths, is_float = self.lengths, self.values.dtype.kind == "f"
         width = max(1, int(lengths.max(initial=0)))
-        rows = np.full((len(self), width), PAD, dtype=np.int64)
+        rows = np.full((len(self), width), PAD, np.float32 if is_float else np.int64)
         rows[np.arange(width) >= width - lengths[:, None]] = self.values
         return rows
+
+
+def seconds_before(now: np.ndarray | int, times: np.ndarray) -> np.ndarray:
+    """The column "times", from nanoseconds."""
+    return ((now - times) / 10**9).astype(np.float32)
+
+
+def example_history() -> Sequences:
+    """Item 0 with every column, for trying a policy before any request comes."""
+    columns = {"times": np.zeros(1, np.float32), "kinds": np.zeros(1, np.int32)}
+    return Sequences.from_lists([[0]]).with_columns(is_key=np.ones(1, bool), **columns)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from tta4sr import storage
 from tta4sr.core.durations import TimeGrain
 from tta4sr.core.ids import hash_ids
+from tta4sr.core.kinds import kind_codes
 from tta4sr.core.sequences import Log, Sequences
 from tta4sr.data.log_profile import LogProfile
 from tta4sr.data.protocol import PERIODS, Protocol, RequestIndex, Requests, Split, with_targets
@@ -123,6 +124,13 @@ class Dataset(storage.Folder):
         return target_kinds(self.manifest["kinds"])
 
     @property
+    def kinds(self) -> list[str]:
+        """The names of those that its events have: the targets', and then the commonest."""
+        used = [kind for kind in self.manifest["kinds"] if kind["use"] != "ignored"]
+        used.sort(key=lambda kind: (kind["use"] != "target", -kind["rows"]))
+        return [kind["name"] for kind in used]
+
+    @property
     def marks_targets(self) -> bool:
         """Whether some events are no targets."""
         return bool(self.target_kinds or self.manifest["reloads"])
@@ -185,7 +193,14 @@ class Dataset(storage.Folder):
         user_ids = self.read(["user_id"])["user_id"].combine_chunks()
         times = self._training_part("times", through).values if self.manifest["period"] else None
         item_ids = self.items["item_id"].combine_chunks()
-        return Log(user_ids, item_ids, self._training_items(through), times)
+        items = self._training_items(through)
+        if self.kinds:
+            items = self._with_kinds(items, self._training_part("kinds", through))
+        return Log(user_ids, item_ids, items, times)
+
+    def _with_kinds(self, items: Sequences, numbers: Sequences) -> Sequences:
+        codes = kind_codes(kind["name"] for kind in self.manifest["kinds"])
+        return items.with_columns(kinds=codes[numbers.values])
 
     def _training_items(self, through: Through) -> Sequences:
         items = self._training_part("items", through)
@@ -233,12 +248,14 @@ class Dataset(storage.Folder):
     @property
     def _log_columns(self) -> list[str]:
         names = ["user_id", "items", "times", "validation_start", "test_start"]
-        return [*names, "target"] if self.marks_targets else names
+        return names + ["target"] * self.marks_targets + ["kinds"] * bool(self.kinds)
 
     def _as_log(self, table: pa.Table) -> Log:
         items = Sequences.from_arrow(table["items"])
         if self.marks_targets:
             items = with_targets(items, Sequences.from_arrow(table["target"]).values)
+        if self.kinds:
+            items = self._with_kinds(items, Sequences.from_arrow(table["kinds"]))
         times = Sequences.from_arrow(table["times"]).values if self.manifest["period"] else None
         ids = self.items["item_id"].combine_chunks()
         return Log(table["user_id"].combine_chunks(), ids, items, times)

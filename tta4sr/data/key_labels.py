@@ -64,4 +64,4 @@ class KeyLabels(storage.Folder):
             raise InputError(f"{self.location} names a position outside a history; make it again")
         is_key = np.zeros(len(histories.values), dtype=bool)
         is_key[histories.offsets[owners] + positions.values] = True
-        return replace(requests, histories=replace(histories, columns={"is_key": is_key}))
+        return replace(requests, histories=histories.with_columns(is_key=is_key))

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from tta4sr import storage
 from tta4sr.core.durations import roughly
 from tta4sr.core.ids import WHOLE_FLOAT, folded
+from tta4sr.core.kinds import kind_key
 from tta4sr.core.sequences import Log
 from tta4sr.ingest.dates import format_date
 
@@ -109,7 +110,7 @@ class LogProfile(LogSize):
 
 
 def _kind_hash(name: str) -> str:
-    return storage.digest(name.casefold())
+    return storage.digest(kind_key(name))
 
 
 def _count(log: Log, periods: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from tta4sr.core.ids import draws
-from tta4sr.core.sequences import PAD, Log, Sequences
+from tta4sr.core.sequences import PAD, Log, Sequences, seconds_before
 
 Split = Literal["validation", "test"]
 PERIODS: tuple[Split, Split] = "validation", "test"
@@ -88,7 +88,8 @@ class Requests:
         """As a list that was made at the latest refresh meets them: it knows none of the user's
         later events, and a user who came since has no list, so their targets are misses."""
         assert self.at_refresh is not None
-        histories = self.histories.slices(np.arange(len(self)), 0, self.at_refresh)
+        timeless = self.histories.without_columns({"times"})  # nor at what hour it will be shown
+        histories = timeless.slices(np.arange(len(self)), 0, self.at_refresh)
         targets = np.where((self.at_refresh > 0)[self.baskets.owners], self.targets, PAD)
         return replace(self, histories=histories, baskets=replace(self.baskets, values=targets))
 
@@ -119,7 +120,7 @@ class RequestIndex:
         """
         first = starts[split].astype(np.int64)
         stops = (log.items.lengths if split == "test" else starts["test"]).clip(min=first)
-        timed = replace(log.items, columns=log.items.columns | {"time": log.clock})
+        timed = log.items.with_columns(time=log.clock)
         period = timed.slices(np.arange(len(first)), first, stops)
         owners, targets = period.owners, np.flatnonzero(is_target(period))
         if not protocol.is_replay:  # only each user's first
@@ -158,14 +159,20 @@ class RequestIndex:
         return self.log.clock[self.firsts]
 
     def load(self) -> Requests:
-        histories = replace(self.log.items, columns={}).slices(self.users, 0, self.ends)
+        histories = self.log.items.without_columns({"target"}).slices(self.users, 0, self.ends)
+        if self.log.times is not None:
+            seconds = seconds_before(self.times.repeat(self.ends), self._history_times().values)
+            histories = histories.with_columns(times=seconds)
         return Requests(self.user_ids, histories, self.baskets, self.times)
 
     def events_before(self, moments: np.ndarray) -> np.ndarray:
         """How many events of each history are earlier than its own one of `moments`."""
-        times = Sequences(self.log.clock, self.log.items.offsets).slices(self.users, 0, self.ends)
+        times = self._history_times()
         owners = times.owners
         return np.bincount(owners[times.values < moments[owners]], minlength=len(self))
+
+    def _history_times(self) -> Sequences:
+        return Sequences(self.log.clock, self.log.items.offsets).slices(self.users, 0, self.ends)
 
 
 def is_target(events: Sequences) -> np.ndarray:
@@ -174,7 +181,7 @@ def is_target(events: Sequences) -> np.ndarray:
 
 
 def with_targets(events: Sequences, marks: np.ndarray) -> Sequences:
-    return replace(events, columns={"target": marks.astype(bool)})
+    return events.with_columns(target=marks.astype(bool))
 
 
 def target_from_end(events: Sequences, place: int, default: np.ndarray | int) -> np.ndarray:

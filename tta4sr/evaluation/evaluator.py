@@ -7,7 +7,7 @@ import pyarrow as pa
 import torch
 
 from tta4sr import storage
-from tta4sr.core.sequences import PAD, Sequences
+from tta4sr.core.sequences import PAD, Sequences, example_history
 from tta4sr.data.protocol import Requests
 from tta4sr.evaluation.evaluation import DETAILS, EvaluationJob, Pass
 from tta4sr.evaluation.ranker import LISTED, Ranked, Ranker
@@ -33,11 +33,9 @@ class Evaluator:
     def _warm_up(self) -> None:
         """So that loading the kernels and the evidence counts as no policy's time."""
         engine = self.main.engine
-        items = np.arange(2) % engine.candidates.in_model
-        history = Sequences(items, np.array([0, 2]), {"is_key": np.array([True, False])})
         for policy in dict.fromkeys([NONE, *self.asked.policies]):
             if not (policy.evidence and self.asked.inputs.schedule):  # then none is counted yet
-                engine.ranks(history, np.zeros(1, np.int64), policy)
+                engine.ranks(example_history(), np.zeros(1, np.int64), policy)
 
     def __call__(self, shard: Shard) -> None:
         job, asked, engine = self.job, self.asked, self.main.engine

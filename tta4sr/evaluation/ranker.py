@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from tta4sr.backbones.card import ModelCard
-from tta4sr.core.sequences import PAD, Sequences
+from tta4sr.core.sequences import CONTEXT, PAD, Sequences
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import KeyLabels
 from tta4sr.data.protocol import Requests, Split
@@ -116,7 +116,9 @@ class Ranker:
             schedule = one.schedule or self.inputs.schedule
             alike[schedule, one.is_nightly, bool(one.policy.evidence)].append(one)
         for (schedule, is_nightly, _), own in alike.items():
-            asked = requests.for_nightly_lists() if is_nightly else requests
+            unread = CONTEXT.difference(*(one.policy.context for one in own))
+            asked = replace(requests, histories=requests.histories.without_columns(unread))
+            asked = asked.for_nightly_lists() if is_nightly else asked
             groups: Iterable[tuple[np.ndarray, Requests, np.ndarray | None]]
             groups = [(np.arange(len(asked)), asked, None)]
             if schedule:

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -32,6 +33,7 @@ class RecommendationJob:
     stored: StoredPolicy
     top: int
     batch_size: int | None
+    now: int | None  # the end of the log, for a policy that cannot do without times
     histories: str  # a folder with one file per shard
     parts: str  # the folder for each shard's lists, and its counts, written last to mark it done
 
@@ -59,7 +61,13 @@ class ShardRecommender:
         job, seen = self.job, None
         if "low_rated" in users.column_names and not job.stored.rules.keep_seen:
             seen = users["low_rated"].to_pylist()  # not in the history, but seen all the same
-        results = self.recommender.recommend(users["items"].to_pylist(), job.top, seen)
+        context: dict[str, Any] = {}
+        if "kinds" in users.column_names:
+            context["kinds"] = users["kinds"].to_pylist()
+        if "times" in users.column_names:
+            context["times"] = users["times"].to_numpy(zero_copy_only=False)
+            context["now"] = np.datetime64(job.now, "ns")
+        results = self.recommender.recommend(users["items"].to_pylist(), job.top, seen, **context)
         counts.update(
             users=len(results),
             unknown_events=sum(result.unknown for result in results),

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Self
 
@@ -102,4 +102,5 @@ def number_log(
     numbers, ids = candidates.numbers(log.item_ids)[log.items.values], candidates.ids.to_pylist()
     in_model = len(catalogue) if protocol.is_replay else None
     events = Events(log.items.owners, numbers, log.times, ids, None, in_model, read_item_table)
+    events = replace(events, kinds=log.items.columns.get("kinds"))
     return candidates, events.where(numbers != PAD)

@@ -17,7 +17,8 @@ from tta4sr.backbones.model import Model
 from tta4sr.backbones.opaque import Opaque
 from tta4sr.core.environment import without_cudnn
 from tta4sr.core.ids import hash_ids
-from tta4sr.core.sequences import PAD, Sequences
+from tta4sr.core.kinds import kind_codes
+from tta4sr.core.sequences import CONTEXT, PAD, Sequences, example_history
 from tta4sr.errors import InputError
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.candidates import Candidates
@@ -28,8 +29,9 @@ from tta4sr.inference.ranking import RequestLists, rank_targets, top_items
 from tta4sr.parts.evidence.index import Index
 from tta4sr.parts.model_tables.table_file import TableFile
 from tta4sr.parts.registry import Source
-from tta4sr.parts.scores import Excluded, Scores
+from tta4sr.parts.scores import Excluded, Scores, TableScorer
 from tta4sr.parts.views.batch import Batch
+from tta4sr.policy.abilities import NO_EMBEDDINGS
 from tta4sr.policy.rules import CandidateMask
 from tta4sr.policy.text import NONE, Part, Policy
 
@@ -62,6 +64,12 @@ def guarded_on_gpu(work: Work) -> Work:
             torch.cuda.empty_cache()  # only here has the traceback let go of its tensors
 
     return cast(Work, call)
+
+
+def _add_from_tables(
+    scorer: TableScorer, part: Part, scores: Scores, requests: RequestBatch
+) -> None:
+    scorer(scores, requests.for_tables(part))
 
 
 class Engine:
@@ -178,12 +186,14 @@ class Engine:
         return {name: table.cpu().numpy() for name, table in self.tables.build(source).items()}
 
     def part_scorer(self, part: Part) -> PartScorer:
-        if part.is_operator:
-            return partial(self.scorer.add_to, operator=Operator(part))
-        add_to = self.tables.scorer(part)
-        if part.is_evidence:  # only evidence reads the items that the model does not know
-            return lambda scores, requests: add_to(scores, requests.histories)
-        return lambda scores, requests: add_to(scores, requests.known)
+        scorer: PartScorer = (
+            partial(self.scorer.add_to, operator=Operator(part))
+            if part.is_operator
+            else partial(_add_from_tables, self.tables.scorer(part), part)
+        )
+        if kind := part.kind:
+            return lambda scores, requests: scorer(scores, requests.of_kind(kind))
+        return scorer
 
     def part_scores(self, requests: RequestBatch, part: Part) -> Scores:
         """One part's scores, before its weight is applied."""
@@ -207,6 +217,12 @@ class Engine:
         if not self._nearest:
             self._nearest = NearestItems(self.model.backbone, self.candidates.in_model, self.ops)
         return self._nearest(items, self.budget)
+
+    def embed(self, items: Tensor) -> Tensor:
+        """Zeros for PAD."""
+        if isinstance(self.scorer, OpaqueScorer):
+            raise InputError(f"`batch.embed` needs {NO_EMBEDDINGS}")
+        return self.model.backbone.embed(items.clamp(min=0)) * (items != PAD)[..., None]
 
     @property
     def setup_seconds(self) -> float:
@@ -238,7 +254,7 @@ class BoundPolicy:
         # Under replay, evidence scores even an empty history: it knows what sells now.
         self.needs_history = not (engine.candidates.protocol.is_replay and self.has_evidence)
         self.copies = max(part.copies for part in policy.parts)
-        example = self._requests(Sequences.from_lists([[0]]))
+        example = self._requests(example_history())
         shared = engine.exclusions(example, policy, rules)
         self.parts: list[tuple[PartScorer, float]] = []
         for part in policy.parts:
@@ -306,6 +322,10 @@ class BoundPolicy:
         """Each batch with its rows in `histories`. Those that the policy cannot use are in none."""
         if self.needs_labels and "is_key" not in histories.columns:
             self.policy.check_needs_no_labels()
+        for name in sorted(self.policy.context - histories.columns.keys()):
+            raise InputError(f"{str(self.policy)[:200]} needs the {name} of each history's events")
+        if histories.columns:
+            histories = histories.without_columns(CONTEXT - self.policy.context)
         if not self.has_evidence:
             histories = self.engine.candidates.for_model(histories)
         lengths = histories.lengths
@@ -339,12 +359,20 @@ class BoundPolicy:
             if is_blank is not None:
                 given[:, -1].clamp_(min=0)
             made = Batch.of(given, engine.item_hashes, self.seed, engine.nearest)
-            if self.needs_labels and "is_key" in known.columns:
-                is_key = known.column("is_key").padded() == 1
-                return replace(made, is_key=engine.to_device(is_key)[:, None])
-            return made
+            own = {name: column(known, name)[:, None] for name in known.columns}
+            is_key = own["is_key"] == 1 if "is_key" in own else None
+            seconds, kinds = own.get("times"), own.get("kinds")
+            return replace(made, is_key=is_key, seconds=seconds, kinds=kinds, embed=engine.embed)
 
-        return RequestBatch(padded, items, is_blank, engine.budget, batch)
+        def column(events: Sequences, name: str) -> Tensor:
+            return engine.to_device(events.column(name).padded())
+
+        @cache
+        def of_kind(name: str) -> RequestBatch:
+            return self._requests(whole.where(whole.columns["kinds"] == kind_codes([name])))
+
+        seconds = column(whole, "times") if "times" in whole.columns else None
+        return RequestBatch(padded, items, is_blank, engine.budget, batch, seconds, of_kind)
 
     def _popular(self) -> np.ndarray:
         order, allowed = self.engine.by_popularity, self.rules.allowed

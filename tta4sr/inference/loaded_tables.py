@@ -27,7 +27,7 @@ from tta4sr.parts.model_tables.kinds import ModelTable
 from tta4sr.parts.model_tables.one_item import OneItemAnswers, OpaqueAnswers
 from tta4sr.parts.model_tables.table_file import Stored, TableFile
 from tta4sr.parts.registry import Source
-from tta4sr.parts.scores import Dense, ProductTable, Scores, TablePart, TableScorer
+from tta4sr.parts.scores import Dense, Histories, ProductTable, Scores, TablePart, TableScorer
 from tta4sr.parts.views.batch import Views
 from tta4sr.policy.abilities import Abilities
 from tta4sr.policy.text import Part
@@ -119,9 +119,10 @@ class _Renumbering:
     size: int
     products: dict[ProductTable, ProductTable] = field(default_factory=dict)  # renumbered once
 
-    def add_to(self, scorer: TableScorer, scores: Scores, histories: Tensor) -> None:
+    def add_to(self, scorer: TableScorer, scores: Scores, histories: Histories) -> None:
         own = Scores(scores.users, self.size, scores.ops)
-        scorer(own, torch.where(histories == PAD, PAD, self.rows[histories]))
+        items = histories.items
+        scorer(own, histories._replace(items=torch.where(items == PAD, PAD, self.rows[items])))
         for table, vectors in own.products.items():
             if table not in self.products:
                 self.products[table] = ProductTable(self._by_candidate(table.rows.T).T)

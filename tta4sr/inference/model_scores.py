@@ -18,6 +18,7 @@ from torch import Tensor
 from tta4sr.backbones.base import Backbone
 from tta4sr.backbones.opaque import Opaque
 from tta4sr.core import plugins
+from tta4sr.core.sequences import PAD
 from tta4sr.errors import InputError
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.candidates import Candidates
@@ -25,13 +26,14 @@ from tta4sr.inference.encoding import draw_noise, encode_with_torch, noise_keys,
 from tta4sr.inference.ranking import Tiles
 from tta4sr.kernels import ops_for
 from tta4sr.kernels.torch_ops import Ops
-from tta4sr.parts.scores import ProductTable, Scores, with_mean_rows
+from tta4sr.parts.scores import Histories, ProductTable, Scores, with_mean_rows
 from tta4sr.parts.views.batch import Batch, Noise, Views, is_repeatable
 from tta4sr.policy.text import Part
 
 if TYPE_CHECKING:
     from tta4sr.kernels.prefixes import CompiledEncoder
 
+_MOST_HALVINGS = 60
 _repeatable: set[object] = set()  # the cases in which a user's operator has proved repeatable
 
 
@@ -44,6 +46,17 @@ class RequestBatch:
     is_blank: Tensor | None  # [users], true where that leaves nothing
     budget: Budget
     for_operators: Callable[[], Batch]  # it hashes every history, so it is made only if needed
+    seconds: Tensor | None  # like `histories`, from each event to the request
+    of_kind: Callable[[str], "RequestBatch"]  # the same requests with only those events
+
+    def for_tables(self, part: Part) -> Histories:
+        if not part.is_evidence:  # only evidence reads the items that the model does not know
+            return Histories(self.known)
+        if self.seconds is None or not (half_life := part.fade):
+            return Histories(self.histories)
+        # Far smaller shares would be subnormal, which is slow.
+        shares = (self.seconds / -half_life).clamp_(min=-_MOST_HALVINGS).exp2_()
+        return Histories(self.histories, shares.masked_fill_(self.histories == PAD, 0))
 
 
 class Operator:

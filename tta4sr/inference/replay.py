@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tta4sr.core import plugins
+from tta4sr.core.sequences import Sequences
 from tta4sr.data.protocol import Requests
 from tta4sr.data.schedule import Schedule
 from tta4sr.inference.engine import Engine
@@ -45,7 +46,7 @@ class Replay:
             items = some.histories.values
             is_known = (items < in_model) | is_candidate[items]
             some = replace(some, histories=some.histories.where(is_known))
-            voters = np.unique(some.histories.latest(LATEST).values)
+            voters = _voters(some.histories)
             for source in sources:
                 if source.is_incremental:
                     engine.tables.put(str(source), self._builder(source)(moment, voters))
@@ -58,7 +59,9 @@ class Replay:
     def _builder(self, source: Source) -> IncrementalBuilder:
         if source not in self._builders:
             follow = plugins.load(source.path).follow
-            self._builders[source] = follow(self.events, **dict(source.settings))
+            self._builders[source] = follow(
+                self.events.of_kind(source.counted), **dict(source.settings)
+            )
         return self._builders[source]
 
     def _built(self, source: Source, moment: int) -> tuple[Tables, pa.Array]:
@@ -67,3 +70,10 @@ class Replay:
             ids = pa.array(earlier.item_ids, pa.string())
             self._rebuilt[source, moment] = build_tables(earlier, source), ids
         return self._rebuilt[source, moment]
+
+
+def _voters(histories: Sequences) -> np.ndarray:
+    """The items whose rows a part may read: the latest of each history, or of one kind in it."""
+    kinds = histories.columns.get("kinds", np.empty(0))
+    views = [histories, *(histories.where(kinds == kind) for kind in np.unique(kinds))]
+    return np.unique(np.concatenate([view.latest(LATEST).values for view in views]))

@@ -1,10 +1,12 @@
 """Recommendations in users' own ids, in process."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass, replace
+from datetime import date
 from numbers import Integral
-from typing import Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import pyarrow.compute as pc
@@ -13,15 +15,20 @@ import torch
 from tta4sr import limits, storage
 from tta4sr.backbones.card import ModelCard
 from tta4sr.core import environment
-from tta4sr.core.ids import as_ids, is_sequence, plain
-from tta4sr.core.sequences import PAD, Sequences
+from tta4sr.core.ids import as_ids, is_sequence
+from tta4sr.core.sequences import PAD, Sequences, example_history
 from tta4sr.errors import InputError
 from tta4sr.inference.candidates import Candidates, Categories
-from tta4sr.inference.engine import Engine
+from tta4sr.inference.engine import BoundPolicy, Engine
+from tta4sr.inference.histories import History, HistoryReader, joined
 from tta4sr.inference.ranking import RequestLists
 from tta4sr.policy.stored import FORMAT, StoredPolicy
 
 PerRequest = Sequence[Iterable[str] | None]
+Time = date | np.datetime64 | str | float  # text is ISO 8601, and a number counts from 1970
+_ENTRIES = dict.fromkeys(["exclude", "allow"], "list of item ids")
+_ENTRIES |= dict.fromkeys(["kinds", "categories"], "list of names")
+_ENTRIES |= {"times": "list of times", "now": "time"}
 
 
 @dataclass(frozen=True)
@@ -43,13 +50,16 @@ class Recommender:
         if (ids := stored.items_with_events()) is not None:  # even the model's items need an event
             has_events = pc.is_in(engine.candidates.ids, ids).to_numpy(zero_copy_only=False)
             rules = rules.within(has_events)
-        self._policy = engine.bind(stored.policy, rules, stored.seed)
+        self._policies = [engine.bind(stored.policy, rules, stored.seed)] + [
+            engine.bind(one.policy, replace(rules, keep_seen=one.keep_seen), stored.seed)
+            for one in stored.fallbacks
+        ]
         self._ids: list[str] = engine.candidates.ids.to_pylist()
         self._categories = Categories(stored, engine.candidates)
-        self._numbers = _numbers_by_id(self._ids, engine.candidates)
-        if not any(part.is_users_own for part in stored.policy.parts):
-            # So that the first request does not wait for the kernels.
-            self._policy.top(Sequences.from_lists([[0]]), 1)
+        self._reader = HistoryReader(stored, engine.candidates)
+        for one in self._policies:
+            if not any(part.is_users_own for part in one.policy.parts):
+                one.top(example_history(), 1)  # or the first request would wait for the kernels
 
     @classmethod
     @environment.safe_after_fork()
@@ -71,7 +81,7 @@ class Recommender:
 
         def read(given: str | None) -> "Recommender":
             stored = StoredPolicy.find(given, card, force)
-            stored = replace(stored, rules=stored.rules.overridden(keep_seen, allowed, denied))
+            stored = stored.under(stored.rules.overridden(keep_seen, allowed, denied), keep_seen)
             if keep_repeats is not None:
                 histories = replace(stored.histories, keep_repeats=keep_repeats)
                 stored = replace(stored, histories=histories)
@@ -91,75 +101,82 @@ class Recommender:
         top: int = 10,
         exclude: PerRequest | None = None,
         allow: PerRequest | None = None,
-        *,
+        times: Sequence[Iterable[Time] | None] | None = None,
+        kinds: PerRequest | None = None,
+        now: Time | Sequence[Time | None] | None = None,
         categories: PerRequest | None = None,
     ) -> list[Recommendation]:
         """One recommendation per history. A history is a list of item ids, oldest first.
 
         `exclude` and `allow` hold, for each history, a list of ids or None, and `categories` a list
         of names or None. They only narrow what the policy's own rules allow.
+
+        `times` and `kinds` hold, for each history, a list as long as it or None. `now` is one time
+        or one per history, by default the clock's.
         """
         if not (isinstance(top, Integral) and 1 <= top <= limits.TOP):
             raise InputError(f"top must be from 1 to {limits.TOP:,}, not {top!r:.40}")
         if not is_sequence(histories):
             raise InputError(f"expected a list of histories, found a {type(histories).__name__}")
-        given = [self._events(history) for history in histories]
-        known = [[event for event in events if isinstance(event, int)] for events in given]
-        lists = self._request_lists(len(given), exclude, allow, categories)
-        results, in_model = [], self._engine.candidates.in_model
-        found = self._policy.top(Sequences.from_lists(known), int(top), lists)
-        rows = zip(*(array.tolist() for array in found), given, known, strict=True)
-        for items, scores, ids, kept in rows:
-            best = [self._ids[item] for item in items if item != PAD]
-            for_model = sum(item < in_model for item in kept)
-            fallback = not (kept if self._policy.has_evidence else for_model)
-            results.append(
-                Recommendation(best, scores[: len(best)], fallback, len(ids) - for_model)
-            )
-        return results
+        count = len(histories := [*histories])
+        moments = _per_request("now", now, count) if is_sequence(now) else [now] * count
+        context = _per_request("times", times, count), _per_request("kinds", kinds, count), moments
+        given = [*map(self._reader.read, histories, *context)]
+        named = ("exclude", exclude), ("allow", allow), ("categories", categories)
+        lists = [*zip(*(_per_request(name, one, count) for name, one in named), strict=True)]
+        groups = defaultdict(list)
+        for row, history in enumerate(given):
+            groups[self._policy_for(history)].append(row)
+        results = {}
+        for policy, rows in groups.items():
+            own = [given[row] for row in rows]
+            narrowed = self._request_lists(policy, own, [lists[row] for row in rows])
+            items, scores = policy.top(joined(own, policy.policy.context), int(top), narrowed)
+            for row, *found in zip(rows, items.tolist(), scores.tolist(), strict=True):
+                results[row] = self._result(policy, given[row], *found)
+        return [results[row] for row in range(count)]
 
-    def _numbered(self, ids: Iterable[str]) -> list[int | str]:
-        """Each id's candidate number, or the id itself if it has none."""
-        known = self._numbers
-        return [known[x] if x in known else known.get(plain(x.strip()), x) for x in ids]
+    def _policy_for(self, history: History) -> BoundPolicy:
+        """The first that reads nothing which the request left out."""
+        for one in self._policies:
+            if one.policy.context <= history.columns.keys():
+                return one
+        lacks = " and ".join(sorted(self._policies[-1].policy.context - history.columns.keys()))
+        raise InputError(
+            f"the policy reads each event's {lacks}, and has no weights that were tuned without; "
+            "give them, or use the policy.json of a sweep with its `policy` unedited"
+        )
 
-    def _known(self, ids: Iterable[str]) -> list[int]:
-        return [item for item in self._numbered(ids) if isinstance(item, int)]
+    def _result(
+        self, policy: BoundPolicy, history: History, items: list[int], scores: list[float]
+    ) -> Recommendation:
+        best, in_model = [self._ids[x] for x in items if x != PAD], self._engine.candidates.in_model
+        for_model = sum(item < in_model for item in history.items)
+        fallback = not (history.items if policy.has_evidence else for_model)
+        return Recommendation(best, scores[: len(best)], fallback, history.events - for_model)
 
     def _request_lists(
-        self,
-        requests: int,
-        exclude: PerRequest | None,
-        allow: PerRequest | None,
-        categories: PerRequest | None,
+        self, policy: BoundPolicy, histories: list[History], lists: list[tuple[Any, ...]]
     ) -> RequestLists | None:
-        if exclude is None and allow is None and categories is None:
+        """`lists` has each history's `exclude`, `allow` and `categories`."""
+        excluded, allowed = [], []
+        for history, own in zip(histories, lists, strict=True):
+            exclude, allow, categories = (None if ids is None else as_ids(ids) for ids in own)
+            seen = [] if policy.rules.keep_seen else history.disliked
+            excluded.append(self._reader.known(exclude or ()) + seen)
+            allowed.append(self._allowed(allow, categories))
+        is_limited = [items is not None for items in allowed]
+        if not (any(excluded) or any(is_limited)):
             return None
-        excluded = [self._known(ids or ()) for ids in _per_request("exclude", exclude, requests)]
-        given = (
-            _per_request("allow", allow, requests),
-            _per_request("categories", categories, requests),
-        )
-        allowed = [self._allowed(*own) for own in zip(*given, strict=True)]
-        return RequestLists(
-            Sequences.from_lists(excluded),
-            Sequences.from_lists(items or () for items in allowed),
-            np.array([items is not None for items in allowed], bool),
-        )
+        only = Sequences.from_lists(items or () for items in allowed)
+        return RequestLists(Sequences.from_lists(excluded), only, np.array(is_limited))
 
     def _allowed(self, ids: Iterable[str] | None, names: Iterable[str] | None) -> list[int] | None:
-        listed = None if ids is None else self._known(ids)
+        listed = None if ids is None else self._reader.known(ids)
         if names is None:
             return listed
         members = self._categories.members(names)
         return (members if listed is None else members[np.isin(members, listed)]).tolist()
-
-    def _events(self, history: Sequence[str]) -> list[int | str]:
-        ids = as_ids(history, in_order=True)
-        if len(ids) > limits.HISTORY_LENGTH:
-            raise InputError(f"a history is longer than the limit of {limits.HISTORY_LENGTH:,}")
-        events = self._numbered(ids)
-        return events if self._stored.histories.keep_repeats else list(dict.fromkeys(events))
 
 
 def load_engine(
@@ -171,24 +188,13 @@ def load_engine(
     )
 
 
-def _numbers_by_id(ids: list[str], candidates: Candidates) -> dict[str, int]:
-    numbers = {item: number for number, item in enumerate(ids)}
-    if candidates.has_float_ids:
-        for number, item in enumerate(candidates.plain_ids.to_pylist()):
-            numbers.setdefault(item, number)
-    return numbers
-
-
-def _per_request(
-    name: str, given: PerRequest | None, requests: int
-) -> list[tuple[str, ...] | None]:
-    entries = [None] * requests if given is None else given
-    is_nested = is_sequence(entries) and isinstance(entries, Sized)
-    is_nested = is_nested and all(ids is None or is_sequence(ids) for ids in entries)
-    if not is_nested or len(entries) != requests:
-        kind = "names" if name == "categories" else "item ids"
-        raise InputError(
-            f"{name} needs one list of {kind}, or None, for each of the {requests:,} histories; "
-            f"found {given!r:.40}"
-        )
-    return [None if ids is None else as_ids(ids) for ids in entries]
+def _per_request(name: str, given: Any, requests: int) -> list[Any]:
+    if given is None:
+        return [None] * requests
+    is_whole = is_sequence(given) and isinstance(given, Sized) and len(given) == requests
+    if is_whole and (name == "now" or all(one is None or is_sequence(one) for one in given)):
+        return [*given]
+    raise InputError(
+        f"{name} needs one {_ENTRIES[name]}, or None, for each of the {requests:,} histories; "
+        f"found {given!r:.40}"
+    )

@@ -9,12 +9,13 @@ import numpy as np
 import polars as pl
 
 from tta4sr.core.ids import plain
+from tta4sr.core.kinds import is_opposite
 from tta4sr.errors import InputError, warn
 from tta4sr.ingest import id_checks
 from tta4sr.ingest.columns import PARTNERS, Wanted
 from tta4sr.ingest.dates import format_date
 from tta4sr.ingest.files import fault, find_files, quoted
-from tta4sr.ingest.kinds import MOST_KINDS, Kind, check_named, is_opposite, number_kinds
+from tta4sr.ingest.kinds import MOST_KINDS, Kind, check_named, number_kinds
 from tta4sr.ingest.options import LogOptions, user_hash
 from tta4sr.ingest.readers import OpenFile, open_file
 from tta4sr.ingest.stray_times import real_period

@@ -3,6 +3,7 @@ and no split, and as the judged log was read, unless a flag or the file says oth
 """
 
 import zlib
+from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -11,9 +12,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tta4sr import limits
-from tta4sr.core.sequences import Log, Sequences
+from tta4sr.core.kinds import kind_codes
+from tta4sr.core.sequences import Context, Log, Sequences
 from tta4sr.errors import InputError
 from tta4sr.ingest.columns import listing, named
 from tta4sr.ingest.events import EventTable, close_gaps, open_log, read_events
@@ -107,16 +110,22 @@ def tie_statistics(events: EventTable) -> dict[str, float | None]:
 @dataclass(frozen=True)
 class Histories(Log):
     low_rated: pa.Array | None  # each user's items that a dislike or --min-rating dropped
-    kind_numbers: np.ndarray | None = None  # of each event, as positions in `kinds`
     kinds: tuple[Kind, ...] = ()
 
-    def table(self, start: int, stop: int) -> pa.Table:
+    def table(self, start: int, stop: int, context: Container[Context] = ()) -> pa.Table:
         """Users start..stop in the log's own ids, which take more memory than positions do."""
         some = self.items.take(np.arange(start, stop))
         columns = {
             "user_id": self.user_ids[start:stop],
             "items": pa.ListArray.from_arrays(some.offsets, self.item_ids.take(some.values)),
         }
+        if "times" in context and self.times is not None:
+            times = self.times[self.items.offsets[start] : self.items.offsets[stop]]
+            columns["times"] = pa.ListArray.from_arrays(some.offsets, times.view("M8[ns]"))
+        if "kinds" in context and self.kinds:
+            names = pa.array([kind.name for kind in self.kinds])
+            numbers = pc.index_in(some.columns["kinds"], pa.array(kind_codes(names.to_pylist())))
+            columns["kinds"] = pa.ListArray.from_arrays(some.offsets, names.take(numbers))
         if self.low_rated is not None:
             columns["low_rated"] = self.low_rated[start:stop]
         return pa.table(columns)
@@ -133,13 +142,16 @@ def read_histories(location: str, options: LogOptions, as_spelled: bool = False)
             offsets, events.item_ids.gather(rows["item"]).to_arrow()
         )
     items, item_ids = close_gaps(events.table["item"].to_numpy(), events.item_ids)
+    by_user = Sequences.from_lengths(items, lengths[users])
+    if events.kinds:
+        codes = kind_codes(kind.name for kind in events.kinds)
+        by_user = by_user.with_columns(kinds=codes[events.table["kind"].to_numpy()])
     return Histories(
         events.user_ids.gather(users).to_arrow().cast(pa.string()),
         item_ids.to_arrow().cast(pa.string()),
-        Sequences.from_lengths(items, lengths[users]),
+        by_user,
         events.table["time"].to_numpy() if events.has_times else None,
         low_rated,
-        events.table["kind"].to_numpy() if events.kinds else None,
         events.kinds,
     )
 

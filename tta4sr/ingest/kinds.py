@@ -1,30 +1,18 @@
 """Decides how each kind of event is used: as a target, only in histories, or not at all."""
 
-import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Literal, get_args
 
 import polars as pl
 
+from tta4sr.core.kinds import EMPTY, is_opposite, kind_key
 from tta4sr.errors import InputError
 from tta4sr.ingest.columns import listing
 from tta4sr.ingest.options import LogOptions
 
 Use = Literal["target", "history", "ignored"]
-EMPTY = "(empty)"  # the kind of a row that names none
 MOST_KINDS = 127  # so that a kind's number is one byte
-# Words for the opposite of interest. A `return_visit` is none, nor a `hidden_gem_click`.
-_OPPOSITE = (
-    r"\b(remov(e|ed|es|al)|delet(e|ed|es|ion)|refund(ed|s)?|cancel(l?ed|s|l?ation)?|hide|hid"
-    r"|dislike[ds]?|dismiss(ed)?|reject(ed)?|chargeback|negative|(remove|delete)d?from\w+"
-    r"|un ?(like|follow|favou?rite|fav|save|bookmark|subscribe|star|pin|wish(list)?|cart)(r?e?d|s)?"
-    r"|thumbs? ?down|down ?vote[ds]?|vote[ds]? ?down|(not ?|un|dis)interest(ed)?|swipe[d]? ?left"
-    r"|(do ?not|don ?t|not) ?(like|recommend|show|relevant)|skip(ped|s)?$|^block$"
-    r"|(hidden|blocked)(?!.* (click|view|impression))"
-    r"|return(ed|s)?(?! (visit|user|customer|to\b|policy|page)))\b"
-)
-_NEGATED = r"\b(not?|non|undo|free|remove|cancel) " + _OPPOSITE  # as in `undo_dislike`
 _VAGUE_COLUMNS = "type", "kind"  # these may describe the item
 
 
@@ -33,17 +21,6 @@ class Kind:
     name: str  # as the log most often spells it
     rows: int
     use: Use
-
-
-def kind_key(name: str) -> str:
-    """The same for names that differ only in letter case or surrounding spaces."""
-    return name.strip().casefold() or EMPTY
-
-
-def is_opposite(name: str) -> bool:
-    """Whether the kind says that the user does not want the item."""
-    words = " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)).lower()
-    return bool(re.search(_OPPOSITE, words)) and not re.search(_NEGATED, words)
 
 
 def use_of(name: str, options: LogOptions) -> Use:

@@ -6,6 +6,7 @@ from io import BytesIO, TextIOWrapper
 from typing import Literal
 
 from tta4sr.core.ids import plain
+from tta4sr.core.kinds import kind_key
 from tta4sr.errors import InputError
 from tta4sr.ingest.dates import UNITS
 
@@ -64,8 +65,8 @@ class LogOptions:
             raise InputError(
                 f"unknown --encoding {self.encoding[:40]!r}; give one such as cp1252 or utf-16"
             ) from None
-        ignored = {name.strip().casefold() for name in self.ignore_kind}
-        if both := [name for name in self.target_kind if name.strip().casefold() in ignored]:
+        ignored = set(map(kind_key, self.ignore_kind))
+        if both := [name for name in self.target_kind if kind_key(name) in ignored]:
             raise InputError(f"{both[0][:60]!r} is both a --target-kind and an --ignore-kind")
         if self.since is not None and self.until is not None and self.since >= self.until:
             raise InputError("--since must be earlier than --until")

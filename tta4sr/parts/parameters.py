@@ -4,9 +4,11 @@ import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from urllib.parse import unquote
 
 from tta4sr import limits
 from tta4sr.core import durations
+from tta4sr.core.kinds import kind_key
 from tta4sr.errors import InputError
 
 Value = int | float | str
@@ -45,6 +47,19 @@ def duration(default: str) -> Parameter:
         return durations.format_duration(durations.duration_of(text))
 
     return Parameter(default, durations.parse_duration, durations.EXPECTED, spelling)
+
+
+def event_kind() -> Parameter:
+    """Its name is written as in a URL, so that any name can stand in a policy's text."""
+
+    def spelling(text: str) -> str:
+        return re.sub(r"[^\w()-]", lambda found: _escaped(found[0]), kind_key(unquote(text)))
+
+    return Parameter("", lambda x: 0 < len(x) <= 1000, "the name of a kind of event", spelling)
+
+
+def _escaped(character: str) -> str:
+    return "".join(f"%{byte:02X}" for byte in character.encode(errors="replace"))
 
 
 def from_defaults(function: Callable[..., object], skip: int, path: str) -> dict[str, Parameter]:

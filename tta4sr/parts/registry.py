@@ -8,8 +8,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
+from urllib.parse import quote
 
-from tta4sr.parts.parameters import Parameter, Value, choice, count, decay, duration, number, ratio
+from tta4sr.parts.parameters import (
+    Parameter,
+    Value,
+    choice,
+    count,
+    decay,
+    duration,
+    event_kind,
+    number,
+    ratio,
+)
 
 # An operator makes views of the history for the model to score. A model table is computed once from
 # the model's weights. Evidence is counted from a log.
@@ -22,6 +33,8 @@ Need = Literal[
     "item text",  # titles, descriptions or categories, from the table of items
     "the model",  # beside it in a blend, since it only corrects the model's scores
     "seen items",  # among the candidates, since it scores no others
+    "times",  # of the request and of its history's events
+    "kinds",  # of its history's events
 ]
 
 
@@ -32,6 +45,7 @@ class Entry:
     words: str  # what it is, for a reader of the report. It may name parameters in braces
     parameters: dict[str, Parameter] = field(default_factory=dict)
     for_build: tuple[str, ...] = ()  # the parameters that its stored tables depend on
+    modifiers: tuple[str, ...] = ("kind",)  # those of MODIFIERS that it takes
     # Says why a combination of values is invalid, or gives None.
     objection: Callable[[Mapping[str, Any]], str | None] = lambda _: None
 
@@ -62,10 +76,19 @@ class Source:
     path: str
     settings: tuple[tuple[str, Value], ...] = ()
     is_incremental: bool = False
+    counted: str | None = None  # the one kind of event that it is built from
 
     def __str__(self) -> str:
-        return " ".join([self.name, *(f"{key}={value}" for key, value in self.settings)])
+        pairs = [*self.settings, *([("counted", quote(self.counted, ""))] if self.counted else [])]
+        return " ".join([self.name, *(f"{key}={value}" for key, value in pairs)])
 
+
+# Optional settings that many parts share. They change what a part is given, so its code needs none.
+MODIFIERS = {
+    "kind": event_kind(),  # it reads only the history's events of this kind
+    "counted": event_kind(),  # its tables count only the log's events of this kind
+    "fade": duration("1d"),  # a history's event is halved per this much of its age
+}
 
 POSITIONS = {
     "positions": choice("random", "key_first", "non_key_first", "fixed"),
@@ -158,6 +181,19 @@ OPERATORS = {
     ),
     "prefix": _operator("operators:prefix", "the history without its latest item"),
     "reversed": _operator("operators:reverse", "the history backwards", {"length": count(20)}),
+    "session": _operator(
+        "operators:session",
+        "the items since the user's last pause of over {pause}",
+        {"pause": duration("30m")},
+        needs=("times",),
+    ),
+    "tmask_age": _operator(
+        "operators:tmask_age",
+        _COPIES + "with {sigma:.0%} of its items left out, the old ones more readily",
+        {"sigma": ratio(0.5), "power": decay(1.0), "m": count(10)},
+        needs=("times",),
+        is_random=True,
+    ),
 }
 
 _table = partial(Entry, "model table")
@@ -200,9 +236,9 @@ MODEL_TABLES = {
     ),
 }
 
-_evidence = partial(Entry, "evidence")
-_incremental = partial(Entry, "evidence", is_incremental=True)
-_fading = partial(Entry, "evidence", is_incremental=True, for_build=("half_life",))
+_evidence = partial(Entry, "evidence", modifiers=tuple(MODIFIERS))
+_incremental = partial(_evidence, is_incremental=True)
+_fading = partial(_incremental, for_build=("half_life",))
 _TOGETHER, _NEXT = "what goes with the user's items", "what tends to come next"
 
 EVIDENCE = {
@@ -218,6 +254,7 @@ EVIDENCE = {
         "text:Text",
         "what is described like the user's items",
         {"decay": decay(0.5)},
+        modifiers=("kind", "fade"),
         needs=("item text",),
     ),
     "recent": _fading(
@@ -249,6 +286,7 @@ EVIDENCE = {
         "repeat:Repeat",
         "what the user has had before",
         {"by": choice("place", "count", "seen"), "decay": decay(0.5)},
+        modifiers=("kind", "fade"),
         needs=("seen items",),
         stands_alone=False,
         priority=4,
@@ -257,6 +295,7 @@ EVIDENCE = {
     "new_items": _incremental(
         "item_bias:NewItems",
         "what is new",
+        modifiers=("fade",),
         needs=("the model",),
         stands_alone=False,
         priority=1,
@@ -267,6 +306,7 @@ EVIDENCE = {
         "items with no event in the last {after}",
         {"after": duration("60d")},
         for_build=("after",),
+        modifiers=("counted",),
         stands_alone=False,
     ),
 }
@@ -274,5 +314,5 @@ EVIDENCE = {
 REGISTRY = OPERATORS | MODEL_TABLES | EVIDENCE
 
 # The traits of a user's own part, which a policy names by its import path.
-OWN_OPERATOR = _operator("", "the views of {path}", is_random=True)
-OWN_EVIDENCE = _evidence("", "what {path} scores")
+OWN_OPERATOR = _operator("", "the views of {path}", is_random=True, modifiers=())
+OWN_EVIDENCE = _evidence("", "what {path} scores", modifiers=())

@@ -7,7 +7,7 @@ worked out one tile at a time.
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -87,8 +87,14 @@ class Scores:
         return tile
 
 
-# Adds a part's scores for [users, width] histories, which have PAD on the left.
-TableScorer = Callable[[Scores, Tensor], None]
+class Histories(NamedTuple):
+    """[users, width] items, with PAD on the left."""
+
+    items: Tensor
+    shares: Tensor | None = None  # under `fade`, how much of each event is left
+
+
+TableScorer = Callable[[Scores, Histories], None]  # adds a part's scores
 
 
 class Dense:
@@ -147,10 +153,13 @@ class Recency:
     sums_to_one: bool = False
 
     def of(
-        self, histories: Tensor, ops: Ops, floors: Tensor | None = None
+        self, histories: Histories, ops: Ops, floors: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """[users, width] items and their weights, which are 0 for padding."""
-        return ops.weigh_latest(histories, self.count, self.decay, self.sums_to_one, floors)
+        given, shares = histories
+        items, weights = ops.weigh_latest(given, self.count, self.decay, self.sums_to_one, floors)
+        # Not scaled up again, so that the history of a user who has been away says less.
+        return items, weights if shares is None else weights * shares[:, -self.count :]
 
 
 @dataclass(frozen=True)
@@ -163,7 +172,7 @@ class UserVectorScorer:
     transform: Tensor | None = None  # a matrix that multiplies the sum, last
     is_unit: bool = False  # whether the sum is scaled to length 1
 
-    def __call__(self, scores: Scores, histories: Tensor) -> None:
+    def __call__(self, scores: Scores, histories: Histories) -> None:
         items, weights = self.recency.of(histories, scores.ops)
         sums = scores.ops.sum_rows(self.rows, items, weights, self.is_unit)
         scores.add_product(sums if self.transform is None else sums @ self.transform, self.table)
@@ -182,7 +191,7 @@ class KnnScorer:
     strengths: Tensor
     log_floors: Tensor | None = None
 
-    def __call__(self, scores: Scores, histories: Tensor) -> None:
+    def __call__(self, scores: Scores, histories: Histories) -> None:
         voters = self.recency.of(histories, scores.ops, self.log_floors)
         takes_log = self.log_floors is not None
         scores.add_term(Votes(scores.ops, *voters, self.neighbours, self.strengths, takes_log))

@@ -6,11 +6,13 @@ from typing import Self
 
 from tta4sr import limits
 from tta4sr.backbones.card import Interface, ModelCard
+from tta4sr.core.kinds import kind_key
 from tta4sr.data.dataset import Dataset
 from tta4sr.errors import InputError
 from tta4sr.policy.text import Part
 
 NO_EMBEDDINGS = "embeddings, and this model gives only scores"
+NO_TIMES = "a log with times"
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,11 @@ class Abilities:
                 return f"at most {limits.TEXT_ITEMS:,} items, and the dataset has {items:,}"
             if not self.data.item_table():
                 return "items' titles, descriptions or categories, which `prepare --titles` adds"
+        if self.data and part.needs("times") and not self.data.manifest["period"]:
+            return NO_TIMES
+        for kind in part.kinds:
+            if self.data and kind not in map(kind_key, self.data.kinds):
+                return f"events of the kind {kind!r:.60}, and the dataset has none"
         if self.interface and part.needs("embeddings"):
             return NO_EMBEDDINGS
         if self.interface and self.interface.mask is None and part.needs("mask token"):
@@ -56,5 +63,6 @@ class Abilities:
 def short_name(part: Part) -> str:
     """Its name, with any setting that decides what it needs, such as `prior:of=norm`."""
     deciding = {key for key, _ in part.traits.needs_if}
-    settings = ",".join(f"{key}={value}" for key, value in part.settings if key in deciding)
+    pairs = [*(pair for pair in part.settings if pair[0] in deciding), *part.modifiers]
+    settings = ",".join(f"{key}={value}" for key, value in pairs)
     return f"{part.name}:{settings}" if settings else part.name

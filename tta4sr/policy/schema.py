@@ -68,8 +68,8 @@ class ReplayTerms:
 
 
 @dataclass(frozen=True)
-class Nightly:
-    """What does best for lists that are made at a refresh, and miss the user's later events."""
+class Variant:
+    """What a sweep chose for requests that know less than those of the file's `policy`."""
 
     policy: _Policy
     keep_seen: bool
@@ -89,7 +89,10 @@ class PolicyFile:
     evidence_sha256: str | None = field(default=None, compare=False)
     evidence_until: int | None = field(default=None, compare=False)  # the index's moment
     replay: ReplayTerms | None = None  # if it was judged by a replay
-    nightly: Nightly | None = None  # if that differs from `policy`
+    # For lists that are made at a refresh, and miss the user's later events, if not `policy`.
+    nightly: Variant | None = None
+    # A request without the times or kinds that `policy` reads gets the first that it can.
+    fallbacks: tuple[Variant, ...] = ()
     only_logged_items: bool = False  # the model may know items that the replay never offered
     code: dict[str, str] = field(default_factory=dict, compare=False)  # own part -> its hash
     reading: Annotated[LogOptions, AfterValidator(_with_share)] = field(default_factory=LogOptions)

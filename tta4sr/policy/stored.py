@@ -24,7 +24,7 @@ INDEX_FILE = "evidence.parquet"
 HAS_EVENTS = "candidates/has_events"  # a column of it, under replay
 ITEM_TABLE = "item_table.parquet"  # not items.parquet, which may be the user's own
 FORMAT = storage.Format(
-    "policy", "policy.json", 4, "`tta4sr sweep`", (INDEX_FILE, ANSWERS_FILE, ITEM_TABLE)
+    "policy", "policy.json", 5, "`tta4sr sweep`", (INDEX_FILE, ANSWERS_FILE, ITEM_TABLE)
 )
 
 
@@ -40,9 +40,11 @@ class StoredPolicy(PolicyFile):
         location = policy_file(location)
         content = storage.read_manifest_file(location, FORMAT)
         stored = cls(**vars(PolicyFile.from_json(content, location)))
-        # Someone who writes another policy into the file wants it for the nightly lists too.
+        # Someone who writes another policy into the file wants it for all requests.
         if stored.nightly and stored.nightly.in_place_of != stored.policy:
             stored = replace(stored, nightly=None)
+        fallbacks = (one for one in stored.fallbacks if one.in_place_of == stored.policy)
+        stored = replace(stored, fallbacks=tuple(fallbacks))
         index, answers, items = (
             storage.join(storage.parent(location), name) for name in FORMAT.entries
         )
@@ -106,8 +108,9 @@ class StoredPolicy(PolicyFile):
 
     @property
     def parts(self) -> tuple[Part, ...]:
-        """Its own, and those for nightly lists."""
-        return self.policy.parts + (self.nightly.policy.parts if self.nightly else ())
+        """Its own, and those of its variants."""
+        variants = filter(None, [self.nightly, *self.fallbacks])
+        return (*self.policy.parts, *(part for one in variants for part in one.policy.parts))
 
     @property
     def sources(self) -> list[Source]:
@@ -131,10 +134,19 @@ class StoredPolicy(PolicyFile):
         return storage.digest([self.model_fingerprint, self.judged_log and asdict(self.judged_log)])
 
     def for_nightly_lists(self) -> Self:
-        if not self.nightly:
+        """They do not know when they will be shown, so they read no times if they can help it."""
+        timeless = [one for one in self.fallbacks if "times" not in one.policy.context]
+        own = self.nightly or (timeless[0] if timeless and "times" in self.policy.context else None)
+        if not own:
             return self
-        rules = replace(self.rules, keep_seen=self.nightly.keep_seen)
-        return replace(self, policy=self.nightly.policy, rules=rules, nightly=None)
+        rules = replace(self.rules, keep_seen=own.keep_seen)
+        return replace(self, policy=own.policy, rules=rules, nightly=None, fallbacks=())
+
+    def under(self, rules: CandidateRules, keep_seen: bool | None) -> Self:
+        """With a caller's rules. If they gave `keep_seen`, that holds for the fallbacks too."""
+        given = {} if keep_seen is None else {"keep_seen": keep_seen}
+        fallbacks = (replace(one, **given) for one in self.fallbacks)  # type: ignore[arg-type]
+        return replace(self, rules=rules, fallbacks=tuple(fallbacks))
 
     def check_model(self, card: ModelCard, force: bool) -> None:
         """Raise unless the model, and the code of the policy's own parts, are those judged."""

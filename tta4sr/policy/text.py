@@ -7,13 +7,18 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
+from urllib.parse import unquote
 
 from tta4sr import limits
 from tta4sr.core import plugins
+from tta4sr.core.durations import SECOND, duration_of
+from tta4sr.core.sequences import CONTEXT, Context
 from tta4sr.errors import InputError, unknown
 from tta4sr.parts.parameters import Value, choice, from_defaults, number
 from tta4sr.parts.registry import (
+    MODIFIERS,
     OWN_EVIDENCE,
     OWN_OPERATOR,
     POSITIONS,
@@ -38,6 +43,7 @@ class Part:
     weight: float = 1.0
     average: str = "logits"
     source: Source | None = None  # which tables it scores from; an operator has none
+    modifiers: tuple[tuple[str, str], ...] = ()  # those that are given
 
     @classmethod
     def of(cls, name: str, given: Mapping[str, object]) -> Self:
@@ -52,14 +58,19 @@ class Part:
         path = entry.path if name in REGISTRY else name
         for_build = tuple((key, values[key]) for key in entry.for_build)
         has_tables = entry.family != "operator"
-        source = Source(name, path, for_build, entry.is_incremental) if has_tables else None
-        return cls(name, path, tuple(values.items()), weight, average, source)
+        modifiers = {key: str(values.pop(key)) for key in entry.modifiers if key in values}
+        counted = unquote(modifiers.get("counted", "")) or None
+        source = (
+            Source(name, path, for_build, entry.is_incremental, counted) if has_tables else None
+        )
+        return cls(name, path, (*values.items(),), weight, average, source, (*modifiers.items(),))
 
     @staticmethod
     def convert(name: str, key: str, given: object) -> Value:
         """`given` as the value of one parameter of the part `name`."""
         entry = _entry(name)
         known = entry.parameters | {"weight": _WEIGHT}
+        known |= {key: MODIFIERS[key] for key in entry.modifiers}
         if entry.family == "operator":
             known["average"] = _AVERAGE
         if entry.takes_positions:
@@ -125,10 +136,31 @@ class Part:
 
     @property
     def words(self) -> str:
-        return self.traits.words.format_map(dict(self.settings) | {"path": self.path})
+        words = self.traits.words.format_map(dict(self.settings) | {"path": self.path})
+        return f"{words} (by {' and '.join(self.kinds)} events)" if self.kinds else words
+
+    @property
+    def kind(self) -> str | None:
+        """The one kind of a history's events that it reads."""
+        return unquote(dict(self.modifiers).get("kind", "")) or None
+
+    @property
+    def kinds(self) -> list[str]:
+        """Those that it reads or counts alone."""
+        names = self.kind, self.source.counted if self.source else None
+        return [name for name in dict.fromkeys(names) if name]
+
+    @property
+    def fade(self) -> float | None:
+        """The half-life of a history's events, in seconds."""
+        text = dict(self.modifiers).get("fade")
+        return duration_of(text) / SECOND if text else None
 
     def needs(self, need: Need) -> bool:
-        return need in self.traits.needs or need in map(self.traits.needs_if.get, self.settings)
+        needs = [*self.traits.needs, *map(self.traits.needs_if.get, self.settings)]
+        if self.is_users_own:
+            needs += getattr(plugins.load(self.path), "tta4sr_needs", ())
+        return need in (*needs, self.fade and "times", self.kind and "kinds")
 
     @property
     def needs_labels(self) -> bool:
@@ -143,7 +175,7 @@ class Part:
         return min(max(1, sum(size for size in sizes if type(size) is int)), 2 * limits.VIEWS)
 
     def __str__(self) -> str:
-        pairs = list(self.settings)
+        pairs = [*self.settings, *self.modifiers]
         if self.average != _AVERAGE.default:
             pairs.append(("average", self.average))
         if self.weight != _WEIGHT.default:
@@ -195,6 +227,11 @@ class Policy:
     @property
     def is_random(self) -> bool:
         return any(part.is_random for part in self.parts)
+
+    @cached_property
+    def context(self) -> frozenset[Context]:
+        """What it has to know of a request's events beside their items."""
+        return frozenset(name for name in CONTEXT if any(p.needs(name) for p in self.parts))
 
     @property
     def needs_labels(self) -> bool:

@@ -1,11 +1,14 @@
 """Chooses what to ship among a sweep's finalists, from validation data alone."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Set
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
+from tta4sr.core.sequences import Context
 from tta4sr.data.protocol import Protocol
 from tta4sr.evaluation.metrics import CONFIDENCE, Difference, Gain
 from tta4sr.policy.text import Policy
@@ -97,6 +100,11 @@ class Choice:
         """The role with the best score. `none` is among them."""
         present = [self.finalists[role] for role in (Role.NONE, *roles) if role in self.finalists]
         return max(present, key=self.score).role
+
+    def without(self, context: Set[Context]) -> Self:
+        """The choice for requests that leave this out."""
+        kept = {r: one for r, one in self.finalists.items() if not one.policy.context & context}
+        return replace(self, finalists=kept)
 
     def gain(self, one: Finalist) -> Gain:
         """Over `none`, on the held-back half."""

@@ -20,10 +20,14 @@ class Role(StrEnum):
     VIEWS = "views"  # a blend of the model's parts, or the best operator if no view got a weight
     BLEND_WITHOUT_VIEWS = "blend without views"
     BLEND = "blend"  # the model, views and evidence
+    TIME_VIEWS = "time views"  # the best setting of the operators that read times or kinds
+    WITH_KINDS = "with kinds"  # the best of the above and the evidence, with parts for each kind
+    WITH_TIMES = "with times"  # the same, and parts that read times
     PAPER = "paper"  # the best setting of the paper's operators
     CONTROL = "control"  # the model with a tuned preference for popular items
     CHOSEN = "chosen"
     REJECTED = "rejected"  # chosen on validation, but worse than the model on the test
+    WITHOUT_TIMES = "without times"  # what a caller gets who sends only ids
     NIGHTLY = "nightly lists"  # what `recommend` writes at a refresh
     RETRAINED = "retrained"
     RETRAINED_WITH_POLICY = "retrained with policy"
@@ -41,9 +45,12 @@ FINALIST_ROLES = (
     Role.VIEWS,
     Role.BLEND_WITHOUT_VIEWS,
     Role.BLEND,
+    Role.TIME_VIEWS,
+    Role.WITH_KINDS,
+    Role.WITH_TIMES,
 )
 STORED_ROLES = *FINALIST_ROLES, Role.PAPER, Role.CONTROL, Role.REJECTED
-_OUTCOMES = Role.CHOSEN, Role.REJECTED
+_OUTCOMES = Role.CHOSEN, Role.REJECTED, Role.WITHOUT_TIMES
 _LABELS: dict[str, str] = {
     Role.CONTROL: "control: popularity prior",
     Role.PRIORS: "priors and cosines, a control",
@@ -60,6 +67,7 @@ def finalist_folder(role: str) -> str:
 def row_label(row: dict[str, Any]) -> str:
     """A short name for a row of metrics.json. A blend's text is too long for a table."""
     roles = row.get("roles", [])  # an evaluation's rows have none
+    roles = [role for role in roles if role != Role.WITHOUT_TIMES or Role.CHOSEN not in roles]
     role = next((role for role in roles if role not in _OUTCOMES), "")
     name = row["policy"]
     if role.endswith(ALONE) or role in (Role.BESTSELLERS, Role.CONTROL) or (role and "+" in name):

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from tta4sr.core.sequences import CONTEXT
 from tta4sr.data.dataset import target_kinds
 from tta4sr.evaluation.evaluation import Results
 from tta4sr.evaluation.metrics import Gain
@@ -21,6 +22,7 @@ _MANY_TOO_NEW = 0.1  # of the targets
 _MANY_DORMANT = 0.02  # of the top-10 slots
 _LEAST_COVERAGE = 0.8  # of the model's own
 _MANY_DROPPED = 0.01  # of the log's rows
+_VIEWS = Role.OPERATOR, Role.VIEWS, Role.TIME_VIEWS
 
 
 class NightlyLists(NamedTuple):
@@ -72,9 +74,23 @@ class Verdict:
     # What helps.
 
     @property
+    def credited(self) -> str:
+        """The role whose parts get credit, so that what times and kinds add goes to none."""
+        has_context = self.role in (Role.WITH_KINDS, Role.WITH_TIMES)
+        return Role.WITHOUT_TIMES if has_context else Role.CHOSEN
+
+    @property
+    def context_adds(self) -> dict[str, Gain]:
+        """What kinds add to the choice by ids alone, and times to the choice without them."""
+        plain = self.choice.without(CONTEXT).chosen.role
+        timeless = self.choice.without({"times"}).chosen.role
+        pairs = {"kinds": (Role.WITH_KINDS, plain), "times": (Role.WITH_TIMES, timeless)}
+        return {name: self.gain(*pair) for name, pair in pairs.items() if pair[0] in self.roles}
+
+    @property
     def best_views(self) -> str | None:
         """The role that shows what views do without the log: the chosen one, or else the best."""
-        tried = [role for role in (Role.OPERATOR, Role.VIEWS) if role in self.roles]
+        tried = [role for role in _VIEWS if role in self.roles]
         if self.choice.chosen.role in tried:
             return self.choice.chosen.role
         return max(tried, key=lambda r: self.choice.score(self.choice.finalists[r]), default=None)
@@ -101,15 +117,15 @@ class Verdict:
     @property
     def credits_evidence(self) -> bool:
         """Against the best that the model can do without the log, with views if the choice has."""
-        views = (Role.OPERATOR, Role.VIEWS) if self.chosen.augments else ()
+        views = _VIEWS if self.chosen.augments else ()
         rival = self.choice.best_of(Role.PRIORS, *views)
         return bool(self.chosen.evidence) and self.gain(Role.CHOSEN, rival).low > 0
 
     @property
     def model_adds(self) -> Gain | None:
         """To the evidence alone."""
-        has_both = self.chosen.uses_model and self.chosen.evidence
-        role = Role.CHOSEN if has_both else Role.BLEND_WITHOUT_VIEWS
+        own = self.roles[self.credited]
+        role = self.credited if own.uses_model and own.evidence else Role.BLEND_WITHOUT_VIEWS
         has_rows = role in self.roles and Role.EVIDENCE in self.roles
         return self.gain(role, Role.EVIDENCE) if has_rows else None
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import replace
 from itertools import zip_longest
 
+from tta4sr import limits
 from tta4sr.data.protocol import SEARCH_SHARE
 from tta4sr.policy.text import NONE, Part, Policy
 from tta4sr.report.roles import ALONE, Role
@@ -16,6 +17,8 @@ _REQUESTS_PER_PART = 10  # to search on, for each weight that is tuned
 
 # The order of the blends in a round, so that the workers end together.
 SLOWEST_FIRST = (
+    Role.WITH_TIMES,
+    Role.WITH_KINDS,
     Role.BLEND,
     Role.BLEND_WITHOUT_VIEWS,
     Role.VIEWS,
@@ -30,19 +33,8 @@ Blends = dict[str, Policy]  # by role
 def tune_blends(parts: list[Part], model_finds_targets: bool) -> Rounds[Blends]:
     """Tune the model's parts and the evidence apart, and then together."""
 
-    def tune(blends: Blends) -> Rounds[Blends]:
-        roles = [role for role in SLOWEST_FIRST if role in blends]
-        trials = [Trial(blends[role], 0, SEARCH_SHARE, fit=True) for role in roles]
-        tuned: Blends = {}
-        for role, outcome in zip(roles, (yield Round("blends", trials)), strict=True):
-            if "error" not in outcome:
-                tuned[role] = Policy.parse(outcome["policy"])
-            elif blends[role].evidence or model_finds_targets:  # or else it had nothing to tune on
-                raise no_decision(blends[role], outcome["error"])
-        return tuned
-
-    found = yield from tune(_apart(parts))
-    found |= yield from tune(_together(parts, found))
+    found = yield from _tune(_apart(parts), model_finds_targets)
+    found |= yield from _tune(_together(parts, found), model_finds_targets)
     if Role.VIEWS in found:
         # If no view earned a weight, the row is that of the same blend without them.
         if not found.get(Role.BLEND, NONE).augments:
@@ -50,6 +42,40 @@ def tune_blends(parts: list[Part], model_finds_targets: bool) -> Rounds[Blends]:
         if not found[Role.VIEWS].augments:
             del found[Role.VIEWS]
     return found
+
+
+def uses_context(part: Part) -> bool:
+    """Whether it tells events apart by their times or kinds."""
+    return bool(part.kinds or Policy((part,)).context)
+
+
+def tune_context(best: list[Policy], parts: list[Part]) -> Rounds[Blends]:
+    """Add the `parts` that use kinds to the `best` policies' own, and then also those with times.
+
+    They come last, so that they cannot cost a caller anything who sends only ids.
+    """
+    base = [*dict.fromkeys(replace(part, weight=1.0) for one in best for part in one.parts)]
+    parts = parts[: limits.POLICY_PARTS - len(base) - 1]  # with room for `retire`
+    blends: Blends = {}
+    if timeless := [part for part in parts if not part.needs("times")]:
+        blends[Role.WITH_KINDS] = Policy((*base, *timeless))
+    if timeless != parts:
+        blends[Role.WITH_TIMES] = Policy((*base, *parts))
+    tuned = yield from _tune(blends, True)
+    needed = {Role.WITH_KINDS: uses_context, Role.WITH_TIMES: lambda part: part.needs("times")}
+    return {role: one for role, one in tuned.items() if any(map(needed[Role(role)], one.parts))}
+
+
+def _tune(blends: Blends, model_finds_targets: bool) -> Rounds[Blends]:
+    roles = [role for role in SLOWEST_FIRST if role in blends]
+    trials = [Trial(blends[role], 0, SEARCH_SHARE, fit=True) for role in roles]
+    tuned: Blends = {}
+    for role, outcome in zip(roles, (yield Round("blends", trials)), strict=True):
+        if "error" not in outcome:
+            tuned[role] = Policy.parse(outcome["policy"])
+        elif blends[role].evidence or model_finds_targets:  # or else it had nothing to tune on
+            raise no_decision(blends[role], outcome["error"])
+    return tuned
 
 
 def _apart(parts: list[Part]) -> Blends:

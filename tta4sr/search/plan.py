@@ -12,7 +12,8 @@ import numpy as np
 
 from tta4sr import limits
 from tta4sr.core.accuracy import per_request
-from tta4sr.core.durations import format_duration
+from tta4sr.core.durations import SECOND, format_duration
+from tta4sr.core.sequences import CONTEXT
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.protocol import SEARCH_SHARE, Protocol
 from tta4sr.data.schedule import dormancy, pace
@@ -36,6 +37,7 @@ class SearchSetup:
     tries_both_rules: bool = False  # each row takes the seen-item rule that is better for it
     baselines: dict[str, Policy] = field(default_factory=dict)  # by role
     dormant_after: str = "60d"  # a replay retires the items that have had no event for so long
+    time_step: float = 0  # the least time between two of the log's events, in seconds
 
     @classmethod
     def of(cls, data: Dataset, keep_seen: bool | None) -> Self:
@@ -50,9 +52,12 @@ class SearchSetup:
         if has_repeats:  # the weight is so large that popularity only orders equal counts
             baselines[Role.BUY_AGAIN] = Policy.parse(f"repeat:by=count,weight=1000+{popular}")
         tries_both = has_repeats and keep_seen is None
-        return cls(data.protocol, bool(keep_seen), tries_both, baselines, dormant_after)
+        step = data.grain.step / SECOND if data.manifest["period"] else 0
+        return cls(data.protocol, bool(keep_seen), tries_both, baselines, dormant_after, step)
 
     def can_matter(self, part: Part) -> bool:
+        if part.fade and part.fade < self.time_step:  # the log shows no event that is so fresh
+            return False
         return not part.needs("seen items") or self.keep_seen or self.tries_both_rules
 
 
@@ -88,6 +93,15 @@ class SearchResult:
     def nightly(self) -> Row | None:
         return self.rows[self.nightly_role] if self.nightly_role else None
 
+    @property
+    def fallbacks(self) -> list[Row]:
+        """For requests without times, and for those without kinds either, unlike the chosen row."""
+        if not (context := self.rows[Role.CHOSEN].policy.context):
+            return []
+        with_kinds = self.rows[self.choice.without({"times"}).chosen.role]
+        is_between = "times" in context and with_kinds.policy.context
+        return [*([with_kinds] if is_between else []), self.rows[Role.WITHOUT_TIMES]]
+
 
 @dataclass(frozen=True)
 class Search:
@@ -107,13 +121,18 @@ class Search:
     @property
     def is_reduced(self) -> bool:
         """Whether the requests are too few for all of the space."""
-        parts = [*filter(self.setup.can_matter, self.space.blend_parts({}))]
-        settings = max(map(self.space.size, self.space.operators), default=0)
-        has_too_many = settings > operators.most_settings(self.space, self.requests)
-        return has_too_many or blend_plan.affordable(parts, self.requests) != parts
+        space = self._by_ids_alone
+        parts = [*filter(self.setup.can_matter, space.blend_parts({}))]
+        settings = max(map(space.size, space.operators), default=0)
+        has_too_many = settings > operators.most_settings(space, self.requests)
+        return has_too_many or self._affordable(space, {}) != parts
+
+    @property
+    def _by_ids_alone(self) -> Space:
+        return self.space.only(lambda part: not blend_plan.uses_context(part))
 
     def rounds(self) -> Rounds[SearchResult]:
-        space, setup = self.space, self.setup
+        space, setup = self._by_ids_alone, self.setup
         board = Scoreboard(setup.keep_seen, setup.baselines.get(Role.BUY_AGAIN))
 
         # Operators, one at a time.
@@ -133,29 +152,35 @@ class Search:
             yield from board.rank("m", curve, SEARCH_SHARE)
 
         # Blends, and the plain policies that they have to beat.
-        offered = space.blend_parts(operators.furthest_settings(board) | tuned)
-        parts = blend_plan.affordable([*filter(setup.can_matter, offered)], self.requests)
+        settings = operators.furthest_settings(board) | tuned
+        parts = self._affordable(space, settings)
         fitted = yield from blend_plan.tune_blends(parts, bool(board[NONE].score("mrr")))
-        blends = {role: blend_plan.with_model_in_favour(p) for role, p in fitted.items()}
-        flipped = {policy for role, policy in blends.items() if policy != fitted[role]}
-        rivals = blends | setup.baselines | blend_plan.kinds_alone(parts)
-        yield from board.rank("blends", rivals.values(), SEARCH_SHARE)
-        board.check_succeeded(rivals.values())
-        roles |= rivals
+        roles |= yield from _rivals(board, fitted, setup.baselines | blend_plan.kinds_alone(parts))
+        choice, shipped = yield from self._choose(board, roles, fitted)
 
-        # The choice, on the held-back half, and then the form in which each policy would ship.
+        # What times and kinds add. Then the choice is made again, among all.
+        richer = self.space.only(blend_plan.uses_context)
+        if richer.parts():
+            timed = yield from operators.tune_operators(
+                richer, board, self.requests, self.seed, self.per_operator
+            )
+            best = [choice.winner.policy, roles.get(Role.EVIDENCE, choice.winner.policy)]
+            added = yield from blend_plan.tune_context(best, self._affordable(richer, timed))
+            views: dict[str, Policy] = (
+                {Role.TIME_VIEWS: board.best(timed.values())} if timed else {}
+            )
+            roles |= yield from _rivals(board, added, views)
+            tuned, fitted = tuned | timed, fitted | added
+            choice, shipped = yield from self._choose(board, roles, fitted)
+            roles[Role.WITHOUT_TIMES] = choice.without(CONTEXT).chosen.policy
+
+        scores, nightly_role = dict[str, float](), None
         if setup.protocol.is_replay:
-            refitted = [blends[role] for role in blend_plan.SLOWEST_FIRST if role in blends]
-            refitted = [policy for policy in refitted if policy.parts[1:] and policy not in flipped]
-            choice, shipped = yield from self._choose(board, roles, refitted)
             shipped |= yield from _with_retire(board, choice, shipped, setup.dormant_after)
             scores = yield from _nightly_scores(board, choice)
-            nightly_role: str | None = _nightly_role(choice, scores)
-        else:
-            choice, shipped = yield from self._choose(board, roles, [])
-            scores, nightly_role = {}, None
+            nightly_role = _nightly_role(choice, scores)
 
-        rows = {}
+        rows, flipped = {}, {roles[role] for role in fitted if roles[role] != fitted[role]}
         wanted = {Role.CHOSEN: choice.chosen.policy} | roles | (tuned if self.per_operator else {})
         for role, policy in wanted.items():
             # A baseline's own row stays plain, even if it is chosen.
@@ -163,11 +188,18 @@ class Search:
             rows[role] = Row(final, board.keeps_seen(policy), policy, policy in flipped)
         return SearchResult(board, choice, rows, scores, nightly_role, setup.tries_both_rules)
 
+    def _affordable(self, space: Space, settings: dict[str, Policy]) -> list[Part]:
+        offered = filter(self.setup.can_matter, space.blend_parts(settings))
+        return blend_plan.affordable([*offered], self.requests)
+
     def _choose(
-        self, board: Scoreboard, roles: dict[str, Policy], blends: list[Policy]
+        self, board: Scoreboard, roles: dict[str, Policy], fitted: blend_plan.Blends
     ) -> Rounds[tuple[Choice, dict[Policy, Policy]]]:
-        """Rank the finalists on the held-back half. The same round refits `blends` on all of
-        validation, and those are reflipped too, by the policy that was searched."""
+        """Rank the finalists on the held-back half. Under replay the same round refits the
+        `fitted` blends on all of validation, and gives those by the policy that was searched."""
+        blends = [fitted[role] for role in blend_plan.SLOWEST_FIRST if role in fitted]
+        blends = [one for one in blends if one.parts[1:] and one in roles.values()]  # none flipped
+        blends = blends if self.setup.protocol.is_replay else []
         policies = {role: roles[role] for role in FINALIST_ROLES if role in roles}
         refits = [Trial(policy, 0, 1, True, board.keeps_seen(policy)) for policy in blends]
         checks = {
@@ -188,6 +220,16 @@ class Search:
             p: new for p, new in refitted.items() if blend_plan.with_model_in_favour(new) == new
         }
         return Choice(finalists, users, self.setup.protocol), kept
+
+
+def _rivals(
+    board: Scoreboard, fitted: blend_plan.Blends, others: dict[str, Policy]
+) -> Rounds[dict[str, Policy]]:
+    """By role, the blends as they could be shipped and the `others`, all ranked."""
+    rivals = {role: blend_plan.with_model_in_favour(one) for role, one in fitted.items()} | others
+    yield from board.rank("blends", rivals.values(), SEARCH_SHARE)
+    board.check_succeeded(rivals.values())
+    return rivals
 
 
 def _with_retire(
@@ -225,7 +267,7 @@ def _nightly_scores(board: Scoreboard, choice: Choice) -> Rounds[dict[str, float
         return {}
     trials = {
         one.role: Trial(one.policy, SEARCH_SHARE, 1.0, False, board.keeps_seen(one.policy), True)
-        for one in choice.contenders
+        for one in choice.without({"times"}).contenders
     }
     outcomes = yield from _run("nightly lists", [*trials.values()])
     return {role: float(_values(outcomes[trial]).mean()) for role, trial in trials.items()}
@@ -236,8 +278,8 @@ def _nightly_role(choice: Choice, scores: dict[str, float]) -> str:
     if not scores:
         return Role.NONE
     enough = max(scores.values()) * (1 - TOLERANCE)
-    if scores[choice.chosen.role] >= enough:
-        return Role.CHOSEN
+    if scores[own := choice.without({"times"}).chosen.role] >= enough:
+        return Role.CHOSEN if own == choice.chosen.role else own
     return next(role for role, score in scores.items() if score >= enough)
 
 

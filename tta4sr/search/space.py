@@ -13,10 +13,11 @@ from tta4sr import limits
 from tta4sr.config import read_yaml
 from tta4sr.core.durations import DAY, roughly
 from tta4sr.errors import InputError
-from tta4sr.parts.registry import POSITIONS
+from tta4sr.parts.registry import MODIFIERS, POSITIONS
 from tta4sr.policy.text import Part, Policy
 
 SHIPPED = {path.stem: str(path) for path in sorted(Path(__file__).with_name("spaces").iterdir())}
+_EACH_KIND = re.compile(r"=\s*\*")
 
 
 class _Strict(BaseModel):
@@ -107,6 +108,17 @@ class Space(_Strict):
         given = self.blend if self.replay_blend is None else self.replay_blend
         blend = [re.sub(r"(\d{1,9}(?:\.\d+)?)\*(pace|period)", duration, text) for text in given]
         return self.model_copy(update={"blend": list(dict.fromkeys(blend)), "replay_blend": None})
+
+    def for_kinds(self, names: list[str]) -> Self:
+        """With a part for each of these kinds of event in place of one with `=*`."""
+        spelled = [str(MODIFIERS["kind"].spelling(name.replace("%", "%25"))) for name in names]
+
+        def expanded(texts: list[str]) -> list[str]:
+            each = (_EACH_KIND.sub(f"={name}", text) for name in sorted(spelled) for text in texts)
+            return [*dict.fromkeys([*(t for t in texts if not _EACH_KIND.search(t)), *each])]
+
+        fields = {field: expanded(getattr(self, field)) for field in ("blend", "model_blend")}
+        return self.model_copy(update=fields)
 
     def size(self, name: str) -> int:
         given = self.operators[name]

@@ -45,6 +45,7 @@ def _policy(manifest: Manifest) -> Manifest:
         "evidence_until": None,
         "replay": None,
         "nightly": None,
+        "fallbacks": [],
         "only_logged_items": False,
         "code": {},
         "judged_log": None,

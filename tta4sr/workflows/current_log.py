@@ -12,6 +12,7 @@ from tta4sr import storage
 from tta4sr.backbones.card import ModelCard
 from tta4sr.core.durations import duration_of, roughly
 from tta4sr.core.ids import plain
+from tta4sr.core.kinds import EMPTY, kind_codes, kind_key
 from tta4sr.core.sequences import PAD
 from tta4sr.data import dataset
 from tta4sr.data.log_profile import Comparison, LogProfile
@@ -57,7 +58,6 @@ class CurrentLog:
     ) -> Self:
         """As the log that the policy was judged on. A log with other ids or kinds is refused."""
         from tta4sr.ingest.histories import read_histories, with_stored
-        from tta4sr.ingest.kinds import kind_key
 
         if storage.exists(storage.join(storage.resolve_input(location), dataset.FORMAT.manifest)):
             raise InputError(
@@ -226,9 +226,7 @@ class CurrentLog:
 
     def _changed_kinds(self) -> str | None:
         """A kind that was left out would count under another name, or under none."""
-        from tta4sr.ingest.kinds import EMPTY
-
-        numbers, times = self.histories.kind_numbers, self.histories.times
+        numbers, times = self.histories.items.columns.get("kinds"), self.histories.times
         if numbers is None:
             needs_kinds = self.options.ignore_kind and self.options.kind != "none"
             return "its column of kinds is empty" if needs_kinds else None
@@ -244,12 +242,12 @@ class CurrentLog:
 
     @cached_property
     def _new_kinds(self) -> dict[int, str]:
-        """By number, the kinds that count and that the earlier log lacked, if it had any."""
+        """By code, the kinds that count and that the earlier log lacked, if it had any."""
         if not (self.earlier and self.earlier.kinds):
             return {}
         return {
-            number: kind.name
-            for number, kind in enumerate(self.histories.kinds)
+            kind_codes([kind.name]).item(): kind.name
+            for kind in self.histories.kinds
             if kind.use != "ignored" and not self.earlier.had_kind(kind.name)
         }
 

@@ -8,6 +8,7 @@ from typing import Any
 from rich.table import Table
 
 from tta4sr import storage
+from tta4sr.core.kinds import is_opposite
 from tta4sr.data import paper
 from tta4sr.data.dataset import FORMAT, Dataset, DatasetManifest, KindFields
 from tta4sr.data.split import DatasetOptions
@@ -133,7 +134,7 @@ def _show_summary(manifest: DatasetManifest, given: LogOptions) -> None:
 
 
 def _use(kind: KindFields, given: LogOptions) -> str:
-    from tta4sr.ingest.kinds import is_opposite, use_of  # which imports Polars
+    from tta4sr.ingest.kinds import use_of  # which imports Polars
 
     if kind["use"] != "ignored":
         return "targets" if kind["use"] == "target" else "in histories only"

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from tta4sr import limits, storage
+from tta4sr.core.kinds import kind_key
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import KeyLabels
 from tta4sr.data.schedule import Schedule
@@ -104,11 +105,11 @@ def _serving_mismatch(stored: StoredPolicy, data: Dataset) -> str | None:
     for name in "keep_repeats", "ties", "min_rating":
         if (found := getattr(ours, name)) != (wanted := getattr(theirs, name)):
             return f"this dataset has {name} {found}, but the policy is served with {wanted}"
-    ignored = set(map(str.casefold, stored.reading.ignore_kind))
+    ignored = set(map(kind_key, stored.reading.ignore_kind))
     if ignored and options["kind"] == "none" and "kind" not in options["detected"]:
         return "this dataset was read without kinds, but the policy leaves some out"
     for kind in data.manifest["kinds"]:
-        if (is_left_out := kind["use"] == "ignored") != (kind["name"].casefold() in ignored):
+        if (is_left_out := kind["use"] == "ignored") != (kind_key(kind["name"]) in ignored):
             which = "this dataset" if is_left_out else "the policy"
             return f"only {which} leaves out the events of the kind {kind['name']!r:.60}"
     if stored.policy.evidence and data.protocol.is_replay and not stored.protocol.is_replay:

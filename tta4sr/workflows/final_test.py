@@ -52,13 +52,22 @@ class FinalTest:
         It never picks another finalist, whose figure would then be the best of several tries. The
         counts, the retrained model's rows and the charts depend on the choice, so it ranks again.
         """
-        rows, nightly = self.search.rows, self.search.nightly
-        if self.results.gain(self.chosen.policy, NONE).high < 0:
-            rows = rows | {Role.REJECTED: self.chosen, Role.CHOSEN: rows[Role.NONE]}
-        elif not (nightly and self.results.gain(_NIGHTLY, _MODELS_NIGHTLY).high < 0):
+        rows, nightly_role, gain = (
+            dict(self.search.rows),
+            self.search.nightly_role,
+            self.results.gain,
+        )
+        if is_rejected := gain(self.chosen.policy, NONE).high < 0:
+            rows |= {Role.REJECTED: self.chosen, Role.CHOSEN: rows[Role.NONE]}
+        if (own := rows.get(Role.WITHOUT_TIMES)) and (
+            is_rejected or gain(own.policy, NONE).high < 0
+        ):
+            rows[Role.WITHOUT_TIMES] = rows[Role.NONE]
+        if nightly_role and (is_rejected or gain(_NIGHTLY, _MODELS_NIGHTLY).high < 0):
+            nightly_role = Role.NONE
+        if (rows, nightly_role) == (self.search.rows, self.search.nightly_role):
             return self
-        vetoed = replace(self.search, rows=rows, nightly_role=Role.NONE if nightly else None)
-        return replace(self, search=vetoed)
+        return replace(self, search=replace(self.search, rows=rows, nightly_role=nightly_role))
 
     @cached_property
     def results(self) -> Results:

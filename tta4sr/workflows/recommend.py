@@ -65,15 +65,16 @@ def write_recommendations(options: RecommendOptions) -> dict[str, int]:
                 raise InputError("no item of --category is a candidate of this policy yet")
             rules = rules.overridden(None, tuple(candidates.ids.take(members).to_pylist()), None)
             rules.resolve(candidates)  # refuses rules that leave no item
-        stored = replace(stored, rules=rules, item_table=None)
+        stored = replace(stored.under(rules, options.keep_seen), item_table=None)
         stored, log = _histories(current, stored, options.ties, options.keep_repeats)
         load = len(log.items), [stored.policy], log.items.lengths.mean(), card.manifest["items"]
         folders = storage.join(work, "histories"), storage.join(work, "parts")
-        job = RecommendationJob(card.location, stored, top, options.batch_size, *folders)
+        now = current.profile.last
+        job = RecommendationJob(card.location, stored, top, options.batch_size, now, *folders)
         with executor.connected(work):
             shards = plan_shards(*load, gpu_workers=executor.gpu_workers())
             for shard in shards:
-                rows = log.table(shard.start, shard.stop)
+                rows = log.table(shard.start, shard.stop, stored.policy.context)
                 storage.write_table(shard.file(job.histories, ".parquet"), rows)
             run_unfinished(executor, "Users served", job, shards, job.parts, work)
         card.check_unchanged()

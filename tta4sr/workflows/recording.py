@@ -60,7 +60,10 @@ def record_model(options: LogModelOptions) -> str:
         stored.rules.check_ids(Candidates.served(card.catalogue, stored), force)
         # A server gets live histories and reads no log, so it needs neither the hashes of dropped
         # users nor the table of items.
-        replace(stored, nightly=None, reading=LogOptions(), item_table=None).write(bundle)
+        kinds = {
+            name: getattr(stored.reading, name) for name in ("kind", "target_kind", "ignore_kind")
+        }
+        replace(stored, nightly=None, reading=LogOptions(**kinds), item_table=None).write(bundle)
         storage.remove(storage.join(bundle, ITEM_TABLE))
         for file in card.weights_file, ITEMS:
             storage.copy(storage.join(card.location, file), storage.join(bundle, "model", file))

@@ -1,5 +1,6 @@
 """Stores a sweep's policies as `recommend` takes them, and spells the commands that ship one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from shlex import quote
 from typing import NamedTuple
@@ -10,12 +11,12 @@ from tta4sr.evaluation.evaluation import Inputs
 from tta4sr.parts.evidence.index import copy_sources
 from tta4sr.parts.model_tables.table_file import ANSWERS_FILE, TableFile
 from tta4sr.policy.rules import HistoryOptions
-from tta4sr.policy.schema import Nightly
+from tta4sr.policy.schema import Variant
 from tta4sr.policy.stored import FORMAT, INDEX_FILE, ITEM_TABLE, StoredPolicy, reading_of
 from tta4sr.policy.text import Policy
 from tta4sr.report.roles import STORED_ROLES, Role, finalist_folder
 from tta4sr.report.run_folder import replay_terms
-from tta4sr.search.plan import Row
+from tta4sr.search.plan import Row, SearchResult
 from tta4sr.workflows.ranking_run import RankingRun
 from tta4sr.workflows.resuming import check_unchanged
 
@@ -35,11 +36,11 @@ class Shipping:
     typed_model: str  # --model and --out as the user gave them, for the commands
     typed_out: str
 
-    def store(
-        self, rows: dict[str, Row], nightly: Row | None, staging: storage.Staging
-    ) -> Shipment:
+    def store(self, search: SearchResult, staging: storage.Staging) -> Shipment:
         """The chosen policy goes at the top of the folder, and each finalist in its own."""
-        top = self._stored(rows[Role.CHOSEN], None if nightly == rows[Role.CHOSEN] else nightly)
+        rows = search.rows
+        nightly = None if search.nightly == rows[Role.CHOSEN] else search.nightly
+        top = self._stored(rows[Role.CHOSEN], nightly, search.fallbacks)
         finalists: dict[Policy, tuple[str, StoredPolicy]] = {}
         for role in STORED_ROLES:
             if role in rows:
@@ -80,9 +81,11 @@ class Shipping:
             for name, policy, flags in steps
         ]
 
-    def _stored(self, row: Row, nightly: Row | None = None) -> StoredPolicy:
+    def _stored(
+        self, row: Row, nightly: Row | None = None, fallbacks: Sequence[Row] = ()
+    ) -> StoredPolicy:
         data, card, schedule = self.run.data, self.run.card, self.inputs.schedule
-        policies = [row.policy, nightly.policy] if nightly else [row.policy]
+        policies = [one.policy for one in (row, nightly, *fallbacks) if one]
         names = [part.name for policy in policies for part in policy.parts]
         is_trained_here = card.manifest["trained_on"]["dataset"] == data.fingerprint
         return StoredPolicy(
@@ -93,7 +96,8 @@ class Shipping:
             card.fingerprint,
             replay=replay_terms(schedule, data, policies) if schedule else None,
             code={name: self.code[name] for name in names if name in self.code},
-            nightly=nightly and Nightly(nightly.policy, nightly.keep_seen, row.policy),
+            nightly=nightly and Variant(nightly.policy, nightly.keep_seen, row.policy),
+            fallbacks=tuple(Variant(one.policy, one.keep_seen, row.policy) for one in fallbacks),
             only_logged_items=data.protocol.is_replay and not is_trained_here,
             reading=reading_of(data.manifest["options"]),
             judged_log=data.profile.size if data.profile else None,

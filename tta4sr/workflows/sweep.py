@@ -14,7 +14,7 @@ from tta4sr.data.schedule import Schedule, pace, validation_period
 from tta4sr.errors import InputError
 from tta4sr.evaluation.evaluation import Inputs, Sample
 from tta4sr.options.evaluation import SweepOptions
-from tta4sr.policy.abilities import Abilities, short_name
+from tta4sr.policy.abilities import NO_TIMES, Abilities, short_name
 from tta4sr.policy.rules import CandidateRules
 from tta4sr.report.caveats import Note, check_pairing, lack_of_order
 from tta4sr.report.exports import export_results
@@ -33,6 +33,7 @@ from tta4sr.workflows.recording import report_tracking
 from tta4sr.workflows.shipping import Shipping
 
 _FEWEST_USERS = 10  # in each half of the validation users
+_MOST_KINDS = 8  # that get weights of their own
 
 
 def run_sweep(options: SweepOptions) -> dict[str, Any]:
@@ -55,6 +56,7 @@ def run_sweep(options: SweepOptions) -> dict[str, Any]:
     )
     if schedule:
         searched = searched.for_replay(pace(data), validation_period(data))
+    searched = searched.for_kinds(data.kinds[:_MOST_KINDS] if data.kinds[1:] else [])
     for one in filter(None, (card, rival)):
         searched, left_out = _within_abilities(searched, Abilities.of(one, data))
         notes += left_out
@@ -92,7 +94,7 @@ def run_sweep(options: SweepOptions) -> dict[str, Any]:
         test = FinalTest(run, queue.result, inputs, rival, every_seed, options.similarity, staging)
         test = test.after_veto()
         shipping = Shipping(run, inputs, seed, code, options.model, options.out)
-        shipment = shipping.store(test.search.rows, test.search.nightly, staging)
+        shipment = shipping.store(test.search, staging)
         metrics = sweep_metrics(test, notes, shipment, options.max_users, started)
         _write(staging.folder, metrics)
 
@@ -105,7 +107,7 @@ def _within_abilities(space: Space, abilities: Abilities) -> tuple[Space, list[N
     """The space without the parts that the model cannot run, and a note for each cause."""
     by_cause = defaultdict(list)
     for part in space.parts():
-        if lack := abilities.lacks(part):
+        if (lack := abilities.lacks(part)) and lack != NO_TIMES:  # nothing can add those
             by_cause[lack].append(short_name(part))
     kept = space.only(lambda part: not abilities.lacks(part))
     if not kept.parts():

@@ -11,7 +11,7 @@ from torch import Tensor
 from tta4sr.core import plugins
 from tta4sr.errors import InputError
 from tta4sr.parts.evidence.events import Events, Tables
-from tta4sr.parts.scores import Dense, Scores, TablePart, TableScorer
+from tta4sr.parts.scores import Dense, Histories, Scores, TablePart, TableScorer
 
 # (a moment, the items whose rows will be read) -> the tables of the events before that moment
 IncrementalBuilder = Callable[[int, np.ndarray], Tables]
@@ -45,11 +45,11 @@ class Evidence(TablePart):
         """Calls `score`. The built-in kinds score in cheaper ways."""
         return partial(self._add_rows, settings)
 
-    def _add_rows(self, settings: dict[str, Any], scores: Scores, histories: Tensor) -> None:
+    def _add_rows(self, settings: dict[str, Any], scores: Scores, histories: Histories) -> None:
         name = f"{type(self).__name__}.score"
 
         def rows_of_scores(rows: Tensor | slice) -> Tensor:
-            given = histories[rows].clone()
+            given = histories.items[rows].clone()
             with plugins.as_input_error(f"{name} raised"):
                 found = self.score(given, **settings)
             shape = len(given), scores.items

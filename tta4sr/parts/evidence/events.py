@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from tta4sr.core.kinds import kind_codes
 from tta4sr.data.dataset import ITEM_TABLE_SCHEMA
 from tta4sr.errors import InputError
 
@@ -31,6 +32,7 @@ class Events:
     in_model: int | None = None  # the model knows the first so many items; by default all
     # Gives `item_id`, `title`, `description` and `categories` of the items that have any.
     read_item_table: Callable[[], pa.Table] = ITEM_TABLE_SCHEMA.empty_table
+    kinds: np.ndarray | None = None  # as `kind_codes`
 
     @cached_property
     def later(self) -> np.ndarray:
@@ -44,8 +46,18 @@ class Events:
         return order, self.clock()[order]
 
     def where(self, kept: np.ndarray) -> Self:
-        times = None if self.times is None else self.times[kept]
-        return replace(self, users=self.users[kept], items=self.items[kept], times=times)
+        times, kinds = (None if x is None else x[kept] for x in (self.times, self.kinds))
+        return replace(
+            self, users=self.users[kept], items=self.items[kept], times=times, kinds=kinds
+        )
+
+    def of_kind(self, name: str | None) -> Self:
+        """Only the events of this kind, or all for None."""
+        if name is None:
+            return self
+        if self.kinds is None:
+            raise InputError(f"evidence that counts {name!r:.60} events needs a log with kinds")
+        return self.where(self.kinds == kind_codes([name]))
 
     def before(self, moment: int) -> Self:
         """The log as it was then, without the new items that had not appeared yet.

@@ -79,6 +79,7 @@ class Index:
 
 
 def build_tables(events: Events, source: Source) -> Tables:
+    events = events.of_kind(source.counted)
     with plugins.as_input_error(f"{source.name}.build raised"):
         tables = plugins.load(source.path).build(events, **dict(source.settings))
     if not isinstance(tables, dict):

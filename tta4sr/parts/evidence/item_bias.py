@@ -1,5 +1,6 @@
 """The kinds of evidence that give an item the same score for every user."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from torch import Tensor
 from tta4sr.core.durations import duration_of
 from tta4sr.parts.evidence.base import Evidence, Incremental, IncrementalBuilder
 from tta4sr.parts.evidence.events import Activity, Events, FadingSums, Tables
-from tta4sr.parts.scores import TableScorer
+from tta4sr.parts.scores import Histories, ProductTable, Scores, TableScorer
 
 _NEIGHBOUR_PRIOR = 1e-9  # an item with no neighbour gets the share of the whole log
 _RECENT_FLOOR = 0.05
@@ -27,7 +28,18 @@ class ItemBias(Evidence):
         return table
 
     def make_scorer(self, **settings: Any) -> TableScorer:
-        return lambda scores, histories: scores.add_bias(self.bias)
+        return self._add_to
+
+    def _add_to(self, scores: Scores, histories: Histories) -> None:
+        """Under `fade` it counts as much as the user's latest event does."""
+        if histories.shares is None:
+            scores.add_bias(self.bias)
+        else:
+            scores.add_product(histories.shares[:, -1:].contiguous(), self._column)
+
+    @cached_property
+    def _column(self) -> ProductTable:
+        return ProductTable(self.bias[:, None])
 
 
 class Popularity(ItemBias, Incremental):

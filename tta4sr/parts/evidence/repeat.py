@@ -15,9 +15,13 @@ from tta4sr.core.sequences import PAD
 from tta4sr.kernels.torch_ops import add_shaped_sums, within
 from tta4sr.parts.evidence.base import Incremental, IncrementalBuilder
 from tta4sr.parts.evidence.events import Events
-from tta4sr.parts.scores import Recency, Scores, TableScorer
+from tta4sr.parts.scores import Histories, Recency, Scores, TableScorer
 
-_SHAPES = {"place": Tensor.sqrt_, "count": Tensor.log1p_, "seen": Tensor.sign_}
+_SHAPES: dict[str, Callable[[Tensor], Tensor]] = {
+    "place": Tensor.sqrt_,
+    "count": Tensor.log1p_,
+    "seen": lambda sums: sums.clamp_(max=1),
+}
 
 
 class Repeat(Incremental):
@@ -28,11 +32,12 @@ class Repeat(Incremental):
     def make_scorer(self, **settings: Any) -> TableScorer:
         return partial(self._add_to, **settings)
 
-    def _add_to(self, scores: Scores, histories: Tensor, **settings: Any) -> None:
+    def _add_to(self, scores: Scores, histories: Histories, **settings: Any) -> None:
         if settings["by"] == "place":
             items, weights = Recency(settings["decay"]).of(histories, scores.ops)
         else:
-            items, weights = histories.clamp(min=0), (histories != PAD).float()
+            items, weights = histories.items.clamp(min=0), (histories.items != PAD).float()
+            weights = weights if histories.shares is None else weights * histories.shares
         scores.add_term(_Own(items, weights, _SHAPES[settings["by"]]))
 
 

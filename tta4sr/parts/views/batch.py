@@ -2,24 +2,27 @@
 a check that a user's own always makes the same views of the same history."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Self, TypeVar
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tta4sr.core.sequences import PAD
+from tta4sr.core.kinds import kind_codes
+from tta4sr.core.sequences import CONTEXT, PAD
+from tta4sr.errors import InputError
 from tta4sr.parts.views.randomness import GOLDEN, mix, unit
 
 _POSITION_STEP = 0x2545F4914F6CDD1D
 _LAST = torch.iinfo(torch.int64).max
 _COPIES = _CALLS = 8  # in the check that an operator is repeatable
+_BY_USER = "items", "lengths", "keys", "is_key", "seconds", "kinds"
 
 Nearest = Callable[[Tensor], Tensor]  # items of any shape -> the nearest other item of each
-F = TypeVar("F", bound=Callable[..., object])
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,9 @@ class Batch:
     keys: Tensor  # [users, 1, 1], a hash of the seed and the history: the source of randomness
     nearest: Nearest
     is_key: Tensor | None = None  # like `items`, true at the key (most important) interactions
+    seconds: Tensor | None = None  # like `items`, from each event to the request
+    kinds: Tensor | None = None  # like `items`, as `kind_codes`
+    embed: Callable[[Tensor], Tensor] | None = None  # items of any shape -> their embeddings
 
     @classmethod
     def of(cls, items: Tensor, item_keys: Tensor, seed: int, nearest: Nearest) -> Self:
@@ -47,6 +53,12 @@ class Batch:
         events = mix(item_keys[items] + (ages + (seed << 20)) * GOLDEN)
         keys = events.mul_(real).sum(2, keepdim=True)
         return cls(items, real.sum(2, keepdim=True), ages, keys, nearest)
+
+    def is_kind(self, name: str) -> Tensor:
+        """Like `items`, true at the events of this kind."""
+        if self.kinds is None:
+            raise InputError('an operator that reads kinds needs @operator(needs=["kinds"])')
+        return self.kinds == kind_codes([name]).item()
 
     def view_keys(self, m: int, draw: int = 0) -> Tensor:
         """[users, m, 1] random int64."""
@@ -101,9 +113,18 @@ class Views:
     hidden_noise: Noise | None = None  # on the encoded vector
 
 
-def operator(function: F) -> F:
-    """Mark `function(batch, **settings) -> Views`, so that a policy may name its import path."""
-    function.is_tta4sr_operator = True  # type: ignore[attr-defined]
+def operator(
+    function: Callable[..., object] | None = None, *, needs: Collection[str] = ()
+) -> Callable[..., Any]:
+    """Mark `function(batch, **settings) -> Views`, so that a policy may name its import path.
+
+    `needs` lists what it reads beside the items: "times", "kinds" or "embeddings".
+    """
+    if not {*needs} <= {*CONTEXT, "embeddings"}:
+        raise InputError(f"`needs` is a list of times, kinds or embeddings, not {needs!r:.60}")
+    if function is None:
+        return partial(operator, needs=needs)
+    vars(function).update(is_tta4sr_operator=True, tta4sr_needs=tuple(needs))
     return function
 
 
@@ -113,7 +134,7 @@ def is_repeatable(make_views: Callable[[Batch], list[Views]], batch: Batch) -> b
     It looks at the views, not at the global random states, which other threads may be drawing from.
     """
     rows, device = batch.lengths.argmax().repeat(_COPIES), batch.items.device
-    by_user = {name: getattr(batch, name) for name in ("items", "lengths", "keys", "is_key")}
+    by_user = {name: getattr(batch, name) for name in _BY_USER}
     with ExitStack() as restore:
         restore.callback(random.setstate, random.getstate())
         restore.callback(np.random.set_state, np.random.get_state())

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from tta4sr.core.durations import SECOND, duration_of
 from tta4sr.core.sequences import BLANK, MASK, PAD
 from tta4sr.parts.views.batch import Batch, Noise, Views
 from tta4sr.parts.views.randomness import unit
@@ -122,6 +123,22 @@ def prefix(batch: Batch) -> Views:
 def reverse(batch: Batch, length: int) -> Views:
     """The latest `length` items, newest first."""
     return Views(batch.items[..., -length:].flip(2))
+
+
+def session(batch: Batch, pause: str) -> Views:
+    """The items since the last gap of more than `pause` between two events."""
+    assert batch.seconds is not None
+    ends_session = -batch.seconds.diff(append=batch.seconds[..., -1:]) > duration_of(pause) / SECOND
+    return Views(batch.items.masked_fill(ends_session.flip(2).cumsum(2).flip(2) > 0, PAD))
+
+
+def tmask_age(batch: Batch, sigma: float, power: float, m: int) -> Views:
+    """Remove floor(sigma n) items, each drawn with odds of (1 + its age in seconds)^power."""
+    assert batch.seconds is not None
+    # The first to ring of exponential clocks with those rates are such a draw.
+    rings = -(-unit(batch.position_keys(m))).log1p() / (1 + batch.seconds.double()) ** power
+    counts = batch.share(sigma).minimum(batch.lengths - 1)
+    return Views(batch.items.masked_fill(batch.lowest(rings, counts), PAD))
 
 
 def one_of(

@@ -20,6 +20,8 @@ operators:
   singles: {decay: [0, 0.5, 1, 2, 4]}
   prefix:
   reversed:
+  session: {pause: [30m, 1d, 7d]} # these two need a log with times
+  tmask_age: {sigma: [0.3, 0.6, 0.9], power: [0.5]}
 
 # These are never stopped early, so that the report can draw their curves.
 curves: [tmask_r, tnoise]
@@ -66,6 +68,15 @@ blend:
   - repeat:by=seen # these count only where seen items may be recommended
   - repeat:by=count
   - repeat
+  # Parts that use kinds or times are added to the best of the rest. * stands for each kind.
+  - popularity:counted=*
+  - cooccurrence:kind=*,counted=*
+  - repeat:kind=*
+  - cooccurrence:fade=2h
+  - cooccurrence:fade=3d
+  - cooccurrence:fade=60d
+  - popularity:fade=3d
+  - repeat:fade=3d
 
 # Under replay this takes the place of `blend`. `pace` is the log's default time between refreshes,
 # and `period` the length of its validation period.
@@ -89,3 +100,13 @@ replay_blend:
   - repeat:by=count
   - repeat:decay=0.5
   - repeat:decay=2
+  - recent:half_life=7*pace,counted=*
+  - recent_cooccurrence:half_life=16*period,kind=*,counted=*
+  - repeat:kind=*
+  - recent_cooccurrence:half_life=16*period,fade=0.1*pace
+  - recent_cooccurrence:half_life=16*period,fade=3*pace
+  - recent_cooccurrence:half_life=16*period,fade=60*pace
+  - recent:half_life=2*pace,fade=3*pace
+  - recent:half_life=60*pace,fade=3*pace
+  - repeat:fade=0.1*pace
+  - repeat:fade=3*pace
