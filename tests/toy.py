@@ -1,5 +1,7 @@
 """Small seeded models and histories."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import torch
@@ -48,6 +50,7 @@ def raw_views(text, lists, seed=0, items=ITEMS):
     keys = torch.from_numpy(hash_ids(f"i{n}" for n in range(items)))
     padded = torch.from_numpy(Sequences.from_lists(lists).padded())
     batch = Batch.of(padded, keys, seed, lambda given: given + 1000)
+    batch = replace(batch, seconds=(batch.ages**2 * 600.0).expand_as(batch.items))
     made = load(part.path)(batch, **dict(part.settings))
     return [made] if isinstance(made, Views) else made
 

@@ -7,7 +7,7 @@ from tta4sr.report.roles import FINALIST_ROLES
 
 TEXTS = ["none", "recent", "repeat", "trend", "cosine", "crop", "none+crop"]
 TEXTS += ["none+trend", "crop+trend"]
-POLICIES = dict(zip(FINALIST_ROLES, map(Policy.parse, TEXTS), strict=True))
+POLICIES = dict(zip(FINALIST_ROLES[: len(TEXTS)], map(Policy.parse, TEXTS), strict=True))
 
 
 def choice(scores, noise=0.01):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from tests.commands.helpers import ROOT
+from tta4sr.core.sequences import CONTEXT
 from tta4sr.data.protocol import Protocol
 from tta4sr.evaluation.metrics import Gain
 from tta4sr.policy.rules import CandidateRules
@@ -26,6 +27,9 @@ TEXTS = {
     "views": "none+crop+cosine",
     "blend without views": "none+popularity:weight=-1+trend+retire",
     "blend": "crop+mask+trend",
+    "time views": "session",
+    "with kinds": "trend+repeat:kind=buy",
+    "with times": "none+repeat:kind=buy,fade=1h",
     "paper": "crop",
     "control": "none+popularity",
 }
@@ -58,6 +62,7 @@ def made_up(seed):
         return Gain.paired(values[policy], values[over])
 
     roles["chosen"] = choice.chosen.policy
+    roles["without times"] = choice.without(CONTEXT).chosen.policy
     if gain(roles["chosen"], NONE).high < 0:
         roles |= {"rejected": roles["chosen"], "chosen": NONE}
     counts = {"users": requests, "requests": requests, "targets": pick(1, 2) * requests}

@@ -23,6 +23,7 @@ from tta4sr.backbones.card import Interface
 from tta4sr.backbones.model import Model
 from tta4sr.backbones.opaque import Opaque, TorchNetwork
 from tta4sr.core.environment import without_cudnn
+from tta4sr.core.kinds import kind_codes
 from tta4sr.core.sequences import Sequences
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.engine import Engine
@@ -69,6 +70,9 @@ def assert_same_as_cpu(
     model: Model, device: str, texts: Iterable[str], index: Index | None = None
 ) -> None:
     histories, targets = users()
+    places = np.arange(len(histories.values))
+    seconds = (histories.offsets[1:][histories.owners] - places).astype(np.float32) ** 2 * 100
+    histories = histories.with_columns(times=seconds, kinds=kind_codes("ab")[places % 2])
     there, mode = moved(model, device)
     for policy in map(Policy.parse, texts):
         with mode:
@@ -90,7 +94,10 @@ def every_operator_gives_the_cpus_results(device: str) -> None:
 
 def evidence_gives_the_cpus_results(device: str) -> None:
     index = generated.index(users()[0], ITEMS)
-    assert_same_as_cpu(model_of("sasrec"), device, [f"none+{generated.EVIDENCE}"], index)
+    in_context = "none:kind=a+popularity:fade=1h+cooccurrence:fade=10m,kind=b"
+    assert_same_as_cpu(
+        model_of("sasrec"), device, [f"none+{generated.EVIDENCE}", in_context], index
+    )
 
 
 def attention_takes_more_rows_than_one_kernel_call(device: str) -> None:

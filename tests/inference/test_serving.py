@@ -113,7 +113,7 @@ def test_serving_imports_no_cluster_library(saved):
         ({"candidates": {"allow": [7], "deny": []}}, "check 'allow'"),
         ({"replay": {"refresh_every": "soon"}}, "check 'replay'"),
         ({"evidence_sha256": "0"}, "is not the index of the policy"),
-        ({"format_version": 5}, "upgrade tta4sr"),
+        ({"format_version": 99}, "upgrade tta4sr"),
     ],
 )
 def test_an_edited_policy_is_not_misread(saved, change, cause):

@@ -93,13 +93,14 @@ class SearchResult:
     def nightly(self) -> Row | None:
         return self.rows[self.nightly_role] if self.nightly_role else None
 
-    @property
-    def fallbacks(self) -> list[Row]:
-        """For requests without times, and for those without kinds either, unlike the chosen row."""
-        if not (context := self.rows[Role.CHOSEN].policy.context):
+    def fallbacks(self, role: str) -> list[Row]:
+        """What serves this row's requests that bring no times, and then those with only ids."""
+        if not (policy := self.rows[role].policy).context:
             return []
+        if role != Role.CHOSEN and not policy.evidence:  # so that it still needs no log
+            return [self.rows[Role.NONE]]
         with_kinds = self.rows[self.choice.without({"times"}).chosen.role]
-        is_between = "times" in context and with_kinds.policy.context
+        is_between = "times" in policy.context and with_kinds.policy.context
         return [*([with_kinds] if is_between else []), self.rows[Role.WITHOUT_TIMES]]
 
 

@@ -1,6 +1,5 @@
 """Stores a sweep's policies as `recommend` takes them, and spells the commands that ship one."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from shlex import quote
 from typing import NamedTuple
@@ -40,11 +39,11 @@ class Shipping:
         """The chosen policy goes at the top of the folder, and each finalist in its own."""
         rows = search.rows
         nightly = None if search.nightly == rows[Role.CHOSEN] else search.nightly
-        top = self._stored(rows[Role.CHOSEN], nightly, search.fallbacks)
+        top = self._stored(rows[Role.CHOSEN], nightly, search.fallbacks(Role.CHOSEN))
         finalists: dict[Policy, tuple[str, StoredPolicy]] = {}
         for role in STORED_ROLES:
             if role in rows:
-                one = finalist_folder(role), self._stored(rows[role])
+                one = finalist_folder(role), self._stored(rows[role], None, search.fallbacks(role))
                 finalists.setdefault(rows[role].policy, one)
         folders = {staging.folder: top}
         folders |= {storage.join(staging.folder, name): one for name, one in finalists.values()}
@@ -81,9 +80,7 @@ class Shipping:
             for name, policy, flags in steps
         ]
 
-    def _stored(
-        self, row: Row, nightly: Row | None = None, fallbacks: Sequence[Row] = ()
-    ) -> StoredPolicy:
+    def _stored(self, row: Row, nightly: Row | None, fallbacks: list[Row]) -> StoredPolicy:
         data, card, schedule = self.run.data, self.run.card, self.inputs.schedule
         policies = [one.policy for one in (row, nightly, *fallbacks) if one]
         names = [part.name for policy in policies for part in policy.parts]
