@@ -53,7 +53,8 @@ def build_dataset(
     events = in_order(events)
     profile = LogProfile.of(_as_log(events), (kind.name for kind in events.kinds))
     if events.has_times and reading.keep_repeats and not options.keep_reloads:
-        events = _with_reloads(events)  # now, since the core drops the events in between
+        # Now, since the core drops the events in between.
+        events = replace(events, table=with_reloads(events.table))
     # Under replay the core decides only what the model learns, so every event stays.
     events = _reduced(events, 1 if is_replay else options.min_count, log)
     if len(events.item_ids) > limits.CATALOGUE_SIZE:
@@ -126,10 +127,10 @@ def _as_log(events: EventTable) -> Log:
     return Log(events.user_ids.to_arrow(), item_ids, Sequences(items, offsets), times)
 
 
-def _with_reloads(events: EventTable) -> EventTable:
+def with_reloads(table: pl.DataFrame) -> pl.DataFrame:
     """Adds the column `is_reload`: the event repeats its user's previous item and kind within
     minutes. Naming that item would be easy, and of no use to anyone."""
-    same = pl.col([name for name in ("user", "item", "kind") if name in events.table])
+    same = pl.col([name for name in ("user", "item", "kind") if name in table])
     user, time = pl.col("user"), pl.col("time")
     # A basket has no order, and so no previous item.
     is_first = ((user != user.shift()) | (time != time.shift())).fill_null(True)
@@ -137,7 +138,7 @@ def _with_reloads(events: EventTable) -> EventTable:
     is_soon = time.diff() <= _RELOAD_WITHIN
     is_dated = time >= RECENT[0] * SECOND  # a counter has no minutes
     is_reload = pl.all_horizontal(same == same.shift(), are_alone, is_soon, is_dated)
-    return replace(events, table=events.table.with_columns(is_reload=is_reload.fill_null(False)))
+    return table.with_columns(is_reload=is_reload.fill_null(False))
 
 
 def _marked(events: EventTable) -> tuple[Log, int]:

@@ -43,7 +43,8 @@ class Index:
         tables = {str(source): build_tables(events, source) for source in dict.fromkeys(sources)}
         if events.in_model is not None:  # its candidates are the items that have an event
             has_events = np.bincount(events.items, minlength=len(events.item_ids)) > 0
-            tables[CANDIDATES] = {"has_events": has_events}
+            in_model = np.arange(len(has_events)) < events.in_model
+            tables[CANDIDATES] = {"has_events": has_events, "in_model": in_model}
         return cls(pa.array(events.item_ids, pa.string()), tables)
 
     def write(self, location: str) -> None:
