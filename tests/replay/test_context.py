@@ -197,6 +197,8 @@ def test_a_time_may_be_given_in_any_usual_form(tuned, noon):
             ({"times": [[TEST, bad]]}, "cannot read")
             for bad in (None, np.nan, "soon", True, pd.NaT)
         ),
+        ({"times": [[1, 2]]}, "no dates, so give `now`"),
+        ({"now": "junk"}, "cannot read"),
         ({"kinds": [["view"]]}, "2 items and 1 kinds"),
         ({"kinds": ["view"]}, "kinds needs one list of names"),
         ({"kinds": [["view", "buy"]]}, "no events of the kind 'buy'"),
@@ -206,6 +208,13 @@ def test_a_time_may_be_given_in_any_usual_form(tuned, noon):
 def test_a_wrong_request_names_its_cause(tuned, given, cause):
     with pytest.raises(InputError, match=cause):
         Recommender.load(tuned.model, tuned.run).recommend([["i1", "i2"]], **given)
+
+
+def test_an_items_events_at_one_time_count_once_as_in_the_dataset(tuned):
+    recommender = Recommender.load(tuned.model, tuned.run)
+    given = {"times": [[TEST] * 2, [TEST]], "kinds": [["view", "purchase"], ["purchase"]]}
+    both, one = recommender.recommend([["i1", "i1"], ["i1"]], **given, now=TEST)
+    assert both == one
 
 
 def test_a_dislike_is_no_event_and_is_not_recommended(tuned):

@@ -17,12 +17,12 @@ from tta4sr.data.log_profile import LogProfile
 from tta4sr.data.protocol import RequestIndex, is_target, with_targets
 from tta4sr.data.split import DatasetOptions, HeldOut, check_not_empty, in_core, split_log
 from tta4sr.errors import InputError
+from tta4sr.ingest.dates import RECENT
 from tta4sr.ingest.events import EventTable, close_gaps, read_events, refuse_after_fork
 from tta4sr.ingest.files import quoted
 from tta4sr.ingest.histories import in_order, tie_statistics
 from tta4sr.ingest.items import read_items
 from tta4sr.ingest.options import LogOptions
-from tta4sr.ingest.times import RECENT
 
 _RELOAD_WITHIN = 5 * 60 * SECOND
 

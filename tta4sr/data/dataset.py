@@ -16,6 +16,7 @@ from tta4sr.data.log_profile import LogProfile
 from tta4sr.data.protocol import PERIODS, Protocol, RequestIndex, Requests, Split, with_targets
 from tta4sr.data.split import in_core
 from tta4sr.errors import InputError
+from tta4sr.ingest.options import Use
 
 FORMAT = storage.Format(
     "dataset",
@@ -65,7 +66,7 @@ class ReplayFields(TypedDict):
 class KindFields(TypedDict):
     name: str
     rows: int  # in the log
-    use: Literal["target", "history", "ignored"]
+    use: Use
 
 
 class DatasetManifest(TypedDict):

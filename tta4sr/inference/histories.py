@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from tta4sr import limits
+from tta4sr.core.durations import SECOND
 from tta4sr.core.ids import as_ids, is_sequence, plain
-from tta4sr.core.kinds import is_opposite, kind_codes, kind_key
+from tta4sr.core.kinds import is_opposite, kind_codes
 from tta4sr.core.sequences import PAD, Sequences, seconds_before
 from tta4sr.errors import InputError
 from tta4sr.inference.candidates import Candidates
-from tta4sr.ingest.dates import format_date, parse_date
+from tta4sr.ingest.dates import RECENT, format_date, parse_date
+from tta4sr.ingest.options import Use
 from tta4sr.policy.stored import StoredPolicy
 
 
@@ -47,19 +49,29 @@ class HistoryReader:
         ids = as_ids(history, in_order=True)
         if len(ids) > limits.HISTORY_LENGTH:
             raise InputError(f"a history is longer than the limit of {limits.HISTORY_LENGTH:,}")
-        events, columns, disliked = self._numbered(ids), {}, []
-        places: Sequence[int] = range(len(ids))
+        events, columns, rules = self._numbered(ids), {}, self._stored.histories
+        places, disliked, moment = (
+            [*range(len(ids))],
+            [],
+            None if now is None else _nanoseconds(now),
+        )
+        same: Sequence[object] = range(len(ids)) if rules.keep_repeats else events  # count once
         if times is not None:
-            columns["times"] = _seconds(_per_event("times", times, len(ids)), now)
+            given = np.array([*map(_nanoseconds, _per_event("times", times, len(ids)))], np.int64)
+            columns["times"] = _ages(given, moment)
+            if rules.keep_repeats and rules.merge_duplicates:
+                same = [*zip(events, given.tolist(), strict=True)]
         if kinds is not None:
             names = [_name(kind) for kind in _per_event("kinds", kinds, len(ids))]
-            counts = {name: self._counts(name) for name in dict.fromkeys(names)}
-            places = [at for at in places if counts[names[at]]]
-            left_out = (at for at, name in enumerate(names) if not counts[name])
-            disliked = self.known(ids[at] for at in left_out if is_opposite(names[at]))
+            uses = {name: self._use_of(name) for name in dict.fromkeys(names)}
+            opposites = {name for name in uses if uses[name] == "ignored" and is_opposite(name)}
+            disliked = self.known(ids[at] for at in places if names[at] in opposites)
+            # Targets first, so that a purchase is not merged into its view.
+            places = [
+                at for use in ("target", "history") for at in places if uses[names[at]] == use
+            ]
             columns["kinds"] = kind_codes(names)
-        if not self._stored.histories.keep_repeats:
-            places = sorted({events[at]: at for at in reversed(places)}.values())
+        places = sorted({same[at]: at for at in reversed(places)}.values())
         numbers = [item if isinstance(item, int) else PAD for item in events]
         kept = [at for at in places if numbers[at] != PAD]
         columns = {name: column[kept] for name, column in columns.items()}
@@ -70,19 +82,16 @@ class HistoryReader:
         known = self._numbers
         return [known[x] if x in known else known.get(plain(x.strip()), x) for x in ids]
 
-    def _counts(self, kind: str) -> bool:
-        """Whether a history keeps its events. A slip in the name would change the list unseen."""
+    def _use_of(self, kind: str) -> Use:
+        """An unknown one is refused, since a slip in its name would change the list unseen."""
         reading, log = self._stored.reading, self._stored.last_log
-        if reading.kind == "none" or kind_key(kind) in map(kind_key, reading.target_kind):
-            return True
-        if kind_key(kind) in map(kind_key, reading.ignore_kind) or is_opposite(kind):
-            return False
-        if log and log.kinds and not log.had_kind(kind):
+        use = "target" if reading.kind == "none" else reading.use_of(kind)
+        if use != "ignored" and log and log.kinds and not log.had_kind(kind):
             raise InputError(
                 f"the policy's log has no events of the kind {kind!r:.60}; spell it as the log "
                 "does, or `refresh` the policy if the kind is new"
             )
-        return True
+        return use
 
 
 def _per_event(name: str, given: Any, events: int) -> list[Any]:
@@ -99,19 +108,19 @@ def _name(kind: Any) -> str:
     return "" if kind is None else str(kind)
 
 
-def _seconds(given: list[Any], now: Any) -> np.ndarray:
-    times = np.array([*map(_nanoseconds, given)], np.int64)
+def _ages(times: np.ndarray, now: int | None) -> np.ndarray:
     for at in np.flatnonzero(times[1:] < times[:-1])[:1]:
         raise InputError(
             f"times must be in order, oldest first; {format_date(times[at + 1])} "
             f"follows {format_date(times[at])}"
         )
-    latest = int(times[-1]) if len(times) else None
-    if now is None:  # the caller's clock may be a little ahead of ours
-        return seconds_before(max(time.time_ns(), latest or 0), times)
-    if (moment := _nanoseconds(now)) < (moment if latest is None else latest):
-        raise InputError(f"the time {format_date(times[-1])} is after now, {format_date(moment)}")
-    return seconds_before(moment, times)
+    if now is None:
+        if any(times[-1:] < RECENT[0] * SECOND):
+            raise InputError("these times are no dates, so give `now` on the same scale")
+        now = int(times.max(initial=time.time_ns()))  # the caller's clock may be ahead of ours
+    if any(times[-1:] > now):
+        raise InputError(f"the time {format_date(times[-1])} is after now, {format_date(now)}")
+    return seconds_before(now, times)
 
 
 def _nanoseconds(given: Any) -> int:

@@ -4,11 +4,12 @@ import re
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
+from tta4sr.core.durations import SECOND
 from tta4sr.errors import InputError
 
-SECOND = 10**9
 UNITS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
 LATEST = 2**63 - 1
+RECENT = (631_152_000, 4_102_444_800)  # 1990 to 2100, in seconds
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 

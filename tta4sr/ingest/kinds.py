@@ -2,16 +2,15 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import get_args
 
 import polars as pl
 
-from tta4sr.core.kinds import EMPTY, is_opposite, kind_key
+from tta4sr.core.kinds import EMPTY, kind_key
 from tta4sr.errors import InputError
 from tta4sr.ingest.columns import listing
-from tta4sr.ingest.options import LogOptions
+from tta4sr.ingest.options import LogOptions, Use
 
-Use = Literal["target", "history", "ignored"]
 MOST_KINDS = 127  # so that a kind's number is one byte
 _VAGUE_COLUMNS = "type", "kind"  # these may describe the item
 
@@ -21,16 +20,6 @@ class Kind:
     name: str  # as the log most often spells it
     rows: int
     use: Use
-
-
-def use_of(name: str, options: LogOptions) -> Use:
-    """How these options use a kind, also one that no log has had yet."""
-    key = kind_key(name)
-    if key in map(kind_key, options.target_kind):
-        return "target"
-    if key in map(kind_key, options.ignore_kind) or is_opposite(name):
-        return "ignored"
-    return "history" if options.target_kind else "target"
 
 
 def number_kinds(
@@ -65,7 +54,7 @@ def number_kinds(
     kinds = []
     for key, counts in rows_by_spelling.items():
         name = max(sorted(counts), key=counts.__getitem__)
-        use = use_of(name, options) if key in with_items else "ignored"
+        use = options.use_of(name) if key in with_items else "ignored"
         kinds.append(Kind(name, counts.total(), use))
     kinds.sort(key=lambda kind: (get_args(Use).index(kind.use), kind.rows, kind.name))
     keys = [kind_key(kind.name) for kind in kinds]

@@ -6,7 +6,7 @@ from io import BytesIO, TextIOWrapper
 from typing import Literal
 
 from tta4sr.core.ids import plain
-from tta4sr.core.kinds import kind_key
+from tta4sr.core.kinds import is_opposite, kind_key
 from tta4sr.errors import InputError
 from tta4sr.ingest.dates import UNITS
 
@@ -24,6 +24,7 @@ LogFormat = Literal[
     "pairs",
     "sequences",
 ]
+Use = Literal["target", "history", "ignored"]  # of a kind of event
 Ties = Literal["shuffle", "file"]
 DATE_FORMATS = ("day-first", "month-first", "year-first", *UNITS, "excel")
 
@@ -70,6 +71,14 @@ class LogOptions:
             raise InputError(f"{both[0][:60]!r} is both a --target-kind and an --ignore-kind")
         if self.since is not None and self.until is not None and self.since >= self.until:
             raise InputError("--since must be earlier than --until")
+
+    def use_of(self, kind: str) -> Use:
+        """Also of one that no log has had yet."""
+        if kind_key(kind) in map(kind_key, self.target_kind):
+            return "target"
+        if kind_key(kind) in map(kind_key, self.ignore_kind) or is_opposite(kind):
+            return "ignored"
+        return "history" if self.target_kind else "target"
 
 
 def user_hash(id: str) -> str:

@@ -7,8 +7,7 @@ events near it to show that the log went on. Only the log's own times are used, 
 import numpy as np
 import polars as pl
 
-from tta4sr.ingest.dates import LATEST, SECOND
-from tta4sr.ingest.times import RECENT
+from tta4sr.ingest.dates import LATEST, RECENT, SECOND
 
 _DAY = 86_400
 _FEWEST_ROWS = 100  # a smaller log has no usual pace to go by

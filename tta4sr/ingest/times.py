@@ -5,10 +5,9 @@ import re
 import polars as pl
 
 from tta4sr.errors import InputError, warn
-from tta4sr.ingest.dates import LATEST, SECOND, UNITS, unit_of
+from tta4sr.ingest.dates import LATEST, RECENT, SECOND, UNITS, unit_of
 from tta4sr.ingest.files import fault, quoted
 
-RECENT = (631_152_000, 4_102_444_800)  # 1990 to 2100, in seconds
 _SERIAL_DAYS = (25_569, 73_051)  # 1970 to 2100, as spreadsheets count days
 _AFTER_1900, _YEAR_9999 = -2_177_452_800, (253_370_764_800, 253_402_387_200)
 _NO_YEAR = "(000[01]|1601|1753|1899|1900|9999)"

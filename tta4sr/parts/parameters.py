@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from tta4sr import limits
 from tta4sr.core import durations
@@ -53,13 +53,9 @@ def event_kind() -> Parameter:
     """Its name is written as in a URL, so that any name can stand in a policy's text."""
 
     def spelling(text: str) -> str:
-        return re.sub(r"[^\w()-]", lambda found: _escaped(found[0]), kind_key(unquote(text)))
+        return quote(kind_key(unquote(text)), "()", errors="replace").replace(".", "%2E")
 
     return Parameter("", lambda x: 0 < len(x) <= 1000, "the name of a kind of event", spelling)
-
-
-def _escaped(character: str) -> str:
-    return "".join(f"%{byte:02X}" for byte in character.encode(errors="replace"))
 
 
 def from_defaults(function: Callable[..., object], skip: int, path: str) -> dict[str, Parameter]:

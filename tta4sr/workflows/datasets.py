@@ -134,13 +134,11 @@ def _show_summary(manifest: DatasetManifest, given: LogOptions) -> None:
 
 
 def _use(kind: KindFields, given: LogOptions) -> str:
-    from tta4sr.ingest.kinds import use_of  # which imports Polars
-
     if kind["use"] != "ignored":
         return "targets" if kind["use"] == "target" else "in histories only"
     if is_opposite(kind["name"]):
         return "left out, as the opposite of interest"
-    if use_of(kind["name"], given) == "ignored":
+    if given.use_of(kind["name"]) == "ignored":
         return "left out by --ignore-kind"
     return "left out, since none has a user and an item"
 

@@ -70,6 +70,7 @@ def write_recommendations(options: RecommendOptions) -> dict[str, int]:
         load = len(log.items), [stored.policy], log.items.lengths.mean(), card.manifest["items"]
         folders = storage.join(work, "histories"), storage.join(work, "parts")
         now = current.profile.last
+        stored = replace(stored, last_log=None)  # or the workers would check the log's kinds again
         job = RecommendationJob(card.location, stored, top, options.batch_size, now, *folders)
         with executor.connected(work):
             shards = plan_shards(*load, gpu_workers=executor.gpu_workers())
