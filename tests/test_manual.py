@@ -63,15 +63,14 @@ def write_ratings(history):
 def test_the_walk_through(ray_head, folder):
     install, download, *steps, serve, request = blocks("docs/walkthrough.md")
     assert install.startswith("make install") and download.strip().endswith("/ratings.dat")
-    [record] = json.loads(shlex.split(request)[-1])["dataframe_records"]
-    write_ratings(record["history"])
+    write_ratings(json.loads(shlex.split(request)[-1])["history"])
     for step in steps:
         shell(step)
     assert pl.read_csv("top.csv")["user_id"].n_unique() == market.events()["user_id"].n_unique()
 
     port = str(free_port())
-    with serving(shlex.split(serve.replace("8080", port)), f"http://127.0.0.1:{port}/ping"):
-        [answer] = json.loads(shell(request.replace("8080", port)))["predictions"]
+    with serving(shlex.split(serve.replace("8080", port)), f"http://127.0.0.1:{port}/health"):
+        answer = json.loads(shell(request.replace("8080", port)))
     assert len(answer["items"]) == 3 and not answer["fallback"] and answer["unknown"] == 0
 
 

@@ -26,6 +26,7 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     "keys": commands.keys,
     "recommend": commands.recommend,
     "refresh": commands.refresh,
+    "serve": commands.serve,
     "log": commands.record,
     "log-model": commands.log_model,
     "reproduce": commands.reproduce,

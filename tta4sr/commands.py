@@ -18,7 +18,13 @@ from tta4sr.options import InMemory, Options
 from tta4sr.options.evaluation import CompareOptions, EvalOptions, SweepOptions
 from tta4sr.options.inputs import DemoOptions, ImportOptions, PrepareOptions, TrainOptions
 from tta4sr.options.paper import KeysOptions, ReproduceOptions
-from tta4sr.options.serving import LogModelOptions, RecommendOptions, RecordOptions, RefreshOptions
+from tta4sr.options.serving import (
+    LogModelOptions,
+    RecommendOptions,
+    RecordOptions,
+    RefreshOptions,
+    ServeOptions,
+)
 from tta4sr.workflows.compare import compare_runs
 from tta4sr.workflows.datasets import prepare_dataset
 from tta4sr.workflows.demo import run_demo
@@ -29,6 +35,7 @@ from tta4sr.workflows.recommend import write_recommendations
 from tta4sr.workflows.recording import record_folder, record_model
 from tta4sr.workflows.refresh import refresh_evidence
 from tta4sr.workflows.reproduce import run_reproduction
+from tta4sr.workflows.serve import run_server
 from tta4sr.workflows.sweep import run_sweep
 from tta4sr.workflows.train import run_training
 
@@ -116,6 +123,7 @@ compare = _command("compare", CompareOptions, compare_runs)
 keys = _command("keys", KeysOptions, label_key_interactions)
 recommend = _command("recommend", RecommendOptions, write_recommendations)
 refresh = _command("refresh", RefreshOptions, refresh_evidence)
+serve = _command("serve", ServeOptions, run_server)
 record = _command("record", RecordOptions, record_folder)
 log_model = _command("log_model", LogModelOptions, record_model)
 reproduce = _command("reproduce", ReproduceOptions, run_reproduction)

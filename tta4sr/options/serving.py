@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from tta4sr import limits
+from tta4sr.errors import InputError
 from tta4sr.ingest.options import Ties
 from tta4sr.options import (
     ActorFlags,
@@ -49,6 +50,30 @@ class RefreshOptions(ReadingFlags):
         Location | None, InMemory.FRAME, "A table of items, whose rows are added to the policy's."
     ] = None
     force: Force = False
+
+
+class ServeOptions(Options):
+    """Answer requests over HTTP, and swap in each new policy that the folder gets."""
+
+    model: Annotated[
+        Location | None, "As for `recommend`. A policy that never calls the model needs none."
+    ] = None
+    policy: PolicyFlag = None
+    host: Annotated[
+        str, Field(min_length=1), "The address to listen on. Set TTA4SR_TOKEN to ask for a token."
+    ] = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65_535), "0 takes a free one."] = 8080
+    workers: Annotated[
+        int | None, Field(ge=1, le=limits.WORKERS), "Default: one per CPU, up to 8."
+    ] = None
+    check_every: Annotated[
+        float, Field(gt=0, le=3600), "Seconds between looks at the policy's folder."
+    ] = 1
+    force: Annotated[bool, "Serve a policy that was tuned for other weights."] = False
+
+    def check(self) -> None:
+        if not (self.model or self.policy):
+            raise InputError("give --model, --policy or both")
 
 
 class LogModelOptions(ReadingFlags):

@@ -40,6 +40,7 @@ from tta4sr.storage.folders import (
     read_manifest,
     read_manifest_file,
     read_whole,
+    stamps,
     write_manifest,
 )
 from tta4sr.storage.locations import (

@@ -147,15 +147,15 @@ def read_whole(given: str | None, kind: Format, read: Callable[[Any], Result]) -
         return read(given)
     source = given
     for _ in range(_MOST_TRIES):
-        before = _stamps(source, kind)
+        before = stamps(source, kind)
         try:
             result = read(source)
         except Exception:
             tried, source = source, _backup(given) or given
-            if source == tried and _stamps(source, kind) == before:
+            if source == tried and stamps(source, kind) == before:
                 raise
         else:
-            if _stamps(source, kind) == before:
+            if stamps(source, kind) == before:
                 return result
     raise InputError(f"{given} was replaced {_MOST_TRIES} times while it was being read; try again")
 
@@ -166,7 +166,7 @@ def _backup(given: str) -> str | None:
     return None
 
 
-def _stamps(given: str, kind: Format) -> list[object]:
+def stamps(given: str, kind: Format) -> list[object]:
     """Changes whenever one of the files is replaced."""
     with suppress(*_NO_SUCH_PLACE):
         location = resolve_input(given)
