@@ -1,4 +1,4 @@
-# One image serves as Ray's head, its workers and the MLflow server. From the checkout's root:
+# One image is Ray's head, its workers, MLflow and the recommender. From the checkout's root:
 #   docker build --platform linux/amd64 --file k8s/Dockerfile --target cpu --tag REGISTRY/tta4sr:cpu .
 #   docker build --platform linux/amd64 --file k8s/Dockerfile --target cuda --tag REGISTRY/tta4sr:cuda .
 FROM python:3.11-slim-bookworm AS base

@@ -65,8 +65,7 @@ spec:
   ports:
     - {name: http, port: 5000, targetPort: http}
 ---
-# MLflow has no login, and the servers run the code that is registered in it. So it admits only
-# Ray's heads, where the jobs' drivers run, and the servers.
+# MLflow has no login, so it admits only Ray's heads, where the jobs' drivers run.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -79,5 +78,3 @@ spec:
     - from:
         - podSelector:
             matchLabels: {ray.io/node-type: head}
-        - podSelector:
-            matchLabels: {app.kubernetes.io/name: recommender}

@@ -1,4 +1,4 @@
-# Serves the version of the model that has the alias `served`, which the nightly job moves.
+# Serves policies/today, and swaps in each new version that the nightly job writes there.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -14,6 +14,7 @@ spec:
     metadata:
       labels: {app.kubernetes.io/name: recommender}
     spec:
+      serviceAccountName: recommender
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:
@@ -22,39 +23,49 @@ spec:
       containers:
         - name: recommender
           image: tta4sr-cpu
-          command: [mlflow, models, serve]
+          command: [tta4sr, serve]
           args:
-            - --model-uri=models:/shop@served
-            - --env-manager=local
+            - --model=models/shop
+            - --policy=policies/today
             - --host=0.0.0.0
             - --port=8080
-            - --workers=1
+            - --workers=2
+            - --check-every=10
           envFrom:
-            - configMapRef: {name: jobs}
+            - configMapRef: {name: storage}
+            - secretRef: {name: recommender, optional: true}  # keys that only read, and TTA4SR_TOKEN
           env:
-            - {name: OMP_NUM_THREADS, value: "1"}  # torch would count the node's cores
+            - {name: OMP_NUM_THREADS, value: "1"}  # the libraries would count the node's cores
+            - {name: ORT_DISABLE_TELEMETRY, value: "1"}
           ports:
             - {name: http, containerPort: 8080}
-          startupProbe:  # it downloads the model, and compiles the kernels
-            httpGet: {path: /ping, port: http}
+          startupProbe:  # it downloads the policy, and compiles the kernels
+            httpGet: {path: /health, port: http}
             periodSeconds: 5
             failureThreshold: 120
           readinessProbe:
-            httpGet: {path: /ping, port: http}
+            httpGet: {path: /health, port: http}
             timeoutSeconds: 5
           livenessProbe:
-            httpGet: {path: /ping, port: http}
+            httpGet: {path: /health, port: http}
             timeoutSeconds: 10
             failureThreshold: 6
           lifecycle:
             preStop:  # until the Service has stopped sending requests here
               exec: {command: [sleep, "5"]}
           resources:
-            requests: {cpu: "1", memory: 4Gi}
-            limits: {cpu: "1", memory: 4Gi}
+            requests: {cpu: "2", memory: 6Gi}
+            limits: {cpu: "2", memory: 6Gi}
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
+---
+# Not the jobs' account, which may write to the bucket and read the log.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: recommender
+  labels: {tta4sr/part: nightly}
 ---
 apiVersion: v1
 kind: Service
@@ -66,7 +77,7 @@ spec:
   ports:
     - {name: http, port: 8080, targetPort: http}
 ---
-# The server has no login, so a namespace that calls it needs this label.
+# A namespace that calls the servers needs this label.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

@@ -29,6 +29,10 @@ def ray_pods(cluster_spec):
     return [group["template"]["spec"] for group in groups]
 
 
+def nightly_pod(resources):
+    return resources["CronJob", "nightly"]["spec"]["jobTemplate"]["spec"]["template"]["spec"]
+
+
 def environment(resources, container, secrets):
     """`secrets` stands in for the Secrets that the user creates: name -> key -> value."""
     values = {}

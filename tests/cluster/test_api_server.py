@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.cluster.manifests import of_kind, ray_pods, render
+from tests.cluster.manifests import nightly_pod, of_kind, ray_pods, render
 from tests.commands.helpers import ROOT
 from tests.conftest import free_port, wait_until
 
@@ -98,12 +98,8 @@ def test_a_laxer_pod_and_an_unknown_field_would_be_noticed(applied, kubectl):
     assert "unknown field" in kubectl("apply --validate=strict -f -", misspelt)
 
 
-def test_the_nightly_job_may_restart_the_recommender_and_nothing_else(applied, kubectl):
-    pod = applied["CronJob", "nightly"]["spec"]["jobTemplate"]["spec"]["template"]["spec"]
-    account = f"--as=system:serviceaccount:tta4sr:{pod['serviceAccountName']}"
-    restart, wait = (" ".join(pod[key][-1]["args"]) for key in ("initContainers", "containers"))
-    assert not kubectl(f"{account} {restart}")
-    assert (
-        kubectl(f"{account} {wait} --timeout=1s") == "error: timed out waiting for the condition\n"
-    )
-    assert "Forbidden" in kubectl(f"{account} rollout restart deployment/mlflow")
+def test_the_nightly_job_is_admitted_and_may_not_restart_the_servers(applied, kubectl):
+    pod = nightly_pod(applied)
+    assert not kubectl("create --dry-run=server --validate=strict -f -", as_pod(pod))
+    account = f"--as=system:serviceaccount:tta4sr:{pod.get('serviceAccountName', 'default')}"
+    assert "Forbidden" in kubectl(f"{account} rollout restart deployment/recommender")

@@ -4,9 +4,9 @@ from importlib.metadata import version
 
 import pytest
 
-from tests.cluster.manifests import of_kind, ray_pods, render
+from tests.cluster.manifests import nightly_pod, of_kind, ray_pods, render
 from tests.commands.helpers import ROOT
-from tta4sr.tracking.tracker import SERVED
+from tta4sr.options.serving import ServeOptions
 
 JOBS = {"prepare", "train", "sweep", "eval", "refresh", "recommend"}
 
@@ -53,8 +53,9 @@ def test_our_images_are_named_by_digest(resources):
     assert images and all("@sha256:" in image for image in images)
 
 
-def test_only_the_autoscaler_and_the_nightly_job_can_talk_to_kubernetes(resources):
-    for pod in pods(resources):
+def test_only_the_autoscaler_can_talk_to_kubernetes(resources):
+    assert not of_kind(resources, "Role") | of_kind(resources, "RoleBinding")
+    for pod in *pods(resources), nightly_pod(resources):
         assert pod["automountServiceAccountToken"] is False
         assert "kubernetes-api" not in json.dumps(pod["containers"])
     cluster = resources["RayCluster", "ray"]["spec"]
@@ -69,12 +70,20 @@ def test_only_the_autoscaler_and_the_nightly_job_can_talk_to_kubernetes(resource
     assert names == ("token", "ca.crt")  # which the autoscaler reads
 
 
-def test_mlflow_admits_only_the_heads_and_the_servers(resources):
-    server = resources["Deployment", "recommender"]["spec"]["template"]
+def test_mlflow_admits_only_the_heads(resources):
     (rule,) = resources["NetworkPolicy", "mlflow"]["spec"]["ingress"]
-    labels = {"ray.io/node-type": "head"}, server["metadata"]["labels"]
-    assert rule["from"] == [{"podSelector": {"matchLabels": one}} for one in labels]
-    assert f"--model-uri=models:/shop@{SERVED}" in server["spec"]["containers"][0]["args"]
+    assert rule["from"] == [{"podSelector": {"matchLabels": {"ray.io/node-type": "head"}}}]
+
+
+def test_the_servers_follow_the_nightly_policy_without_the_jobs_credentials(resources):
+    pod = resources["Deployment", "recommender"]["spec"]["template"]["spec"]
+    (server,), (night,) = pod["containers"], nightly_pod(resources)["containers"]
+    options = ServeOptions(**dict(x[2:].replace("-", "_").split("=") for x in server["args"]))
+    assert server["command"] == ["tta4sr", "serve"]
+    assert f"--model {options.model} " in night["args"][-1]
+    assert f"--out {options.policy} " in night["args"][-1]
+    secrets = [one["secretRef"]["name"] for one in server["envFrom"] if "secretRef" in one]
+    assert secrets == [pod["serviceAccountName"]] == ["recommender"]
 
 
 def test_the_gpu_overlay_adds_a_group_that_scales_from_zero_and_asks_for_it():

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.manifests import render
+from tests.cluster.manifests import nightly_pod, render
 from tests.commands.helpers import ROOT
 from tests.conftest import wait_until
 
@@ -18,8 +18,7 @@ SWEEP = ROOT / "tests/released/c7b5daf/replay/answers"
 
 
 def submitter():
-    pod = render("cpu")["CronJob", "nightly"]["spec"]["jobTemplate"]["spec"]["template"]
-    return pod["spec"]["initContainers"][0]
+    return nightly_pod(render("cpu"))["containers"][0]
 
 
 def read_verdict(folder, monkeypatch):

@@ -19,6 +19,11 @@ from tests.hosts.network import ADDRESSES, BRIDGE
 HEAD = "ray-head-svc"
 SECRETS = {
     "s3": {"AWS_ACCESS_KEY_ID": "tta4sr", "AWS_SECRET_ACCESS_KEY": secrets.token_hex()},
+    "recommender": {
+        "AWS_ACCESS_KEY_ID": "reader",
+        "AWS_SECRET_ACCESS_KEY": secrets.token_hex(),
+        "TTA4SR_TOKEN": secrets.token_hex(),
+    },
     "postgres": {"password": secrets.token_hex()},
     "ray": {"auth_token": secrets.token_hex()},
 }
@@ -66,9 +71,12 @@ class Platform:
             return subprocess.Popen(command, stdout=output, stderr=output, cwd=self.network.folder)
 
     def start_s3(self):
-        key, secret = SECRETS["s3"].values()
-        user = {"name": key, "credentials": [{"accessKey": key, "secretKey": secret}]}
-        identities = {"identities": [user | {"actions": ["Admin", "Read", "Write", "List"]}]}
+        def identity(name, *actions):
+            key, secret, *_ = SECRETS[name].values()
+            credentials = [{"accessKey": key, "secretKey": secret}]
+            return {"name": key, "credentials": credentials, "actions": ["Read", "List", *actions]}
+
+        identities = {"identities": [identity("s3", "Admin", "Write"), identity("recommender")]}
         (self.network.folder / "s3.json").write_text(json.dumps(identities))
         (self.network.folder / "s3").mkdir()
         flags = f"-dir=s3 -ip={BRIDGE} -s3 -s3.config=s3.json -master.telemetry=false"

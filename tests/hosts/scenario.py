@@ -3,14 +3,17 @@
 import io
 import os
 import time
+from dataclasses import asdict
 
 import polars as pl
 import requests
 from mlflow import MlflowClient
 
 import tta4sr
+from tests.cluster.manifests import nightly_pod
 from tests.cluster.support import objects
 from tests.conftest import wait_until
+from tests.hosts.platform import SECRETS
 from tta4sr.workflows.demo import write_log
 
 SMALLER = {"prepare": "", "train": "--epochs 2", "sweep": "--space quick --seeds 1"}
@@ -71,27 +74,47 @@ def restore_once_given_up(platform):
     platform.start_worker()
 
 
-def check_night(platform, log):
-    pod = platform.resources["CronJob", "nightly"]["spec"]["jobTemplate"]["spec"]["template"]
-    assert platform.run("client", pod["spec"]["initContainers"][0]).wait(900) == 0, (
-        "the night failed"
-    )
-    home = platform.home
-    assert MlflowClient("http://mlflow:5000").get_model_version_by_alias("shop", "served")
+def run_night(platform):
+    (night,) = nightly_pod(platform.resources)["containers"]
+    assert platform.run("client", night).wait(900) == 0, "the night failed"
+
+
+def check_lists(platform, log, server):
     # One event a day leaves no ties, so a history is a user's rows.
-    users = log.group_by("user_id", maintain_order=True).agg("item_id").head(50)
+    home, users = platform.home, log.group_by("user_id", maintain_order=True).agg("item_id")[:50]
     histories = users["item_id"].to_list()
     recommender = tta4sr.Recommender.load(f"{home}/models/shop", f"{home}/policies/today")
-    expected = [result.items for result in recommender.recommend(histories)]
+    expected = recommender.recommend(histories)
 
     top = pl.read_parquet(
         io.BytesIO(objects(platform.s3, f"{home}/recommendations")["top.parquet"])
     )
-    assert [top.filter(user_id=user)["item_id"].to_list() for user in users["user_id"]] == expected
-    records = {"dataframe_records": [{"history": history} for history in histories]}
-    answer = requests.post(f"{platform.serve('recommender')}/invocations", json=records).json()
-    assert [result["items"] for result in answer["predictions"]] == expected
+    nightly = [top.filter(user_id=user)["item_id"].to_list() for user in users["user_id"]]
+    assert nightly == [result.items for result in expected]
+    token = {"Authorization": f"Bearer {SECRETS['recommender']['TTA4SR_TOKEN']}"}
+    for history, result in zip(histories, expected, strict=True):
+        answer = requests.post(f"{server}/recommend", json={"history": history}, headers=token)
+        assert answer.json() == asdict(result)
+
+
+def check_nights(platform, log):
+    """The second night brings another day's events, which the running server must swap in."""
+    run_night(platform)
+    check_lists(platform, log, server := platform.serve("recommender"))
     say("The nightly lists and the served ones are those of this process")
+
+    def version():
+        return requests.get(f"{server}/health").json()["version"]
+
+    time_column, first = pl.col(log.columns[2]), version()
+    last_day = log.filter(time_column == time_column.max())
+    log = pl.concat([log, last_day.with_columns(time_column + 86_400, pl.col("item_id").reverse())])
+    key = f"{platform.prefix}/logs/events.csv"
+    platform.s3.put_object(Bucket=platform.bucket, Key=key, Body=log.write_csv().encode())
+    run_night(platform)
+    wait_until(lambda: version() != first)
+    check_lists(platform, log, server)
+    say("The server swapped in the second night's policy")
 
 
 def check_everything(platform):
@@ -105,7 +128,7 @@ def check_everything(platform):
     for name, disturb in cuts.items():
         assert ranks_on_hosts(platform, name, disturb).equals(expected), f"{name}: other ranks"
         say(f"eval, {name}: all {len(expected):,} ranks are those of a local run")
-    check_night(platform, pl.read_csv(log))
+    check_nights(platform, pl.read_csv(log))
 
     client = MlflowClient("http://mlflow:5000")
     runs = client.search_runs([client.get_experiment_by_name("tta4sr").experiment_id])
