@@ -112,7 +112,7 @@ def test_a_kill_while_a_dead_swap_is_undone_loses_nothing(tmp_path, monkeypatch,
     assert step > 3
 
 
-@pytest.mark.parametrize("moment", ["load_engine", "_numbers_by_id"])
+@pytest.mark.parametrize("moment", ["load_engine", "HistoryReader"])
 def test_a_load_that_a_swap_overtakes_gives_the_new_policy(root, lists, monkeypatch, moment):
     publish(OLD, out := f"{root}/today")
     original = getattr(serving, moment)

@@ -17,7 +17,7 @@ from tta4sr import Recommender
 
 FILES = HERE / "c7b5daf/replay"
 MODEL = FILES / "model"
-EVIDENCE, BLEND = FILES / "refreshed", FILES / "sweep/finalists/control"
+EVIDENCE, BLEND = FILES / "refreshed", FILES / "sweep/finalists/blend-without-views"
 
 
 def in_process(policy, queries):

@@ -3,11 +3,15 @@
 import inspect
 import json
 import re
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import mlflow
+import pandas as pd
 import pytest
 
+import tta4sr
 from tests.conftest import wait_until
 from tests.released.make_replay import HISTORIES
 from tests.server.support import BLEND, EVIDENCE, MODEL, call, in_process, running
@@ -16,6 +20,7 @@ from tta4sr.cli import main
 
 pytestmark = pytest.mark.xdist_group("server")
 REFUSED = 'tta4sr_request_seconds_count{status="400"}'
+TIMED = "none:kind=a+recent_cooccurrence:half_life=7d,fade=1d"
 FORMS = [
     {},
     {"top": 3},
@@ -23,6 +28,7 @@ FORMS = [
     {"allow": ["i1", "i2", "i9"], "top": 2},
     {"allow": []},
     {"exclude": None},
+    {"explain": True, "top": 2},
 ]
 QUERIES = [{"history": history} | form for history in [*HISTORIES, [7, "?"]] for form in FORMS]
 
@@ -62,7 +68,7 @@ def test_answers_are_the_recommenders_though_batched_with_bad_requests(server):
         ({"history": [], "top": "3"}, "top: "),
         ({"history": [], "top": limits.TOP + 1}, str(limits.TOP)),
         ({"history": ["i1"] * (limits.HISTORY_LENGTH + 1)}, f"at most {limits.HISTORY_LENGTH}"),
-        ({"history": [], "exclude": [None] * 1_000_000}, "exclude[0]: "),
+        ({"history": [], "exclude": [None] * 500_000}, "exclude[0]: "),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -74,10 +80,27 @@ def test_a_bad_request_is_refused_by_its_cause(server, body, cause):
     assert "sku-1" not in server.log.read_text()
 
 
+def test_times_and_kinds_reach_the_policy(tmp_path):
+    shutil.copy(EVIDENCE / "evidence.parquet", tmp_path)
+    stored = json.loads((EVIDENCE / "policy.json").read_text())
+    (tmp_path / "policy.json").write_text(json.dumps(stored | {"policy": TIMED}))
+    query = {"history": ["i1", "i9"], "times": ["2024-01-01", 1704153600.5], "kinds": ["a", "b"]}
+    queries = [query | {"now": now} for now in ("2024-01-02T01:00:00Z", 1714153600)]
+    queries += [queries[0] | {"kinds": ["b", "a"]}, queries[0] | {"explain": True}]
+    expected = in_process(tmp_path, queries)
+    assert len({tuple(answer["scores"]) for answer in expected}) == 3
+    with running(tmp_path, f"--model={MODEL}", f"--policy={tmp_path}", "--workers=1") as own:
+        assert [own.call("/recommend", query)[1] for query in queries] == expected
+        status, answer = own.call("/recommend", query | {"times": [1]})
+        assert (status, answer) == (400, {"error": "a history has 2 items and 1 times"})
+    logged = mlflow.pyfunc.load_model(tta4sr.log_model(model=MODEL, policy=tmp_path))
+    assert logged.predict(pd.DataFrame(queries[:3])) == expected[:3]
+
+
 def test_a_body_past_the_limit_is_refused_unread(server):
-    refusal = 413, {"error": "the body is larger than the limit of 10,000,000 bytes"}
+    refusal = 413, {"error": "the body is larger than the limit of 4,000,000 bytes"}
     assert server.call("/recommend", "{", {"Content-Length": str(10**12)}) == refusal
-    assert server.call("/recommend", (b" " * 2**20 for _ in range(11))) == refusal  # in chunks
+    assert server.call("/recommend", (b" " * 2**20 for _ in range(5))) == refusal  # in chunks
     assert server.call("/recommend", {"history": ["i1"] * limits.HISTORY_LENGTH})[0] == 200
 
 

@@ -19,9 +19,10 @@ class _Served:
 
     def predict(self, frame: Any, params: dict[str, Any] | None = None) -> list[dict[str, Any]]:
         histories = [() if ids is None else ids for ids in _column(frame, "history")]
-        lists = (_column(frame, name) if name in frame else None for name in ("exclude", "allow"))
+        # The signature lets through only columns that are named as arguments.
+        given: dict[str, Any] = {name: _column(frame, name) for name in frame if name != "history"}
         try:
-            results = self.recommender.recommend(histories, (params or {}).get("top", 10), *lists)
+            results = self.recommender.recommend(histories, (params or {}).get("top", 10), **given)
         except InputError as error:  # MLflow answers any other error with a stack trace
             raise MlflowException.invalid_parameter_value(str(error)) from None
         return list(map(asdict, results))

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import partial
 from numbers import Integral
 from typing import Any, Self, cast
 
@@ -20,8 +21,10 @@ from tta4sr.core.sequences import PAD, Sequences, example_history
 from tta4sr.errors import InputError
 from tta4sr.inference.candidates import Candidates, Categories
 from tta4sr.inference.engine import BoundPolicy, Engine
+from tta4sr.inference.explaining import Explanation, explanations
 from tta4sr.inference.histories import History, HistoryReader, joined
 from tta4sr.inference.ranking import RequestLists
+from tta4sr.inference.without_model import engine_without_model, read_alone
 from tta4sr.policy.stored import FORMAT, StoredPolicy
 
 PerRequest = Sequence[Iterable[str] | None]
@@ -41,11 +44,16 @@ class Recommendation:
     unknown: int  # events that the model skipped because it does not know their item
 
 
+@dataclass(frozen=True)
+class ExplainedRecommendation(Recommendation):
+    explanations: list[Explanation]  # one for each item
+
+
 class Recommender:
     """A model with a policy. It needs no cluster, and threads may share one."""
 
     def __init__(self, engine: Engine, stored: StoredPolicy) -> None:
-        self._engine, self._stored = engine, stored
+        self._engine, self.stored = engine, stored
         rules = stored.rules.resolve(engine.candidates)
         if (ids := stored.items_with_events()) is not None:  # even the model's items need an event
             has_events = pc.is_in(engine.candidates.ids, ids).to_numpy(zero_copy_only=False)
@@ -65,7 +73,7 @@ class Recommender:
     @environment.safe_after_fork()
     def load(
         cls,
-        model: str | os.PathLike[str],
+        model: str | os.PathLike[str] | None,
         policy: str | os.PathLike[str] | None = None,
         *,
         keep_seen: bool | None = None,
@@ -75,23 +83,28 @@ class Recommender:
         force: bool = False,
         device: torch.device | str = "cpu",
     ) -> Self:
-        """`policy` is a sweep's policy.json or policy text. Rules left at None are the policy's."""
-        card = ModelCard.open(storage.resolve_input(os.fspath(model)))
+        """`policy` is a sweep's policy.json or policy text. Rules left at None are the policy's.
+
+        `model` may be None if the policy never calls it.
+        """
+        card = None if model is None else ModelCard.open(storage.resolve_input(os.fspath(model)))
         allowed, denied = (None if ids is None else as_ids(ids) for ids in (allow, deny))
 
         def read(given: str | None) -> "Recommender":
-            stored = StoredPolicy.find(given, card, force)
+            stored = StoredPolicy.find(given, card, force) if card else read_alone(given, force)
             stored = stored.under(stored.rules.overridden(keep_seen, allowed, denied), keep_seen)
             if keep_repeats is not None:
                 histories = replace(stored.histories, keep_repeats=keep_repeats)
                 stored = replace(stored, histories=histories)
-            recommender = cls(load_engine(card, stored, torch.device(device)), stored)
+            load = partial(load_engine, card) if card else engine_without_model
+            recommender = cls(load(stored, torch.device(device)), stored)
             stored.check_index()
             return recommender
 
         recommender = storage.read_whole(os.fspath(policy) if policy else None, FORMAT, read)
-        recommender._stored.rules.check_ids(recommender._engine.candidates, force)
-        card.check_unchanged()
+        recommender.stored.rules.check_ids(recommender._engine.candidates, force)
+        if card:
+            card.check_unchanged()
         return cast(Self, recommender)
 
     @environment.safe_after_fork()
@@ -105,6 +118,7 @@ class Recommender:
         kinds: PerRequest | None = None,
         now: Time | Sequence[Time | None] | None = None,
         categories: PerRequest | None = None,
+        explain: bool = False,
     ) -> list[Recommendation]:
         """One recommendation per history. A history is a list of item ids, oldest first.
 
@@ -113,9 +127,13 @@ class Recommender:
 
         `times` and `kinds` hold, for each history, a list as long as it or None. `now` is one time
         or one per history, by default the clock's.
+
+        With `explain`, each result also has `explanations`.
         """
         if not (isinstance(top, Integral) and 1 <= top <= limits.TOP):
             raise InputError(f"top must be from 1 to {limits.TOP:,}, not {top!r:.40}")
+        if not isinstance(explain, bool | np.bool_):
+            raise InputError(f"explain must be True or False, not {explain!r:.40}")
         if not is_sequence(histories):
             raise InputError(f"expected a list of histories, found a {type(histories).__name__}")
         count = len(histories := [*histories])
@@ -133,8 +151,16 @@ class Recommender:
             narrowed = self._request_lists(policy, own, [lists[row] for row in rows])
             items, scores = policy.top(joined(own, policy.policy.context), int(top), narrowed)
             for row, *found in zip(rows, items.tolist(), scores.tolist(), strict=True):
-                results[row] = self._result(policy, given[row], *found)
+                results[row] = self._result(policy, given[row], explain, *found)
         return [results[row] for row in range(count)]
+
+    def try_out(self) -> None:
+        """Raise unless the policy and its fallbacks all give a list, with finite scores."""
+        pair = example_history().take(np.zeros(2, np.int64))  # a batch takes paths of its own
+        for one in self._policies:
+            anything = self._engine.bind(one.policy, replace(one.rules, keep_seen=True), one.seed)
+            if not np.isfinite(anything.top(pair, 1)[1]).all():
+                raise InputError(f"{str(one.policy)[:200]} gives no item a finite score")
 
     def _policy_for(self, history: History) -> BoundPolicy:
         """The first that reads nothing which the request left out."""
@@ -148,12 +174,23 @@ class Recommender:
         )
 
     def _result(
-        self, policy: BoundPolicy, history: History, items: list[int], scores: list[float]
+        self,
+        policy: BoundPolicy,
+        history: History,
+        explain: bool,
+        items: list[int],
+        scores: list[float],
     ) -> Recommendation:
-        best, in_model = [self._ids[x] for x in items if x != PAD], self._engine.candidates.in_model
-        for_model = sum(item < in_model for item in history.items)
+        items = [item for item in items if item != PAD]
+        best, scores = [self._ids[item] for item in items], scores[: len(items)]
+        for_model = sum(item < self._engine.candidates.in_model for item in history.items)
         fallback = not (history.items if policy.has_evidence else for_model)
-        return Recommendation(best, scores[: len(best)], fallback, history.events - for_model)
+        found = best, scores, fallback, history.events - for_model
+        if not explain:
+            return Recommendation(*found)
+        events = joined([history], policy.policy.context)
+        why = explanations(policy, events, items, scores, self._ids)
+        return ExplainedRecommendation(*found, why)
 
     def _request_lists(
         self, policy: BoundPolicy, histories: list[History], lists: list[tuple[Any, ...]]

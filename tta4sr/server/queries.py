@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -73,15 +73,15 @@ class Batcher:
     def _answer(self, batch: _Waiting) -> None:
         queries, answers = zip(*batch, strict=True)
         first = queries[0]
-        arguments = {
+        histories: list[Any] = [query.history for query in queries]
+        arguments: dict[str, Any] = {
             name: [getattr(query, name) for query in queries]
             for name in _PER_HISTORY
             if getattr(first, name) is not None
         }
-        arguments |= {"explain": True} if first.explain else {}
         try:
             results = self._recommender.recommend(
-                [query.history for query in queries], first.top, **arguments
+                histories, first.top, **arguments, explain=first.explain
             )
         except Exception as error:
             if len(batch) == 1:

@@ -15,7 +15,7 @@ from starlette.routing import Route
 
 from tta4sr import __version__, limits
 from tta4sr.errors import InputError
-from tta4sr.inference.serving import Recommendation, Recommender
+from tta4sr.inference.serving import ExplainedRecommendation, Recommendation, Recommender
 from tta4sr.server.queries import Batcher, Query
 from tta4sr.server.status import Metrics, Status
 
@@ -87,8 +87,9 @@ async def _body(request: Request) -> bytes:
 
 
 def _openapi() -> dict[str, Any]:
+    kinds: tuple[Any, Any] = Query, Recommendation | ExplainedRecommendation
     references, schemas = TypeAdapter.json_schemas(
-        [(kind, "validation", TypeAdapter(kind)) for kind in (Query, Recommendation)],
+        [(kind, "validation", TypeAdapter(kind)) for kind in kinds],
         ref_template="#/components/schemas/{model}",
     )
     query, answer = ({"application/json": {"schema": one}} for one in references.values())

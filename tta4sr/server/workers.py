@@ -68,7 +68,7 @@ class Workers:
         for stop in signal.SIGINT, signal.SIGTERM:  # Uvicorn raises it again once it has drained
             signal.signal(stop, signal.SIG_DFL)
         gc.freeze()  # a collection would write to every shared object, and so copy it
-        status = Status(self._recommender._stored, self.refused)
+        status = Status(self._recommender.stored, self.refused)
         metrics = Metrics(status, self._scratch, slot)
         config = uvicorn.Config(
             make_app(self._recommender, status, metrics, self._token),

@@ -28,12 +28,11 @@ from tta4sr.errors import InputError
 from tta4sr.policy.stored import StoredPolicy
 
 _REQUIREMENTS = "torch", "numpy", "pyarrow", "safetensors", "pydantic"
+_OPTIONAL = "exclude", "allow", "times", "kinds", "now"  # arguments of `Recommender.recommend`
 _NO_ONNX_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1"}
 # AnyType lets numbers and nulls through, so that the Recommender decides on them as in process.
 _SIGNATURE = ModelSignature(
-    Schema(
-        [ColSpec(AnyType(), name, name == "history") for name in ("history", "exclude", "allow")]
-    ),
+    Schema([ColSpec(AnyType(), name, name == "history") for name in ("history", *_OPTIONAL)]),
     Schema(
         [
             ColSpec(Array(DataType.string), "items"),
@@ -51,7 +50,7 @@ def log_model(client: MlflowClient, run_id: str, bundle: str, example: list[str]
     import pandas as pd
 
     backbone = ModelCard.open(storage.join(bundle, "model")).manifest["backbone"]
-    names = [backbone, *(part.name for part in StoredPolicy.read(bundle).policy.parts)]
+    names = [backbone, *(part.name for part in StoredPolicy.read(bundle).parts)]
     needed = _REQUIREMENTS + (("onnx", "onnxruntime") if backbone == ONNX else ())
     run = client.get_run(run_id)
     logged = client.create_logged_model(

@@ -97,18 +97,14 @@ class _Source:
 
         options = self._options
         model = open_model(options.model) if options.model else None
-        recommender = Recommender.load(
-            model and model.location, options.policy, force=options.force
-        )
-        names = [part.name for part in recommender._stored.parts]
+        location = model.location if model else None
+        recommender = Recommender.load(location, options.policy, force=options.force)
+        names = [part.name for part in recommender.stored.parts]
         names += [model.manifest["backbone"]] if model else []
         for name, found in code_hashes(names).items():
             if self._code.setdefault(name, found) != found:
                 raise InputError(f"the code of {name} has changed; restart the server to load it")
-        (popular,) = recommender.recommend([[]])
-        results = popular, *recommender.recommend([popular.items[:1], popular.items[1:]])
-        if not popular.items or not all(math.isfinite(sum(one.scores)) for one in results):
-            raise InputError(f"{options.policy} lists no items, or their scores are not finite")
+        recommender.try_out()
         return recommender
 
     def _stamps(self) -> list[list[object]]:
