@@ -23,6 +23,7 @@ from tta4sr.errors import InputError, unknown
 from tta4sr.ingest.options import LogOptions
 from tta4sr.policy.rules import SEED_RANGE, CandidateRules, HistoryOptions
 from tta4sr.policy.text import Policy
+from tta4sr.policy.watch import Watch
 
 # Those of a log's options that a policy stores under `reading`.
 READING = (
@@ -99,6 +100,7 @@ class PolicyFile:
     judged_log: LogSize | None = None  # the sweep's
     is_refreshed: bool = field(default=False, compare=False)  # or else `last_log` is the sweep's
     last_log: LogProfile | None = field(default=None, compare=False)  # the latest that it counted
+    watch: Watch | None = field(default=None, compare=False)  # if it was judged by a replay
 
     def to_json(self) -> dict[str, Any]:
         content = _adapter().dump_python(self, mode="json")

@@ -43,7 +43,7 @@ class Status:
             "evidence_age_seconds": age,
             "judged_age_seconds": judged,
             "refused": self.refused.value,
-            "sweep_again": False,
+            "sweep_again": bool(stored.watch and stored.watch.sweep_again),
         }
 
     def collect(self) -> Iterator[GaugeMetricFamily]:

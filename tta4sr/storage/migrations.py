@@ -51,6 +51,7 @@ def _policy(manifest: Manifest) -> Manifest:
         "judged_log": None,
         "is_refreshed": False,
         "last_log": None,
+        "watch": None,
     }
     if isinstance(manifest.get("replay"), dict):
         manifest["replay"].setdefault("first_refresh", None)

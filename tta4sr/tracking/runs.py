@@ -1,4 +1,4 @@
-"""Records evaluations, sweeps, trainings and the paper's tables in MLflow.
+"""Records evaluations, sweeps, trainings, the watch and the paper's tables in MLflow.
 
 More people can read MLflow than a run's folder, so users' ids and events are taken out of the files
 that go there. That has to work for the files of every release, since `tta4sr log` takes old ones.
@@ -19,6 +19,8 @@ from tta4sr import storage
 from tta4sr.backbones.card import ModelCard
 from tta4sr.errors import InputError
 from tta4sr.paper.tables import Sheet, records
+from tta4sr.policy.stored import StoredPolicy
+from tta4sr.policy.watch import Watch
 from tta4sr.report.roles import ALONE, Role
 from tta4sr.report.run_folder import EVALUATION, REPORT, SWEEP
 from tta4sr.tracking.fields import REDACTED, FolderRuns, Row
@@ -166,6 +168,25 @@ def record_training(card: ModelCard) -> Tracker:
 def _training_id(curve: list[Point]) -> str:
     """Its timings tell a training from any other."""
     return storage.digest([(point.loss, point.seconds) for point in curve])
+
+
+def record_watch(stored: StoredPolicy, watch: Watch, out: str) -> Tracker:
+    """One run for all the refreshes of a policy, with a point for each, at the log's own time."""
+    tracker, params = Tracker(), {"policy": str(stored.policy)}
+    id, name = storage.digest([stored.sweep, params]), f"watch {storage.name(out)}"
+    tags = {"tta4sr.command": "refresh"}
+    run = tracker.record(FinishedRun(id, name, time.time(), 0, params, {}, tags))
+    points = {
+        one.until // 10**6: {
+            "watched_ndcg_at_10": one.ndcg_at_10,
+            "judged_ndcg_at_10": watch.judged_ndcg_at_10,
+            "bestsellers_ndcg_at_10": one.bestsellers_ndcg_at_10,
+            "watched_requests": one.requests,
+        }
+        for one in watch.record
+    }
+    tracker.extend_curves(run, points)
+    return tracker
 
 
 def record_tables(written: list[tuple[Sheet, list[str]]]) -> Tracker:

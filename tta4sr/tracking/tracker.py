@@ -166,6 +166,17 @@ class Tracker:
         self.client.log_batch(str(run), [Metric(k, v, now, step) for k, v in metrics.items()])
 
     @_unless_down
+    def extend_curves(self, run: str | None, points: Mapping[int, Mapping[str, float]]) -> None:
+        """`points` go by their time in milliseconds. Those that the run has already are skipped."""
+        from mlflow.entities import Metric
+
+        name = next(name for point in points.values() for name in point)
+        logged = {metric.timestamp for metric in self.client.get_metric_history(str(run), name)}
+        for step, (at, point) in enumerate(points.items()):
+            if at not in logged:
+                self.client.log_batch(str(run), [Metric(k, v, at, step) for k, v in point.items()])
+
+    @_unless_down
     def add_files(self, run: str | None, files: Mapping[str, str]) -> None:
         """`files` maps each location to its artifact folder."""
         for file, folder in files.items():

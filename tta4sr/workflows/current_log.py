@@ -16,6 +16,7 @@ from tta4sr.core.kinds import EMPTY, kind_codes, kind_key
 from tta4sr.core.sequences import PAD
 from tta4sr.data import dataset
 from tta4sr.data.log_profile import Comparison, LogProfile
+from tta4sr.data.protocol import with_targets
 from tta4sr.data.schedule import next_refresh
 from tta4sr.errors import InputError
 from tta4sr.inference.candidates import Candidates, number_log
@@ -91,6 +92,24 @@ class CurrentLog:
     @cached_property
     def profile(self) -> LogProfile:
         return LogProfile.of(self.histories, (kind.name for kind in self.histories.kinds))
+
+    @cached_property
+    def marked(self) -> "Histories":
+        """With the column `target`, as `prepare` would have marked it."""
+        import polars as pl
+
+        from tta4sr.data.build import with_reloads
+
+        log, events = self.histories, self.histories.items
+        columns = {"user": events.owners, "item": events.values, "time": log.times}
+        marks = np.ones(len(events.values), bool)
+        if log.kinds:
+            columns["kind"] = events.columns["kinds"]
+            names = (kind.name for kind in log.kinds if kind.use == "target")
+            marks = np.isin(events.columns["kinds"], kind_codes(names))
+        if log.times is not None and self.stored.watch and not self.stored.watch.keep_reloads:
+            marks &= ~with_reloads(pl.DataFrame(columns))["is_reload"].to_numpy()
+        return replace(log, items=with_targets(events, marks))
 
     @cached_property
     def earlier(self) -> LogProfile | None:

@@ -13,7 +13,7 @@ from tta4sr.inference.candidates import Candidates
 from tta4sr.ingest.files import log_files
 from tta4sr.options.serving import RefreshOptions
 from tta4sr.policy.stored import FORMAT, ITEM_TABLE, StoredPolicy, policy_file
-from tta4sr.workflows import console
+from tta4sr.workflows import console, watch
 from tta4sr.workflows.current_log import CurrentLog
 from tta4sr.workflows.models import open_model
 
@@ -43,6 +43,8 @@ def refresh_evidence(options: RefreshOptions) -> None:
             options.input, options.reading, stored, card, options.force, last_night
         )
         log.check_is_whole()
+        stored = replace(stored, watch=watch.watched(log, old.stored if old else None))
+        log = replace(log, stored=stored)
     with storage.publishing(out, FORMAT) as staging:
         if len(items):
             storage.write_table(file := storage.join(staging.folder, ITEM_TABLE), items)
@@ -61,6 +63,7 @@ def refresh_evidence(options: RefreshOptions) -> None:
         console.say(f"{stored.policy} uses no evidence, so its rules are written unchanged.")
     if options.titles:
         console.say(f"The table of items has {len(items):,} rows.")
+    watch.report(stored, out)
     console.say(f"Policy: {storage.join(out, FORMAT.manifest)}")
 
 

@@ -13,6 +13,7 @@ from tta4sr.policy.rules import HistoryOptions
 from tta4sr.policy.schema import Variant
 from tta4sr.policy.stored import FORMAT, INDEX_FILE, ITEM_TABLE, StoredPolicy, reading_of
 from tta4sr.policy.text import Policy
+from tta4sr.policy.watch import Watch
 from tta4sr.report.roles import STORED_ROLES, Role, finalist_folder
 from tta4sr.report.run_folder import replay_terms
 from tta4sr.search.plan import Row, SearchResult
@@ -34,6 +35,7 @@ class Shipping:
     code: dict[str, str]  # each of the user's own parts -> its hash
     typed_model: str  # --model and --out as the user gave them, for the commands
     typed_out: str
+    judged: dict[Policy, float]  # each row's N@10 in the test
 
     def store(self, search: SearchResult, staging: storage.Staging) -> Shipment:
         """The chosen policy goes at the top of the folder, and each finalist in its own."""
@@ -85,6 +87,7 @@ class Shipping:
         policies = [one.policy for one in (row, nightly, *fallbacks) if one]
         names = [part.name for policy in policies for part in policy.parts]
         is_trained_here = card.manifest["trained_on"]["dataset"] == data.fingerprint
+        keep_reloads = data.manifest["options"].get("keep_reloads", True)  # as earlier releases did
         return StoredPolicy(
             row.policy,
             self.seed,
@@ -99,6 +102,7 @@ class Shipping:
             reading=reading_of(data.manifest["options"]),
             judged_log=data.profile.size if data.profile else None,
             last_log=data.profile,
+            watch=Watch(self.judged[row.policy], keep_reloads) if schedule else None,
         )
 
     def _write_answers(self, stored: StoredPolicy, folder: str) -> None:
