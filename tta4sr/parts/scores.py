@@ -169,13 +169,16 @@ class UserVectorScorer:
     recency: Recency
     rows: Tensor
     table: ProductTable
-    transform: Tensor | None = None  # a matrix that multiplies the sum, last
+    transform: ProductTable | None = None  # a square matrix that multiplies the sum, last
     is_unit: bool = False  # whether the sum is scaled to length 1
 
     def __call__(self, scores: Scores, histories: Histories) -> None:
         items, weights = self.recency.of(histories, scores.ops)
         sums = scores.ops.sum_rows(self.rows, items, weights, self.is_unit)
-        scores.add_product(sums if self.transform is None else sums @ self.transform, self.table)
+        if self.transform:  # `@` would round a user's row by the size of the batch
+            product = Scores(len(sums), sums.shape[1], scores.ops, {self.transform: sums})
+            sums = product.fill(torch.empty_like(sums), slice(None), 0)
+        scores.add_product(sums, self.table)
 
 
 @dataclass(frozen=True)

@@ -103,7 +103,8 @@ class Cosine(ModelTable):
 
     def make_scorer(self, **settings: Any) -> UserVectorScorer:
         """Only the user's side is whitened, so that all settings share one product."""
-        transform = self.whitening(settings["whiten"]) if settings["whiten"] else None
+        power = settings["whiten"]
+        transform = ProductTable(self.whitening(power).T) if power else None
         return UserVectorScorer(_shares(settings["decay"]), self.vectors, self.table, transform)
 
 
