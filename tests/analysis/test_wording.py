@@ -27,6 +27,9 @@ TEXTS = {
     "views": "none+crop+cosine",
     "blend without views": "none+popularity:weight=-1+trend+retire",
     "blend": "crop+mask+trend",
+    "kept current": "adapt",
+    "kept current with views": "adapt+crop:adapt=all",
+    "kept current with evidence": "adapt+trend+recent",
     "time views": "session",
     "with kinds": "trend+repeat:kind=buy",
     "with times": "none+repeat:kind=buy,fade=1h",
@@ -47,9 +50,12 @@ def made_up(seed):
         return random.normal(pick(0.2, 0.2, 0.3, 0.301, 0.1), noise, requests)
 
     requests, noise, split = pick(100, 600), pick(0.01, 0.3), pick("last", "time", "replay", None)
-    roles = {"none": NONE} | {role: p for role, p in POLICIES.items() if random.random() < 0.6}
+    share = pick(0.3, 0.6)  # among few rivals, the dearest policies win too
+    roles = {"none": NONE} | {role: p for role, p in POLICIES.items() if random.random() < share}
     if "blend" in roles and "blend without views" in roles:
         roles["blend"] = roles[pick("blend", "blend", "blend without views")]
+    if any(policy.scopes for policy in roles.values()):
+        roles |= {"kept current": POLICIES["kept current"]}
     finalists = {
         role: Finalist(role, roles[role], scores(), scores(), role != "buy again" or pick(0, 1))
         for role in FINALIST_ROLES
@@ -100,8 +106,9 @@ def made_up(seed):
         pick("1d", "never") if split == "replay" else None,
         breakdown,
         NightlyLists(pick("none", "chosen", "buy again"), other) if split == "replay" else None,
-        pick(None, Retraining("2024-01-06", 0.25, other)),
+        pick(None, Retraining("2024-01-06", 0.25, other, other)),
         pick(None, FasterRefresh("1h", other)) if split == "replay" else None,
+        pick(False, True),
     )
 
 

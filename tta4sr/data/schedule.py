@@ -84,6 +84,7 @@ class Schedule:
     start: int
     every: int
     rebuild_every: int  # for kinds that cannot be added to; a multiple of `every`
+    pace: int = DAY  # the log's
 
     @classmethod
     def of(cls, dataset: Dataset, given: str | None) -> Self | None:
@@ -109,7 +110,7 @@ class Schedule:
         rebuilds = max(_EVENTS_RECOUNTED / dataset.manifest["replay"]["earlier_events"], _FEWEST)
         usual = pace(dataset)
         lag = usual * math.ceil(validation_period(dataset) / rebuilds / usual)
-        return cls(first_refresh(dataset), every, min(NEVER, every * -(-lag // every)))
+        return cls(first_refresh(dataset), every, min(NEVER, every * -(-lag // every)), usual)
 
     def moments(self, times: np.ndarray) -> np.ndarray:
         """The latest refresh at or before each time."""

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tta4sr import storage
+from tta4sr.backbones.card import ModelCard
 from tta4sr.core.ids import draws
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import KeyLabels
@@ -59,6 +60,11 @@ class Inputs:
     key_labels: str | None = None  # a folder from `keys`; only its users are scored
     schedule: Schedule | None = None  # of refreshes. With one, workers count evidence themselves
     answers_file: str | None = None  # the tables of the model's one-item answers
+    adapted: str = ""  # the folder for working copies of models
+    adapts_on: Schedule | None = None  # a stored policy's own, however often it is refreshed
+
+    def adapted_file(self, card: ModelCard, scope: str) -> str:
+        return storage.join(self.adapted, f"{card.fingerprint}-{scope}")
 
     def share(self, users: int) -> float:
         """About how many of the dataset's `users` are scored, as a fraction."""
@@ -143,7 +149,8 @@ class Results:
             for name in ("seconds", "similarities")
         )
         encoded = max(1, counts["requests"] - counts["fallback_users"])
-        compared = [one.key for one in passes if asked.similarity and one.policy.operators]
+        frozen = [one for one in passes if one.policy.operators and not one.policy.scopes]
+        compared = [one.key for one in frozen if asked.similarity]
         timed = {
             one.policy: [seconds for tally in tallies for seconds in tally["latencies"][number]]
             for number, one in enumerate(passes)

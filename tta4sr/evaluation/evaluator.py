@@ -34,7 +34,7 @@ class Evaluator:
         """So that loading the kernels and the evidence counts as no policy's time."""
         engine = self.main.engine
         for policy in dict.fromkeys([NONE, *self.asked.policies]):
-            if not (policy.evidence and self.asked.inputs.schedule):  # then none is counted yet
+            if not (policy.reads_log and self.asked.inputs.schedule):  # then none is counted yet
                 engine.ranks(example_history(), np.zeros(1, np.int64), policy)
 
     def __call__(self, shard: Shard) -> None:

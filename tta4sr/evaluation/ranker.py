@@ -18,6 +18,7 @@ from tta4sr.inference.candidates import number_log
 from tta4sr.inference.engine import Engine
 from tta4sr.inference.replay import Replay
 from tta4sr.policy.rules import CandidateMask
+from tta4sr.policy.text import Policy
 
 LISTED = 10  # items, in a detailed pass's lists
 _TIMED = 40  # requests per worker and detailed pass that are also served one at a time
@@ -41,11 +42,11 @@ class Ranker:
         self.inputs, self.dataset = inputs, Dataset.open(inputs.dataset)
         ids, candidates = self.dataset.items["item_id"], None
         if inputs.schedule:
-            data, catalogue = self.dataset, ModelCard.open(inputs.model).catalogue
+            data, card = self.dataset, ModelCard.open(inputs.model)
             candidates, events = number_log(
-                data.protocol, catalogue, data.whole_log, data.item_table
+                data.protocol, card.catalogue, data.whole_log, data.item_table
             )
-            self._replay = Replay(events)
+            self._replay = Replay(events, lambda x: f"{inputs.adapted_file(card, x)}-updates")
         index, users, answers = inputs.index_file, inputs.batch_size, inputs.answers_file
         self.engine = Engine.load(inputs.model, device, index, users, candidates, answers)
         self.labels = KeyLabels.open(inputs.key_labels) if inputs.key_labels else None
@@ -114,7 +115,7 @@ class Ranker:
         alike = defaultdict(list)
         for one in passes:
             schedule = one.schedule or self.inputs.schedule
-            alike[schedule, one.is_nightly, bool(one.policy.evidence)].append(one)
+            alike[schedule, one.is_nightly, one.policy.reads_log].append(one)
         for (schedule, is_nightly, _), own in alike.items():
             unread = CONTEXT.difference(*(one.policy.context for one in own))
             asked = replace(requests, histories=requests.histories.without_columns(unread))
@@ -122,8 +123,8 @@ class Ranker:
             groups: Iterable[tuple[np.ndarray, Requests, np.ndarray | None]]
             groups = [(np.arange(len(asked)), asked, None)]
             if schedule:
-                sources = [source for one in own for source in one.policy.sources]
-                groups = self._replay.steps(self.engine, asked, sources, schedule)
+                together = Policy(tuple(part for one in own for part in one.policy.parts))
+                groups = self._replay.steps(self.engine, asked, together, schedule)
             for rows, some, candidates in groups:
                 rules = self.rules.within(candidates)
                 for one in own:

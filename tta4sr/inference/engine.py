@@ -15,6 +15,7 @@ from tta4sr import kernels
 from tta4sr.backbones.card import ModelCard
 from tta4sr.backbones.model import Model
 from tta4sr.backbones.opaque import Opaque
+from tta4sr.backbones.working_copy import WorkingCopy
 from tta4sr.core.environment import without_cudnn
 from tta4sr.core.ids import hash_ids
 from tta4sr.core.kinds import kind_codes
@@ -99,8 +100,9 @@ class Engine:
         for name, tables in index.tables.items() if index else ():
             self.tables.put(name, tables, index and index.item_ids)
         self.budget = budget or Budget.for_device(self.device)
-        self.item_hashes = self.to_device(hash_ids(model.catalogue.ids.to_pylist()))
+        self.item_hashes = self.to_device(hash_ids(self.candidates.ids.to_pylist()))
         self._nearest: NearestItems | None = None
+        self.adapted: dict[str, Engine] = {}  # by scope, this engine on a working copy
         # Freeing one large block teaches glibc to reuse such blocks, not fault each one in anew.
         torch.empty(31 * 2**20, dtype=torch.uint8)
 
@@ -131,6 +133,13 @@ class Engine:
         """For work on the model's own vectors, which an opaque model does not show."""
         assert isinstance(self.scorer, ViewScorer)
         return self.scorer
+
+    def put_copy(self, scope: str, backbone: WorkingCopy) -> None:
+        """Call it again whenever the working copy has been updated."""
+        own = self.adapted[scope] = copy(self)
+        own.model, own._nearest = replace(self.model, backbone=backbone), None
+        own.candidates = replace(self.candidates, in_model=backbone.items)
+        own.scorer = ViewScorer(backbone, own.candidates)
 
     def to_device(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
@@ -172,7 +181,7 @@ class Engine:
     def similarities(self, histories: Sequences, policy: Policy, seed: int = 0) -> np.ndarray:
         """Each user's cosine between the mean of the views and the original; NaN without views."""
         cosines = np.full(len(histories), np.nan, dtype=np.float32)
-        views = Policy(tuple(policy.operators))
+        views = Policy(() if policy.scopes else tuple(policy.operators))
         for rows, requests in self.batches(histories, views, seed) if views.parts else ():
             state = partial(self.views.mean_state, requests)
             mean = torch.as_tensor(sum(state(Operator(p)) * p.weight for p in views.parts))
@@ -186,14 +195,18 @@ class Engine:
         return {name: table.cpu().numpy() for name, table in self.tables.build(source).items()}
 
     def part_scorer(self, part: Part) -> PartScorer:
+        kind, scope = part.kind, part.scope
         scorer: PartScorer = (
-            partial(self.scorer.add_to, operator=Operator(part))
+            partial((self.adapted[scope] if scope else self).scorer.add_to, operator=Operator(part))
             if part.is_operator
             else partial(_add_from_tables, self.tables.scorer(part), part)
         )
-        if kind := part.kind:
-            return lambda scores, requests: scorer(scores, requests.of_kind(kind))
-        return scorer
+
+        def add_to(scores: Scores, requests: RequestBatch) -> None:
+            requests = requests.of_kind(kind) if kind else requests
+            scorer(scores, requests.for_copy(scope) if scope else requests)
+
+        return add_to
 
     def part_scores(self, requests: RequestBatch, part: Part) -> Scores:
         """One part's scores, before its weight is applied."""
@@ -206,7 +219,7 @@ class Engine:
         scores = Scores(len(requests.histories), self.items, self.ops)
         if rules.allowed is not None:
             scores.add_bias(torch.where(self.to_device(rules.allowed), 0.0, -torch.inf))
-        if self.items > self.candidates.in_model and not policy.evidence:
+        if self.items > self.candidates.in_model and not policy.reads_log:
             is_new = torch.arange(self.items, device=self.device) >= self.candidates.in_model
             scores.add_bias(torch.where(is_new, -torch.inf, 0.0))
         if not rules.keep_seen:
@@ -250,7 +263,7 @@ class BoundPolicy:
 
     def __init__(self, engine: Engine, policy: Policy, rules: CandidateMask, seed: int) -> None:
         self.engine, self.policy, self.rules, self.seed = engine, policy, rules, seed
-        self.has_evidence, self.needs_labels = bool(policy.evidence), policy.needs_labels
+        self.has_evidence, self.needs_labels = policy.reads_log, policy.needs_labels
         # Under replay, evidence scores even an empty history: it knows what sells now.
         self.needs_history = not (engine.candidates.protocol.is_replay and self.has_evidence)
         self.copies = max(part.copies for part in policy.parts)
@@ -346,8 +359,9 @@ class BoundPolicy:
             scores.add_term(Excluded(ops, requests.histories))
         return scores
 
-    def _requests(self, whole: Sequences) -> RequestBatch:
-        engine, known = self.engine, self.engine.candidates.for_model(whole)
+    def _requests(self, whole: Sequences, scope: str | None = None) -> RequestBatch:
+        engine = self.engine.adapted[scope] if scope else self.engine
+        known = engine.candidates.for_model(whole)
         padded = engine.to_device(whole.padded())
         items = padded if known is whole else engine.to_device(known.padded())
         is_blank = None if known.lengths.all() else engine.to_device(known.lengths == 0)
@@ -372,7 +386,8 @@ class BoundPolicy:
             return self._requests(whole.where(whole.columns["kinds"] == kind_codes([name])))
 
         seconds = column(whole, "times") if "times" in whole.columns else None
-        return RequestBatch(padded, items, is_blank, engine.budget, batch, seconds, of_kind)
+        budget, for_copy = self.engine.budget, cache(partial(self._requests, whole))
+        return RequestBatch(padded, items, is_blank, budget, batch, seconds, of_kind, for_copy)
 
     def _popular(self) -> np.ndarray:
         order, allowed = self.engine.by_popularity, self.rules.allowed

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from tta4sr.backbones.base import Backbone
 from tta4sr.backbones.opaque import Opaque
+from tta4sr.backbones.working_copy import WorkingCopy
 from tta4sr.core import plugins
 from tta4sr.core.sequences import PAD
 from tta4sr.errors import InputError
@@ -48,6 +49,7 @@ class RequestBatch:
     for_operators: Callable[[], Batch]  # it hashes every history, so it is made only if needed
     seconds: Tensor | None  # like `histories`, from each event to the request
     of_kind: Callable[[str], "RequestBatch"]  # the same requests with only those events
+    for_copy: Callable[[str], "RequestBatch"]  # the same as the working copy of a scope knows them
 
     def for_tables(self, part: Part) -> Histories:
         if not part.is_evidence:  # only evidence reads the items that the model does not know
@@ -66,7 +68,7 @@ class Operator:
         self.part, self.function, self.is_users = part, plugins.load(part.path), part.is_users_own
 
     def __call__(self, requests: RequestBatch) -> list[Views]:
-        if self.part.name == "none" and requests.is_blank is None:  # it needs no random numbers
+        if not self.part.augments and requests.is_blank is None:  # it needs no random numbers
             return [Views(requests.known[:, None])]
         batch = requests.for_operators()
         if self.is_users:
@@ -139,7 +141,8 @@ class Encoder:
     @cached_property
     def _compiled(self) -> "CompiledEncoder | None":
         """Not for a subclass of a built-in backbone, which may have changed any step."""
-        backbone: Any = self.backbone
+        own: Any = self.backbone
+        backbone: Any = own.network if isinstance(own, WorkingCopy) else own
         if "for_kernels" not in vars(type(backbone)):
             return None
         if backbone.table.dtype != torch.float32 or not ops_for(backbone.table.device).is_compiled:
@@ -148,7 +151,7 @@ class Encoder:
 
         with torch.autocast("cpu", enabled=False):
             network = backbone.for_kernels()
-        return CompiledEncoder(network, backbone.table, backbone.mask, backbone.window)
+        return CompiledEncoder(network, own.table, backbone.mask, backbone.window)
 
 
 class ViewScorer:

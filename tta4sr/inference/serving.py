@@ -15,6 +15,7 @@ import torch
 
 from tta4sr import limits, storage
 from tta4sr.backbones.card import ModelCard
+from tta4sr.backbones.working_copy import WorkingCopy, read_tensors
 from tta4sr.core import environment
 from tta4sr.core.ids import as_ids, is_sequence
 from tta4sr.core.sequences import PAD, Sequences, example_history
@@ -220,9 +221,13 @@ def load_engine(
     card: ModelCard, stored: StoredPolicy, device: torch.device, users: int | None = None
 ) -> Engine:
     candidates = Candidates.served(card.catalogue, stored)
-    return Engine.load(
+    engine = Engine.load(
         card.location, device, stored.index_file, users, candidates, stored.answers_file
     )
+    for scope, file in stored.adapted_files.items():
+        backbone = WorkingCopy(engine.model.backbone, engine.items)
+        engine.put_copy(scope, backbone.update(read_tensors(file)))
+    return engine
 
 
 def _per_request(name: str, given: Any, requests: int) -> list[Any]:

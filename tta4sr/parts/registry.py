@@ -83,11 +83,14 @@ class Source:
         return " ".join([self.name, *(f"{key}={value}" for key, value in pairs)])
 
 
+SCOPES = "all", "items"  # the weights that move in a working copy of the model
+
 # Optional settings that many parts share. They change what a part is given, so its code needs none.
 MODIFIERS = {
     "kind": event_kind(),  # it reads only the history's events of this kind
     "counted": event_kind(),  # its tables count only the log's events of this kind
     "fade": duration("1d"),  # a history's event is halved per this much of its age
+    "adapt": choice(*SCOPES),  # its views go to that working copy, in place of the model
 }
 
 POSITIONS = {
@@ -102,12 +105,15 @@ def _check_tnoise(values: Mapping[str, Any]) -> str | None:
     return None if values["m"] + values["m_hidden"] else "m and m_hidden must not both be 0"
 
 
-_operator = partial(Entry, "operator", augments=True)
-_papers_random = partial(Entry, "operator", augments=True, in_paper=True, is_random=True)
+_operator = partial(Entry, "operator", augments=True, modifiers=("kind", "adapt"))
+_papers_random = partial(_operator, in_paper=True, is_random=True)
 _COPIES = "{m} copies of the history, each "
 
 OPERATORS = {
     "none": Entry("operator", "operators:original", "the history as it is"),
+    "adapt": Entry(
+        "operator", "operators:original", "the history as it is", {"scope": choice(*SCOPES)}
+    ),
     "tmask_r": _papers_random(
         "operators:tmask_r",
         _COPIES + "with a random {sigma:.0%} of its items left out",
@@ -314,5 +320,5 @@ EVIDENCE = {
 REGISTRY = OPERATORS | MODEL_TABLES | EVIDENCE
 
 # The traits of a user's own part, which a policy names by its import path.
-OWN_OPERATOR = _operator("", "the views of {path}", is_random=True, modifiers=())
+OWN_OPERATOR = _operator("", "the views of {path}", is_random=True)
 OWN_EVIDENCE = _evidence("", "what {path} scores", modifiers=())

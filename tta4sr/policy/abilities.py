@@ -37,6 +37,10 @@ class Abilities:
         for kind in part.kinds:
             if self.data and kind not in map(kind_key, self.data.kinds):
                 return f"events of the kind {kind!r:.60}, and the dataset has none"
+        if part.scope and self.interface:
+            return "weights to move, and this model gives only scores"
+        if part.scope and self.data and not self.data.protocol.is_replay:
+            return "a dataset from `prepare --split replay`"
         if self.interface and part.needs("embeddings"):
             return NO_EMBEDDINGS
         if self.interface and self.interface.mask is None and part.needs("mask token"):

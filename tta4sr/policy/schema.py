@@ -66,6 +66,7 @@ class ReplayTerms:
     longest_lag: _Duration  # the same, unless the evidence was never refreshed
     lags: dict[str, str]  # of the kinds that were rebuilt less often
     first_refresh: int | None = None  # the others follow at whole multiples of `refresh_every`
+    pace: _Duration = "1d"  # the log's, which sets how fast a working copy forgets
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,7 @@ class PolicyFile:
     model_fingerprint: str
     _: KW_ONLY
     evidence_sha256: str | None = field(default=None, compare=False)
+    adapted_sha256: dict[str, str] = field(default_factory=dict, compare=False)  # by scope
     evidence_until: int | None = field(default=None, compare=False)  # the index's moment
     replay: ReplayTerms | None = None  # if it was judged by a replay
     # For lists that are made at a refresh, and miss the user's later events, if not `policy`.

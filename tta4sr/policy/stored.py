@@ -14,7 +14,7 @@ from tta4sr.data.protocol import Protocol
 from tta4sr.errors import InputError
 from tta4sr.ingest.options import LogOptions, user_hash
 from tta4sr.parts.model_tables.table_file import ANSWERS_FILE
-from tta4sr.parts.registry import Source
+from tta4sr.parts.registry import SCOPES, Source
 from tta4sr.policy.abilities import Abilities
 from tta4sr.policy.rules import CandidateRules, HistoryOptions
 from tta4sr.policy.schema import READING, PolicyFile
@@ -23,8 +23,10 @@ from tta4sr.policy.text import Part, Policy
 INDEX_FILE = "evidence.parquet"
 HAS_EVENTS = "candidates/has_events"  # a column of it, under replay
 ITEM_TABLE = "item_table.parquet"  # not items.parquet, which may be the user's own
+ADAPTED_FILES = {scope: f"adapted-{scope}.safetensors" for scope in SCOPES}
+_TABLES = INDEX_FILE, ANSWERS_FILE, ITEM_TABLE
 FORMAT = storage.Format(
-    "policy", "policy.json", 5, "`tta4sr sweep`", (INDEX_FILE, ANSWERS_FILE, ITEM_TABLE)
+    "policy", "policy.json", 5, "`tta4sr sweep`", (*_TABLES, *ADAPTED_FILES.values())
 )
 
 
@@ -45,9 +47,7 @@ class StoredPolicy(PolicyFile):
             stored = replace(stored, nightly=None)
         fallbacks = (one for one in stored.fallbacks if one.in_place_of == stored.policy)
         stored = replace(stored, fallbacks=tuple(fallbacks))
-        index, answers, items = (
-            storage.join(storage.parent(location), name) for name in FORMAT.entries
-        )
+        index, answers, items = (storage.join(storage.parent(location), name) for name in _TABLES)
         has_answers = stored.model_table_sources and storage.exists(answers)
         return replace(
             stored,
@@ -68,7 +68,7 @@ class StoredPolicy(PolicyFile):
         policy = Policy.parse(given or "none")
         policy.check_needs_no_labels()
         Abilities.of(card).check(policy.parts)
-        if policy.evidence:
+        if policy.reads_log:
             raise InputError(f"{policy} needs an evidence index; give the policy.json of a sweep")
         options = card.manifest["trained_on"]["options"]
         histories = HistoryOptions.of(options) if options else HistoryOptions()
@@ -98,6 +98,8 @@ class StoredPolicy(PolicyFile):
         answers = None
         with suppress(InputError, OSError):  # they are a cache, and can be computed again
             answers = copied(self.answers_file, ANSWERS_FILE)
+        for file in self.adapted_files.values():
+            copied(file, storage.name(file))
         index, items = copied(self.index_file, INDEX_FILE), copied(self.item_table, ITEM_TABLE)
         return replace(self, index_file=index, answers_file=answers, item_table=items)
 
@@ -121,8 +123,14 @@ class StoredPolicy(PolicyFile):
         return Policy(self.parts).model_table_sources
 
     @property
+    def adapted_files(self) -> dict[str, str]:
+        """By scope, its working copies. They lie beside the index, which lists their items."""
+        folder, scopes = storage.parent(self.index_file or ""), Policy(self.parts).scopes
+        return {scope: storage.join(folder, ADAPTED_FILES[scope]) for scope in scopes}
+
+    @property
     def needs_index(self) -> bool:
-        return bool(self.sources) or self.only_logged_items
+        return Policy(self.parts).reads_log or self.only_logged_items
 
     @property
     def needs_item_text(self) -> bool:
@@ -181,6 +189,14 @@ class StoredPolicy(PolicyFile):
                 f"{self.index_file} is not the index of the policy.json beside it; "
                 "restore it, or rebuild it with `tta4sr refresh`"
             )
+        for scope, file in self.adapted_files.items():
+            if not self.has_copy(scope):
+                raise InputError(f"{file} is missing or changed; rebuild it with `tta4sr refresh`")
+
+    def has_copy(self, scope: str) -> bool:
+        """Whether the working copy that it was written with is in place."""
+        file, wanted = self.adapted_files.get(scope), self.adapted_sha256.get(scope)
+        return bool(file and storage.exists(file) and storage.sha256(file) == wanted)
 
     def items_with_events(self) -> pa.Array | None:
         """The candidates of a policy that was judged by replay. None means the model's items."""
@@ -196,7 +212,8 @@ class StoredPolicy(PolicyFile):
 
     def write(self, folder: str) -> None:
         file = replace(self, evidence_sha256=self.index_file and storage.sha256(self.index_file))
-        storage.write_manifest(folder, FORMAT, file.to_json())
+        hashes = {scope: storage.sha256(own) for scope, own in self.adapted_files.items()}
+        storage.write_manifest(folder, FORMAT, replace(file, adapted_sha256=hashes).to_json())
         self.with_tables_in(folder)
 
 

@@ -140,6 +140,12 @@ class Part:
         return f"{words} (by {' and '.join(self.kinds)} events)" if self.kinds else words
 
     @property
+    def scope(self) -> str | None:
+        """Of the working copy that scores it in place of the model."""
+        is_adapt = self.name == "adapt"
+        return str(dict(self.settings)["scope"]) if is_adapt else dict(self.modifiers).get("adapt")
+
+    @property
     def kind(self) -> str | None:
         """The one kind of a history's events that it reads."""
         return unquote(dict(self.modifiers).get("kind", "")) or None
@@ -216,6 +222,15 @@ class Policy:
         return [part for part in self.parts if part.is_evidence]
 
     @property
+    def scopes(self) -> list[str]:
+        return [*dict.fromkeys(part.scope for part in self.parts if part.scope)]
+
+    @property
+    def reads_log(self) -> bool:
+        """Whether a refresh changes its scores. Only then can it list new items."""
+        return bool(self.evidence or self.scopes)
+
+    @property
     def sources(self) -> list[Source]:
         """Those of its evidence."""
         return [part.source for part in self.evidence if part.source]
@@ -274,7 +289,8 @@ def _users_own(path: str) -> Entry:
     """policy.json may come from anywhere, so it can name only code that is meant as a part."""
     found = plugins.load(path)
     if getattr(found, "is_tta4sr_operator", False):
-        return replace(OWN_OPERATOR, parameters=from_defaults(found, 1, path))
+        own = from_defaults(found, 1, path)
+        return replace(OWN_OPERATOR, parameters=own, modifiers=(*{"adapt"} - own.keys(),))
     if not (isinstance(found, type) and getattr(found, "is_tta4sr_evidence", False)):
         raise InputError(
             f"{path} is not marked with @tta4sr.operator, nor a subclass of tta4sr.Evidence"

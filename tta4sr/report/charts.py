@@ -23,6 +23,7 @@ COLOURS = {
     "Controls": "#9333ea",
     "Evidence alone, no model": "#d97706",
     "Blends": "#059669",
+    "Kept current": "#db2777",
     "Lists made at each refresh": "#6b7280",
     "Retrained": "#dc2626",
 }
@@ -43,6 +44,8 @@ def family(row: Row) -> str:
     if "runs_policy" in row:
         return "Retrained"
     policy = Policy.parse(row["policy"])
+    if policy.scopes:
+        return "Kept current"
     if {Role.CONTROL, Role.PRIORS} & {*row["roles"]}:
         return "Controls"
     if not policy.evidence:

@@ -20,6 +20,9 @@ class Role(StrEnum):
     VIEWS = "views"  # a blend of the model's parts, or the best operator if no view got a weight
     BLEND_WITHOUT_VIEWS = "blend without views"
     BLEND = "blend"  # the model, views and evidence
+    KEPT_CURRENT = "kept current"  # its working copy, with a weight for seen items if they count
+    CURRENT_VIEWS = "kept current with views"
+    CURRENT_BLEND = "kept current with evidence"
     TIME_VIEWS = "time views"  # the best setting of the operators that read times or kinds
     WITH_KINDS = "with kinds"  # the best of the above and the evidence, with parts for each kind
     WITH_TIMES = "with times"  # the same, and parts that read times
@@ -45,12 +48,16 @@ FINALIST_ROLES = (
     Role.VIEWS,
     Role.BLEND_WITHOUT_VIEWS,
     Role.BLEND,
+    Role.KEPT_CURRENT,
+    Role.CURRENT_VIEWS,
+    Role.CURRENT_BLEND,
     Role.TIME_VIEWS,
     Role.WITH_KINDS,
     Role.WITH_TIMES,
 )
 STORED_ROLES = *FINALIST_ROLES, Role.PAPER, Role.CONTROL, Role.REJECTED
 _OUTCOMES = Role.CHOSEN, Role.REJECTED, Role.WITHOUT_TIMES
+_ALWAYS_NAMED = Role.BESTSELLERS, Role.CONTROL, Role.KEPT_CURRENT
 _LABELS: dict[str, str] = {
     Role.CONTROL: "control: popularity prior",
     Role.PRIORS: "priors and cosines, a control",
@@ -70,7 +77,7 @@ def row_label(row: dict[str, Any]) -> str:
     roles = [role for role in roles if role != Role.WITHOUT_TIMES or Role.CHOSEN not in roles]
     role = next((role for role in roles if role not in _OUTCOMES), "")
     name = row["policy"]
-    if role.endswith(ALONE) or role in (Role.BESTSELLERS, Role.CONTROL) or (role and "+" in name):
+    if role.endswith(ALONE) or role in _ALWAYS_NAMED or (role and "+" in name):
         name = _LABELS.get(role, role)
     elif not role and roles:  # a baseline that is served with `retire`, unlike in its own row
         name = "baseline without dormant items"

@@ -56,6 +56,7 @@ class Summary(TypedDict):
     judged: str
     latency: str
     findings: list[str]
+    current: NotRequired[str]
     nightly: NotRequired[str]
     files: list[str]  # that a server needs
     commands: list[str]  # that ship it
@@ -129,9 +130,8 @@ def replay_terms(schedule: Schedule, dataset: Dataset, policies: Iterable[Policy
     lagging = [str(s) for policy in policies for s in policy.sources if not s.is_incremental]
     lags = dict.fromkeys(lagging, format_duration(schedule.rebuild_every))
     longest = min(schedule.every, dataset.period["last"] - schedule.start)
-    return ReplayTerms(
-        format_duration(schedule.every), format_duration(longest), lags, schedule.start
-    )
+    every, longest_lag, pace = map(format_duration, (schedule.every, longest, schedule.pace))
+    return ReplayTerms(every, longest_lag, lags, schedule.start, pace)
 
 
 def _candidates(rules: CandidateRules) -> str:

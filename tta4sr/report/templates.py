@@ -36,6 +36,8 @@ def summarize(
         "files": files,
         "commands": commands,
     }
+    if current := _paragraph(macros.current()):
+        summary["current"] = current
     if verdict.nightly:
         summary["nightly"] = _paragraph(macros.nightly())
     return summary

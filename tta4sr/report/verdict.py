@@ -34,6 +34,7 @@ class Retraining(NamedTuple):
     date: str
     alone: float  # the retrained model's N@10
     gain: Gain  # from putting it in the frozen one's place, under the chosen policy
+    adapting: Gain | None = None  # of the frozen one kept current, over the retrained one alone
 
 
 class FasterRefresh(NamedTuple):
@@ -54,6 +55,7 @@ class Verdict:
     nightly: NightlyLists | None
     retraining: Retraining | None
     faster_refresh: FasterRefresh | None
+    is_opaque: bool = False
 
     @property
     def chosen(self) -> Policy:
@@ -99,6 +101,8 @@ class Verdict:
         """Against the same kind of policy without views."""
         if not self.roles.get(role, NONE).augments:
             return None
+        if self.roles[role].scopes:
+            return self.gain(role, Role.KEPT_CURRENT)
         if self.roles[role].evidence and Role.BLEND_WITHOUT_VIEWS in self.roles:
             return self.gain(role, Role.BLEND_WITHOUT_VIEWS)
         return self.gain(role, self.choice.best_of(Role.PRIORS))
@@ -106,7 +110,8 @@ class Verdict:
     def credits_views(self, role: str) -> bool:
         """They must also beat the best simpler policy, since a blend without them can be poor."""
         added = self.views_add(role)
-        simpler = self.choice.best_of(Role.EVIDENCE) if self.roles[role].evidence else Role.NONE
+        is_blend = self.roles[role].evidence and not self.roles[role].scopes
+        simpler = self.choice.best_of(Role.EVIDENCE) if is_blend else Role.NONE
         return bool(added and added.low > 0 and self.gain(role, simpler).low > 0)
 
     @property
@@ -123,11 +128,18 @@ class Verdict:
 
     @property
     def model_adds(self) -> Gain | None:
-        """To the evidence alone."""
+        """What the frozen one adds to the evidence alone."""
         own = self.roles[self.credited]
-        role = self.credited if own.uses_model and own.evidence else Role.BLEND_WITHOUT_VIEWS
+        has_both = own.uses_model and own.evidence and not own.scopes
+        role = self.credited if has_both else Role.BLEND_WITHOUT_VIEWS
         has_rows = role in self.roles and Role.EVIDENCE in self.roles
         return self.gain(role, Role.EVIDENCE) if has_rows else None
+
+    @property
+    def current_adds(self) -> Gain | None:
+        """What the model kept current adds to the evidence alone."""
+        has_rows = Role.CURRENT_BLEND in self.roles and Role.EVIDENCE in self.roles
+        return self.gain(Role.CURRENT_BLEND, Role.EVIDENCE) if has_rows else None
 
     # What puts the figures in doubt. A share is None unless it is worth stating.
 

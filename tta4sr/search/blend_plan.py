@@ -20,10 +20,13 @@ SLOWEST_FIRST = (
     Role.WITH_TIMES,
     Role.WITH_KINDS,
     Role.BLEND,
+    Role.CURRENT_BLEND,
     Role.BLEND_WITHOUT_VIEWS,
     Role.VIEWS,
     Role.EVIDENCE,
+    Role.CURRENT_VIEWS,
     Role.PRIORS,
+    Role.KEPT_CURRENT,
     Role.CONTROL,
 )
 
@@ -32,9 +35,13 @@ Blends = dict[str, Policy]  # by role
 
 def tune_blends(parts: list[Part], model_finds_targets: bool) -> Rounds[Blends]:
     """Tune the model's parts and the evidence apart, and then together."""
-
-    found = yield from _tune(_apart(parts), model_finds_targets)
-    found |= yield from _tune(_together(parts, found), model_finds_targets)
+    frozen, current = [part for part in parts if not part.scope], _kept_current(parts)
+    found = {role: one for role, one in current.items() if not one.parts[1:]}  # nothing to tune
+    found |= yield from _tune(_apart(frozen), model_finds_targets)
+    current = {role: one for role, one in current.items() if role not in found}
+    found |= yield from _tune(_together(frozen, found) | current, model_finds_targets)
+    if not found.get(Role.CURRENT_VIEWS, NONE).augments:
+        found.pop(Role.CURRENT_VIEWS, None)
     if Role.VIEWS in found:
         # If no view earned a weight, the row is that of the same blend without them.
         if not found.get(Role.BLEND, NONE).augments:
@@ -107,6 +114,19 @@ def _together(parts: list[Part], apart: Blends) -> Blends:
     return blends
 
 
+def _kept_current(parts: list[Part]) -> Blends:
+    """The working copy alone, with views of it, and with evidence. It cannot tell how much more a
+    user likes what they have had, so a weight for that is part of it."""
+    copies = [Part.of("adapt", {"scope": scope}) for scope in Policy(tuple(parts)).scopes]
+    seen = [part for part in parts if part.needs("seen items")][:1]
+    views = [part for part in parts if part.scope and part.augments]
+    evidence = [part for part in parts if part.is_evidence and not part.needs("the model")]
+    further = {Role.KEPT_CURRENT: seen}
+    further |= {Role.CURRENT_VIEWS: views + seen} if views else {}
+    further |= {Role.CURRENT_BLEND: evidence} if evidence else {}
+    return {role: Policy((*copies, *own)) for role, own in further.items() if copies}
+
+
 def kinds_alone(parts: list[Part]) -> Blends:
     """Each kind of evidence as a policy of its own, with its first setting."""
     found: Blends = {}
@@ -120,10 +140,12 @@ def affordable(parts: list[Part], requests: int) -> list[Part]:
     """As many parts as `requests` can tune weights for: so many from the log, and so many from the
     model, of which half are views."""
     half = max(requests // _REQUESTS_PER_PART / 2, 1)
+    frozen = [part for part in parts if not part.scope]
     kept = [
+        *_varied([part for part in parts if part.scope])[: 1 + int(half)],
         *_varied([part for part in parts if part.is_evidence])[: int(2 * half)],
-        *_varied([part for part in parts if part.augments])[: int(half)],
-        *_varied([part for part in parts if not (part.is_evidence or part.augments)])[: int(half)],
+        *_varied([part for part in frozen if part.augments])[: int(half)],
+        *_varied([part for part in frozen if not (part.is_evidence or part.augments)])[: int(half)],
     ]
     return [part for part in parts if part in kept]
 

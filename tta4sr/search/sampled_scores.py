@@ -47,7 +47,7 @@ def sample_scores(
     # From NumPy, whose huge pages are faster to fill.
     sample = SampledScores(*(torch.from_numpy(np.empty((size, *s), np.float32)) for s in shapes))
     for cases, rules in groups:
-        usable = engine.items if policy.evidence else engine.candidates.in_model
+        usable = engine.items if policy.reads_log else engine.candidates.in_model
         pool = (
             np.arange(usable) if rules.allowed is None else np.flatnonzero(rules.allowed[:usable])
         )

@@ -76,6 +76,8 @@ class Space(_Strict):
             if not self.is_sampled(name):
                 for policy in self.grid(name):
                     policy.check_needs_no_labels()
+                    if policy.scopes:
+                        raise InputError(f"{policy} adapts, so it belongs under `replay_blend`")
             elif (
                 Part.of(name, {}).traits.takes_positions and POSITIONS.keys() & self.operators[name]
             ):

@@ -46,6 +46,7 @@ def _policy(manifest: Manifest) -> Manifest:
         "replay": None,
         "nightly": None,
         "fallbacks": [],
+        "adapted_sha256": {},
         "only_logged_items": False,
         "code": {},
         "judged_log": None,

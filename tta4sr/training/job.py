@@ -1,13 +1,16 @@
 """What the process that starts a training run shares with its workers: the recipe, the job, and
 the learning curve so far. It needs no torch."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, ClassVar, Literal, Self
 
 from tta4sr import storage
-from tta4sr.backbones.card import CURVE
-from tta4sr.data.dataset import Through
+from tta4sr.backbones.card import CURVE, ModelCard
+from tta4sr.core import plugins
+from tta4sr.data.dataset import Dataset, Through
+from tta4sr.data.schedule import Schedule
+from tta4sr.evaluation.indexing import TableTask
 
 LossName = Literal["ce", "sampled", "bce"]
 AugmentName = Literal["none", "windows", "cmr", "cmrsi", "cl4srec"]
@@ -120,3 +123,27 @@ class Status:
 
     def write(self, job: TrainingJob) -> None:
         storage.write_json(job.status, asdict(self))
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    """A working copy of a model, as of the latest refresh up to `until`."""
+
+    scope: str
+    seed: int
+    schedule: Schedule
+    until: int
+
+
+@dataclass(frozen=True)
+class AdaptTask(TableTask):
+    """Follows a dataset's log once, and stores each refresh's update for all workers to replay."""
+
+    dataset: str
+    asked: Adaptation
+    runs_model = True
+
+    def __call__(self, device: Callable[[], Any]) -> None:
+        card, log = ModelCard.open(self.model), Dataset.open(self.dataset).whole_log
+        adapter = plugins.load("tta4sr.training.adaptation:Adapter")  # which imports torch
+        adapter(card, log, self.asked, device()).write(self.out, f"{self.out}-updates")

@@ -22,6 +22,7 @@ _SECONDS_BETWEEN_LINES = 5
 _TITLES = {
     "policy": "The policy:",
     "tta": "Does TTA help this model?",
+    "current": "Keep it current?",
     "nightly": "Nightly lists:",
     "judged": "How it was judged:",
     "latency": "Latency:",

@@ -1,6 +1,7 @@
 """Reads the log that `refresh`, `recommend` or `log-model` was given, checks it against the log
 that the policy last saw, and counts the policy's evidence from it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -17,13 +18,14 @@ from tta4sr.core.sequences import PAD
 from tta4sr.data import dataset
 from tta4sr.data.log_profile import Comparison, LogProfile
 from tta4sr.data.protocol import with_targets
-from tta4sr.data.schedule import next_refresh
+from tta4sr.data.schedule import Schedule, next_refresh
 from tta4sr.errors import InputError
 from tta4sr.inference.candidates import Candidates, number_log
 from tta4sr.ingest.dates import format_date
 from tta4sr.ingest.options import LogOptions, user_hash
 from tta4sr.policy.schema import READING
 from tta4sr.policy.stored import INDEX_FILE, StoredPolicy
+from tta4sr.training.job import Adaptation
 from tta4sr.workflows import console
 
 if TYPE_CHECKING:
@@ -174,7 +176,7 @@ class CurrentLog:
             return self.lag > 0
         return now.last != own.last or (now.first == own.first and now.events != own.events)
 
-    def refreshed(self, folder: str) -> StoredPolicy:
+    def refreshed(self, folder: str, last_night: StoredPolicy | None = None) -> StoredPolicy:
         """The policy as of this log. If it has an index, the new one is written into `folder`.
 
         It keeps the flags that were typed, or the next command would count other events. Dates
@@ -190,6 +192,8 @@ class CurrentLog:
                 stored.histories, min_rating=flags.get("min_rating", stored.histories.min_rating)
             ),
         )
+        for scope in fresh.adapted_files:
+            self._adapt(scope, fresh, filter(None, [stored, last_night]))
         return replace(fresh, last_log=self.profile, is_refreshed=True)
 
     def _indexed(self, folder: str) -> StoredPolicy:
@@ -213,6 +217,22 @@ class CurrentLog:
         if judged and (growth := self.profile.events / judged.events) >= _GROWTH_TO_SWEEP_AGAIN:
             console.say(f"The log is {growth:.0f} times as large as the judged one: sweep again.")
         return replace(stored, index_file=file, evidence_until=events.until)
+
+    def _adapt(self, scope: str, fresh: StoredPolicy, earlier: Iterable[StoredPolicy]) -> None:
+        """Write the working copy of `fresh`, going on from one of the `earlier` if it can."""
+        from tta4sr.training.adaptation import Adapter
+
+        terms, until = fresh.replay, fresh.evidence_until
+        if not (terms and terms.first_refresh and until):
+            raise InputError("`adapt` needs a log with times, and a policy from a replay")
+        every, pace = map(duration_of, (terms.refresh_every, terms.pace))
+        schedule = Schedule(terms.first_refresh, every, every, pace)
+        adapter = Adapter(self.card, self.marked, Adaptation(scope, fresh.seed, schedule, until))
+        if not adapter.resume(one.adapted_files[scope] for one in earlier if one.has_copy(scope)):
+            console.say("No checkpoint fits this log's past, so `adapt` starts from the model.")
+        adapter.write(fresh.adapted_files[scope])
+        if undone := adapter.were_kept.count(False):
+            console.warn(f"{undone:,} update(s) made the adapted model worse, and were undone")
 
     def _check_item_text(self, events: "Events") -> None:
         ids = self.stored.read_item_table(["item_id"])["item_id"].to_pylist()

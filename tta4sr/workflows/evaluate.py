@@ -71,6 +71,8 @@ def run_evaluation(options: EvalOptions) -> list[dict[str, Any]]:
         inputs = Inputs(
             data.location, card.location, judged, None, options.batch_size, schedule=schedule
         )
+        if schedule and stored and stored.replay:
+            inputs = replace(inputs, adapts_on=Schedule.of(data, stored.replay.refresh_every))
         if labels:
             inputs = replace(inputs, key_labels=labels.location)
             ranked = f"Only the {labels.users:,} users with key interactions were ranked."

@@ -71,6 +71,9 @@ class FinalTest:
 
     @cached_property
     def results(self) -> Results:
+        if self.retrained and (parts := [one for one in self.chosen.policy.parts if one.scope]):
+            own = replace(self.run, card=self.retrained)
+            own.with_tables(self.inputs, parts, self.seeds[0], self.staging.work)
         results = self.run.rank(self.evaluation, self.staging)
         check_unchanged([self.retrained] if self.retrained else [], self.staging.work)
         if schedule := self.inputs.schedule:
@@ -153,7 +156,7 @@ class FinalTest:
     def refresh_passes(self) -> dict[str, Pass]:
         """By interval, shortest first: the chosen policy with its evidence refreshed so often."""
         data, own = self.run.data, self.inputs.schedule
-        if not (own and self.chosen.policy.evidence):
+        if not (own and self.chosen.policy.reads_log):
             return {}
         times, span = data.locate("test").times, data.period["last"] - own.start
 
@@ -165,7 +168,8 @@ class FinalTest:
             return [one for one in schedules if len(np.unique(one.moments(times))) <= _MOST_MOMENTS]
 
         finest = max(data.grain.step, min(own.every, pace(data)) / _MOST_SPEED_UP)
-        others = affordable(_FASTER, finest, own.every - 1)[:1]
+        faster = _FASTER if self.chosen.policy.evidence else ()  # a working copy keeps its pace
+        others = affordable(faster, finest, own.every - 1)[:1]
         others += affordable(_SLOWER, max(finest, min(own.every + 1, pace(data))), NEVER)
         usual = Pass(self.chosen.policy, self.chosen.keep_seen)
         passes = {
@@ -191,6 +195,7 @@ def sweep_metrics(
     verdict = _verdict(test, shared["replay"]["refresh_every"] if "replay" in shared else None)
     summary = summarize(verdict, notes, shipment.files, shipment.commands)
     answers = [f"Does TTA help this model? {summary['tta']}"]
+    answers += [f"Keep it current? {summary['current']}"] if "current" in summary else []
     answers += [f"Nightly lists: {summary['nightly']}"] if "nightly" in summary else []
     metrics: SweepMetrics = {
         **shared,
@@ -231,7 +236,9 @@ def _verdict(test: FinalTest, refresh_every: str | None) -> Verdict:
         nightly = NightlyLists(role, results.gain(_NIGHTLY, _MODELS_NIGHTLY))
     if keys := [one.key for one in test.retrained_passes.values()]:
         alone, gain = results.values(keys[0]).mean(), results.gain(keys[-1], test.chosen.policy)
-        retraining = Retraining(test.retrained_on, float(alone), gain)
+        current = search.rows.get(Role.KEPT_CURRENT)
+        rivalry = current and results.gain(current.policy, keys[0])
+        retraining = Retraining(test.retrained_on, float(alone), gain, rivalry)
     faster = None
     if (fastest := next(iter(test.refresh_passes.values()), None)) and fastest.name:
         faster = FasterRefresh(fastest.name, results.gain(fastest.key, test.chosen.policy))
@@ -247,6 +254,7 @@ def _verdict(test: FinalTest, refresh_every: str | None) -> Verdict:
         nightly,
         retraining,
         faster,
+        bool(test.run.card.interface),
     )
 
 

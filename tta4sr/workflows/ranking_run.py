@@ -10,6 +10,7 @@ from tta4sr.backbones.card import ModelCard
 from tta4sr.core.plugins import code_digest
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import KeyLabels
+from tta4sr.data.schedule import Schedule, next_refresh
 from tta4sr.evaluation.evaluation import Evaluation, EvaluationJob, Inputs, Results
 from tta4sr.evaluation.indexing import IndexTask, ModelTablesTask, TableTask
 from tta4sr.evaluation.shards import Shard, plan_shards
@@ -22,6 +23,7 @@ from tta4sr.policy.text import Part, Policy
 from tta4sr.report.caveats import Note, describe_counts
 from tta4sr.report.exports import export_results
 from tta4sr.report.run_folder import EVALUATION, describe, timing
+from tta4sr.training.job import Adaptation, AdaptTask
 from tta4sr.workflows import console
 from tta4sr.workflows.resuming import check_unchanged, run_unfinished
 
@@ -55,7 +57,9 @@ class RankingRun:
         )
         with storage.publishing(out, EVALUATION, key, guard) as staging:
             connections.enter_context(self.executor.connected(storage.join(staging.folder, "logs")))
-            asked = replace(asked, inputs=self.with_tables(inputs, parts, staging.work))
+            asked = replace(
+                asked, inputs=self.with_tables(inputs, parts, asked.seeds[0], staging.work)
+            )
             results = self.rank(asked, staging)
             counted = describe_counts(
                 results.counts, self.data, asked.split, inputs.rules.keep_seen
@@ -69,16 +73,25 @@ class RankingRun:
     def resume_key(self, inputs: Inputs, parts: list[Part], *options: object) -> str:
         """Covers all that can change a result. Unfinished work is reused only under its own key."""
         code = code_digest([self.card.manifest["backbone"], *(part.name for part in parts)])
-        scope = [part and asdict(part) for part in (inputs.rules, inputs.sample, inputs.schedule)]
+        terms = inputs.rules, inputs.sample, inputs.schedule, inputs.adapts_on
+        scope = [part and asdict(part) for part in terms]
         items = storage.sha256(storage.join(self.data.location, "items.parquet"))  # with their text
         inputs_by_hash = self.data.fingerprint, items, self.card.fingerprint
         return storage.digest([code, *inputs_by_hash, scope, options])
 
-    def with_tables(self, inputs: Inputs, parts: list[Part], work: str) -> Inputs:
+    def with_tables(self, inputs: Inputs, parts: list[Part], seed: int, work: str) -> Inputs:
         """Build what `parts` score from: answers from the model, and evidence from the dataset's
         training rows. A stored policy's own index is never used, because it might hold the targets.
         """
         everything, jobs = Policy(tuple(parts)), list[TableTask]()
+        for scope in everything.scopes:
+            assert inputs.schedule
+            inputs = replace(inputs, adapted=storage.join(work, "adapted"))
+            file, until = inputs.adapted_file(self.card, scope), self.end(inputs.schedule)
+            asked = Adaptation(scope, seed, inputs.adapts_on or inputs.schedule, until)
+            jobs.append(AdaptTask(self.card.location, (), file, self.data.location, asked))
+            if not storage.exists(file):
+                console.say("Keeping a copy of the model current through the held-out periods.")
         if sources := everything.model_table_sources:
             inputs = replace(inputs, answers_file=(file := storage.join(work, ANSWERS_FILE)))
             if not storage.exists(file):
@@ -89,6 +102,10 @@ class RankingRun:
             inputs = replace(inputs, index_file=jobs[-1].out)
         self._run_missing(jobs, work)
         return inputs
+
+    def end(self, schedule: Schedule) -> int:
+        """The moment of a refresh with the whole log."""
+        return next_refresh(self.data.whole_log.clock, schedule.start, schedule.every)
 
     def index_to_serve(self, sources: list[Source], moment: int, work: str) -> str:
         folder = storage.join(work, storage.digest([moment, *map(str, sources)]))

@@ -52,7 +52,7 @@ def refresh_evidence(options: RefreshOptions) -> None:
         # Without evidence there is only the log to note, for the next night's checks.
         has_news = log and (log.last_night or log.is_newer or log.shortfall or options.titles)
         if log and (stored.index_file or has_news):
-            fresh = log.refreshed(staging.folder)
+            fresh = log.refreshed(staging.folder, old and old.stored)
             if fresh.index_file:
                 fresh.rules.check_ids(Candidates.served(card.catalogue, fresh), options.force)
             fresh.write(staging.folder)

@@ -5,7 +5,6 @@ from shlex import quote
 from typing import NamedTuple
 
 from tta4sr import storage
-from tta4sr.data.schedule import next_refresh
 from tta4sr.evaluation.evaluation import Inputs
 from tta4sr.parts.evidence.index import copy_sources
 from tta4sr.parts.model_tables.table_file import ANSWERS_FILE, TableFile
@@ -59,13 +58,15 @@ class Shipping:
                 if stored is not top or stored.protocol.is_replay:
                     copy_sources(index, stored.sources, file := storage.join(folder, INDEX_FILE))
                 stored = replace(stored, index_file=file, evidence_until=moment)
+            for scope, file in stored.adapted_files.items():
+                storage.copy(self.inputs.adapted_file(self.run.card, scope), file)
             replace(stored, item_table=item_table).write(folder)
         self._write_answers(top, staging.folder)
         written = StoredPolicy.read(staging.folder)
-        needed = {INDEX_FILE: written.index_file, ANSWERS_FILE: written.answers_file}
+        needed = written.index_file, written.answers_file, *written.adapted_files.values()
         return Shipment(
             {str(policy): folder for policy, (folder, _) in finalists.items()},
-            [FORMAT.manifest, *(name for name, file in needed.items() if file)],
+            [FORMAT.manifest, *(storage.name(file) for file in needed if file)],
             self._commands(written),
         )
 
@@ -119,9 +120,7 @@ class Shipping:
         data, schedule = self.run.data, self.inputs.schedule
         if not (data.manifest["cutoffs"] and any(one.needs_index for one in policies)):
             return self.inputs.index_file, data.training_end()
-        moment = data.period["last"] + 1
-        if schedule:
-            moment = next_refresh(data.whole_log.clock, schedule.start, schedule.every)
+        moment = self.run.end(schedule) if schedule else data.period["last"] + 1
         sources = [source for one in policies for source in one.sources]
         file = self.run.index_to_serve(sources, moment, work)
         check_unchanged([data, self.run.card], work)

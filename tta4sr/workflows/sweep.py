@@ -84,7 +84,7 @@ def run_sweep(options: SweepOptions) -> dict[str, Any]:
     ):
         if staging.resumed:
             console.say("Resuming: finished trials are not run again.")
-        inputs = run.with_tables(inputs, search.parts, staging.work)
+        inputs = run.with_tables(inputs, search.parts, seed, staging.work)
         job = SweepJob(inputs, seed, storage.join(staging.work, "trials"), setup.tries_both_rules)
         with console.status() as show:
             queue = TrialQueue(search.rounds(), job, show)

@@ -20,7 +20,7 @@ _LAST = torch.iinfo(torch.int64).max
 _KEY_SHARES = {"key_first": 1.0, "non_key_first": 0.0}
 
 
-def original(batch: Batch) -> Views:
+def original(batch: Batch, scope: str | None = None) -> Views:
     return Views(batch.items)
 
 

@@ -81,8 +81,10 @@ blend:
 # Under replay this takes the place of `blend`. `pace` is the log's default time between refreshes,
 # and `period` the length of its validation period.
 replay_blend:
+  - adapt:scope=all # the model kept current. It is tuned alone, with these views, and with evidence
+  - tmask_r:adapt=all
+  - singles:adapt=all
   - new_items
-  - recent:half_life=0.5*pace
   - recent:half_life=2*pace
   - recent:half_life=7*pace
   - recent:half_life=60*pace
@@ -108,5 +110,7 @@ replay_blend:
   - recent_cooccurrence:half_life=16*period,fade=60*pace
   - recent:half_life=2*pace,fade=3*pace
   - recent:half_life=60*pace,fade=3*pace
+  - recent:half_life=2*pace,fade=30*pace
+  - recent:half_life=60*pace,fade=30*pace
   - repeat:fade=0.1*pace
   - repeat:fade=3*pace

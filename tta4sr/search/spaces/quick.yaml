@@ -7,6 +7,7 @@ curves: [tmask_r, tnoise]
 m: [1, 5, 10]
 blend: [singles, popularity, trend, cooccurrence, transitions, spectral, repeat]
 replay_blend:
+  - adapt
   - new_items
   - recent:half_life=1*pace
   - recent:half_life=7*pace
