@@ -68,7 +68,7 @@ def made_up(seed):
         return Gain.paired(values[policy], values[over])
 
     roles["chosen"] = choice.chosen.policy
-    roles["without times"] = choice.without(CONTEXT).chosen.policy
+    roles["without times"] = choice.chosen_without(CONTEXT).policy
     if gain(roles["chosen"], NONE).high < 0:
         roles |= {"rejected": roles["chosen"], "chosen": NONE}
     counts = {"users": requests, "requests": requests, "targets": pick(1, 2) * requests}

@@ -69,6 +69,15 @@ def test_where_nothing_helps_the_verdict_rarely_says_ship(users, setup):
     assert 0.93 <= np.mean([gain.low <= 0 <= gain.high for gain in tempted]) <= 0.98
 
 
+def test_trying_times_and_kinds_does_not_raise_the_risk_of_a_false_gain():
+    content = {"operators": {"crop": {}, "session": {}}, "blend": ["trend", "trend:kind=a,fade=1d"]}
+    found = [simulated(Space.of(content, "null"), 300, seed, setup=REPLAY) for seed in range(400)]
+    assert np.mean([one.choice.chosen.policy != NONE for one in found]) <= 0.05
+    assert all("with times" in one.rows for one in found)
+    for rows in (one.rows for one in found if not one.choice.chosen.policy.context):
+        assert rows["without times"].searched == rows["chosen"].searched
+
+
 def test_intervals_cover_a_true_gain_at_their_rate():
     random = np.random.default_rng(0)
     logs = random.normal(5, 2, (2000, 1000))

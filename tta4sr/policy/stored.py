@@ -148,7 +148,8 @@ class StoredPolicy(PolicyFile):
         if not own:
             return self
         rules = replace(self.rules, keep_seen=own.keep_seen)
-        return replace(self, policy=own.policy, rules=rules, nightly=None, fallbacks=())
+        for_ids = tuple(timeless[-1:] if own.policy.context else ())  # the log may have no kinds
+        return replace(self, policy=own.policy, rules=rules, nightly=None, fallbacks=for_ids)
 
     def under(self, rules: CandidateRules, keep_seen: bool | None) -> Self:
         """With a caller's rules. If they gave `keep_seen`, that holds for the fallbacks too."""

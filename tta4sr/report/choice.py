@@ -1,7 +1,7 @@
 """Chooses what to ship among a sweep's finalists, from validation data alone."""
 
 import math
-from collections.abc import Set
+from collections.abc import Callable, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -12,7 +12,7 @@ from tta4sr.core.sequences import Context
 from tta4sr.data.protocol import Protocol
 from tta4sr.evaluation.metrics import CONFIDENCE, Difference, Gain
 from tta4sr.policy.text import Policy
-from tta4sr.report.roles import BASELINES, Role
+from tta4sr.report.roles import BASELINES, CONTEXT_ROLES, Role
 
 TOLERANCE = 0.01  # of the best N@10, which a policy may give up for being simpler
 FEW_REQUESTS = 500  # on fewer, finding no gain does not show that there is none
@@ -101,10 +101,16 @@ class Choice:
         present = [self.finalists[role] for role in (Role.NONE, *roles) if role in self.finalists]
         return max(present, key=self.score).role
 
-    def without(self, context: Set[Context]) -> Self:
-        """The choice for requests that leave this out."""
-        kept = {r: one for r, one in self.finalists.items() if not one.policy.context & context}
-        return replace(self, finalists=kept)
+    def among(self, is_kept: Callable[[Finalist], bool]) -> Self:
+        return replace(
+            self, finalists={r: one for r, one in self.finalists.items() if is_kept(one)}
+        )
+
+    def chosen_without(self, context: Set[Context]) -> Finalist:
+        """For requests that leave this out."""
+        if not self.chosen.policy.context & context:
+            return self.chosen
+        return self.among(lambda one: not one.policy.context & context).chosen
 
     def gain(self, one: Finalist) -> Gain:
         """Over `none`, on the held-back half."""
@@ -116,9 +122,13 @@ class Choice:
 
     @cached_property
     def leaders(self) -> list[Finalist]:
-        """Those that are checked against `none`: the best in the search, and the plain baselines,
-        which cannot be overfitted. Under replay also the best with no model, which does not age."""
+        """Those that are checked against `none`: the best in the search, with and without times
+        and kinds, and the plain baselines, which cannot be overfitted. Under replay also the best
+        with no model, which does not age."""
         ranked = sorted(self.contenders, key=lambda one: -one.searched.mean())
-        ageless = [one for one in ranked if self.protocol.is_replay and not one.policy.uses_model]
+        by_ids = [one for one in ranked if one.role not in CONTEXT_ROLES]
+        ageless = [one for one in by_ids if self.protocol.is_replay and not one.policy.uses_model]
         plain = [one for one in ranked if one.role in BASELINES]
-        return list({one.role: one for one in (ranked[0], *ageless[:1], *plain)}.values())
+        return list(
+            {one.role: one for one in (ranked[0], by_ids[0], *ageless[:1], *plain)}.values()
+        )

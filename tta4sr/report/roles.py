@@ -38,6 +38,7 @@ class Role(StrEnum):
 
 ALONE = " alone"
 BASELINES = Role.BESTSELLERS, Role.BUY_AGAIN
+CONTEXT_ROLES = Role.TIME_VIEWS, Role.WITH_KINDS, Role.WITH_TIMES
 # The roles that can be chosen, from the cheapest to run to the dearest.
 FINALIST_ROLES = (
     Role.NONE,
@@ -51,9 +52,7 @@ FINALIST_ROLES = (
     Role.KEPT_CURRENT,
     Role.CURRENT_VIEWS,
     Role.CURRENT_BLEND,
-    Role.TIME_VIEWS,
-    Role.WITH_KINDS,
-    Role.WITH_TIMES,
+    *CONTEXT_ROLES,
 )
 STORED_ROLES = *FINALIST_ROLES, Role.PAPER, Role.CONTROL, Role.REJECTED
 _OUTCOMES = Role.CHOSEN, Role.REJECTED, Role.WITHOUT_TIMES

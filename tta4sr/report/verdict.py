@@ -7,14 +7,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tta4sr.core.sequences import CONTEXT
 from tta4sr.data.dataset import target_kinds
 from tta4sr.evaluation.evaluation import Results
 from tta4sr.evaluation.metrics import Gain
 from tta4sr.policy.rules import CandidateRules
 from tta4sr.policy.text import NONE, Policy
 from tta4sr.report.choice import Choice
-from tta4sr.report.roles import Role
+from tta4sr.report.roles import CONTEXT_ROLES, Role
 
 # Where a figure becomes worth a sentence.
 _MOSTLY_KNOWN = 0.8  # of the targets
@@ -76,18 +75,21 @@ class Verdict:
     # What helps.
 
     @property
+    def by_ids(self) -> str:
+        """The winner to which the parts for kinds and times were added."""
+        return self.choice.among(lambda one: one.role not in CONTEXT_ROLES).winner.role
+
+    @property
     def credited(self) -> str:
         """The role whose parts get credit, so that what times and kinds add goes to none."""
-        has_context = self.role in (Role.WITH_KINDS, Role.WITH_TIMES)
-        return Role.WITHOUT_TIMES if has_context else Role.CHOSEN
+        return self.by_ids if self.role in (Role.WITH_KINDS, Role.WITH_TIMES) else Role.CHOSEN
 
     @property
     def context_adds(self) -> dict[str, Gain]:
-        """What kinds add to the choice by ids alone, and times to the choice without them."""
-        plain = self.choice.without(CONTEXT).chosen.role
-        timeless = self.choice.without({"times"}).chosen.role
-        pairs = {"kinds": (Role.WITH_KINDS, plain), "times": (Role.WITH_TIMES, timeless)}
-        return {name: self.gain(*pair) for name, pair in pairs.items() if pair[0] in self.roles}
+        """By role, each against the best of what it was added to."""
+        steps = [role for role in (Role.WITH_KINDS, Role.WITH_TIMES) if role in self.roles]
+        before = [self.choice.best_of(self.by_ids, Role.EVIDENCE, *steps[:n]) for n in (0, 1)]
+        return {role: self.gain(role, over) for role, over in zip(steps, before, strict=False)}
 
     @property
     def best_views(self) -> str | None:

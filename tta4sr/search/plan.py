@@ -99,7 +99,7 @@ class SearchResult:
             return []
         if role != Role.CHOSEN and not policy.evidence:  # so that it still needs no log
             return [self.rows[Role.NONE]]
-        with_kinds = self.rows[self.choice.without({"times"}).chosen.role]
+        with_kinds = self.rows[self.choice.chosen_without({"times"}).role]
         is_between = "times" in policy.context and with_kinds.policy.context
         return [*([with_kinds] if is_between else []), self.rows[Role.WITHOUT_TIMES]]
 
@@ -173,7 +173,7 @@ class Search:
             roles |= yield from _rivals(board, added, views)
             tuned, fitted = tuned | timed, fitted | added
             choice, shipped = yield from self._choose(board, roles, fitted)
-            roles[Role.WITHOUT_TIMES] = choice.without(CONTEXT).chosen.policy
+            roles[Role.WITHOUT_TIMES] = choice.chosen_without(CONTEXT).policy
 
         scores, nightly_role = dict[str, float](), None
         if setup.protocol.is_replay:
@@ -268,7 +268,8 @@ def _nightly_scores(board: Scoreboard, choice: Choice) -> Rounds[dict[str, float
         return {}
     trials = {
         one.role: Trial(one.policy, SEARCH_SHARE, 1.0, False, board.keeps_seen(one.policy), True)
-        for one in choice.without({"times"}).contenders
+        for one in choice.contenders
+        if "times" not in one.policy.context
     }
     outcomes = yield from _run("nightly lists", [*trials.values()])
     return {role: float(_values(outcomes[trial]).mean()) for role, trial in trials.items()}
@@ -279,7 +280,7 @@ def _nightly_role(choice: Choice, scores: dict[str, float]) -> str:
     if not scores:
         return Role.NONE
     enough = max(scores.values()) * (1 - TOLERANCE)
-    if scores[own := choice.without({"times"}).chosen.role] >= enough:
+    if scores[own := choice.chosen_without({"times"}).role] >= enough:
         return Role.CHOSEN if own == choice.chosen.role else own
     return next(role for role, score in scores.items() if score >= enough)
 
