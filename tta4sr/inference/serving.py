@@ -184,7 +184,8 @@ class Recommender:
     ) -> Recommendation:
         items = [item for item in items if item != PAD]
         best, scores = [self._ids[item] for item in items], scores[: len(items)]
-        for_model = sum(item < self._engine.candidates.in_model for item in history.items)
+        engines = self._engine, *(self._engine.adapted[scope] for scope in policy.policy.scopes)
+        for_model = sum(item < engines[-1].candidates.in_model for item in history.items)
         fallback = not (history.items if policy.has_evidence else for_model)
         found = best, scores, fallback, history.events - for_model
         if not explain:
