@@ -85,8 +85,8 @@ class RankingRun:
         """
         everything, jobs = Policy(tuple(parts)), list[TableTask]()
         for scope in everything.scopes:
-            assert inputs.schedule
             inputs = replace(inputs, adapted=storage.join(work, "adapted"))
+            assert inputs.schedule
             file, until = inputs.adapted_file(self.card, scope), self.end(inputs.schedule)
             asked = Adaptation(scope, seed, inputs.adapts_on or inputs.schedule, until)
             jobs.append(AdaptTask(self.card.location, (), file, self.data.location, asked))
