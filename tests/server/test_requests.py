@@ -50,6 +50,13 @@ def test_answers_are_the_recommenders_though_batched_with_bad_requests(server):
     assert all(status == 400 and "none such" in answer["error"] for status, answer in found[2::3])
 
 
+@pytest.mark.parametrize("policy", ["tmask_r+forward+cosine:whiten=0.5", "tnoise+similar", BLEND])
+def test_a_batch_changes_no_digit_of_a_score(policy):
+    recommender = Recommender.load(MODEL, policy)
+    alone = [recommender.recommend([history])[0] for history in HISTORIES]
+    assert recommender.recommend(HISTORIES) == alone
+
+
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
