@@ -10,6 +10,7 @@ from tta4sr import limits
 from tta4sr.errors import InputError, unknown
 from tta4sr.inference.serving import Recommendation, Recommender
 
+_GATHER = 0.001  # seconds that a busy worker waits for more requests
 _Ids = Annotated[list[str | int], Field(fail_fast=True)]  # or each wrong entry would cost an error
 _Time = str | int | float
 _Waiting = list[tuple["Query", asyncio.Future[Recommendation]]]
@@ -50,23 +51,23 @@ _PER_HISTORY = [name for name in Query.model_fields if name not in ("history", "
 
 
 class Batcher:
-    """Most of a lone request's time is the same for a batch, so a busy worker gets three times as
-    fast. No request waits for others to come: a batch is what came while the last one was scored.
-    """
+    """Most of a lone request's time is the same for a whole batch, so a busy worker gets several
+    times as fast. One whose last batch had a single request waits for no others."""
 
     def __init__(self, recommender: Recommender) -> None:
-        self._recommender = recommender
+        self._recommender, self._is_busy = recommender, False
         self._waiting = defaultdict[tuple[object, ...], _Waiting](list)
 
     def submit(self, query: Query) -> asyncio.Future[Recommendation]:
         loop = asyncio.get_running_loop()
         if not self._waiting:
-            loop.call_soon(self._answer_all)
+            loop.call_later(_GATHER if self._is_busy else 0, self._answer_all)
         form = query.top, query.explain, *(getattr(query, name) is None for name in _PER_HISTORY)
         self._waiting[form].append((query, answer := loop.create_future()))
         return answer
 
     def _answer_all(self) -> None:
+        self._is_busy = sum(map(len, self._waiting.values())) > 1
         while self._waiting:
             self._answer(self._waiting.popitem()[1])
 
