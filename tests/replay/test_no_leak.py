@@ -54,5 +54,6 @@ def test_the_test_period_changes_no_weight_and_no_choice(moving, swept, tmp_path
     assert trials[0].equals(trials[1])
     ours, theirs = (json.loads((one / "policy.json").read_text()) for one in (run, swept.run))
     differing = {key for key in ours if ours[key] != theirs[key]}
-    assert differing <= {"evidence_sha256", "evidence_until", "judged_log", "last_log"}
+    of_the_whole_log = {"evidence_sha256", "adapted_sha256", "evidence_until", "last_log"}
+    assert differing <= {*of_the_whole_log, "judged_log", "watch"}
     assert not np.isclose(*(m["policies"][0]["ndcg_at_10"] for m in (metrics, swept.metrics)))

@@ -20,7 +20,7 @@ class Role(StrEnum):
     VIEWS = "views"  # a blend of the model's parts, or the best operator if no view got a weight
     BLEND_WITHOUT_VIEWS = "blend without views"
     BLEND = "blend"  # the model, views and evidence
-    KEPT_CURRENT = "kept current"  # its working copy, with a weight for seen items if they count
+    KEPT_CURRENT = "kept current"  # its working copy, with weights for popular and seen items
     CURRENT_VIEWS = "kept current with views"
     CURRENT_BLEND = "kept current with evidence"
     TIME_VIEWS = "time views"  # the best setting of the operators that read times or kinds

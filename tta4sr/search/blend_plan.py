@@ -115,16 +115,17 @@ def _together(parts: list[Part], apart: Blends) -> Blends:
 
 
 def _kept_current(parts: list[Part]) -> Blends:
-    """The working copy alone, with views of it, and with evidence. It cannot tell how much more a
-    user likes what they have had, so a weight for that is part of it."""
+    """The working copy alone, with views of it, and with evidence. Its weights learn neither what
+    is popular nor what a user has had, so those are tuned too. Or views would get the credit."""
     copies = [Part.of("adapt", {"scope": scope}) for scope in Policy(tuple(parts)).scopes]
-    seen = [part for part in parts if part.needs("seen items")][:1]
+    own = [part for part in parts if part.name == "recent"][:1]
+    own += [part for part in parts if part.needs("seen items")][:1]
     views = [part for part in parts if part.scope and part.augments]
     evidence = [part for part in parts if part.is_evidence and not part.needs("the model")]
-    further = {Role.KEPT_CURRENT: seen}
-    further |= {Role.CURRENT_VIEWS: views + seen} if views else {}
+    further = {Role.KEPT_CURRENT: own}
+    further |= {Role.CURRENT_VIEWS: views + own} if views else {}
     further |= {Role.CURRENT_BLEND: evidence} if evidence else {}
-    return {role: Policy((*copies, *own)) for role, own in further.items() if copies}
+    return {role: Policy((*copies, *more)) for role, more in further.items() if copies}
 
 
 def kinds_alone(parts: list[Part]) -> Blends:
