@@ -19,19 +19,22 @@ from torch import Tensor, nn
 from tests import generated, plain
 from tests.inference import stand_in_gpu
 from tta4sr.backbones import BACKBONES, IMPORT_ONLY
-from tta4sr.backbones.card import Interface
+from tta4sr.backbones.card import Interface, ModelCard
 from tta4sr.backbones.model import Model
 from tta4sr.backbones.opaque import Opaque, TorchNetwork
+from tta4sr.core.durations import DAY
 from tta4sr.core.environment import without_cudnn
 from tta4sr.core.kinds import kind_codes
-from tta4sr.core.sequences import Sequences
+from tta4sr.core.sequences import Log, Sequences
+from tta4sr.data.schedule import Schedule
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.engine import Engine
 from tta4sr.parts.evidence.index import Index
 from tta4sr.parts.registry import MODEL_TABLES, OPERATORS
 from tta4sr.policy.rules import CandidateMask
 from tta4sr.policy.text import Policy
-from tta4sr.training.job import LossName, Recipe
+from tta4sr.training.adaptation import Adapter
+from tta4sr.training.job import Adaptation, LossName, Recipe
 from tta4sr.training.loop import Trainer
 
 Check = Callable[[str], None]
@@ -207,6 +210,21 @@ def training_resumes_from_a_checkpoint(device: str) -> None:
     np.testing.assert_allclose(second.curve[1].loss, first.curve[1].loss, rtol=1e-3)
 
 
+def adaptation_gives_the_cpus_copy(name: str, device: str) -> None:
+    model, (histories, _) = model_of(name), users((6,), 40)
+    times = np.tile(np.arange(6), 40) * DAY
+    log = Log(generated.catalogue(40).ids, model.catalogue.ids, histories, times)
+    asked, tables = Adaptation("all", 0, Schedule(3 * DAY, DAY, DAY), 6 * DAY), []
+    with TemporaryDirectory() as folder:
+        model.save(folder, {})
+        for place in "cpu", device:
+            adapter = Adapter(ModelCard.open(folder), log, asked, place)
+            adapter.write(f"{folder}/copy")
+            tables.append(adapter.copy.table.cpu())
+    moved_by = (tables[0] - model.backbone.item_table()).norm()
+    assert (tables[1] - tables[0]).norm() < 0.1 * moved_by
+
+
 def _trainer(recipe: Recipe, device: str) -> Trainer:
     cases = generated.cases(200, 200)
     recipe = replace(recipe, sizes={"width": 16, "depth": 1, "window": 12}, batch_size=64)
@@ -254,6 +272,7 @@ FOR_REAL_DEVICES = (
     | _per_backbone(training_lowers_the_loss, "ce")
     | _per_backbone(training_lowers_the_loss, "sampled")
     | _per_backbone(training_lowers_the_loss, "bce")
+    | _per_backbone(adaptation_gives_the_cpus_copy)
     | _named(training_resumes_from_a_checkpoint)
 )
 ONLY_FOR_CUDA = _named(a_real_shortage_of_memory_is_survived)

@@ -42,6 +42,11 @@ def night(moving, policy, out, day, **options):
     return (out / COPY).read_bytes()
 
 
+def served_weights(folder, model):
+    group = f"{ModelCard.open(str(model)).fingerprint}/"
+    return {name.removeprefix(group): x for name, x in load_file(folder / COPY).items()}
+
+
 def evaluated(dataset, model, run, **options):
     given = {"dataset": dataset, "model": model, "out": run, "seeds": 1, "actors": 0}
     rows = tta4sr.evaluate(**given, **options)[0]["policies"]
@@ -168,12 +173,10 @@ def test_every_backbone_learns_and_is_served_as_replayed(moving, swept, tmp_path
     check_served_as_replayed(model, out, events_by_user(moving.dataset), tmp_path / "run", 3)
     assert torch.equal(state, torch.get_rng_state())
 
-    copy, frozen = load_file(out / COPY), load_file(model / "weights.safetensors")
-    moved = [
-        x for x in frozen if not torch.equal(frozen[x], copy.get(f"copy/network.{x}", frozen[x]))
-    ]
+    copy, frozen = served_weights(out, model), load_file(model / "weights.safetensors")
+    moved = [x for x in frozen if not torch.equal(frozen[x], copy.get(f"network.{x}", frozen[x]))]
     assert bool(moved) != name.endswith("WithoutGradient")
-    new_rows = copy["copy/table"][len(ModelCard.open(str(model)).catalogue) :]
+    new_rows = copy["table"][len(ModelCard.open(str(model)).catalogue) :]
     assert len(new_rows) and new_rows.any()
 
 
@@ -190,9 +193,12 @@ def test_a_bad_update_is_not_published(moving, swept, tmp_path, monkeypatch, cap
     policy, out = with_policy(swept, tmp_path / "policy"), tmp_path / "today"
     night(moving, policy, out, 3)
     assert "were undone" in said(capsys)
-    copy, frozen = load_file(out / COPY), load_file(moving.model / "weights.safetensors")
-    assert torch.equal(copy["copy/table"][: len(frozen["table"])], frozen["table"])
-    assert torch.equal(copy["copy/network.positions"], frozen["positions"])
+    copy, frozen = (
+        served_weights(out, moving.model),
+        load_file(moving.model / "weights.safetensors"),
+    )
+    assert torch.equal(copy["table"][: len(frozen["table"])], frozen["table"])
+    assert torch.equal(copy["network.positions"], frozen["positions"])
     evaluated(moving.dataset, moving.model, tmp_path / "run", policy=policy)
     check_served_as_replayed(moving.model, out, events_by_user(moving.dataset), tmp_path / "run", 3)
 
@@ -205,6 +211,14 @@ def test_a_damaged_copy_is_refused_and_rebuilt(moving, swept, tmp_path):
         with pytest.raises(InputError, match="rebuild it with `tta4sr refresh`"):
             Recommender.load(moving.model, out)
         assert night(moving, out, out, 3) == whole
+
+
+def test_a_copy_is_never_put_on_another_model(moving, swept, tmp_path):
+    night(moving, with_policy(swept, tmp_path / "policy"), out := tmp_path / "today", 3)
+    with pytest.raises(InputError, match="a copy of another model"):
+        Recommender.load(moving.retrained, out, force=True)
+    night(moving, out, out, 3, model=moving.retrained, force=True)
+    assert Recommender.load(moving.retrained, out, force=True).recommend([["i1"]])[0].items
 
 
 def test_recommend_and_a_logged_model_catch_up_in_passing(moving, swept, tmp_path):

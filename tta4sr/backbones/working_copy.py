@@ -4,7 +4,6 @@ An update is a dict of tensors. It holds only the rows that have changed, so a r
 for each refresh whatever the size of the catalogue. A whole copy is one update to the model.
 """
 
-from copy import deepcopy
 from typing import Self
 
 import safetensors.torch
@@ -15,6 +14,7 @@ from torch.nn import functional as F
 from tta4sr import storage
 from tta4sr.backbones.base import Backbone
 from tta4sr.backbones.layout import Layout
+from tta4sr.backbones.model import Model, build
 from tta4sr.errors import InputError
 
 Tensors = dict[str, Tensor]
@@ -28,12 +28,12 @@ class WorkingCopy(Backbone):
     so the bias is the log of each item's fading count.
     """
 
-    def __init__(self, model: Backbone, room: int) -> None:
+    def __init__(self, model: Model, room: int) -> None:
         super().__init__()
-        self.network = deepcopy(model).eval().requires_grad_(False)
-        self.window = model.window
-        outputs = self.network.item_table().detach()
-        inputs = self.network.embedding_table(len(outputs), outputs.device)
+        outputs, self.window = model.backbone.item_table().detach(), model.backbone.window
+        inputs = model.backbone.embedding_table(len(outputs), outputs.device)
+        self.network = build(model.name, model.config).to(outputs.device).requires_grad_(False)
+        self.network.eval().load_state_dict(model.backbone.state_dict())
         self.items, self.width, self.hidden = len(outputs), inputs.shape[1], outputs.shape[1]
         # A row is an item's embedding, and then the vector that scores it, unless they are tied.
         rows = outputs if torch.equal(inputs, outputs) else torch.cat([inputs, outputs], 1)
@@ -87,7 +87,7 @@ def write_tensors(location: str, **groups: Tensors) -> None:
     storage.write_bytes(location, safetensors.torch.save(named))
 
 
-def read_tensors(location: str, group: str = "copy") -> Tensors:
+def read_tensors(location: str, group: str) -> Tensors:
     try:
         with storage.local_copy(location) as path, safetensors.safe_open(path, "pt") as file:
             names = [name for name in file.keys() if name.startswith(f"{group}/")]  # noqa: SIM118

@@ -65,12 +65,12 @@ class Replay:
 
     def _follower(self, engine: Engine, scope: str) -> Callable[[int], None]:
         """A function that brings the engine's working copy to ever later moments."""
-        backbone = WorkingCopy(engine.model.backbone, engine.items)
+        backbone = WorkingCopy(engine.model, engine.items)
         waiting = sorted((int(storage.name(x)), x) for x in storage.list_files(self.updates(scope)))
 
         def follow(moment: int) -> None:
             while waiting and waiting[0][0] <= moment:
-                backbone.update(read_tensors(waiting.pop(0)[1]))
+                backbone.update(read_tensors(waiting.pop(0)[1], "update"))
             engine.put_copy(scope, backbone)
 
         return follow

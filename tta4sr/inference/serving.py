@@ -226,8 +226,9 @@ def load_engine(
         card.location, device, stored.index_file, users, candidates, stored.answers_file
     )
     for scope, file in stored.adapted_files.items():
-        backbone = WorkingCopy(engine.model.backbone, engine.items)
-        engine.put_copy(scope, backbone.update(read_tensors(file)))
+        if not (update := read_tensors(file, card.fingerprint)):
+            raise InputError(f"{file} is a copy of another model; refresh the policy with this one")
+        engine.put_copy(scope, WorkingCopy(engine.model, engine.items).update(update))
     return engine
 
 

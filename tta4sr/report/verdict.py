@@ -134,14 +134,11 @@ class Verdict:
         own = self.roles[self.credited]
         has_both = own.uses_model and own.evidence and not own.scopes
         role = self.credited if has_both else Role.BLEND_WITHOUT_VIEWS
+        return self.adds_to_evidence(role)
+
+    def adds_to_evidence(self, role: str) -> Gain | None:
         has_rows = role in self.roles and Role.EVIDENCE in self.roles
         return self.gain(role, Role.EVIDENCE) if has_rows else None
-
-    @property
-    def current_adds(self) -> Gain | None:
-        """What the model kept current adds to the evidence alone."""
-        has_rows = Role.CURRENT_BLEND in self.roles and Role.EVIDENCE in self.roles
-        return self.gain(Role.CURRENT_BLEND, Role.EVIDENCE) if has_rows else None
 
     # What puts the figures in doubt. A share is None unless it is worth stating.
 

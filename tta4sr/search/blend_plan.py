@@ -40,8 +40,7 @@ def tune_blends(parts: list[Part], model_finds_targets: bool) -> Rounds[Blends]:
     found |= yield from _tune(_apart(frozen), model_finds_targets)
     current = {role: one for role, one in current.items() if role not in found}
     found |= yield from _tune(_together(frozen, found) | current, model_finds_targets)
-    if not found.get(Role.CURRENT_VIEWS, NONE).augments:
-        found.pop(Role.CURRENT_VIEWS, None)
+    found = {role: one for role, one in found.items() if role != Role.CURRENT_VIEWS or one.augments}
     if Role.VIEWS in found:
         # If no view earned a weight, the row is that of the same blend without them.
         if not found.get(Role.BLEND, NONE).augments:

@@ -36,7 +36,7 @@ _LATE_ROWS = 2  # paces by which the checkpoint lags, so that rows which come la
 class Adapter:
     def __init__(self, card: ModelCard, log: Log, asked: Adaptation, device: Any = "cpu") -> None:
         self.card, self.asked, self.timeline = card, asked, Timeline(card, log, asked.schedule)
-        self.copy = WorkingCopy(Model.load(card.location, device).backbone, self.timeline.items)
+        self.copy = WorkingCopy(Model.load(card.location, device), self.timeline.items)
         deviation = float(self.copy.item_table().std().nan_to_num())
         self.row_rate = LEARNING_RATE * max(1, deviation / _USUAL_DEVIATION)
         # Only the encoder's weights get a gradient here, and not a backbone's own item tables.
@@ -78,7 +78,7 @@ class Adapter:
             state = self.copy.whole(self.weights | adam | {"steps": torch.tensor(self.steps)})
             groups = {"checkpoint": state, "label": {"": torch.tensor(self._label(self.refresh))}}
         self._advance(self.asked.until, updates)
-        write_tensors(out, copy=self.copy.whole(self.weights), **groups)
+        write_tensors(out, **groups, **{self.card.fingerprint: self.copy.whole(self.weights)})
 
     def _label(self, refresh: int) -> list[int]:
         """A checkpoint's refresh, and a hash of all that it depends on."""
@@ -94,7 +94,7 @@ class Adapter:
                 self.copy.update(update)
                 self.refresh = refresh
                 if updates:
-                    write_tensors(storage.join(updates, str(refresh)), copy=update)
+                    write_tensors(storage.join(updates, str(refresh)), update=update)
 
     def _learn(self, refresh: int) -> Tensors:
         """The weights after its steps, unless they are worse on the newest requests."""
@@ -102,18 +102,17 @@ class Adapter:
         if not (drawn := self.timeline.draw(self.refresh, refresh, random, self.copy.window)):
             return {}
         newest, *batches = drawn
-        rows = np.unique(np.concatenate([np.append(x.rivals, x.histories.values) for x in drawn]))
+        rows = np.unique(np.concatenate([np.append(x.values, rivals) for x, rivals in drawn]))
         index = torch.from_numpy(rows).to(self.copy.table.device)
-        table, before = self.copy.table[index], cloned(self.weights)
+        table, before, steps = self.copy.table[index], cloned(self.weights), self.steps
         weights = self.weights | {"table": table}
         moments = {n: m[:, index] if n == "table" else m.clone() for n, m in self.moments.items()}
         group = {"params": [table], "lr": self.row_rate, "weight_decay": _ROW_DECAY / self.row_rate}
         groups = [group, {"params": list(self.weights.values()), "weight_decay": 0}]
         optimizer = torch.optim.AdamW(groups, LEARNING_RATE, fused=True)
-        step = torch.tensor(self.steps, dtype=torch.float32, device=index.device)
         for name, weight in weights.items():
             state = {"exp_avg": moments[name][0], "exp_avg_sq": moments[name][1]}
-            optimizer.state[weight.requires_grad_()] = state | {"step": step.clone()}
+            optimizer.state[weight.requires_grad_()] = dict(state, step=table.new_tensor(steps))
 
         def take(items: np.ndarray) -> Tensor:
             return F.embedding(torch.from_numpy(rows.searchsorted(items)).to(index), table)
@@ -128,7 +127,7 @@ class Adapter:
         if not self.were_kept[-1]:
             return before
         self.moments["table"][:, index] = moments.pop("table")
-        self.moments, self.steps = self.moments | moments, self.steps + len(batches)
+        self.moments, self.steps = self.moments | moments, steps + len(batches)
         return cloned(weights | {"rows": index})
 
     def _loss(self, take: Take, examples: Examples, random: np.random.Generator | None) -> Tensor:
@@ -137,17 +136,17 @@ class Adapter:
 
         The backbone's own dropout stays off, since it would draw from a global random state.
         """
-        copy = self.copy.eval()  # a backbone then drops what it has cached of its weights
-        layout = Layout(examples.histories.lengths, copy.table.device)
+        copy, (histories, drawn) = self.copy.eval(), examples  # `eval` drops a backbone's caches
+        layout = Layout(histories.lengths, copy.table.device)
 
         def dropout(x: Tensor, share: float) -> Tensor:
             kept = random.random(x.shape, np.float32) >= share if random else None
             return x if kept is None else x * layout.to_device(kept) / (1 - share)
 
         with torch.set_grad_enabled(self.is_differentiable and bool(random)):
-            tokens = dropout(take(examples.histories.values)[:, : copy.width], _INPUT_DROPOUT)
+            tokens = dropout(take(histories.values)[:, : copy.width], _INPUT_DROPOUT)
             hidden = dropout(copy.encode_packed(tokens, layout), _STATE_DROPOUT)
-        rivals, places, draws = np.unique(examples.rivals, return_inverse=True, return_counts=True)
+        rivals, places, draws = np.unique(drawn, return_inverse=True, return_counts=True)
         targets, offsets = map(layout.to_device, (places[: len(hidden)], np.log(draws, dtype="f4")))
         table = take(rivals)[:, -copy.hidden :]
         return cross_entropy(hidden, table, targets, None, offsets) / len(hidden)

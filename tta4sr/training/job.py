@@ -3,7 +3,7 @@ the learning curve so far. It needs no torch."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from tta4sr import storage
 from tta4sr.backbones.card import CURVE, ModelCard
@@ -125,8 +125,7 @@ class Status:
         storage.write_json(job.status, asdict(self))
 
 
-@dataclass(frozen=True)
-class Adaptation:
+class Adaptation(NamedTuple):
     """A working copy of a model, as of the latest refresh up to `until`."""
 
     scope: str

@@ -3,8 +3,6 @@
 Every answer is for a refresh, and later events change none. Nor does the order of the log's users.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
 
@@ -24,11 +22,8 @@ _HALF_LIFE = 3  # times the log's pace, of a request's chance to be drawn, and o
 _RECENT_SHARE = 0.5  # of the draws. The others are uniform, so that the past is not forgotten
 _HALVINGS = 10  # after so many, a request is no longer recent
 _MOST_PER_PACE = 24  # refreshes at which the copy moves
-
-
-class Examples(NamedTuple):
-    histories: Sequences  # shortest first
-    rivals: np.ndarray  # each history's target, and then further items that were drawn alike
+# Histories, shortest first, and rivals: their targets, and further items that were drawn alike.
+Examples = tuple[Sequences, np.ndarray]
 
 
 class Timeline:
@@ -98,7 +93,7 @@ class Timeline:
         offsets, ends = self.baskets.offsets, self.ends[own]
         rivals = self.baskets.values[random.integers(offsets[requests], offsets[requests + 1])]
         starts = ends - self.lengths[own].clip(max=window)
-        return Examples(self.log.slices(np.zeros_like(own), starts, ends), rivals)
+        return self.log.slices(np.zeros_like(own), starts, ends), rivals
 
 
 def _between(times: np.ndarray, start: int | None, stop: int) -> slice:

@@ -1,7 +1,6 @@
 """Reads the log that `refresh`, `recommend` or `log-model` was given, checks it against the log
 that the policy last saw, and counts the policy's evidence from it."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -193,7 +192,7 @@ class CurrentLog:
             ),
         )
         for scope in fresh.adapted_files:
-            self._adapt(scope, fresh, filter(None, [stored, last_night]))
+            self._adapt(scope, fresh, [stored, last_night] if last_night else [stored])
         return replace(fresh, last_log=self.profile, is_refreshed=True)
 
     def _indexed(self, folder: str) -> StoredPolicy:
@@ -218,7 +217,7 @@ class CurrentLog:
             console.say(f"The log is {growth:.0f} times as large as the judged one: sweep again.")
         return replace(stored, index_file=file, evidence_until=events.until)
 
-    def _adapt(self, scope: str, fresh: StoredPolicy, earlier: Iterable[StoredPolicy]) -> None:
+    def _adapt(self, scope: str, fresh: StoredPolicy, earlier: list[StoredPolicy]) -> None:
         """Write the working copy of `fresh`, going on from one of the `earlier` if it can."""
         from tta4sr.training.adaptation import Adapter
 

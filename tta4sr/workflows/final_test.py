@@ -236,8 +236,7 @@ def _verdict(test: FinalTest, refresh_every: str | None) -> Verdict:
         nightly = NightlyLists(role, results.gain(_NIGHTLY, _MODELS_NIGHTLY))
     if keys := [one.key for one in test.retrained_passes.values()]:
         alone, gain = results.values(keys[0]).mean(), results.gain(keys[-1], test.chosen.policy)
-        current = search.rows.get(Role.KEPT_CURRENT)
-        rivalry = current and results.gain(current.policy, keys[0])
+        rivalry = (row := search.rows.get(Role.KEPT_CURRENT)) and results.gain(row.policy, keys[0])
         retraining = Retraining(test.retrained_on, float(alone), gain, rivalry)
     faster = None
     if (fastest := next(iter(test.refresh_passes.values()), None)) and fastest.name:
