@@ -21,6 +21,7 @@ from tempfile import TemporaryDirectory
 from time import perf_counter, process_time
 
 import numpy as np
+import psutil
 import uvloop
 
 import tta4sr
@@ -56,17 +57,22 @@ async def all_clients(port, requests, clients, seconds):
     return [one for turn in turns for one in turn]
 
 
+def servers_cpu_seconds():
+    return sum(sum(one.cpu_times()[:2]) for one in psutil.Process().children(recursive=True))
+
+
 def measure(name, port, requests, expected, clients, seconds):
     """Requests a second, and the p99."""
-    before = process_time()
+    before, servers_before = process_time(), servers_cpu_seconds()
     found = uvloop.run(all_clients(port, requests, clients, seconds))
     share = (process_time() - before) / seconds / os.cpu_count()
+    cost = 1000 * (servers_cpu_seconds() - servers_before) / len(found)
     outcomes = Counter(json.loads(body) == expected[case] for case, body, _ in found)
     p50, p90, p99 = np.percentile([milliseconds for *_, milliseconds in found], [50, 90, 99])
     print(
         f"{name}, {clients} client(s): {len(found):,} requests, {len(found) / seconds:,.0f} a "
-        f"second, p50 {p50:.1f} ms, p90 {p90:.1f} ms, p99 {p99:.1f} ms; the clients took "
-        f"{share:.0%} of {os.cpu_count()} cores",
+        f"second, p50 {p50:.1f} ms, p90 {p90:.1f} ms, p99 {p99:.1f} ms, {cost:.2f} ms of CPU each; "
+        f"the clients took {share:.0%} of {os.cpu_count()} cores",
         flush=True,
     )
     if outcomes[False]:
