@@ -66,7 +66,10 @@ class Recommender:
         self._ids: list[str] = engine.candidates.ids.to_pylist()
         self._categories = Categories(stored, engine.candidates)
         self._reader = HistoryReader(stored, engine.candidates)
+        self._in_model: dict[BoundPolicy, int] = {}  # how many items its model knows
         for one in self._policies:
+            engines = engine, *(engine.adapted[scope] for scope in one.policy.scopes)
+            self._in_model[one] = engines[-1].candidates.in_model
             if not any(part.is_users_own for part in one.policy.parts):
                 one.top(example_history(), 1)  # or the first request would wait for the kernels
 
@@ -184,8 +187,7 @@ class Recommender:
     ) -> Recommendation:
         items = [item for item in items if item != PAD]
         best, scores = [self._ids[item] for item in items], scores[: len(items)]
-        engines = self._engine, *(self._engine.adapted[scope] for scope in policy.policy.scopes)
-        for_model = sum(item < engines[-1].candidates.in_model for item in history.items)
+        for_model = sum(item < self._in_model[policy] for item in history.items)
         fallback = not (history.items if policy.has_evidence else for_model)
         found = best, scores, fallback, history.events - for_model
         if not explain:
