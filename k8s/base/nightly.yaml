@@ -12,6 +12,10 @@ spec:
   jobTemplate:
     spec:
       backoffLimit: 2
+      podFailurePolicy:  # no retry cures "sweep again"
+        rules:
+          - action: FailJob
+            onExitCodes: {operator: In, values: [3]}
       template:
         spec:
           restartPolicy: Never
@@ -29,9 +33,13 @@ spec:
                 - -ec
                 - |
                   id=nightly-$(date +%s)
-                  ray job submit --submission-id "$id" -- "$@"
-                  # That also succeeds for a job that was stopped.
-                  ray job status "$id" | grep "Job '$id' succeeded"
+                  # Its own status is 0 for a job that was stopped, and 1 for any failure.
+                  ray job submit --submission-id "$id" -- "$@" || true
+                  case $(ray job status "$id") in
+                    *"Job '$id' succeeded"*) ;;
+                    *"failed with exit code 3,"*) exit 3 ;;
+                    *) exit 1 ;;
+                  esac
                 - submit
               args:
                 - timeout  # there and not here, or a stuck job would outlive this pod

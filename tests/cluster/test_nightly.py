@@ -75,7 +75,8 @@ def test_only_a_job_that_succeeded_lets_the_night_go_on(ray_head, tmp_path):
         return subprocess.Popen([*submitter()["command"], "sh", "-c", script], env=variables)
 
     assert night("true && true").wait(300) == 0
-    assert night("true && false").wait(300) != 0
+    assert night("true && false").wait(300) == 1
+    assert night("true && exit 3").wait(300) == 3  # sweep again, which is not retried
     stopped = night(f"touch {tmp_path}/started && sleep 300")
     wait_until((tmp_path / "started").exists)
     client = JobSubmissionClient(ray_head)

@@ -9,14 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import cycle
 
+import polars as pl
 import psutil
 import pytest
 
 from tests.commands.helpers import ROOT
 from tests.conftest import wait_until
 from tests.released.make_replay import HISTORIES
-from tests.server.support import BLEND, EVIDENCE, MODEL, call, in_process, running
-from tta4sr import storage
+from tests.server.support import BLEND, EVIDENCE, FILES, MODEL, call, in_process, running
+from tta4sr import refresh, storage
 from tta4sr.policy.stored import FORMAT
 
 QUERIES = [{"history": history} for history in HISTORIES]
@@ -103,6 +104,7 @@ def test_it_follows_a_folder_on_s3(bucket, tmp_path):
 def test_it_follows_a_link_and_outlives_its_folder_and_a_worker(tmp_path):
     (link := tmp_path / "current").symlink_to(EVIDENCE)
     with running(tmp_path, f"--model={MODEL}", f"--policy={link}", "--workers=1") as server:
+        server.process.send_signal(signal.SIGHUP)
         link.unlink()
         wait_until(lambda: server.health()["refused"])
         (worker,) = server.process.children()
@@ -115,6 +117,17 @@ def test_it_follows_a_link_and_outlives_its_folder_and_a_worker(tmp_path):
         (worker,) = server.process.children()
         server.process.kill()
         wait_until(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
+
+
+def test_a_copy_that_lacks_the_table_of_items_is_refused(tmp_path):
+    given = {"model": MODEL, "policy": EVIDENCE, "input": FILES / "log.csv", "force": True}
+    titles = pl.DataFrame({"item_id": ["i1", "i2"], "categories": ["a", "b"]})
+    refresh(**given, titles=titles, out=(today := tmp_path / "today"))
+    query = {"history": [], "categories": ["A", " a"] * 100_000}
+    with running(tmp_path, f"--policy={today}", "--workers=1") as server:
+        (today / "item_table.parquet").unlink()
+        wait_until(lambda: "item_table.parquet is missing" in server.log.read_text())
+        assert server.call("/recommend", query)[1]["items"] == ["i1"]
 
 
 OWN = """

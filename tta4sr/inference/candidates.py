@@ -70,8 +70,8 @@ class Categories:
     def members(self, names: Iterable[str]) -> np.ndarray:
         """Those in any of these. An unknown name is refused, or a slip would empty the list."""
         found = [np.empty(0, np.int64)]
-        for name in names:
-            if (own := self._members.get(name.strip().casefold())) is None:
+        for key, name in {name.strip().casefold(): name for name in names}.items():  # each once
+            if (own := self._members.get(key)) is None:
                 raise InputError(f"no item has the category {name!r:.60}; {self._remedy(name)}")
             found.append(own)
         return np.unique(np.concatenate(found))

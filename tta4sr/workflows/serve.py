@@ -2,6 +2,7 @@
 
 import math
 import os
+import signal
 import socket
 import time
 from contextlib import suppress
@@ -14,7 +15,7 @@ from tta4sr.backbones import card
 from tta4sr.core.plugins import code_hashes
 from tta4sr.errors import InputError
 from tta4sr.options.serving import ServeOptions
-from tta4sr.policy.stored import FORMAT
+from tta4sr.policy.stored import FORMAT, ITEM_TABLE
 from tta4sr.workflows import console
 from tta4sr.workflows.models import open_model
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from tta4sr.server.workers import Workers
 
 _TOKEN = "TTA4SR_TOKEN"
-_MOST_WORKERS = 8  # by default. A container sees all the CPUs of its host
+_MOST_WORKERS = 8  # by default
 _RETRY = 60  # seconds until a refused policy is tried again: the store may have been at fault
 
 
@@ -34,11 +35,13 @@ def run_server(options: ServeOptions) -> None:
     source = _Source(options)
 
     import torch
+    from joblib import cpu_count  # within any affinity, or limit of a container
 
     from tta4sr.server.workers import Workers
 
     torch.set_num_threads(1)  # a worker has one CPU, and a fork would lose further threads
-    first, count = source.load(), options.workers or min(os.cpu_count() or 1, _MOST_WORKERS)
+    first, count = source.load(), options.workers or min(cpu_count(), _MOST_WORKERS)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # operators send it to reload, which is automatic
     listener = _listen(options.host, options.port)
     address, port = listener.getsockname()[:2]
     if not (token or ip_address(address).is_loopback):
@@ -71,7 +74,7 @@ class _Source:
     def __init__(self, options: ServeOptions) -> None:
         self._options = options
         self._served = self._tried = self._stamps()
-        self._retry_at = math.inf
+        self._retry_at, self._has_items = math.inf, False
         self._code: dict[str, str] = {}  # users' own that has been imported -> its hash
 
     def follow(self, workers: "Workers") -> None:
@@ -99,12 +102,17 @@ class _Source:
         model = open_model(options.model) if options.model else None
         location = model.location if model else None
         recommender = Recommender.load(location, options.policy, force=options.force)
-        names = [part.name for part in recommender.stored.parts]
+        stored = recommender.stored
+        names = [part.name for part in stored.parts]
         names += [model.manifest["backbone"]] if model else []
         for name, found in code_hashes(names).items():
             if self._code.setdefault(name, found) != found:
                 raise InputError(f"the code of {name} has changed; restart the server to load it")
+        # It is the one table without a hash in policy.json, and a refresh never drops it.
+        if self._has_items and stored.is_refreshed and not stored.item_table:
+            raise InputError(f"{ITEM_TABLE} is missing; if that is meant, restart the server")
         recommender.try_out()
+        self._has_items = bool(stored.item_table)
         return recommender
 
     def _stamps(self) -> list[list[object]]:

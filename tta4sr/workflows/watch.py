@@ -9,7 +9,6 @@ from tta4sr.core.ids import plain
 from tta4sr.core.kinds import kind_codes
 from tta4sr.core.sequences import Log
 from tta4sr.data.protocol import RequestIndex
-from tta4sr.errors import InputError
 from tta4sr.ingest.dates import format_date
 from tta4sr.policy.stored import StoredPolicy
 from tta4sr.policy.watch import LEVEL, Replayed, Watch
@@ -37,7 +36,7 @@ def watched(log: CurrentLog, old: StoredPolicy | None) -> Watch | None:
     if end > seen_until and len(requests := _requests(log, seen_until)):
         try:
             lists = _lists(log, requests, previous)
-        except InputError as error:  # a refresh must still be able to repair a damaged folder
+        except Exception as error:  # a refresh must still be able to repair a damaged folder
             console.warn(f"the new events were not replayed: {error}")
         else:
             keep_seen = previous.rules.keep_seen
