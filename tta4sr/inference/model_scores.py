@@ -57,7 +57,7 @@ class RequestBatch:
         if self.seconds is None or not (half_life := part.fade):
             return Histories(self.histories)
         # Far smaller shares would be subnormal, which is slow.
-        shares = (self.seconds / -half_life).clamp_(min=-_MOST_HALVINGS).exp2_()
+        shares = (self.seconds.double() / -half_life).clamp_(min=-_MOST_HALVINGS).exp2_().float()
         return Histories(self.histories, shares.masked_fill_(self.histories == PAD, 0))
 
 
