@@ -1,7 +1,6 @@
 """The copy of a model that `adapt` keeps current, and the updates that move it on.
 
-An update is a dict of tensors. It holds only the rows that have changed, so a replay can store one
-for each refresh whatever the size of the catalogue. A whole copy is one update to the model.
+An update is a dict of tensors, with only the rows that changed. A whole copy is one update too.
 """
 
 from typing import Self
@@ -15,7 +14,6 @@ from tta4sr import storage
 from tta4sr.backbones.base import Backbone
 from tta4sr.backbones.layout import Layout
 from tta4sr.backbones.model import Model, build
-from tta4sr.errors import InputError
 
 Tensors = dict[str, Tensor]
 _COUNT_FLOOR = 0.05
@@ -88,9 +86,6 @@ def write_tensors(location: str, **groups: Tensors) -> None:
 
 
 def read_tensors(location: str, group: str) -> Tensors:
-    try:
-        with storage.local_copy(location) as path, safetensors.safe_open(path, "pt") as file:
-            names = [name for name in file.keys() if name.startswith(f"{group}/")]  # noqa: SIM118
-            return {name.partition("/")[2]: file.get_tensor(name) for name in names}
-    except (safetensors.SafetensorError, FileNotFoundError) as error:
-        raise InputError(f"cannot read {location}; rebuild it with `tta4sr refresh`") from error
+    with storage.local_copy(location) as path, safetensors.safe_open(path, "pt") as file:
+        names = [name for name in file.keys() if name.startswith(f"{group}/")]  # noqa: SIM118
+        return {name.partition("/")[2]: file.get_tensor(name) for name in names}

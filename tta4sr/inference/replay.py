@@ -1,5 +1,6 @@
 """Walks requests through time, so that each is scored with only what had happened by then."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -69,9 +70,10 @@ class Replay:
         waiting = sorted((int(storage.name(x)), x) for x in storage.list_files(self.updates(scope)))
 
         def follow(moment: int) -> None:
-            while waiting and waiting[0][0] <= moment:
+            for _ in range(due := bisect_right(waiting, moment, key=lambda one: one[0])):
                 backbone.update(read_tensors(waiting.pop(0)[1], "update"))
-            engine.put_copy(scope, backbone)
+            if due:
+                engine.put_copy(scope, backbone)
 
         return follow
 

@@ -229,7 +229,7 @@ def load_engine(
     )
     for scope, file in stored.adapted_files.items():
         if not (update := read_tensors(file, card.fingerprint)):
-            raise InputError(f"{file} is a copy of another model; refresh the policy with this one")
+            raise InputError("the policy holds a copy of another model; refresh it with this one")
         engine.put_copy(scope, WorkingCopy(engine.model, engine.items).update(update))
     return engine
 

@@ -102,7 +102,7 @@ def describe_counts(
         findings = {
             "{:,} requests have no history and were left out.": left_out,
             "{:,} targets are excluded by the rules and count as misses.": excluded,
-            "{:,} targets are unknown to the model, so only evidence can find them.": unknown,
+            "{:,} targets are unknown to the model; evidence or `adapt` can find them.": unknown,
             "{:,} requests have no item that the model knows.": counts["fallback_users"],
         }
     notes = [text.format(count) for text, count in findings.items() if count]

@@ -1,11 +1,11 @@
 """Keeps a copy of a model current, by a few gradient steps at each refresh. A replay and `refresh`
 both do that here, and the copy depends on the model, the seed and the earlier events alone.
 
-A refresh works on just the rows that its examples name, so a large catalogue costs no more.
+A refresh works on just the rows that its examples name, so its cost follows the new events.
 """
 
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from tta4sr.backbones.model import Model
 from tta4sr.backbones.working_copy import Tensors, WorkingCopy, cloned, read_tensors, write_tensors
 from tta4sr.core.environment import without_cudnn
 from tta4sr.core.sequences import Log
+from tta4sr.errors import warn
 from tta4sr.training.job import Adaptation
 from tta4sr.training.losses import cross_entropy
 from tta4sr.training.timeline import Examples, Timeline
@@ -40,26 +41,28 @@ class Adapter:
         deviation = float(self.copy.item_table().std().nan_to_num())
         self.row_rate = LEARNING_RATE * max(1, deviation / _USUAL_DEVIATION)
         # Only the encoder's weights get a gradient here, and not a backbone's own item tables.
-        tokens = self.copy.embed(torch.zeros(self.copy.window, device=device).long())
-        layout, self.is_differentiable = Layout.uniform(1, len(tokens), device), False
-        with without_cudnn(), torch.enable_grad(), suppress(RuntimeError):  # if it gives none
-            encode = self.copy.requires_grad_().encode_packed
-            encode(tokens.requires_grad_().clone(), layout).sum().backward()
-            self.is_differentiable = True
+        tokens = self.copy.requires_grad_().embed(torch.zeros(self.copy.window).long().to(device))
+        layout, encode = Layout.uniform(1, len(tokens), device), self.copy.encode_packed
+        try:
+            with without_cudnn(), torch.enable_grad():
+                encode(tokens.requires_grad_().clone(), layout).sum().backward()
+        except RuntimeError as error:
+            warn(f"`adapt` moves only items' vectors, as `encode` gave no gradient: {error!s:.80}")
+        self.is_differentiable = tokens.grad is not None
         named = self.copy.named_parameters() if asked.scope == "all" else ()
         self.weights: Tensors = {name: x for name, x in named if x.grad is not None}
         self.copy.requires_grad_(False)
         tensors = self.weights | {"table": self.copy.table}
         self.moments = {name: x.new_zeros(2, *x.shape) for name, x in tensors.items()}  # Adam's
         self.refresh: int | None = None  # the latest one that it has passed
-        self.settled = asked.until - _LATE_ROWS * asked.schedule.pace
-        self.steps, self.were_kept = 0, list[bool]()
+        self.checkpoint_moment = asked.until - _LATE_ROWS * asked.schedule.pace
+        self.steps, self.accepted = 0, list[bool]()  # whether each update passed the guard
 
     def resume(self, files: Iterable[str]) -> bool:
         """From the latest checkpoint in these files that this run would pass through, if any."""
-        labels = [(x.tolist(), f) for f in files for x in read_tensors(f, "label").values()]
-        usable = [(x, f) for x, f in labels if x == self._label(x[0]) and x[0] <= self.settled]
-        if usable:
+        ids = [(x.tolist(), file) for file in files for x in read_tensors(file, "id").values()]
+        earlier = [(own, file) for own, file in ids if own[0] <= self.checkpoint_moment]
+        if usable := [(own, file) for own, file in earlier if own == self._id(own[0])]:
             (self.refresh, _), file = max(usable)
             self.copy.update(state := read_tensors(file, "checkpoint"))
             self.steps = int(state["steps"])
@@ -71,16 +74,16 @@ class Adapter:
     def write(self, out: str, updates: str | None = None) -> None:
         """Catch up, and store the copy with a checkpoint. `updates` gets each refresh's own."""
         groups = {}
-        self._advance(self.settled, updates)
+        self._advance(self.checkpoint_moment, updates)
         if self.refresh is not None:
             moments = self.moments | {"table": self.moments["table"][:, : self.copy.items]}
             adam = {f"adam.{name}": tensor for name, tensor in moments.items()}
             state = self.copy.whole(self.weights | adam | {"steps": torch.tensor(self.steps)})
-            groups = {"checkpoint": state, "label": {"": torch.tensor(self._label(self.refresh))}}
+            groups = {"checkpoint": state, "id": {"": torch.tensor(self._id(self.refresh))}}
         self._advance(self.asked.until, updates)
         write_tensors(out, **groups, **{self.card.fingerprint: self.copy.whole(self.weights)})
 
-    def _label(self, refresh: int) -> list[int]:
+    def _id(self, refresh: int) -> list[int]:
         """A checkpoint's refresh, and a hash of all that it depends on."""
         terms = _RECIPE_VERSION, self.card.fingerprint, self.asked.scope, self.asked.seed
         return [refresh, int(storage.digest([terms, self.timeline.past(refresh)]), 16) >> 1]
@@ -123,8 +126,8 @@ class Adapter:
             self._loss(take, examples, random).backward()
             optimizer.step()
         is_finite = all(x.isfinite().all() for x in (*weights.values(), *moments.values()))
-        self.were_kept.append(is_finite and bool(self._loss(take, newest, None) <= loss_before))
-        if not self.were_kept[-1]:
+        self.accepted.append(is_finite and bool(self._loss(take, newest, None) <= loss_before))
+        if not self.accepted[-1]:
             return before
         self.moments["table"][:, index] = moments.pop("table")
         self.moments, self.steps = self.moments | moments, steps + len(batches)

@@ -228,9 +228,9 @@ class CurrentLog:
         schedule = Schedule(terms.first_refresh, every, every, pace)
         adapter = Adapter(self.card, self.marked, Adaptation(scope, fresh.seed, schedule, until))
         if not adapter.resume(one.adapted_files[scope] for one in earlier if one.has_copy(scope)):
-            console.say("No checkpoint fits this log's past, so `adapt` starts from the model.")
+            console.say(f"No checkpoint fits this log, so adapt:scope={scope} starts anew.")
         adapter.write(fresh.adapted_files[scope])
-        if undone := adapter.were_kept.count(False):
+        if undone := adapter.accepted.count(False):
             console.warn(f"{undone:,} update(s) made the adapted model worse, and were undone")
 
     def _check_item_text(self, events: "Events") -> None:
