@@ -90,12 +90,13 @@ replay_blend:
   - recent:half_life=60*pace
   - novelty:half_life=3*pace
   - novelty:half_life=30*pace
-  - recent_cooccurrence:half_life=0.125*period,decay=0.5
-  - recent_cooccurrence:half_life=0.125*period,decay=2
+  - recent_cooccurrence:half_life=2*pace,decay=0.5
+  - recent_cooccurrence:half_life=2*pace,decay=2
   - recent_cooccurrence:half_life=16*period,decay=0.5
   - recent_cooccurrence:half_life=16*period,decay=2
   - recent_transitions:half_life=1*period
-  - spectral
+  - spectral:decay=0.5
+  - spectral:decay=2
   - text:decay=0.5
   - text:decay=2
   - repeat:by=seen
