@@ -139,8 +139,10 @@ def test_every_operator_changes_the_scores_and_ignores_the_batch(model):
     engine = Engine(model)
     random = np.random.default_rng(0)
     histories = Sequences.from_lists([random.permutation(ITEMS)[:n] for n in (1, 2, 9, 20)])
+    places = histories.offsets[1:][histories.owners] - np.arange(len(histories.values))
+    histories = histories.with_columns(times=(places**2 * 300).astype(np.float32))
     _, plain = engine.top(histories, 5)
-    for name in OPERATORS:
+    for name in OPERATORS.keys() - {"adapt"}:  # replay/test_adapt.py runs that on every backbone
         policy = Policy.parse(name)
         _, scores = engine.top(histories, 5, policy)
         _, alone = engine.top(histories.take(np.array([2])), 5, policy)

@@ -16,8 +16,9 @@ from tta4sr.policy.stored import StoredPolicy
 from tta4sr.policy.text import NONE
 from tta4sr.storage import local
 
-# Two write to MLflow alone. The others call these commands, and add their own log or tables.
-NO_OUTPUT_OF_THEIR_OWN = {"log", "log-model", "demo", "reproduce"}
+# Two write to MLflow alone, and `serve` nowhere. The others call these commands, and add their own
+# log or tables.
+NO_OUTPUT_OF_THEIR_OWN = {"log", "log-model", "serve", "demo", "reproduce"}
 
 
 def snapshot(folder):

@@ -91,7 +91,8 @@ def backbone_gives_the_cpus_results(name: str, device: str) -> None:
 
 
 def every_operator_gives_the_cpus_results(device: str) -> None:
-    texts = [*OPERATORS, *MODEL_TABLES, "cosine:whiten=1", "mask:m=2,average=probabilities"]
+    frozen = [name for name in OPERATORS if name != "adapt"]  # which has a check of its own
+    texts = [*frozen, *MODEL_TABLES, "cosine:whiten=1", "mask:m=2,average=probabilities"]
     assert_same_as_cpu(model_of("sasrec"), device, texts)
 
 

@@ -87,13 +87,14 @@ def test_a_model_knows_only_the_core_of_its_own_period(moving):
     assert Dataset.open(str(moving.dataset)).manifest["interactions"] == moving.events.n_unique()
 
 
-def test_every_operator_and_kind_runs_and_only_evidence_finds_new_items(moving, tmp_path):
+def test_every_operator_and_kind_runs_and_only_what_reads_the_log_finds_new_items(moving, tmp_path):
     evaluate(moving, tmp_path, *OPERATORS, *(f"tmask_r+{kind}" for kind in EVIDENCE))
     known = ModelCard.open(str(moving.model)).catalogue.ids.to_pylist()
     new = market.ranks(tmp_path).filter(~pl.col("item_id").is_in(known))
     best = dict(new.group_by("policy").agg(pl.min("rank")).rows())
     assert len(best) == len(OPERATORS) + len(EVIDENCE)
-    assert all((rank <= market.ITEMS) == ("+" in policy) for policy, rank in best.items())
+    for policy, rank in best.items():
+        assert (rank <= market.ITEMS) == ("+" in policy or policy.startswith("adapt")), policy
 
 
 def test_a_retrained_model_is_not_judged_on_what_it_learned(moving, tmp_path):
