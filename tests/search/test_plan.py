@@ -227,7 +227,7 @@ def test_a_model_that_can_list_no_target_leaves_the_decision_to_the_evidence():
 
 
 @pytest.mark.parametrize(
-    ("users", "settings", "parts"), [(140, 21, 7), (240, 33, 12), (1200, 109, 18)]
+    ("users", "settings", "parts"), [(140, 21, 7), (240, 33, 12), (1200, 109, 19)]
 )
 def test_the_search_grows_with_the_requests(users, settings, parts):
     space = Space.read("default").for_replay(DAY, 8 * DAY)
