@@ -75,9 +75,7 @@ class Row(NamedTuple):
     policy: Policy  # as shipped. A replay refits the searched one on all validation, plus `retire`
     keep_seen: bool
     searched: Policy
-    is_model_flipped: (
-        bool  # whether tuning gave the model a negative weight, whose sign was then flipped
-    )
+    is_model_flipped: bool  # tuning gave the model a negative weight, whose sign was then flipped
 
 
 @dataclass(frozen=True)
