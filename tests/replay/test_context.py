@@ -226,7 +226,11 @@ def test_a_dislike_is_no_event_and_is_not_recommended(tuned):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("recent:counted=buy", "kind 'buy', and the dataset has none"), ("none:fade=1d", "parameter")],
+    [
+        ("recent:counted=buy", "kind 'buy', and the dataset has none"),
+        ("none:fade=1d", "parameter"),
+        ("recent:adapt=all", "parameter"),
+    ],
 )
 def test_a_wrong_part_names_its_cause(tuned, tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):

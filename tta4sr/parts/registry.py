@@ -242,7 +242,7 @@ MODEL_TABLES = {
     ),
 }
 
-_evidence = partial(Entry, "evidence", modifiers=tuple(MODIFIERS))
+_evidence = partial(Entry, "evidence", modifiers=("kind", "counted", "fade"))
 _incremental = partial(_evidence, is_incremental=True)
 _fading = partial(_incremental, for_build=("half_life",))
 _TOGETHER, _NEXT = "what goes with the user's items", "what tends to come next"
