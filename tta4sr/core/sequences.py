@@ -8,6 +8,8 @@ from typing import Literal, Self, get_args
 import numpy as np
 import pyarrow as pa
 
+from tta4sr.core.durations import SECOND
+
 # Real items are 0..N-1. These take an item's place in padded or augmented sequences.
 PAD = -1
 MASK = -2  # the model's mask token
@@ -114,7 +116,7 @@ class Sequences:
 
 def seconds_before(now: np.ndarray | int, times: np.ndarray) -> np.ndarray:
     """The column "times", from nanoseconds."""
-    return ((now - times) / 10**9).astype(np.float32)
+    return ((now - times) / SECOND).astype(np.float32)
 
 
 def example_history() -> Sequences:

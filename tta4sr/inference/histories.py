@@ -50,11 +50,8 @@ class HistoryReader:
         if len(ids) > limits.HISTORY_LENGTH:
             raise InputError(f"a history is longer than the limit of {limits.HISTORY_LENGTH:,}")
         events, columns, rules = self._numbered(ids), {}, self._stored.histories
-        places, disliked, moment = (
-            [*range(len(ids))],
-            [],
-            None if now is None else _nanoseconds(now),
-        )
+        places, disliked = [*range(len(ids))], []
+        moment = None if now is None else _nanoseconds(now)
         same: Sequence[object] = range(len(ids)) if rules.keep_repeats else events  # count once
         if times is not None:
             given = np.array([*map(_nanoseconds, _per_event("times", times, len(ids)))], np.int64)

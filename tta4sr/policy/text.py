@@ -156,7 +156,7 @@ class Part:
         names = self.kind, self.source.counted if self.source else None
         return [name for name in dict.fromkeys(names) if name]
 
-    @property
+    @cached_property
     def fade(self) -> float | None:
         """The half-life of a history's events, in seconds."""
         text = dict(self.modifiers).get("fade")

@@ -52,11 +52,8 @@ class FinalTest:
         It never picks another finalist, whose figure would then be the best of several tries. The
         counts, the retrained model's rows and the charts depend on the choice, so it ranks again.
         """
-        rows, nightly_role, gain = (
-            dict(self.search.rows),
-            self.search.nightly_role,
-            self.results.gain,
-        )
+        rows, nightly_role = dict(self.search.rows), self.search.nightly_role
+        gain = self.results.gain
         if is_rejected := gain(self.chosen.policy, NONE).high < 0:
             rows |= {Role.REJECTED: self.chosen, Role.CHOSEN: rows[Role.NONE]}
         if (own := rows.get(Role.WITHOUT_TIMES)) and (

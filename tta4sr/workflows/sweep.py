@@ -16,7 +16,6 @@ from tta4sr.evaluation.evaluation import Inputs, Sample
 from tta4sr.options.evaluation import SweepOptions
 from tta4sr.policy.abilities import NO_TIMES, Abilities, short_name
 from tta4sr.policy.rules import CandidateRules
-from tta4sr.policy.text import NONE
 from tta4sr.report.caveats import Note, check_pairing, lack_of_order
 from tta4sr.report.exports import export_results
 from tta4sr.report.run_folder import REPORT, SWEEP, SweepMetrics
@@ -95,7 +94,7 @@ def run_sweep(options: SweepOptions) -> dict[str, Any]:
         test = FinalTest(run, queue.result, inputs, rival, every_seed, options.similarity, staging)
         test = test.after_veto()
         policies = (row.policy for row in test.search.rows.values())
-        figures = {policy: test.results.gain(policy, NONE).reached for policy in policies}
+        figures = {policy: float(test.results.values(policy).mean()) for policy in policies}
         shipping = Shipping(run, inputs, seed, code, options.model, options.out, figures)
         shipment = shipping.store(test.search, staging)
         metrics = sweep_metrics(test, notes, shipment, options.max_users, started)
