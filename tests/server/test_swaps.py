@@ -69,7 +69,7 @@ def test_twenty_swaps_under_load_fail_no_request_and_mix_no_policies(tmp_path):
     assert lists[EVIDENCE] != lists[BLEND]
     flags = f"--model={MODEL}", f"--policy={today}", "--workers=2"
     with running(tmp_path, *flags) as server:
-        versions, memory = {server.health()["version"]: EVIDENCE}, []
+        versions, memory, files = {server.health()["version"]: EVIDENCE}, [], []
         with under_load(server) as found:
             for number, policy in enumerate([BLEND, EVIDENCE] * 10):
                 if number == 9:
@@ -84,11 +84,14 @@ def test_twenty_swaps_under_load_fail_no_request_and_mix_no_policies(tmp_path):
                 assert versions.setdefault(version, policy) == policy
                 wait_until(lambda: found and found[-1][-1] == version)  # noqa: B023
                 assert not server.health()["refused"]
-                memory.append((server.process.memory_info().rss, server.process.num_fds()))
+                memory.append(server.process.memory_info().rss)
+                files.append(server.process.num_fds())
         assert server.metric('tta4sr_request_seconds_count{status="200"}') == len(found)
     for number, status, answer, version in found:
         assert (status, answer) == (200, lists[versions[version]][number])
-    assert memory[-1][0] < memory[3][0] + 5 * 2**20 and memory[-1][1] == memory[3][1]
+    assert memory[-1] < memory[3] + 5 * 2**20
+    # Any one count may catch the server while it looks at its folder, or lets go of a worker.
+    assert min(files[-5:]) == min(files[3:8])
 
 
 @pytest.mark.slow
