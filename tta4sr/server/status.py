@@ -14,6 +14,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from tta4sr import storage
 from tta4sr.core.durations import SECOND, duration_of
 from tta4sr.policy.stored import StoredPolicy
+from tta4sr.policy.text import Policy
 
 _BUCKETS = 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.5, 2  # seconds
 _GAUGES = {
@@ -36,7 +37,7 @@ class Status:
 
     def figures(self) -> dict[str, int | None]:
         stored, age, judged = self.stored, None, None
-        if stored.sources and stored.evidence_until is not None:
+        if Policy(stored.parts).reads_log and stored.evidence_until is not None:
             age = max(time.time_ns() - stored.evidence_until, 0) // SECOND
             judged = duration_of(stored.replay.longest_lag) // SECOND if stored.replay else None
         return {
