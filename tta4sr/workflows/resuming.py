@@ -4,7 +4,7 @@ from tta4sr import storage
 from tta4sr.errors import InputError
 from tta4sr.evaluation.shards import Job, Shard
 from tta4sr.execution.executor import Executor
-from tta4sr.workflows import console
+from tta4sr.workflows import console, progress
 
 
 def run_unfinished(
@@ -15,6 +15,7 @@ def run_unfinished(
     marks: str,
     work: str,
     most_workers: int | None = None,
+    counting: progress.Counting = progress.counting,
 ) -> None:
     """A shard is finished if it has a .json file in the folder `marks`."""
     finished = set(storage.list_files(marks, ".json"))
@@ -25,7 +26,7 @@ def run_unfinished(
         console.say(f"Resuming: {len(shards) - len(left)} of {len(shards)} shards are done.")
     if not left:
         return
-    with console.progress(title, total) as show:
+    with counting(title, total) as show:
         show(done)
         for users in executor.run_shards(job, left, work, most_workers or len(left)):
             done += users

@@ -23,7 +23,7 @@ from tta4sr.search.plan import Search, SearchSetup
 from tta4sr.search.space import Space
 from tta4sr.search.trials import SweepJob, TrialQueue
 from tta4sr.tracking.runs import record_run
-from tta4sr.workflows import console
+from tta4sr.workflows import console, progress
 from tta4sr.workflows.console import show_verdict
 from tta4sr.workflows.datasets import open_dataset
 from tta4sr.workflows.final_test import FinalTest, sweep_metrics
@@ -85,8 +85,8 @@ def run_sweep(options: SweepOptions) -> dict[str, Any]:
             console.say("Resuming: finished trials are not run again.")
         inputs = run.with_tables(inputs, search.parts, seed, staging.work)
         job = SweepJob(inputs, seed, storage.join(staging.work, "trials"), setup.tries_both_rules)
-        with console.status() as show:
-            queue = TrialQueue(search.rounds(), job, show)
+        with progress.bar() as show:
+            queue = TrialQueue(search.rounds(), job, lambda text: show(text, 0))
             executor.run_trials(queue, staging.work)
 
         # The choice is made. Only now are the test targets ranked.
