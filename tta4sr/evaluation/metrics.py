@@ -132,6 +132,10 @@ class Grouping:
     def values(self, ranks: np.ndarray, metric: str = MAIN_METRIC) -> np.ndarray:
         return per_request(ranks, metric, self.sizes)
 
+    def seed_sd(self, ranks: np.ndarray, metric: str = MAIN_METRIC) -> float:
+        """The standard deviation of the metric's mean over the seeds, of which it takes two."""
+        return float(np.std([self.values(one[None], metric).mean() for one in ranks], ddof=1))
+
     def gain(self, ranks: np.ndarray, baseline: np.ndarray, metric: str = MAIN_METRIC) -> Gain:
         return Gain.paired(self.values(ranks, metric), self.values(baseline, metric), self.users)
 
