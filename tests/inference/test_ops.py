@@ -5,7 +5,7 @@ import torch
 
 from tta4sr.core.sequences import PAD
 from tta4sr.kernels.numba_ops import NumbaOps
-from tta4sr.kernels.torch_ops import Ops
+from tta4sr.kernels.torch_ops import CAPPED, LOG, ROOT, Ops
 
 USERS, ITEMS, WIDTH = 7, 150, 19
 any_tile = pytest.mark.parametrize(("start", "stop"), [(0, ITEMS), (0, 70), (70, 141), (147, 150)])
@@ -72,14 +72,14 @@ def test_weighted_sums_of_rows(ops, is_unit):
 
 
 @any_tile
-@pytest.mark.parametrize("takes_log", [False, True])
-def test_votes_are_summed_and_then_shaped(ops, start, stop, takes_log):
+@pytest.mark.parametrize("shape", [ROOT, LOG, CAPPED])
+def test_votes_are_summed_and_then_shaped(ops, start, stop, shape):
     neighbours, strengths = torch.randint(ITEMS, (ITEMS, 30)).int(), torch.rand(ITEMS, 30)
     voters, shares = (given := histories()).clamp(min=0), torch.rand(USERS, 9) * (given != PAD)
     matrix = torch.zeros(ITEMS, ITEMS).scatter_add_(1, neighbours.long(), strengths)
     sums, tile = (matrix[voters] * shares[..., None]).sum(1), torch.ones(USERS, stop - start)
-    ops.add_votes(tile, start, -2, voters, shares, neighbours, strengths, takes_log)
-    expected = 1 - 2 * (sums.log1p() if takes_log else sums.sqrt())
+    ops.add_votes(tile, start, -2, voters, shares, neighbours, strengths, shape)
+    expected = 1 - 2 * {ROOT: sums.sqrt(), LOG: sums.log1p(), CAPPED: sums.clamp(max=1)}[shape]
     torch.testing.assert_close(tile, expected[:, start:stop])
 
 

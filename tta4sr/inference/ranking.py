@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from tta4sr.inference.budget import Budget
 from tta4sr.parts.scores import Dense, Scores
 
 _HUGE_PAGE = 2**19  # scores
+_FEWEST_TILES = 2
 
 
 class Tiles:
@@ -20,6 +21,10 @@ class Tiles:
 
     def __init__(self, scores: Scores, budget: Budget) -> None:
         self.scores = scores
+        if is_wide(scores, budget):
+            from tta4sr.inference.sparse_terms import with_sparse_terms  # needs Numba
+
+            self.scores = with_sparse_terms(scores)
         self.height = min(budget.tile_users, scores.users)
         # Equal widths: BLAS would sum a last sliver in another order, and so break exact ties.
         self.width = math.ceil(scores.items / math.ceil(scores.items / budget.tile_items))
@@ -34,6 +39,11 @@ class Tiles:
         height = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
         width = min(self.width, self.scores.items - start)
         return self.scores.fill(self.buffer[: height * width].view(height, width), rows, start)
+
+
+def is_wide(scores: Scores, budget: Budget) -> bool:
+    """Whether it pays to work on just the items that a user's terms touch."""
+    return scores.ops.is_compiled and scores.items > _FEWEST_TILES * budget.tile_items
 
 
 def _room(size: int, device: torch.device) -> Tensor:
@@ -81,12 +91,20 @@ def rank_targets(scores: Scores, baskets: Sequences, budget: Budget, miss: int) 
 
 def scores_at(scores: Scores, items: Tensor, budget: Budget) -> Tensor:
     """The scores of [users, n] chosen items."""
-    tiles = Tiles(replace(scores, products={}, bias=None), budget)
-    found = tiles.buffer.new_zeros(items.shape)
-    for rows in tiles.blocks() if scores.terms else ():
-        owners = torch.arange(rows.stop - rows.start, device=items.device)[:, None]
-        for start in tiles.starts:
-            found[rows] = _pick(tiles.get(rows, start), start, owners, items[rows], found[rows])
+    items = items.contiguous()
+    found, terms = torch.zeros_like(items, dtype=torch.float32), scores.terms
+    if terms and scores.ops.is_compiled:
+        from tta4sr.inference.sparse_terms import add_sparse_at  # needs Numba
+
+        terms = add_sparse_at(scores, items.numpy(), found.numpy())
+    if terms:
+        tiles = Tiles(Scores(scores.users, scores.items, scores.ops, terms=terms), budget)
+        for rows in tiles.blocks():
+            own = torch.zeros_like(found[rows])
+            owners = torch.arange(len(own), device=items.device)[:, None]
+            for start in tiles.starts:
+                own = _pick(tiles.get(rows, start), start, owners, items[rows], own)
+            found[rows] += own
     for table, vectors in scores.products.items():
         scores.ops.add_products_at(vectors, table.rows, items, found)
     return found if scores.bias is None else found + scores.bias[items]

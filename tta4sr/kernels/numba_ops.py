@@ -11,19 +11,9 @@ from numpy import ndarray
 from torch import Tensor
 
 from tta4sr.core.sequences import PAD
-from tta4sr.kernels import fitting, products
-from tta4sr.kernels.compiling import PANEL, kernel, spread
+from tta4sr.kernels import fitting, products, sparse
+from tta4sr.kernels.compiling import kernel, spread
 from tta4sr.kernels.torch_ops import MOST_COPIED, Multiply, Ops
-from tta4sr.kernels.vectors import (
-    filled_panel,
-    load_edge,
-    load_panel,
-    log,
-    multiply_add,
-    root,
-    store,
-    store_edge,
-)
 
 _FEWEST_SHARED = 24  # rows of a product that are worth a thread
 _NO_FLOORS = np.empty(0, np.float32)
@@ -77,10 +67,10 @@ class NumbaOps(Ops):
         shares: Tensor,
         neighbours: Tensor,
         strengths: Tensor,
-        takes_log: bool,
+        shape: int,
     ) -> None:
         arrays = voters.numpy(), shares.numpy(), neighbours.numpy(), strengths.numpy()
-        _add_votes(tile.numpy(), start, float(weight), *arrays, takes_log)
+        sparse.add_votes(tile.numpy(), start, float(weight), arrays, shape)
 
     def exclude(self, tile: Tensor, start: int, items: Tensor) -> None:
         _exclude(tile.numpy(), start, items.numpy())
@@ -136,35 +126,6 @@ def _sum_rows(table: ndarray, items: ndarray, weights: ndarray, is_unit: bool) -
         for at in range(table.shape[1] if is_unit else 0):
             sums[user, at] /= max(np.sqrt(squares), 1e-12)
     return sums
-
-
-@kernel
-def _add_votes(
-    tile: ndarray,
-    start: int,
-    weight: float,
-    voters: ndarray,
-    shares: ndarray,
-    neighbours: ndarray,
-    strengths: ndarray,
-    takes_log: bool,
-) -> None:
-    width = tile.shape[1]
-    sums = products.aligned(1, width + PANEL + 1)  # the last takes the votes for other tiles
-    sums[:] = 0
-    for row in range(len(tile)):
-        for place in range(voters.shape[1]):
-            voter, share = voters[row, place], shares[row, place]
-            for slot in range(np.uint64(neighbours.shape[1] if share else 0)):
-                column = np.uint64(neighbours[voter, slot] - start)  # before the tile is huge too
-                column = column if column < np.uint64(width) else np.uint64(width + PANEL)
-                sums[0, column] += strengths[voter, slot] * share
-        for at in range(0, width, PANEL):
-            votes = load_panel(sums, 0, at)
-            shaped = log(votes + 1) if takes_log else root(votes)
-            store(sums, 0, at, filled_panel(0))
-            shaped = multiply_add(weight, shaped, load_edge(tile, row, at))
-            store_edge(tile, row, at, shaped)
 
 
 @kernel

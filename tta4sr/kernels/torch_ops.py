@@ -21,6 +21,9 @@ MOST_COPIED = 2**24  # numbers. A larger item table is used as it is, which is s
 # and items with equal weights would no longer tie.
 _FEWEST_ROWS, _FEWEST_COLUMNS = 4, 16
 _GATHERED = 2**22  # numbers that `add_products_at` copies at once
+# What an item scores for its summed votes: their root, log(1 + them), or they up to 1.
+ROOT, LOG, CAPPED = range(3)
+_SHAPES = Tensor.sqrt_, Tensor.log1p_, lambda sums: sums.clamp_(max=1)
 
 
 @dataclass(frozen=True)
@@ -83,19 +86,22 @@ class Ops:
         shares: Tensor,
         neighbours: Tensor,
         strengths: Tensor,
-        takes_log: bool,
+        shape: int,
     ) -> None:
         """Each of a user's `voters` gives its neighbours their strength times its share. An item
-        scores the square root of its sum, so that no one pair dominates, or else log(1 + it)."""
+        scores a `shape` of its sum, so that no one pair dominates."""
         votes = F.embedding(voters, strengths).mul_(shares[..., None]).flatten(1)
         voted = F.embedding(voters, neighbours).long().flatten(1)
-        entries = within(tile, start, voted, votes)
-        add_shaped_sums(tile, *entries, Tensor.log1p_ if takes_log else Tensor.sqrt_, weight)
+        columns, votes = _within(tile, start, voted, votes)
+        # A GPU adds in no fixed order. In doubles, the order changes nothing that float32 keeps.
+        sums = torch.empty_like(tile, dtype=torch.float64).scatter_(1, columns, 0)
+        sums = sums.scatter_add_(1, columns, votes.double()).gather(1, columns).float()
+        tile.scatter_(1, columns, tile.gather(1, columns).add_(_SHAPES[shape](sums), alpha=weight))
 
     def exclude(self, tile: Tensor, start: int, items: Tensor) -> None:
         """Minus infinity for each user's `items`, of which PAD is none."""
         penalties = tile.new_full(items.shape, -torch.inf)
-        tile.scatter_add_(1, *within(tile, start, items, penalties))
+        tile.scatter_add_(1, *_within(tile, start, items, penalties))
 
     def count_at_least(self, tile: Tensor, rows: Tensor, thresholds: Tensor) -> Tensor:
         """For each threshold, how many scores in its row of the tile reach it."""
@@ -114,21 +120,8 @@ class Ops:
         return values, columns.gather(1, order)
 
 
-def within(tile: Tensor, start: int, items: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+def _within(tile: Tensor, start: int, items: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
     """Items as the tile's columns. Those outside it get a value of 0."""
     wanted = items - start
     columns = wanted.clamp(0, tile.shape[1] - 1)
     return columns, values.masked_fill(columns != wanted, 0)
-
-
-def add_shaped_sums(
-    tile: Tensor, columns: Tensor, values: Tensor, shape: Callable[[Tensor], Tensor], weight: float
-) -> None:
-    """Sum each row's `values` by column, and add `shape` of each sum to the tile.
-
-    Only the named cells are touched. A GPU adds in no fixed order, so the sums are in doubles,
-    where the order changes nothing that float32 keeps.
-    """
-    sums = torch.empty_like(tile, dtype=torch.float64).scatter_(1, columns, 0)
-    shaped = shape(sums.scatter_add_(1, columns, values.double()).gather(1, columns).float())
-    tile.scatter_(1, columns, tile.gather(1, columns).add_(shaped, alpha=weight))

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from tta4sr import kernels
-from tta4sr.kernels.torch_ops import Multiply, Ops
+from tta4sr.kernels.torch_ops import LOG, ROOT, Multiply, Ops
 
 LATEST = 50  # events of a history that a part with tables reads
 
@@ -137,11 +137,11 @@ class Votes:
     shares: Tensor
     neighbours: Tensor
     strengths: Tensor
-    takes_log: bool
+    shape: int
 
     def add_to(self, tile: Tensor, rows: Tensor | slice, start: int, weight: float) -> None:
         voters, table = (self.items[rows], self.shares[rows]), (self.neighbours, self.strengths)
-        self.ops.add_votes(tile, start, weight, *voters, *table, self.takes_log)
+        self.ops.add_votes(tile, start, weight, *voters, *table, self.shape)
 
 
 @dataclass(frozen=True)
@@ -196,8 +196,8 @@ class KnnScorer:
 
     def __call__(self, scores: Scores, histories: Histories) -> None:
         voters = self.recency.of(histories, scores.ops, self.log_floors)
-        takes_log = self.log_floors is not None
-        scores.add_term(Votes(scores.ops, *voters, self.neighbours, self.strengths, takes_log))
+        shape = ROOT if self.log_floors is None else LOG
+        scores.add_term(Votes(scores.ops, *voters, self.neighbours, self.strengths, shape))
 
 
 class TablePart:

@@ -4,24 +4,19 @@
 the square root of its summed (place from the end)^-decay over the latest 50 items.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from tta4sr.core.sequences import PAD
-from tta4sr.kernels.torch_ops import add_shaped_sums, within
+from tta4sr.kernels.torch_ops import CAPPED, LOG, ROOT
 from tta4sr.parts.evidence.base import Incremental, IncrementalBuilder
 from tta4sr.parts.evidence.events import Events
-from tta4sr.parts.scores import Histories, Recency, Scores, TableScorer
+from tta4sr.parts.scores import Histories, Recency, Scores, TableScorer, Votes
 
-_SHAPES: dict[str, Callable[[Tensor], Tensor]] = {
-    "place": Tensor.sqrt_,
-    "count": Tensor.log1p_,
-    "seen": lambda sums: sums.clamp_(max=1),
-}
+_SHAPES = {"place": ROOT, "count": LOG, "seen": CAPPED}
 
 
 class Repeat(Incremental):
@@ -38,17 +33,12 @@ class Repeat(Incremental):
         else:
             items, weights = histories.items.clamp(min=0), (histories.items != PAD).float()
             weights = weights if histories.shares is None else weights * histories.shares
-        scores.add_term(_Own(items, weights, _SHAPES[settings["by"]]))
+        table = _itself(scores.items, scores.ops.device)
+        scores.add_term(Votes(scores.ops, items, weights, *table, _SHAPES[settings["by"]]))
 
 
-@dataclass(frozen=True)
-class _Own:
-    """`shape` of the summed weights of each item's events."""
-
-    items: Tensor
-    weights: Tensor
-    shape: Callable[[Tensor], Tensor]
-
-    def add_to(self, tile: Tensor, rows: Tensor | slice, start: int, weight: float) -> None:
-        entries = within(tile, start, self.items[rows], self.weights[rows])
-        add_shaped_sums(tile, *entries, self.shape, weight)
+@lru_cache(1)
+def _itself(items: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The neighbours and strengths by which each item votes for itself alone."""
+    neighbours = torch.arange(items, dtype=torch.int32, device=device)[:, None]
+    return neighbours, torch.ones_like(neighbours, dtype=torch.float32)

@@ -1,0 +1,70 @@
+"""The short cuts for large catalogues give what whole tiles of dense terms give."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from tta4sr import kernels
+from tta4sr.core.sequences import PAD, Sequences
+from tta4sr.inference.budget import Budget
+from tta4sr.inference.ranking import rank_targets, scores_at, top_items
+from tta4sr.kernels.torch_ops import CAPPED, LOG, ROOT
+from tta4sr.parts.scores import Dense, Excluded, ProductTable, Scores, Votes
+
+OPS = kernels.ops_for(torch.device("cpu"))
+WIDE = Budget(tile_users=7, tile_items=150)
+USERS = 20
+
+
+def random_scores(seed):
+    """Odd seeds draw from few numbers, so that most lists end in a tie."""
+    random = np.random.default_rng(seed)
+    items = int(random.integers(400, 3000))
+
+    def numbers(*shape, scale=1.0):
+        drawn = random.standard_normal(shape)
+        return torch.tensor((drawn.round() if seed % 2 else drawn) * scale, dtype=torch.float32)
+
+    bias = numbers(items, scale=random.choice([0, 1, 4]))
+    bias[random.random(items) < random.choice([0, 0.5, 0.995])] = random.choice([-np.inf, -1e6])
+    scores = Scores(USERS, items, OPS, bias=bias)
+    for width in random.choice([1, 3, 19, 64], random.integers(4)):
+        scale = random.choice([-1, 0.25, 1e-20]) / width
+        scores.add_product(numbers(USERS, width, scale=scale), ProductTable(numbers(items, width)))
+    histories = torch.from_numpy(random.integers(items, size=(USERS, 6)))
+    histories[random.random(histories.shape) < 0.3], histories[0] = PAD, PAD
+    for shape in random.choice([ROOT, LOG, CAPPED], random.integers(4)).tolist():
+        neighbours = torch.from_numpy(random.integers(items // 3, size=(items, 25), dtype=np.int32))
+        shares = numbers(*histories.shape).abs() * (histories != PAD)
+        table = neighbours * 3, numbers(items, 25).abs()
+        votes = Votes(OPS, histories.clamp(min=0), shares, *table, shape)
+        scores.terms.append((votes, random.choice([-7, -0.3, 0.3, 2, 7])))
+    if random.random() < 0.7:
+        scores.add_term(Excluded(OPS, histories))
+    return scores
+
+
+def whole(scores):
+    return scores.fill(torch.empty(scores.users, scores.items), slice(None), 0)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_sparse_terms_give_the_ranks_and_lists_of_dense_ones(seed):
+    scores, targets = random_scores(seed), Sequences.of_one(np.arange(USERS) * 3)
+    for found, expected in zip(*(top_items(scores, 30, b) for b in (WIDE, Budget())), strict=True):
+        assert torch.equal(found, expected)
+    ranks = [rank_targets(scores, targets, budget, 9999) for budget in (WIDE, Budget())]
+    np.testing.assert_equal(*ranks)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_scores_at_chosen_items_are_those_of_the_tiles(seed):
+    scores, generator = random_scores(seed), torch.Generator().manual_seed(seed)
+    rows = torch.rand(USERS, scores.items, generator=generator)
+    items = torch.randint(scores.items, (USERS, 333), generator=generator)
+    terms = replace(scores, products={}, bias=None)
+    assert torch.equal(scores_at(terms, items, WIDE), whole(terms).gather(1, items))
+    scores = replace(scores, terms=[*scores.terms, (Dense(rows.__getitem__), -2)])
+    torch.testing.assert_close(scores_at(scores, items, WIDE), whole(scores).gather(1, items))

@@ -1,0 +1,73 @@
+"""Votes and exclusions as entries for the few items that they touch. It needs Numba."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tta4sr.kernels import sparse
+from tta4sr.parts.scores import Excluded, Scores, Term, Votes
+
+Terms = list[tuple[Term, float]]
+
+
+def dense_terms(scores: Scores) -> Terms:
+    return [one for one in scores.terms if not isinstance(one[0], Votes | Excluded)]
+
+
+def entries_of(scores: Scores, rows: Tensor | slice) -> sparse.Entries:
+    """Those of all terms that are not dense, for the users `rows`."""
+    none = torch.empty(scores.users, 0, dtype=torch.float32)[rows].numpy()
+    found = [(none.astype(np.int32), none, 0.0)]
+    for term, weight in scores.terms:
+        if isinstance(term, Votes):
+            voted, votes = sparse.voted(scores.items, _ballots(term, rows), term.shape)
+            found.append((voted, votes, weight))
+        elif isinstance(term, Excluded):
+            seen = term.items[rows].numpy().astype(np.int32)
+            found.append((seen, np.full(seen.shape, -np.inf, np.float32), 1))
+    items, values, weights = zip(*found, strict=True)
+    by_column = np.repeat(np.array(weights, np.float32), [own.shape[1] for own in items])
+    return (
+        np.ascontiguousarray(np.hstack(items)),
+        np.ascontiguousarray(np.hstack(values)),
+        by_column,
+    )
+
+
+def _ballots(votes: Votes, rows: Tensor | slice) -> sparse.Ballots:
+    voters, shares = votes.items[rows].numpy(), votes.shares[rows].numpy()
+    return voters, shares, votes.neighbours.numpy(), votes.strengths.numpy()
+
+
+def add_sparse_at(scores: Scores, items: np.ndarray, out: np.ndarray) -> Terms:
+    """Add the terms at [users, n] chosen items. Returns those left out, which are dense."""
+    everyone = slice(None)
+    for term, weight in scores.terms:
+        if isinstance(term, Votes):
+            ballots = _ballots(term, everyone)
+            sparse.add_votes_at(out, items, scores.items, float(weight), ballots, term.shape)
+        elif isinstance(term, Excluded):
+            entries = entries_of(replace(scores, terms=[(term, weight)]), everyone)
+            offsets = np.arange(len(items) + 1) * items.shape[1]
+            sparse.add_entries_at(out.ravel(), items.ravel(), offsets, scores.items, entries)
+    return dense_terms(scores)
+
+
+def with_sparse_terms(scores: Scores) -> Scores:
+    """The same scores for many tiles: votes are summed once for a block of users."""
+    return replace(scores, terms=[(_Summed(scores), 1), *dense_terms(scores)])
+
+
+@dataclass
+class _Summed:
+    """The tiles of a block are asked for one after another, with the same `rows` object."""
+
+    scores: Scores
+    latest: tuple[Tensor | slice, sparse.Entries] | None = None
+
+    def add_to(self, tile: Tensor, rows: Tensor | slice, start: int, weight: float) -> None:
+        if not self.latest or self.latest[0] is not rows:
+            self.latest = rows, entries_of(self.scores, rows)
+        sparse.add_entries(tile.numpy(), start, self.latest[1])
