@@ -142,7 +142,9 @@ def test_retired_items_come_after_all_others_even_for_a_user_who_loved_them(
 def test_the_printed_commands_ship_the_policy(moving, swept, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(moving.log, "LOG")
-    for command in swept.metrics["summary"]["commands"]:
+    *commands, serve = swept.metrics["summary"]["commands"]
+    assert serve == commands[-1].replace("recommend", "serve", 1).partition(" --input")[0]
+    for command in commands:
         with pytest.raises(SystemExit) as stop:
             main([*shlex.split(command)[1:], *["--actors", "0"] * ("recommend" in command)])
         assert not stop.value.code

@@ -101,6 +101,7 @@ class Evaluation:
     similarity: bool = False
     precision: Precision = "fp32"
     cutoffs: tuple[int, ...] = ()  # the Ks of the metrics, beside the usual ones
+    baseline: Policy = NONE  # what gains are over, if it is among the passes
 
     @property
     def policies(self) -> list[Policy]:
@@ -190,7 +191,7 @@ class Results:
         rows, piece = next(found for found in self.details(column) if row < found[0].stop)
         return piece[row - rows.start].as_py()
 
-    def rows(self, metrics: list[str]) -> list[dict[str, Any]]:
+    def rows(self, metrics: list[str], baseline: Policy = NONE) -> list[dict[str, Any]]:
         rows = []
         for one in (one for one in self.passes if one.is_published):
             key = one.key
@@ -201,8 +202,10 @@ class Results:
             row["seconds"] = self.seconds[key]
             if key in self.similarities:
                 row["similarity"] = self.similarities[key]
-            if NONE in self.ranks:
-                row["gain"] = {m: asdict(self.gain(key, NONE, m)) for m in metrics}
+            if one.policy.is_random and len(self.ranks[key]) > 1:
+                row["sd"] = {m: self.grouping.seed_sd(self.ranks[key], m) for m in metrics}
+            if baseline in self.ranks:
+                row["gain"] = {m: asdict(self.gain(key, baseline, m)) for m in metrics}
             rows.append(row)
         return rows
 

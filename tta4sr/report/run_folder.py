@@ -76,6 +76,7 @@ class RunMetrics(TypedDict):
     candidates: str
     counts: dict[str, int]
     notes: list[str]
+    baseline: str  # the policy that gains are over
     policies: list[dict[str, Any]]  # a row for each, with its metrics and gains
     nearest_seconds: float
 
@@ -117,7 +118,8 @@ def describe(
         "candidates": _candidates(asked.inputs.rules),
         "counts": results.counts,
         "notes": [str(note) for note in notes],
-        "policies": results.rows(every_metric(asked.cutoffs)),
+        "baseline": str(asked.baseline),
+        "policies": results.rows(every_metric(asked.cutoffs), asked.baseline),
         "nearest_seconds": results.nearest_seconds,
     }
     if asked.inputs.schedule:

@@ -69,6 +69,7 @@ def _run(manifest: Manifest) -> Manifest:
     """The metrics.json of an evaluation or a sweep."""
     rows, counts = manifest["policies"], manifest["counts"]
     manifest.setdefault("target_kinds", [])
+    manifest.setdefault("baseline", "none")
     counts.setdefault("requests", counts["users"])
     counts.setdefault("targets", counts["users"])
     for row in *rows, *manifest.get("validation", {}).get("trials", []):

@@ -72,15 +72,14 @@ class Shipping:
 
     def _commands(self, stored: StoredPolicy) -> list[str]:
         """They have no flags for reading the log, since the policy knows those."""
-        steps = [("recommend", self.typed_out, "--out top.parquet")]
+        policy, steps = self.typed_out, []
         if stored.index_file:
-            fresh, titles = "policies/today", "--titles ITEMS " * stored.needs_item_text
-            steps = [("refresh", self.typed_out, f"{titles}--out {fresh}")]
-            steps += [("recommend", fresh, "--out top.parquet")]
+            policy, titles = "policies/today", "--titles ITEMS " * stored.needs_item_text
+            steps = [("refresh", self.typed_out, f" --input LOG {titles}--out {policy}")]
+        steps += [("recommend", policy, " --input LOG --out top.parquet"), ("serve", policy, "")]
         return [
-            f"tta4sr {name} --model {quote(self.typed_model)} --policy {quote(policy)} "
-            f"--input LOG {flags}"
-            for name, policy, flags in steps
+            f"tta4sr {name} --model {quote(self.typed_model)} --policy {quote(given)}{flags}"
+            for name, given, flags in steps
         ]
 
     def _stored(self, row: Row, nightly: Row | None, fallbacks: list[Row]) -> StoredPolicy:
