@@ -37,14 +37,14 @@ def test_the_verdict_says_how_it_may_mislead(tmp_path, capsys):
     lists = tta4sr.Recommender.load(tmp_path / "model", tmp_path / "run").recommend(histories)
     stale = pl.Series([item not in active for found in lists for item in found.items]).mean()
 
-    printed = capsys.readouterr().out
+    printed = " ".join(capsys.readouterr().out.split())
     for text in (
         "tta4sr prepare LOG --split replay",
         f"{stale:.1%} of the recommended slots",
         f"{tied:.0%} of the targets have the same time",
         f"{dropped:.0%} of the log's rows repeat",
     ):
-        assert text in " ".join(metrics["verdict"]) and printed.index(text) < printed.index("H@5")
+        assert text in " ".join(metrics["verdict"]) and printed.index(text) < printed.index("H@10")
     assert stale > 0
 
 

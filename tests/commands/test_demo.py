@@ -33,7 +33,8 @@ def demo(ray_head, head_folder):
 
 
 def test_it_prints_the_verdict_and_where_to_look(demo):
-    assert demo.metrics["verdict"][0] in demo.printed and "synthetic" in demo.printed
+    assert demo.metrics["verdict"][0] in " ".join(demo.printed.split())
+    assert "synthetic" in demo.printed
     assert str(demo.run / "report.html") in demo.printed and "mlflow ui" in demo.printed
     assert demo.printed.index("Run a replay before") < demo.printed.index("N@10 gain")
     assert all(part.weight > 0 for part in Policy.parse(demo.metrics["chosen"]).operators)

@@ -124,7 +124,8 @@ def test_a_changed_config_starts_afresh(killed, capsys):
     given = {"dataset": folder / "data", "out": folder / "changed", "epochs": 1, "workers": 0}
     manifest = train(**given, **SMALL, force=True)
     assert manifest["trained_on"]["epochs"] == 1  # the old checkpoint has two or more
-    assert "Resuming" not in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "Resuming" not in printed and "The last epoch was still the best" in printed
 
 
 @pytest.fixture(scope="module")

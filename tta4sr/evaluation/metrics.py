@@ -31,8 +31,8 @@ def unit_of(run: Mapping[str, Any]) -> Unit:
 
 
 def table_metrics(run: Mapping[str, Any]) -> list[str]:
-    """Those that a table has room for. With one target per user, recall is the hit rate."""
-    kinds = ["hit", "ndcg", *["recall"] * (unit_of(run) == "requests")]
+    """Those that a table has room for. With one target a request, recall is the hit rate."""
+    kinds = ["hit", "ndcg", *["recall"] * (run["counts"]["targets"] > run["counts"]["requests"])]
     return [*(f"{kind}_at_{k}" for k in sorted(set(run["k"]) or CUTOFFS) for kind in kinds), "mrr"]
 
 

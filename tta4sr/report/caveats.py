@@ -26,6 +26,10 @@ class Note:
         has_prefix = self.is_warning and not self.text.startswith(_CANNOT_KNOW)
         return f"Warning: {self.text}" if has_prefix else self.text
 
+    @property
+    def is_about_sample(self) -> bool:
+        return self.text.startswith("The verdict is on a sample")
+
     @classmethod
     def parse(cls, stored: str) -> Self:
         return cls(stored.removeprefix("Warning: "), stored.startswith(("Warning: ", _CANNOT_KNOW)))

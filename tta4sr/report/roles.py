@@ -1,5 +1,6 @@
 """The roles that a policy can have in a sweep, and how its row is then named and stored."""
 
+import re
 from enum import StrEnum
 from typing import Any
 
@@ -57,6 +58,7 @@ FINALIST_ROLES = (
 STORED_ROLES = *FINALIST_ROLES, Role.PAPER, Role.CONTROL, Role.REJECTED
 _OUTCOMES = Role.CHOSEN, Role.REJECTED, Role.WITHOUT_TIMES
 _ALWAYS_NAMED = Role.BESTSELLERS, Role.CONTROL, Role.KEPT_CURRENT
+_LONGEST_NAME = 36
 _LABELS: dict[str, str] = {
     Role.CONTROL: "control: popularity prior",
     Role.PRIORS: "priors and cosines, a control",
@@ -81,3 +83,26 @@ def row_label(row: dict[str, Any]) -> str:
     elif not role and roles:  # a baseline that is served with `retire`, unlike in its own row
         name = "baseline without dormant items"
     return name + "".join(f" ({outcome})" for outcome in _OUTCOMES if outcome in roles)
+
+
+def short_names(rows: list[dict[str, Any]]) -> list[str]:
+    """Names for a narrow table. Rows that would share one are numbered in their order."""
+    names = [_shortened(row_label(row)) for row in rows]
+    return [
+        f"{name[: _LONGEST_NAME - 4]} #{number}" if names.count(name) > 1 else name
+        for number, name in enumerate(names, 1)
+    ]
+
+
+def _shortened(name: str) -> str:
+    """Leaves out as little as will do: users' modules, then a blend's settings, then the end.
+
+    It works on the text, since parsing a policy imports its users' code.
+    """
+    parts = [re.sub(r"^[\w.]*\.", "", part) for part in re.split(r"\+(?=[^\W\d])", name)]
+    shorter, end = [name, "+".join(parts)], "..."
+    if len(parts) > 1:
+        shorter.append("+".join(part.partition(":")[0] for part in parts))
+        end = f"... ({len(parts)} parts)"
+    cut = shorter[-1][: _LONGEST_NAME - len(end)] + end
+    return next((one for one in shorter if len(one) <= _LONGEST_NAME), cut)

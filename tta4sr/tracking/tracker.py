@@ -243,13 +243,15 @@ class Tracker:
         self.error = error or self.error
 
     def summary(self) -> str:
-        """One line for the terminal: how to look at the runs, or why there are none."""
+        """For the terminal: how to look at the runs, or why there are none."""
         if self.error:
             return f"MLflow was not updated: {self.error}"
         page = f"/#/experiments/{self.experiment_id}/runs?workflowType=machine_learning"
         if self.is_local:
             command = shlex.join(["mlflow", "ui", "--backend-store-uri", self.uri])
-            return f"MLflow: run `{NO_TELEMETRY} {command}`, and open http://127.0.0.1:5000{page}"
+            return (
+                f"MLflow: http://127.0.0.1:5000{page}, after\n  {NO_TELEMETRY} \\\n      {command}"
+            )
         if self.uri.startswith("http"):
             return f"MLflow: {_without_password(self.uri).rstrip('/')}{page}"
         return f"MLflow: experiment {self.experiment!r} at MLFLOW_TRACKING_URI"

@@ -1,27 +1,22 @@
 """Prints messages and results. Markup is off, so that ids and paths print unchanged."""
 
 import re
+import shlex
+import shutil
+import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-from rich import box
 from rich.console import Console
 from rich.table import Table
 
 from tta4sr import storage
-from tta4sr.evaluation.metrics import MAIN_METRIC, Gain, label, table_metrics, unit_of
+from tta4sr.evaluation.metrics import MAIN_METRIC, unit_of
+from tta4sr.report import text_tables
 from tta4sr.report.caveats import Note
-from tta4sr.report.roles import row_label
+from tta4sr.report.roles import Role
 from tta4sr.report.run_folder import REPORT
-
-_TITLES = {
-    "policy": "The policy:",
-    "tta": "Does TTA help this model?",
-    "current": "Keep it current?",
-    "nightly": "Nightly lists:",
-    "judged": "How it was judged:",
-    "latency": "Latency:",
-}
+from tta4sr.report.text_tables import WIDTH
 
 
 def _console(stderr: bool = False) -> Console:
@@ -49,52 +44,60 @@ def show(table: Table) -> None:
     console.print(table)
 
 
+def say_wrapped(text: str) -> None:
+    """For prose. A word is never broken, since it may be a path or a flag to copy."""
+    width = min(WIDTH, shutil.get_terminal_size((WIDTH, 0)).columns)
+    say(textwrap.fill(text, width, break_long_words=False, break_on_hyphens=False))
+
+
 def show_verdict(manifest: Mapping[str, Any], out: str) -> None:
-    """The report's first screen, then the table, then where to look further."""
+    """One screen, with what the decision takes. The report has the rest."""
     summary = manifest["summary"]
-    say(f"\n{summary['headline']}\n{summary['gain']}")
+    say("")
+    say_wrapped(summary["headline"])
+    say_wrapped(summary["gain"])
+    for note in map(Note.parse, manifest["notes"]):
+        if note.is_about_sample and not note.is_warning:
+            say_wrapped(note.text)
     for warning in summary["warnings"]:
-        say(f"Warning: {warning}")
-    lines = (f"{title} {summary[key]}" for key, title in _TITLES.items() if key in summary)
-    say("\n" + "\n".join(lines))
-    say("To serve it, with your current log as LOG:")
-    say("\n".join(f"  {command}" for command in summary["commands"]))
-    remarks = [note for note in manifest["notes"] if not Note.parse(note).is_warning]
-    show_results({**manifest, "notes": remarks})
-    say("\n" + "\n".join(summary["findings"]))
-    say(f"\nChosen: {manifest['chosen']}\nPolicy: {storage.join(out, 'policy.json')}")
+        say_wrapped(f"Warning: {warning}")
+    say_wrapped(f"Does TTA help this model? {summary['tta']}")
+    say(f"\n{text_tables.verdict_table(manifest)}\n")
+    nightly = "".join(
+        f" (the nightly lists of `recommend` score N@10 {row[MAIN_METRIC]:.4f})"
+        for row in manifest["policies"]
+        if Role.NIGHTLY in row["roles"]
+    )
+    say_wrapped(f"To serve it, with your current log as LOG{nightly}:")
+    for command in summary["commands"]:
+        say(_continued(command))
+    say(f"The chosen policy: {storage.join(out, 'policy.json')}")
     verb = "download and open" if storage.is_s3(out) else "open"
-    say(f"Report: {verb} {storage.join(out, REPORT)} in a browser")
+    say(f"The rest is in the report: {verb} {storage.join(out, REPORT)}")
+
+
+def _continued(command: str) -> str:
+    """An indented command, on as many lines as it needs. A shell reads it as one."""
+    pieces: list[str] = []  # a flag stays with its value
+    for word in map(shlex.quote, shlex.split(command)):
+        pieces.append(word if word.startswith("--") or not pieces else f"{pieces.pop()} {word}")
+    lines = [" "]
+    for piece in pieces:
+        if len(f"{lines[-1]} {piece} \\") > WIDTH:
+            lines.append("     ")
+        lines[-1] += f" {piece}"
+    return " \\\n".join(lines)
 
 
 def show_results(manifest: Mapping[str, Any]) -> None:
-    """One table: each policy's metrics, and its gain over `none` with the paired interval."""
-    rows, seeds = manifest["policies"], len(manifest["seeds"])
-    unit = unit_of(manifest)
-    say(
-        f"\n{manifest['model']['name']} on {manifest['dataset']['name']}: "
+    """An evaluation's tables and notes."""
+    seeds, unit = len(manifest["seeds"]), unit_of(manifest)
+    say("")
+    say_wrapped(
+        f"{manifest['model']['name']} on {manifest['dataset']['name']}: "
         f"{manifest['counts'][unit]:,} {manifest['split']} {unit}, "
         f"{seeds} seed{'s' * (seeds > 1)}"
     )
-    table = Table("policy", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    has_gains = "gain" in rows[0]
-    has_similarity = any("similarity" in row for row in rows)
-    metrics = table_metrics(manifest)
-    headers = [label(metric) for metric in metrics]
-    headers += [f"{label(MAIN_METRIC)} gain", "95% interval"] * has_gains
-    for header in [*headers, *["similarity"] * has_similarity, "seconds"]:
-        table.add_column(header, justify="right", no_wrap=True)
-    for row in rows:
-        cells = [f"{row[metric]:.4f}" for metric in metrics]
-        if has_gains:
-            gain = Gain(**row["gain"][MAIN_METRIC])
-            cells += ["", ""] if row["policy"] == "none" else [str(gain), gain.interval]
-        if has_similarity:
-            cells.append(f"{row['similarity']:.4f}" if "similarity" in row else "")
-        mark = " *" * (row["keep_seen"] != manifest["keep_seen"])
-        table.add_row(row_label(row) + mark, *cells, f"{row['seconds']:.1f}")
-    show(table)
-    if any(row["keep_seen"] != manifest["keep_seen"] for row in rows):
-        say(f"* Does better with seen items {'excluded' if manifest['keep_seen'] else 'kept'}.")
+    say(f"\n{text_tables.evaluation_tables(manifest)}\n")
     for note in manifest["notes"]:
-        say(note)
+        say_wrapped(note)

@@ -49,7 +49,10 @@ def run_training(options: TrainOptions) -> dict[str, Any]:
     result = manifest["trained_on"]
     ndcg = result["validation_ndcg_at_10"]
     judged = "trained through validation" if ndcg is None else f"validation N@10 {ndcg:.4f}"
-    console.say(f"Kept epoch {result['best_epoch']} of {result['epochs']}: {judged}\nModel: {out}")
+    console.say(f"Kept epoch {result['best_epoch']} of {result['epochs']}: {judged}")
+    if ndcg is not None and result["best_epoch"] == result["epochs"]:
+        console.say("The last epoch was still the best, so more --epochs may give a better model.")
+    console.say(f"Model: {out}")
     report_tracking(tracker, out)
     return manifest
 

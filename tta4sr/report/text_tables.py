@@ -1,0 +1,88 @@
+"""A run's figures as tables for a terminal. No figure is cut short, and no line is too long."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tta4sr.evaluation.metrics import MAIN_METRIC, Gain, label, table_metrics, unit_of
+from tta4sr.policy.text import NONE, Policy
+from tta4sr.report.roles import BASELINES, Role, row_label, short_names
+
+Row = dict[str, Any]
+Columns = dict[str, list[str]]  # each header -> its cells
+
+WIDTH = 100
+_GAP = "  "
+_MOST_ROWS = 6
+# The rows of a sweep's screen, in the order in which they get a place.
+_LEADING = Role.NONE, Role.CHOSEN, Role.REJECTED, Role.VIEWS, Role.PAPER
+_FURTHER = Role.KEPT_CURRENT, Role.EVIDENCE, Role.PRIORS, Role.CONTROL
+
+
+def verdict_table(run: Mapping[str, Any]) -> str:
+    """The model, the choice, what views do alone, and the choice's plainest rivals."""
+    by_role = {role: row for row in run["policies"] for role in row["roles"]}
+    plain = sorted(by_role.keys() & {*BASELINES}, key=lambda role: -by_role[role][MAIN_METRIC])
+    roles = [role for role in (*_LEADING, *plain[:1], *_FURTHER) if role in by_role]
+    rows = [*{by_role[role]["policy"]: by_role[role] for role in roles}.values()][:_MOST_ROWS]
+    names = [_described(row) or name for row, name in zip(rows, short_names(rows), strict=True)]
+    title = f"{run['counts']['requests']:,} test {unit_of(run)}"
+    return "\n".join(tabulate(title, names, _main_columns(rows, str(NONE))))
+
+
+def _described(row: Row) -> str | None:
+    """The rows that a reader must know without the report, by what they are made of."""
+    policy, is_chosen = Policy.parse(row["policy"]), Role.CHOSEN in row["roles"]
+    if policy == NONE:
+        return "chosen: " * is_chosen + "the model as it is"
+    if not is_chosen:
+        return f"the paper's best: {policy.parts[0].name}" if Role.PAPER in row["roles"] else None
+    if len(policy.parts) == 1 or {*BASELINES} & {*row["roles"]}:
+        return f"chosen: {row_label(row).removesuffix(' (chosen)')}"
+    holds = {
+        "current model" if policy.scopes else "model": policy.uses_model,
+        "views": policy.augments,
+        "priors": any(part.is_model_table and not part.augments for part in policy.parts),
+        "evidence": policy.evidence,
+    }
+    return f"chosen: {' + '.join(name for name, is_held in holds.items() if is_held)}"
+
+
+def evaluation_tables(run: Mapping[str, Any]) -> str:
+    """The main metric with its gain, and below that the other metrics."""
+    rows, baseline = run["policies"], run.get("baseline", str(NONE))
+    names, main = short_names(rows), _main_columns(rows, baseline)
+    others = {label(m): _figures(rows, m) for m in table_metrics(run) if label(m) not in main}
+    if any("similarity" in row for row in rows):
+        others["similarity"] = _figures(rows, "similarity")
+    others["seconds"] = [f"{row['seconds']:.1f}" for row in rows]
+    tables = [*tabulate("policy", names, main), *tabulate("policy", names, others)]
+    return "\n\n".join(tables)
+
+
+def _main_columns(rows: list[Row], baseline: str) -> Columns:
+    columns = {label(metric): _figures(rows, metric) for metric in ("hit_at_10", MAIN_METRIC)}
+    if "gain" in rows[0]:
+        gains = [row["policy"] != baseline and Gain(**row["gain"][MAIN_METRIC]) for row in rows]
+        columns[f"{label(MAIN_METRIC)} gain"] = [str(gain) if gain else "" for gain in gains]
+        columns["95% interval"] = [gain.interval if gain else "" for gain in gains]
+    return columns
+
+
+def _figures(rows: list[Row], key: str) -> list[str]:
+    return [f"{row[key]:.4f}" if key in row else "" for row in rows]
+
+
+def tabulate(title: str, names: Sequence[str], columns: Columns) -> list[str]:
+    """One table, or more if the columns do not fit side by side. Each begins with the names."""
+    first = _padded([title, *names], str.ljust)
+    tables = [first]
+    for header, cells in columns.items():
+        column = _padded([header, *cells], str.rjust)
+        if len(tables[-1][0] + _GAP + column[0]) > WIDTH:
+            tables.append(first)
+        tables[-1] = [line + _GAP + cell for line, cell in zip(tables[-1], column, strict=True)]
+    return ["\n".join(map(str.rstrip, table)) for table in tables]
+
+
+def _padded(cells: list[str], justify: Any) -> list[str]:
+    return [justify(cell, max(map(len, cells))) for cell in cells]
