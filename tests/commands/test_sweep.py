@@ -45,7 +45,7 @@ def test_per_operator_with_a_failing_trial_and_an_interruption(
     assert metrics["counts"]["users"] == 500
     roles = ", ".join(pl.read_csv(tmp_path / "run" / "results.csv")["role"]).split(", ")
     assert {OWN, "crop", "none", "control"} <= set(roles)
-    assert r"own\_operators" in (tmp_path / "run" / "results.tex").read_text()
+    assert "\nlatest:keep=" in (tmp_path / "run" / "results.tex").read_text()
 
 
 def test_a_trial_that_cannot_write_ends_the_sweep_instead_of_losing(shop, tmp_path, monkeypatch):

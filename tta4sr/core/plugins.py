@@ -8,6 +8,7 @@ import csv
 import hashlib
 import pkgutil
 import sys
+import traceback
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -31,7 +32,9 @@ def load(path: str) -> Any:
         remedy = "install its package or add its folder to PYTHONPATH"
         if path.startswith("__main__"):
             remedy = "workers cannot see a cell or a script, so put it in a module, or use actors=0"
-        cause = " ".join(f"cannot import {path:.200}: {error!s:.500}".split())
+        elif _place(error) and not isinstance(error, ImportError):
+            remedy = "correct the module"
+        cause = " ".join(f"cannot import {path:.200}: {error!s:.500}{_place(error)}".split())
         raise InputError(f"{cause}; {remedy}") from error
 
 
@@ -46,7 +49,20 @@ def as_input_error(prefix: str) -> Iterator[None]:
         if type(error).__name__ == "OutOfMemoryError":  # a GPU's, which a smaller batch can cure
             raise
         cause = " ".join(f"{type(error).__name__}: {error}".split())
-        raise InputError(f"{prefix} {cause}") from error
+        raise InputError(f"{prefix} {cause}{_place(error)}") from error
+
+
+def _place(error: Exception) -> str:
+    """The innermost line of the user's code that the error passed through. If that code is
+    installed, it cannot be told from a library, and so the line is its outermost."""
+    not_theirs = {"tta4sr", "torch", *sys.stdlib_module_names}
+    lines = [
+        (Path(frame.f_code.co_filename), line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in not_theirs
+    ]
+    loose = [(file, line) for file, line in lines if "site-packages" not in file.parts]
+    return "".join(f" ({file.name}, line {line})" for file, line in loose[-1:] or lines[:1])
 
 
 def source_files(path: str) -> dict[str, Path]:

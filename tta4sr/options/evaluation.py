@@ -56,6 +56,9 @@ class EvalOptions(RankingFlags):
     policy: Annotated[
         Location | None, "A sweep's policy.json. Its seed and rules become the defaults."
     ] = None
+    baseline: Annotated[
+        str | None, "The policy that gains are measured over. It is run too. Default: none."
+    ] = None
     seeds: Annotated[int, Field(ge=1, le=limits.SEEDS), "How many seeds to run."] = 1
     seed: Annotated[Seed | None, "The first seed. Default: 0."] = None
     on: Annotated[Split, "Which targets to rank."] = "test"

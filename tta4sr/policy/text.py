@@ -197,7 +197,7 @@ class Policy:
     @classmethod
     def parse(cls, text: str) -> Self:
         try:
-            pieces = _BETWEEN_PARTS.split(text)
+            pieces = part_texts(text)
             if len(pieces) > limits.POLICY_PARTS:
                 raise InputError(f"it has more than the limit of {limits.POLICY_PARTS} parts")
             return cls(tuple(Part.parse(piece) for piece in pieces))
@@ -261,6 +261,11 @@ class Policy:
 
     def __str__(self) -> str:
         return "+".join(map(str, self.parts))
+
+
+def part_texts(policy: str) -> list[str]:
+    """Splits a policy's text without parsing it, which would import its users' code."""
+    return _BETWEEN_PARTS.split(policy)
 
 
 def format_value(value: Value) -> str:

@@ -18,7 +18,9 @@ from tta4sr.evaluation.metrics import (
     gain_columns,
     label,
     table_metrics,
+    unit_of,
 )
+from tta4sr.report.roles import short_names
 
 TABLES = ("results.csv", "results.tex")
 _LATEX = {"α": r"$\alpha$", "β": r"$\beta$", "\\": r"\textbackslash{}", "~": r"\~{}", "^": r"\^{}"}
@@ -58,21 +60,49 @@ def write_records(location: str, records: list[dict[str, Any]]) -> None:
 
 
 def export_results(folder: str, manifest: Mapping[str, Any]) -> None:
-    """Write every row of a run as CSV and as LaTeX. Gains need a row for `none`."""
-    rows, shown = manifest["policies"], table_metrics(manifest)
-    header = ["Policy", *map(label, shown)]
-    header += [f"{label(MAIN_METRIC)} gain", r"95\% interval"] * ("gain" in rows[0])
-    records, cells = [], [header]
-    for row in rows:
-        gain = Gain(**row["gain"][MAIN_METRIC]) if "gain" in row else None
+    """Write every row of a run as CSV and as LaTeX. Gains need a row for the baseline."""
+    records = []
+    for row in manifest["policies"]:
         record: dict[str, Any] = {"role": ", ".join(row["roles"])} if "roles" in row else {}
         record |= {key: row[key] for key in ("policy", *every_metric(manifest["k"]), "seconds")}
-        records.append(record | gain_columns(gain))
-        cells.append([latex_text(row["policy"]), *(f"{row[metric]:.4f}" for metric in shown)])
-        if gain:
-            cells[-1] += [f"${gain.value:+.4f}$", f"$[{gain.low:+.4f}, {gain.high:+.4f}]$"]
+        record |= gain_columns(Gain(**row["gain"][MAIN_METRIC]) if "gain" in row else None)
+        records.append(record | {f"{MAIN_METRIC}_sd": row.get("sd", {}).get(MAIN_METRIC)})
     write_records(storage.join(folder, TABLES[0]), records)
-    storage.write_bytes(storage.join(folder, TABLES[1]), latex_tabular(cells, "r").encode())
+    storage.write_bytes(storage.join(folder, TABLES[1]), _latex_table(manifest).encode())
+
+
+def _latex_table(run: Mapping[str, Any]) -> str:
+    """A float to paste into a paper. It needs no package."""
+    rows, metrics, unit = run["policies"], table_metrics(run), unit_of(run)
+    names = {row["policy"]: name for row, name in zip(rows, short_names(rows), strict=True)}
+    best = {metric: max(round(row[metric], 4) for row in rows) for metric in metrics}
+    cells = [["Policy", *map(label, metrics)]]
+    cells += [
+        [latex_text(names[row["policy"]]), *(_latex_figure(row, m, best[m]) for m in metrics)]
+        for row in rows
+    ]
+    caption = latex_text(
+        f"{run['model']['name']} on {run['dataset']['name']}, over "
+        f"{run['counts']['requests']:,} {run['split']} {unit}. The best of each column is in bold."
+    )
+    if MAIN_METRIC in metrics and any("sd" in row for row in rows):
+        caption += rf" $\pm$ gives the standard deviation over {len(run['seeds'])} seeds."
+    if "gain" in rows[0]:
+        caption += (
+            rf" $*$ is better and $\dagger$ worse than {latex_text(names[run['baseline']])}"
+            " (paired $t$-test over users, $p < 0.05$)."
+        )
+    begin = rf"\begin{{table*}} \centering \small \caption{{{caption}}}"
+    return f"{begin}\n{latex_tabular(cells, 'l')}\\end{{table*}}\n"
+
+
+def _latex_figure(row: dict[str, Any], metric: str, best: float) -> str:
+    text = rf"\textbf{{{best:.4f}}}" if round(row[metric], 4) == best else f"{row[metric]:.4f}"
+    if gain := row.get("gain", {}).get(metric):
+        text += "$^*$" if gain["low"] > 0 else r"$^\dagger$" if gain["high"] < 0 else ""
+    if metric == MAIN_METRIC and "sd" in row:
+        text += rf" {{\scriptsize $\pm${row['sd'][metric]:.4f}}}"
+    return text
 
 
 def latex_text(text: str) -> str:

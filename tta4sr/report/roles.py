@@ -4,6 +4,8 @@ import re
 from enum import StrEnum
 from typing import Any
 
+from tta4sr.policy.text import part_texts
+
 
 class Role(StrEnum):
     """The values are those of `roles` in metrics.json. One policy may have several.
@@ -87,7 +89,7 @@ def row_label(row: dict[str, Any]) -> str:
 
 def short_names(rows: list[dict[str, Any]]) -> list[str]:
     """Names for a narrow table. Rows that would share one are numbered in their order."""
-    names = [_shortened(row_label(row)) for row in rows]
+    names = [row_label(row).replace(row["policy"], _shortened(row["policy"])) for row in rows]
     return [
         f"{name[: _LONGEST_NAME - 4]} #{number}" if names.count(name) > 1 else name
         for number, name in enumerate(names, 1)
@@ -95,11 +97,8 @@ def short_names(rows: list[dict[str, Any]]) -> list[str]:
 
 
 def _shortened(name: str) -> str:
-    """Leaves out as little as will do: users' modules, then a blend's settings, then the end.
-
-    It works on the text, since parsing a policy imports its users' code.
-    """
-    parts = [re.sub(r"^[\w.]*\.", "", part) for part in re.split(r"\+(?=[^\W\d])", name)]
+    """Leaves out as little as will do: users' modules, then a blend's settings, then the end."""
+    parts = [re.sub(r"^[\w.]*\.", "", part) for part in part_texts(name)]
     shorter, end = [name, "+".join(parts)], "..."
     if len(parts) > 1:
         shorter.append("+".join(part.partition(":")[0] for part in parts))

@@ -26,7 +26,7 @@ def verdict_table(run: Mapping[str, Any]) -> str:
     rows = [*{by_role[role]["policy"]: by_role[role] for role in roles}.values()][:_MOST_ROWS]
     names = [_described(row) or name for row, name in zip(rows, short_names(rows), strict=True)]
     title = f"{run['counts']['requests']:,} test {unit_of(run)}"
-    return "\n".join(tabulate(title, names, _main_columns(rows, str(NONE))))
+    return "\n".join(tabulate(title, names, _main_columns(rows) | _gain_columns(rows, str(NONE))))
 
 
 def _described(row: Row) -> str | None:
@@ -48,9 +48,11 @@ def _described(row: Row) -> str | None:
 
 
 def evaluation_tables(run: Mapping[str, Any]) -> str:
-    """The main metric with its gain, and below that the other metrics."""
-    rows, baseline = run["policies"], run.get("baseline", str(NONE))
-    names, main = short_names(rows), _main_columns(rows, baseline)
+    """The main metric with its spread over seeds and its gain, and below that the other metrics."""
+    rows, baseline = run["policies"], run["baseline"]
+    spread = [f"{row['sd'][MAIN_METRIC]:.4f}" if "sd" in row else "" for row in rows]
+    names, main = short_names(rows), _main_columns(rows) | ({"SD": spread} if any(spread) else {})
+    main |= _gain_columns(rows, baseline)
     others = {label(m): _figures(rows, m) for m in table_metrics(run) if label(m) not in main}
     if any("similarity" in row for row in rows):
         others["similarity"] = _figures(rows, "similarity")
@@ -59,13 +61,18 @@ def evaluation_tables(run: Mapping[str, Any]) -> str:
     return "\n\n".join(tables)
 
 
-def _main_columns(rows: list[Row], baseline: str) -> Columns:
-    columns = {label(metric): _figures(rows, metric) for metric in ("hit_at_10", MAIN_METRIC)}
-    if "gain" in rows[0]:
-        gains = [row["policy"] != baseline and Gain(**row["gain"][MAIN_METRIC]) for row in rows]
-        columns[f"{label(MAIN_METRIC)} gain"] = [str(gain) if gain else "" for gain in gains]
-        columns["95% interval"] = [gain.interval if gain else "" for gain in gains]
-    return columns
+def _main_columns(rows: list[Row]) -> Columns:
+    return {label(metric): _figures(rows, metric) for metric in ("hit_at_10", MAIN_METRIC)}
+
+
+def _gain_columns(rows: list[Row], baseline: str) -> Columns:
+    if "gain" not in rows[0]:
+        return {}
+    gains = [row["policy"] != baseline and Gain(**row["gain"][MAIN_METRIC]) for row in rows]
+    return {
+        f"{label(MAIN_METRIC)} gain": [str(gain) if gain else "baseline" for gain in gains],
+        "95% interval": [gain.interval if gain else "" for gain in gains],
+    }
 
 
 def _figures(rows: list[Row], key: str) -> list[str]:

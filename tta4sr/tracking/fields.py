@@ -145,6 +145,7 @@ def _shared_params(manifest: dict[str, Any]) -> dict[str, object]:
         "backbone": manifest["model"]["backbone"],
         "split": manifest["split"],
         "seeds": len(manifest["seeds"]),
+        "baseline": manifest["baseline"],
         "keep_seen": manifest["keep_seen"],
         "candidates": manifest["candidates"],
         "precision": manifest.get("precision", "fp32"),
@@ -167,7 +168,7 @@ def _policy_params(text: str) -> dict[str, object]:
 
 
 def _row_metrics(row: dict[str, Any]) -> dict[str, float]:
-    metrics = dict(row)
+    metrics = row | {f"{MAIN_METRIC}_sd": row.get("sd", {}).get(MAIN_METRIC)}
     if "gain" in row:
         gain = Gain(**row["gain"][MAIN_METRIC])
         metrics |= gain_columns(gain)

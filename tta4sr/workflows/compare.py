@@ -10,18 +10,18 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from rich import box
-from rich.table import Table
 
 from tta4sr import limits, storage
 from tta4sr.core.accuracy import KINDS
+from tta4sr.core.plugins import is_import_path
 from tta4sr.errors import InputError
 from tta4sr.evaluation.metrics import Difference, Gain, Grouping, label
 from tta4sr.options.evaluation import CompareOptions
-from tta4sr.policy.text import Policy
+from tta4sr.policy.text import Part, part_texts
 from tta4sr.report.exports import check_table_destination, write_records
-from tta4sr.report.roles import row_label
+from tta4sr.report.roles import short_names
 from tta4sr.report.run_folder import EVALUATION
+from tta4sr.report.text_tables import tabulate
 from tta4sr.workflows import console
 
 Row = dict[str, Any]
@@ -51,10 +51,16 @@ class Run:
         named = {role: row for row in self.rows.values() for role in row.get("roles", [])}
         if found := (named | self.rows).get(wanted):
             return found
-        with suppress(InputError, KeyError):
-            return self.rows[str(Policy.parse(wanted))]
-        choices = ", ".join(map(repr, named or self.rows))
-        raise InputError(f"{self.name} has no row {wanted[:200]!r}; it has {choices}")
+        matches = [policy for policy in self.rows if _spells(wanted, policy)]
+        if len(matches) == 1:
+            return self.rows[matches[0]]
+        choices = ", ".join(map(repr, matches or named or self.rows))
+        count = "more than one" if matches else "no"
+        raise InputError(f"{self.name} has {count} row {wanted[:200]!r}; it has {choices}")
+
+    def label(self, row: Row) -> str:
+        rows = self.manifest["policies"]
+        return short_names(rows)[rows.index(row)]
 
     def ranks(self, row: Row) -> tuple[pa.Table, np.ndarray]:
         """What names each target, in a fixed order, and their [seeds, targets] ranks."""
@@ -105,10 +111,8 @@ class Pair:
 
     @property
     def sides(self) -> tuple[str, str]:
-        return (
-            f"{self.run.name}: {row_label(self.row)}",
-            f"{self.base.name}: {row_label(self.base_row)}",
-        )
+        ours, theirs = self.run.label(self.row), self.base.label(self.base_row)
+        return f"{self.run.name}: {ours}", f"{self.base.name}: {theirs}"
 
     @property
     def differing_rules(self) -> list[str]:
@@ -169,18 +173,46 @@ def compare_runs(options: CompareOptions) -> list[dict[str, Any]]:
     else:
         pairs = [pair for run in others for pair in Pair.by_default(base, run)]
 
-    found = [(pair, record) for pair in pairs for record in pair.differences(options.metric)]
-    _show(found)
+    found = [pair.differences(options.metric) for pair in pairs]
+    records = [record for own in found for record in own]
+    for pair, own in zip(pairs, found, strict=True):
+        _show(pair, own)
+    console.say("Paired over {requests:,} requests of {users:,} users.".format_map(records[0]))
     for pair in pairs:
         if rules := pair.differing_rules:
             console.warn(f"{' and '.join(pair.sides)} differ in their {' and '.join(rules)} too")
     compared = sum(pair.run is others[-1] for pair in pairs)
     if not tta and max(len(run.rows) for run in opened) > compared:
         console.say("The runs have other rows too; name them with --tta.")
-    records = [record for _, record in found]
     if out:
         write_records(out, records)
     return records
+
+
+def _spells(wanted: str, stored: str) -> bool:
+    ours, theirs = part_texts(wanted), part_texts(stored)
+    return len(ours) == len(theirs) and all(map(_spells_part, ours, theirs))
+
+
+def _spells_part(wanted: str, stored: str) -> bool:
+    """A user's own part is not imported, so its defaults are unknown: any value will do for a
+    setting that is left out."""
+    if is_import_path(wanted.partition(":")[0]):
+        return _pieces(wanted) <= _pieces(stored)
+    with suppress(InputError):
+        return str(Part.parse(wanted)) == stored
+    return False
+
+
+def _pieces(part: str) -> set[tuple[str, str | float]]:
+    """Its name and its settings, with numbers as numbers."""
+    name, _, rest = part.partition(":")
+    found: dict[str, str | float] = {"": name.strip()}
+    for key, _, value in (pair.partition("=") for pair in rest.split(",") if pair.strip()):
+        found[key.strip()] = value.strip()
+        with suppress(ValueError):
+            found[key.strip()] = float(value)
+    return {*found.items()} - {("weight", 1)}  # stored text leaves that out
 
 
 def _check_metric(name: str) -> None:
@@ -190,14 +222,18 @@ def _check_metric(name: str) -> None:
         raise InputError(f"--metric {name[:40]!r} is not mrr or {forms}, with K to {limits.TOP:,}")
 
 
-def _show(found: list[tuple[Pair, dict[str, Any]]]) -> None:
-    table = Table("run", "against", "metric", box=box.SIMPLE_HEAD, pad_edge=False)
-    for header in "from", "to", "difference", "95% interval", "p":
-        table.add_column(header, justify="right", no_wrap=True)
-    for pair, record in found:
-        gain = Gain(*(record[key] for key in ("difference", "low", "high", "baseline")))
-        p_value = f"{record['p_value']:.4f}" if record["p_value"] >= 0.0001 else "<0.0001"
-        figures = f"{gain.baseline:.4f}", f"{gain.reached:.4f}", str(gain), gain.interval, p_value
-        table.add_row(*pair.sides, label(record["metric"]), *figures)
-    console.show(table)
-    console.say(f"Paired over {record['requests']:,} requests of {record['users']:,} users.")
+def _show(pair: Pair, records: list[dict[str, Any]]) -> None:
+    gains = [
+        Gain(*(one[key] for key in ("difference", "low", "high", "baseline"))) for one in records
+    ]
+    p_values = [one["p_value"] for one in records]
+    columns = {
+        "from": [f"{gain.baseline:.4f}" for gain in gains],
+        "to": [f"{gain.reached:.4f}" for gain in gains],
+        "difference": [*map(str, gains)],
+        "95% interval": [gain.interval for gain in gains],
+        "p": [f"{p:.4f}" if p >= 0.0001 else "<0.0001" for p in p_values],
+    }
+    console.say_wrapped(", against ".join(pair.sides))
+    console.say(*tabulate("metric", [label(one["metric"]) for one in records], columns))
+    console.say("")

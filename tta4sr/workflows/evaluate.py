@@ -16,7 +16,7 @@ from tta4sr.options.evaluation import EvalOptions
 from tta4sr.policy.abilities import Abilities
 from tta4sr.policy.rules import CandidateRules, HistoryOptions
 from tta4sr.policy.stored import FORMAT, StoredPolicy
-from tta4sr.policy.text import Policy
+from tta4sr.policy.text import NONE, Policy
 from tta4sr.report.caveats import Note, check_pairing
 from tta4sr.report.run_folder import EVALUATION
 from tta4sr.tracking.runs import record_run
@@ -31,7 +31,12 @@ from tta4sr.workflows.recording import report_tracking
 def run_evaluation(options: EvalOptions) -> list[dict[str, Any]]:
     model, policy, on = options.model, options.policy, options.on
     stored = storage.read_whole(policy, FORMAT, _read_policy) if policy else None
-    policies = _parse_policies(options.tta, stored)
+    policies, baseline = _parse_policies(options.tta, stored), NONE
+    if (
+        options.baseline is not None
+        and (baseline := Policy.parse(options.baseline)) not in policies
+    ):
+        policies = baseline, *policies
     for given in () if options.keys else policies:
         given.check_needs_no_labels()
     labels = KeyLabels.open(storage.resolve_input(options.keys)) if options.keys else None
@@ -81,7 +86,7 @@ def run_evaluation(options: EvalOptions) -> list[dict[str, Any]]:
         asked = Evaluation(
             inputs, on, passes, every_seed, options.similarity, options.precision, tuple(options.k)
         )
-        evaluations.append(asked)
+        evaluations.append(replace(asked, baseline=baseline))
 
     flags = options.result_flags | {"dataset": data.location, "tta": " --tta ".join(options.tta)}
     flags |= {"seed": first_seed, "refresh_every": refresh_every}
