@@ -18,7 +18,7 @@ pytestmark = pytest.mark.xdist_group("bench")
 @pytest.fixture(scope="module")
 def bench(shop, tmp_path_factory):
     out = tmp_path_factory.mktemp("bench") / "run"
-    tta = [f"{OWN}:keep=1", f"{OWN}:keep=50", "tests.commands.own_operators.oldest:m=1"]
+    tta = [f"{OWN}:keep=1", f"{OWN}:keep=50", "popularity:weight=-1"]
     given = {"dataset": shop.dataset, "model": shop.model, "seeds": 3, "actors": 0}
     [metrics] = tta4sr.evaluate(**given, tta=tta, baseline="tmask_r", out=out)
     return out, metrics
