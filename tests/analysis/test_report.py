@@ -20,6 +20,9 @@ MEASURE = """() => {
     overflow: document.documentElement.scrollWidth - innerWidth,
     policyColumn: Math.min(...all("td:first-child").map(cell => box(cell).width)),
     chartText: Math.min(...all("svg text").map(shownSize)),
+    cutText: all("svg text").some(text => box(text).right > box(text.ownerSVGElement).right + 1),
+    hiddenGains: all("#results .gain").filter(cell => !box(cell).width).length,
+    clipped: (table => table.scrollWidth - table.clientWidth)(document.querySelector(".scroll")),
     verdictEnd: box(document.querySelector(".verdict")).bottom,
     firstScreenEnd: box(document.querySelector("header")).bottom,
   };
@@ -60,6 +63,20 @@ def test_it_reads_at_any_width(browser, awkward, width):
     found = page.evaluate(MEASURE)
     assert found["overflow"] <= 0 and found["policyColumn"] >= 110 and found["chartText"] >= 11
     assert found["firstScreenEnd" if width > 1000 else "verdictEnd"] <= 720
+    assert not found["cutText"] and not found["hiddenGains"]
+    assert width < 1000 or not found["clipped"]
+
+
+def test_each_chart_says_what_it_found(swept):
+    metrics = copy.deepcopy(swept.metrics)
+    metrics["breakdown"]["target_popularity"] = [
+        {"from": start, "to": start + 9, "users": users}
+        | {"gain": {"value": gain, "low": gain - 0.01, "high": gain + 0.01, "baseline": 0.1}}
+        for start, users, gain in [(0, 50, -0.02), (10, 30, -0.03), (20, 20, 0.2)]
+    ]
+    page = render(metrics)
+    assert page.count("<svg") == page.count(".</figcaption>") > 4
+    assert "falls for targets with 0-19 training events (80% of requests), and rises for" in page
 
 
 def test_each_example_shows_the_change_that_it_claims(swept):

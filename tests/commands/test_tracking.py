@@ -53,12 +53,20 @@ def test_a_sweep_is_one_row_with_its_verdict_and_the_choice_comes_first(swept):
     )
     assert figures["ndcg_at_10_baseline"] == none["ndcg_at_10"]
     ratio = figures["ndcg_at_10"] / none["ndcg_at_10"]
-    assert figures["ndcg_at_10_gain_percent"] == pytest.approx(100 * ratio - 100)
+    percent = children[0].data.metrics["ndcg_at_10_gain_percent"]
+    assert percent == pytest.approx(100 * ratio - 100)
     assert parent.inputs.dataset_inputs[0].dataset.digest == metrics["dataset"]["fingerprint"]
     for run, seconds in (parent, metrics["wall_seconds"]), (children[1], none["seconds"]):
         assert run.info.end_time - run.info.start_time == pytest.approx(1000 * seconds, abs=2)
 
+    finalists = {one["role"]: one["ndcg_at_10"] for one in metrics["validation"]["finalists"]}
+    deciding = [run.data.metrics["choice_ndcg_at_10"] for run in children[:2]]
+    assert deciding == [finalists[tags["tta4sr.choice"]], finalists["none"]]
+    assert len(figures) <= 6  # more would make the Compare page scroll
+
     trials = logged("tta4sr trials", where)
+    assert f"](#/experiments/{trials[0].info.experiment_id}/runs?" in tags["mlflow.note.content"]
+    assert "tmask_r 0.3" in {run.info.run_name.partition(" #")[0] for run in trials}
     assert {run.data.tags["mlflow.parentRunId"] for run in trials} == {parent.info.run_id}
     assert len(trials) == len(metrics["validation"]["trials"])
     curve = [run.data.params["sigma"] for run in trials if "sigma" in run.data.params]
@@ -124,7 +132,8 @@ def test_ctrl_c_waits_until_a_local_store_is_made(monkeypatch, request):
 
 def test_a_training_that_was_logged_live_is_not_logged_again(moving):
     record(moving.model)
-    assert len(logged("tta4sr", f"params.out = '{moving.model}'")) == 1
+    (run,) = logged("tta4sr", f"params.out = '{moving.model}'")
+    assert run.inputs.dataset_inputs[0].dataset.digest == run.data.params["dataset_fingerprint"]
 
 
 @pytest.mark.slow

@@ -1,14 +1,14 @@
-"""The report's charts, as inline SVG."""
+"""The report's charts, as inline SVG, each with a sentence on what it shows."""
 
 import io
+import textwrap
 from collections.abc import Iterator, Mapping
-from itertools import cycle
-from typing import Any
+from itertools import cycle, groupby
+from typing import Any, NamedTuple
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from tta4sr.evaluation.metrics import MAIN_METRIC, Gain, unit_of
@@ -29,6 +29,13 @@ COLOURS = {
 }
 _GREY = "#6b7280"
 _WIDTH = 3.3  # inches. So narrow that the text stays legible on a phone
+_LEAST_SPAN = (
+    0.1  # of a curve's axis, as a share of its top, so that chance looks as small as it is
+)
+_GROUPS = {
+    "history_length": ("History length", "histories of {} items"),
+    "target_popularity": ("The target's training events", "targets with {} training events"),
+}
 _STYLE: Any = {
     "svg.fonttype": "none",
     "text.parse_math": False,
@@ -36,6 +43,11 @@ _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
+
+
+class Chart(NamedTuple):
+    svg: str
+    finding: str
 
 
 def family(row: Row) -> str:
@@ -60,14 +72,11 @@ def draw(manifest: Mapping[str, Any]) -> dict[str, Any]:
     groups, unit = manifest["breakdown"], unit_of(manifest)
     with mpl.rc_context(_STYLE):
         return {
-            "cost": _svg(_cost_chart(rows, manifest["policies"][0]["seconds"])),
-            "replay": [_svg(axes) for axes in _replay_charts(manifest)],
-            "curves": [_svg(axes) for axes in _setting_charts(manifest["validation"]["trials"])],
-            "groups": [
-                _svg(_group_chart(groups["history_length"], "History length", unit)),
-                _svg(
-                    _group_chart(groups["target_popularity"], "The target's training events", unit)
-                ),
+            "replay": [*_over_time_chart(manifest), *_refresh_chart(manifest)],
+            "curves": [*_setting_charts(manifest["validation"]["trials"])],
+            "gains": [
+                *(_group_chart(groups[key], *words, unit) for key, words in _GROUPS.items()),
+                *_cost_chart(rows, manifest["policies"][0]["seconds"]),
             ],
         }
 
@@ -76,51 +85,68 @@ def _axes(x: str, y: str, height: float = 2.6) -> Axes:
     return Figure((_WIDTH, height), layout="constrained").add_subplot(xlabel=x, ylabel=y)
 
 
-def _svg(axes: Axes) -> str:
+def _chart(axes: Axes, finding: str) -> Chart:
     text = io.StringIO()
     no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
     axes.figure.savefig(text, format="svg", metadata=no_metadata)  # type: ignore[union-attr]
-    return text.getvalue()[text.getvalue().index("<svg") :]
+    return Chart(text.getvalue()[text.getvalue().index("<svg") :], finding)
 
 
-def _replay_charts(manifest: Mapping[str, Any]) -> Iterator[Axes]:
-    """N@10 as the model ages, and against the time between refreshes."""
-    if course := manifest.get("over_time"):
-        axes = _axes("", f"Test N@10, in steps of {course['step']}")
-        starts = np.array(course["starts"], "datetime64[ns]")
-        colours = {"frozen": _GREY, "chosen": COLOURS["Blends"], "retrained": COLOURS["Retrained"]}
-        for name, values in course[MAIN_METRIC].items():
-            axes.plot(starts, values, "o-", color=colours[name], markersize=3, label=name)
-        axes.xaxis.set_major_locator(ticks := AutoDateLocator(minticks=2, maxticks=5))
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(ticks))
-        axes.set_ylim(bottom=0)
-        axes.legend(frameon=False)
-        yield axes
-    if points := manifest.get("by_refresh"):
-        axes = _axes("Time between refreshes", "Test N@10 of the chosen policy")
-        intervals, values = ([p[key] for p in points] for key in ("refresh_every", MAIN_METRIC))
-        axes.plot(intervals, values, "o-", color=COLOURS["Blends"])
-        frozen = manifest["policies"][0][MAIN_METRIC]
-        axes.axhline(frozen, color=_GREY, linestyle="--", label="frozen model")
-        axes.set_ylim(bottom=0)
-        axes.legend(frameon=False)
-        yield axes
+def _over_time_chart(manifest: Mapping[str, Any]) -> Iterator[Chart]:
+    """N@10 as the model ages."""
+    if not (course := manifest.get("over_time")) or len(course["starts"]) < 2:
+        return
+    axes = _axes("", f"Test N@10, in steps of {course['step']}")
+    starts, requests = np.array(course["starts"], "datetime64[ns]"), np.array(course["requests"])
+    colours = {"frozen": _GREY, "chosen": COLOURS["Blends"], "retrained": COLOURS["Retrained"]}
+    halves, changes = np.array_split(np.arange(len(starts)), 2), []
+    for name, values in course[MAIN_METRIC].items():
+        axes.plot(starts, values, "o-", color=colours[name], markersize=3, label=name)
+        early, late = (np.average(np.take(values, h), weights=requests[h]) for h in halves)
+        changes.append(f"{name} goes from {early:.4f} to {late:.4f}")
+    ticks = starts[[0, len(starts) // 2, -1]]
+    labels = np.datetime_as_string(ticks, "m" if course["step"].endswith("h") else "D")
+    axes.set_xticks(ticks, [text.replace("T", "\n") for text in labels])
+    axes.set_ylim(bottom=0)
+    axes.legend(frameon=False)
+    yield _chart(axes, f"From the test's first half to its second, {', and '.join(changes)}.")
 
 
-def _cost_chart(rows: list[Row], base_seconds: float) -> Axes:
-    contenders = [row for row in rows if row["stored"] or Role.CHOSEN in row["roles"]]
+def _refresh_chart(manifest: Mapping[str, Any]) -> Iterator[Chart]:
+    if len(points := manifest.get("by_refresh", [])) < 2:
+        return
+    axes = _axes("Time between refreshes", "Test N@10 of the chosen policy")
+    intervals, values = ([p[key] for p in points] for key in ("refresh_every", MAIN_METRIC))
+    axes.plot(intervals, values, "o-", color=COLOURS["Blends"])
+    frozen = manifest["policies"][0][MAIN_METRIC]
+    axes.axhline(frozen, color=_GREY, linestyle="--", label="frozen model")
+    axes.set_ylim(bottom=0)
+    axes.legend(frameon=False)
+    slowest = "no refresh" if intervals[-1] == "never" else f"one every {intervals[-1]}"
+    fastest = f"The policy scores {values[0]:.4f} with a refresh every {intervals[0]}"
+    yield _chart(axes, f"{fastest}, and {values[-1]:.4f} with {slowest}.")
+
+
+def _cost_chart(rows: list[Row], base_seconds: float) -> Iterator[Chart]:
+    if not (contenders := [row for row in rows if row["stored"] or Role.CHOSEN in row["roles"]]):
+        return
     axes = _axes("Scoring time, as a multiple of none's", "Gain in N@10", 2.4 + len(contenders) / 5)
+    points = []
     for row, marker in zip(contenders, cycle("osD^vP*X<>ph")):
-        point = row["seconds"] / base_seconds, row["gain"][MAIN_METRIC]["value"]
-        axes.plot(*point, marker, color=COLOURS[family(row)], label=row_label(row)[:40])
+        cost, gain = row["seconds"] / base_seconds, row["gain"][MAIN_METRIC]["value"]
+        name = textwrap.fill(row_label(row), 40)
+        axes.plot(cost, gain, marker, color=COLOURS[family(row)], label=name)
+        points.append((gain, cost, row_label(row)))
     axes.axhline(0, color=_GREY, linewidth=1)
     axes.set_xlim(left=0)
-    if contenders:
-        axes.figure.legend(loc="outside lower left", frameon=False, handletextpad=0)
-    return axes
+    axes.figure.legend(loc="outside lower left", frameon=False, handletextpad=0)
+    gain, cost, name = max(points)
+    yield _chart(
+        axes, f"The best on the test is {name}: {gain:+.4f}, at {cost:.1f} times the time."
+    )
 
 
-def _setting_charts(trials: list[Row]) -> Iterator[Axes]:
+def _setting_charts(trials: list[Row]) -> Iterator[Chart]:
     """A chart per operator, and one over m, the number of views. Each needs three trials."""
     series: dict[tuple[str, bool], list[tuple[Part, float]]] = {}
     complete = [trial for trial in trials if trial["status"] == "complete"]
@@ -140,25 +166,47 @@ def _setting_charts(trials: list[Row]) -> Iterator[Axes]:
         varied = [key for key in settings[0] if len({values[key] for values in settings}) > 1]
         if len(points) < 3:
             continue
-        axes = _axes(f"{name}: {', '.join(varied)}", "Validation N@10")
+        axes = _axes(f"{name}: {', '.join(varied)}", "N@10 on the search half")
         axes.plot([score for _, score in points], "o-", color="#2563eb")
         labels = ["\n".join(format_value(values[key]) for key in varied) for values in settings]
         step = -(-len(points) // 6)
         axes.set_xticks(range(0, len(points), step), labels[::step])
-        axes.axhline(complete[0][MAIN_METRIC], color=_GREY, linestyle="--", label="none")
+        axes.axhline(plain := complete[0][MAIN_METRIC], color=_GREY, linestyle="--", label="none")
+        low, high = axes.get_ylim()
+        margin = max(0, _LEAST_SPAN * high - (high - low)) / 2
+        axes.set_ylim(low - margin, high + margin)
         axes.legend(frameon=False)
-        yield axes
+        best, score = max(points, key=lambda point: point[1])
+        setting = ", ".join(f"{key}={format_value(dict(best.settings)[key])}" for key in varied)
+        yield _chart(
+            axes, f"{name} does best at {setting}: {score:.4f}, against {plain:.4f} for none."
+        )
 
 
-def _group_chart(groups: list[Row], title: str, unit: str) -> Axes:
+def _group_chart(groups: list[Row], title: str, members: str, unit: str) -> Chart:
     axes = _axes("Gain in N@10", title)
     for place, group in enumerate(groups):
         gain = Gain(**group["gain"])
         axes.errorbar(gain.value, place, xerr=gain.high - gain.value, fmt="o", color="#111827")
-    spans = ["-".join(dict.fromkeys([f"{g['from']:,}", f"{g['to']:,}"])) for g in groups]
-    labels = [f"{span}\n{g['users']:,} {unit}" for span, g in zip(spans, groups, strict=True)]
+    labels = [f"{_span([group])}\n{group['users']:,} {unit}" for group in groups]
     axes.set_yticks(range(len(groups)), labels)
     axes.locator_params("x", nbins=3)
     axes.axvline(0, color=_GREY, linewidth=1)
     axes.margins(y=0.1)
-    return axes
+    changes = [
+        "rises" if g["gain"]["low"] > 0 else "falls" if g["gain"]["high"] < 0 else "is about level"
+        for g in groups
+    ]
+    found = []
+    for change, run in groupby(zip(changes, groups, strict=True), key=lambda pair: pair[0]):
+        own = [group for _, group in run]
+        share = sum(g["users"] for g in own) / sum(g["users"] for g in groups)
+        found.append(f"{change} for {members.format(_span(own))} ({share:.0%} of {unit})")
+    if len(found) == 1:
+        best = max(groups, key=lambda group: group["gain"]["value"])
+        found = [f"{changes[0]} in every group", f"does best for {members.format(_span([best]))}"]
+    return _chart(axes, f"N@10 {', and '.join(found)}.")
+
+
+def _span(groups: list[Row]) -> str:
+    return "-".join(dict.fromkeys([f"{groups[0]['from']:,}", f"{groups[-1]['to']:,}"]))

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
+from urllib.parse import quote
 
 from tta4sr import storage
 from tta4sr.evaluation.metrics import MAIN_METRIC, Gain, gain_columns
@@ -16,6 +17,9 @@ from tta4sr.tracking.tracker import FinishedRun
 Row = dict[str, Any]  # a policy or a trial in metrics.json
 REDACTED = EVALUATION.manifest, REPORT  # the files that MLflow gets without users' ids and events
 _LONGEST_TAG = 5000
+# MLflow's Compare page fits six metrics, and beyond that puts values beside the wrong names.
+# So a sweep's own run has only these, and its chosen row the rest.
+_SWEEP_METRICS = MAIN_METRIC, f"{MAIN_METRIC}_baseline", *gain_columns(None), "request_ms"
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class FolderRuns:
     manifest: dict[str, Any]
     started: float
 
-    def of_sweep(self) -> FinishedRun:
+    def of_sweep(self, trials_page: str | None) -> FinishedRun:
         manifest = self.manifest
         chosen: str = manifest["chosen"]
         row = next(row for row in manifest["policies"] if row["policy"] == chosen)
@@ -40,13 +44,15 @@ class FolderRuns:
         if latency := manifest.get("request_seconds"):
             metrics["request_ms"] = 1000 * latency["chosen"]
         run = self._run(f"#{self.id[:4]} {storage.name(self.folder)}: {decision} {choice}", "", 0)
+        where = quote(f"tags.`tta4sr.id` = '{self.id[:4]}'")
+        links = [f"[This sweep's trials]({trials_page}&searchFilter={where})"] * bool(trials_page)
         return replace(
             run,
             seconds=manifest["wall_seconds"],
             params={**run.params, **_policy_params(chosen)},
-            metrics=metrics,
+            metrics={name: metrics[name] for name in _SWEEP_METRICS if name in metrics},
             tags={**run.tags, "tta4sr.decision": decision, "tta4sr.choice": choice}
-            | _caveat_tags(manifest),
+            | _caveat_tags(manifest, *links),
             files=self._sweep_files(),
         )
 
@@ -63,6 +69,9 @@ class FolderRuns:
                 if trial["policy"] == row.get("searched_policy", row["policy"]):
                     metrics |= _trial_metrics(trial)
                     tags["tta4sr.status"] = trial["status"]
+            for finalist in manifest["validation"].get("finalists", []):
+                if finalist["role"] in row["roles"]:
+                    metrics[f"choice_{MAIN_METRIC}"] = finalist[MAIN_METRIC]
         else:
             tags |= _caveat_tags(manifest)
         files = {storage.join(self.redacted, EVALUATION.manifest): ""}
@@ -128,12 +137,15 @@ def _without_m(text: str) -> str:
 
 
 def _short(text: str) -> str:
-    """One operator's settings that are not the default, or else all of them, before its name."""
+    """One operator's name, and the values of its settings that are not the default, or else of all.
+    Only the first value goes without its key, as in `tmask_r 0.3 m=5`."""
     part, *others = Policy.parse(text).parts
     if others or not part.settings:
         return text
     usual, own = (str(one).partition(":")[2].split(",") for one in (Part.of(part.name, {}), part))
-    return f"{','.join([pair for pair in own if pair not in usual] or own)} {part.name}"
+    first = own[0].partition("=")[0] + "="
+    values = (pair.removeprefix(first) for pair in [p for p in own if p not in usual] or own)
+    return " ".join([part.name.rpartition(".")[2], *values])
 
 
 def _shared_params(manifest: dict[str, Any]) -> dict[str, object]:
@@ -195,13 +207,14 @@ def _trial_metrics(trial: dict[str, Any]) -> dict[str, float]:
     return {f"validation_{key}": trial[key] for key in measured}
 
 
-def _caveat_tags(manifest: dict[str, Any]) -> dict[str, str]:
+def _caveat_tags(manifest: dict[str, Any], *links: str) -> dict[str, str]:
     """The description, which MLflow shows on a run's page, and the warnings as a column."""
     summary, notes = manifest.get("summary", {}), [*map(Note.parse, manifest["notes"])]
     warnings = summary.get("warnings", [note.text for note in notes if note.is_warning])
     remarks = [str(note) for note in notes if note.text not in manifest.get("verdict", [])]
+    sentences = [*map(_as_text, [*manifest.get("verdict", []), *remarks])]
     tags = {
-        "mlflow.note.content": "\n\n".join(map(_as_text, [*manifest.get("verdict", []), *remarks])),
+        "mlflow.note.content": "\n\n".join([*sentences[:2], *links, *sentences[2:]]),
         "tta4sr.warnings": " ".join(warnings),
     }
     return {name: text[:_LONGEST_TAG] for name, text in tags.items() if text}

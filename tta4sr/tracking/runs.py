@@ -59,7 +59,9 @@ def record_run(folder: str, with_users: bool = False) -> Tracker:
         if with_users:
             _split_ranks(folder, ranks)
         storage.check_unchanged(folder, EVALUATION, manifest)
-        parent = tracker.record(runs.of_sweep()) if "chosen" in manifest else None
+        trials = Tracker(_TRIALS) if "chosen" in manifest else None
+        trials_page = trials.page if trials and not trials.error else None
+        parent = tracker.record(runs.of_sweep(trials_page)) if trials else None
         if with_users and parent:
             whole = [path for path in SWEEP.files_in(folder) if path in REDACTED]
             tracker.add_files(parent, {storage.join(folder, path): "" for path in whole})
@@ -67,8 +69,7 @@ def record_run(folder: str, with_users: bool = False) -> Tracker:
             run = tracker.record(runs.of_row(row, order), parent)
             if with_users:
                 tracker.add_files(run, {ranks[row["policy"]]: ""})
-    if parent and not tracker.error:
-        trials = Tracker(_TRIALS)
+    if trials and not tracker.error:
         for order, trial in enumerate(reversed(manifest["validation"]["trials"])):
             trials.record(runs.of_trial(trial, order), parent)
         if trials.error:
@@ -125,12 +126,14 @@ class TrainingRun:
         out: str,
         recipe: Recipe,
         params: Mapping[str, object],
+        dataset: Mapping[str, str],  # its `name` and `fingerprint`
         tracker: Tracker | None = None,
         started: float | None = None,
     ) -> None:
         options = recipe.as_flags() | {**params, "out": out}
         self.tracker, name = tracker or Tracker(), f"train {storage.name(out)}"
         self.run = self.tracker.start(name, options, {"tta4sr.command": "train"}, started)
+        self.tracker.add_dataset(self.run, dataset)
         self.recorded = 0
 
     def add_epochs(self, curve: list[Point]) -> None:
@@ -161,7 +164,8 @@ def record_training(card: ModelCard) -> Tracker:
     if tracker.find(_training_id(curve)):
         return tracker
     started = time.time() - sum(point.seconds for point in curve)
-    run = TrainingRun(card.location, Recipe(**trained["recipe"]), params, tracker, started)
+    dataset = dict.fromkeys(["name", "fingerprint"], str(trained["dataset"]))  # no name is kept
+    run = TrainingRun(card.location, Recipe(**trained["recipe"]), params, dataset, tracker, started)
     return run.finish(curve)
 
 

@@ -159,6 +159,13 @@ class Tracker:
         return run.info.run_id
 
     @_unless_down
+    def add_dataset(self, run: str | None, dataset: Mapping[str, str]) -> None:
+        from mlflow.entities import Dataset, DatasetInput
+
+        data = Dataset(dataset["name"], dataset["fingerprint"], "tta4sr", "{}")
+        self.client.log_inputs(str(run), [DatasetInput(data, [])])
+
+    @_unless_down
     def add_metrics(self, run: str | None, metrics: Mapping[str, float], step: int = 0) -> None:
         from mlflow.entities import Metric
 
@@ -208,8 +215,6 @@ class Tracker:
 
     @_unless_down
     def record(self, work: FinishedRun, parent: str | None = None) -> str | None:
-        from mlflow.entities import Dataset, DatasetInput
-
         if run := self.find(work.result):
             return run
         tags = {**work.tags, _RESULT: work.result}
@@ -217,8 +222,7 @@ class Tracker:
         if not (run := self.start(work.name, work.params, tags, work.started)):
             return None
         if work.dataset:
-            data = Dataset(work.dataset["name"], work.dataset["fingerprint"], "tta4sr", "{}")
-            self.client.log_inputs(run, [DatasetInput(data, [])])
+            self.add_dataset(run, work.dataset)
         self.add_files(run, work.files)
         self.add_metrics(run, work.metrics)
         self.finish(run, work.status, ended=work.started + work.seconds)
@@ -242,11 +246,16 @@ class Tracker:
             self.finish(run, "FAILED" if error else "FINISHED")
         self.error = error or self.error
 
+    @property
+    def page(self) -> str:
+        """The table of the experiment's runs, as a link from any page of MLflow."""
+        return f"#/experiments/{self.experiment_id}/runs?workflowType=machine_learning"
+
     def summary(self) -> str:
         """For the terminal: how to look at the runs, or why there are none."""
         if self.error:
             return f"MLflow was not updated: {self.error}"
-        page = f"/#/experiments/{self.experiment_id}/runs?workflowType=machine_learning"
+        page = f"/{self.page}"
         if self.is_local:
             command = shlex.join(["mlflow", "ui", "--backend-store-uri", self.uri])
             return (

@@ -103,7 +103,8 @@ def _train(options: TrainOptions, data: Dataset, recipe: Recipe, out: str) -> Tr
             console.say(f"Training {recipe.backbone}: {where}")
             if done := len(Status.read(job).curve):
                 console.say(f"Resuming after epoch {done}")
-            return _watch(job, lambda: fit(job), lambda: TrainingRun(out, recipe, params))
+            named = {"name": data.manifest["name"], "fingerprint": data.fingerprint}
+            return _watch(job, lambda: fit(job), lambda: TrainingRun(out, recipe, params, named))
 
 
 def _watch(
