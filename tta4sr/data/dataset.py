@@ -1,6 +1,8 @@
 """Reads a dataset folder: its manifest, items, training events and held-out requests."""
 
 import hashlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NotRequired, TypedDict
 
@@ -46,6 +48,7 @@ ITEM_TABLE_SCHEMA = pa.schema(
 )
 ITEMS_SCHEMA = ITEM_TABLE_SCHEMA.insert(0, pa.field("index", pa.int32()))
 USERS_PER_ROW_GROUP = 2048
+_STARTS = [f"{split}_start" for split in PERIODS]
 
 Through = Literal["training", "validation"]  # the last period that a model may learn from
 _NEXT_PERIOD: dict[Through, Split] = {"training": "validation", "validation": "test"}
@@ -95,9 +98,12 @@ class DatasetManifest(TypedDict):
     replay: NotRequired[ReplayFields]
 
 
+@dataclass(frozen=True)
 class Dataset(storage.Folder):
     format = FORMAT
     manifest: DatasetManifest  # type: ignore[assignment]
+    # Which of these user ids have their requests judged; by default all. The log stays whole.
+    in_sample: Callable[[list[str]], np.ndarray] | None = None
 
     @property
     def users(self) -> int:
@@ -161,21 +167,22 @@ class Dataset(storage.Folder):
 
     def read(self, columns: list[str], start: int = 0, stop: int | None = None) -> pa.Table:
         """Users start..stop, touching only the row groups that hold them."""
-        stop = self.users if stop is None else stop
-        pieces, first = [], 0
+        return pa.concat_tables(self._row_groups(columns, start, stop))
+
+    def _row_groups(self, columns: list[str], start: int, stop: int | None) -> Iterator[pa.Table]:
+        stop, first = self.users if stop is None else stop, 0
         for location in storage.list_parts(storage.join(self.location, "sequences")):
             with storage.open_parquet(location) as file:
                 for group in range(file.num_row_groups):
                     rows = file.metadata.row_group(group).num_rows
                     low, high = max(start - first, 0), min(stop - first, rows)
                     if low < high:
-                        pieces.append(file.read_row_group(group, columns).slice(low, high - low))
+                        yield file.read_row_group(group, columns).slice(low, high - low)
                     first += rows
         if first != self.users:
             raise InputError(
                 f"{self.location} holds {first:,} of its {self.users:,} users; prepare it again"
             )
-        return pa.concat_tables(pieces)
 
     def training(self, through: Through = "training") -> Sequences:
         """Every user's training events. A user who came after a time cut-off has none.
@@ -248,7 +255,7 @@ class Dataset(storage.Folder):
 
     @property
     def _log_columns(self) -> list[str]:
-        names = ["user_id", "items", "times", "validation_start", "test_start"]
+        names = ["user_id", "items", "times", *_STARTS]
         return names + ["target"] * self.marks_targets + ["kinds"] * bool(self.kinds)
 
     def _as_log(self, table: pa.Table) -> Log:
@@ -263,22 +270,31 @@ class Dataset(storage.Folder):
 
     def size(self, split: Split) -> int:
         """In the protocol's unit, which is also that of `start` and `stop` below."""
-        return self.manifest["cases"][split] if self.protocol.is_replay else self.users
+        if not self.protocol.is_replay:
+            return self.users
+        return len(self._all_requests[split]) if self.in_sample else self.manifest["cases"][split]
 
     def requests(self, split: Split, start: int = 0, stop: int | None = None) -> Requests:
         return self.locate(split, start, stop).load()
 
     def locate(self, split: Split, start: int = 0, stop: int | None = None) -> RequestIndex:
-        """A range of users is read alone. A range of requests in time order needs the whole log."""
+        """A range of users is read alone. A range of requests in time order needs all users."""
         if self.protocol.is_replay:
             return self._all_requests[split].take(slice(start, stop))
-        table = self.read(self._log_columns, start, stop)
+        table = self._read_sample(start, stop)
         return RequestIndex.of(self._as_log(table), _starts(table), split, self.protocol)
 
     @cached_property
     def _all_requests(self) -> dict[Split, RequestIndex]:
-        log, starts = self.whole_log, _starts(self.read(["validation_start", "test_start"]))
-        return {split: RequestIndex.of(log, starts, split, self.protocol) for split in PERIODS}
+        table = self._read_sample() if self.in_sample else self.read(_STARTS)
+        log = self._as_log(table) if self.in_sample else self.whole_log
+        return {one: RequestIndex.of(log, _starts(table), one, self.protocol) for one in PERIODS}
+
+    def _read_sample(self, start: int = 0, stop: int | None = None) -> pa.Table:
+        groups = self._row_groups(self._log_columns, start, stop)
+        if in_sample := self.in_sample:
+            groups = (rows.filter(in_sample(rows["user_id"].to_pylist())) for rows in groups)
+        return pa.concat_tables(groups)
 
     def searched_requests(self) -> int | None:
         """Where validation must stop for a choice that a sweep is yet to confirm on the later half.

@@ -158,14 +158,16 @@ class RequestIndex:
     def times(self) -> np.ndarray:
         return self.log.clock[self.firsts]
 
-    def load(self) -> Requests:
+    def load(self, refreshes: np.ndarray | None = None) -> Requests:
+        """Nightly lists need `refreshes`, the latest one before each request."""
         histories = self.log.items.without_columns({"target"}).slices(self.users, 0, self.ends)
         if self.log.times is not None:
             seconds = seconds_before(self.times.repeat(self.ends), self._history_times().values)
             histories = histories.with_columns(times=seconds)
-        return Requests(self.user_ids, histories, self.baskets, self.times)
+        at_refresh = None if refreshes is None else self._events_before(refreshes)
+        return Requests(self.user_ids, histories, self.baskets, self.times, at_refresh)
 
-    def events_before(self, moments: np.ndarray) -> np.ndarray:
+    def _events_before(self, moments: np.ndarray) -> np.ndarray:
         """How many events of each history are earlier than its own one of `moments`."""
         times = self._history_times()
         owners = times.owners

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from tta4sr.backbones.card import ModelCard
 from tta4sr.core.ids import draws
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import KeyLabels
-from tta4sr.data.protocol import Requests, Split
+from tta4sr.data.protocol import Split
 from tta4sr.data.schedule import Schedule
 from tta4sr.errors import InputError
 from tta4sr.evaluation.metrics import MAIN_METRIC, Gain, Grouping
@@ -24,6 +24,9 @@ from tta4sr.policy.text import NONE, Policy
 Precision = Literal["fp32", "bf16"]
 Key = Policy | str  # a pass's policy, or its name if it has one
 DETAILS = "-details.parquet"  # beside a shard's tallies, if any pass is detailed
+# In validation. So many narrow the 95% interval of a gain in N@10 to about 0.003 either way. One
+# user's requests are alike, so a few users with many are not enough.
+_ENOUGH_REQUESTS, _ENOUGH_USERS = 25_000, 5000
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,15 @@ class Sample:
     def holds(self, user_ids: list[str]) -> np.ndarray:
         return draws(user_ids, "sample", self.seed) <= self.limit
 
-    def select(self, requests: Requests) -> Requests:
-        return requests.take(np.flatnonzero(self.holds(requests.user_ids.to_pylist())))
+    @staticmethod
+    def enough_users(dataset: Dataset, seed: int) -> int | None:
+        """The size of a sample that is enough for a verdict, or None if that takes all users."""
+        if dataset.manifest["cases"]["validation"] <= _ENOUGH_REQUESTS:
+            return None
+        drawn = draws(dataset.read(["user_id"])["user_id"].to_pylist(), "sample", seed)
+        own = np.sort(drawn[dataset.locate("validation").users])
+        limit = max(own[:_ENOUGH_REQUESTS][-1], np.unique(own)[:_ENOUGH_USERS][-1])
+        return int(np.sum(drawn <= limit)) if limit < own[-1] else None
 
 
 @dataclass(frozen=True)
@@ -58,13 +68,20 @@ class Inputs:
     batch_size: int | None = None
     sample: Sample | None = None
     key_labels: str | None = None  # a folder from `keys`; only its users are scored
-    schedule: Schedule | None = None  # of refreshes. With one, workers count evidence themselves
+    schedule: Schedule | None = None  # of refreshes. With one, evidence follows it
     answers_file: str | None = None  # the tables of the model's one-item answers
     adapted: str = ""  # the folder for working copies of models
     adapts_on: Schedule | None = None  # a stored policy's own, however often it is refreshed
+    recorded: str = ""  # the folder of a record of the replay's evidence, which spares counting
+
+    def open_dataset(self) -> Dataset:
+        return replace(Dataset.open(self.dataset), in_sample=self.sample and self.sample.holds)
 
     def adapted_file(self, card: ModelCard, scope: str) -> str:
         return storage.join(self.adapted, f"{card.fingerprint}-{scope}")
+
+    def updates_folder(self, card: ModelCard, scope: str) -> str:
+        return f"{self.adapted_file(card, scope)}-updates"
 
     def share(self, users: int) -> float:
         """About how many of the dataset's `users` are scored, as a fraction."""

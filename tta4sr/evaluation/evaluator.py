@@ -21,7 +21,8 @@ class Evaluator:
     def __init__(self, job: EvaluationJob, device: torch.device) -> None:
         self.job, self.asked, inputs = job, job.evaluation, job.evaluation.inputs
         self.rankers = {
-            model: Ranker(replace(inputs, model=model or inputs.model), device)
+            # A record is in the item numbers of the inputs' own model.
+            model: Ranker(replace(inputs, model=model, recorded="") if model else inputs, device)
             for model in dict.fromkeys([None, *(one.model for one in self.asked.passes)])
         }
         self.main = self.rankers[None]

@@ -3,20 +3,24 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from time import perf_counter
 
 import numpy as np
 import torch
 
+from tta4sr import storage
 from tta4sr.backbones.card import ModelCard
 from tta4sr.core.sequences import CONTEXT, PAD, Sequences
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import KeyLabels
 from tta4sr.data.protocol import Requests, Split
 from tta4sr.evaluation.evaluation import Inputs, Pass
-from tta4sr.inference.candidates import number_log
+from tta4sr.evaluation.indexing import FIRST_TIMES
+from tta4sr.inference.candidates import number_items, number_log
 from tta4sr.inference.engine import Engine
 from tta4sr.inference.replay import Replay
+from tta4sr.inference.replay_tables import CountedTables, RecordedTables
 from tta4sr.policy.rules import CandidateMask
 from tta4sr.policy.text import Policy
 
@@ -39,14 +43,11 @@ class Ranker:
     """One model and one dataset, loaded and joined by item id."""
 
     def __init__(self, inputs: Inputs, device: torch.device) -> None:
-        self.inputs, self.dataset = inputs, Dataset.open(inputs.dataset)
+        self.inputs, self.dataset = inputs, inputs.open_dataset()
         ids, candidates = self.dataset.items["item_id"], None
         if inputs.schedule:
-            data, card = self.dataset, ModelCard.open(inputs.model)
-            candidates, events = number_log(
-                data.protocol, card.catalogue, data.whole_log, data.item_table
-            )
-            self._replay = Replay(events, lambda x: f"{inputs.adapted_file(card, x)}-updates")
+            self._replay = _replay(inputs, self.dataset)
+            candidates = self._replay.candidates
         index, users, answers = inputs.index_file, inputs.batch_size, inputs.answers_file
         self.engine = Engine.load(inputs.model, device, index, users, candidates, answers)
         self.labels = KeyLabels.open(inputs.key_labels) if inputs.key_labels else None
@@ -62,14 +63,12 @@ class Ranker:
         Ask `for_nightly` if a nightly pass is to rank them.
         """
         found = self.dataset.locate(split, start, stop)
-        requests = found.load()
-        if for_nightly and (schedule := self.inputs.schedule):
-            at_refresh = found.events_before(schedule.moments(requests.times))
-            requests = replace(requests, at_refresh=at_refresh)
+        schedule = self.inputs.schedule if for_nightly else None
+        requests = found.load(schedule.moments(found.times) if schedule else None)
         if self.labels:
             self.labels.check(self.dataset, split)
             requests = self.labels.attach(requests, start, stop)
-        return self.inputs.sample.select(requests) if self.inputs.sample else requests
+        return requests
 
     def translate(self, requests: Requests) -> Requests:
         """Renumber the items as the engine does. `rank` and `steps` take those numbers."""
@@ -143,3 +142,18 @@ class Ranker:
             server.top(history, LISTED)
             seconds.append(perf_counter() - started)
         return seconds[1:]  # the first call warms up
+
+
+def _replay(inputs: Inputs, data: Dataset) -> Replay:
+    card = ModelCard.open(inputs.model)
+    updates = partial(inputs.updates_folder, card)
+    if not inputs.recorded:
+        log = data.whole_log
+        candidates, events = number_log(data.protocol, card.catalogue, log, data.item_table)
+        return Replay(candidates, events.first_times(), CountedTables(events), updates)
+    ids = data.items["item_id"].combine_chunks()
+    own = storage.read_table(storage.join(inputs.recorded, FIRST_TIMES))["first"].to_numpy()
+    candidates = number_items(data.protocol, card.catalogue, ids, own)
+    firsts = np.full(len(candidates), np.iinfo(np.int64).max)
+    firsts[candidates.numbers(ids)] = own
+    return Replay(candidates, firsts, RecordedTables(inputs.recorded), updates)

@@ -10,7 +10,7 @@ from tta4sr.core import environment, plugins
 from tta4sr.errors import warn
 from tta4sr.evaluation.indexing import TableTask
 from tta4sr.evaluation.shards import Job, Shard
-from tta4sr.search.trials import TrialQueue
+from tta4sr.search.queue import TrialQueue
 from tta4sr.training.job import TrainingJob
 
 if TYPE_CHECKING:
@@ -53,9 +53,8 @@ class Executor:
     def run_trials(self, queue: TrialQueue, work: str) -> None:
         with self._without_triton():
             worker = plugins.load(queue.job.worker)(queue.job, self._device)
-            while not queue.is_finished:
-                trial = queue.take()
-                queue.finish(trial, worker(trial))
+            while (next_up := queue.take()) is not None:
+                queue.finish(next_up, worker(next_up))
 
     def plan_training(self, threads: int | None) -> tuple[Callable[[TrainingJob], None], str]:
         """A function that trains, and a few words on where it will."""

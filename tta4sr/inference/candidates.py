@@ -88,19 +88,23 @@ def miss_rank(items: int) -> int:
     return max(items, limits.TOP) + 1
 
 
+def number_items(
+    protocol: Protocol, catalogue: Catalogue, item_ids: pa.Array, first_times: np.ndarray
+) -> Candidates:
+    """The items that the model lacks come in the order of their first events, so that more events
+    never renumber one."""
+    items = pa.table({"first": first_times, "id": item_ids})
+    ordered = items.sort_by([("first", "ascending"), ("id", "ascending")])["id"].combine_chunks()
+    return Candidates.under(protocol, catalogue, ordered)
+
+
 def number_log(
     protocol: Protocol, catalogue: Catalogue, log: Log, read_item_table: Callable[[], pa.Table]
 ) -> tuple[Candidates, Events]:
-    """A log in candidate numbers, without the events of items that are no candidates.
-
-    The items that the model lacks come in the order of their first events, so that more events
-    never renumber one.
-    """
-    items = pa.table({"first": log.first_times(), "id": log.item_ids})
-    ordered = items.sort_by([("first", "ascending"), ("id", "ascending")])["id"].combine_chunks()
-    candidates = Candidates.under(protocol, catalogue, ordered)
+    """A log in candidate numbers, without the events of items that are no candidates."""
+    candidates = number_items(protocol, catalogue, log.item_ids, log.first_times())
     numbers, ids = candidates.numbers(log.item_ids)[log.items.values], candidates.ids.to_pylist()
     in_model = len(catalogue) if protocol.is_replay else None
     events = Events(log.items.owners, numbers, log.times, ids, None, in_model, read_item_table)
     events = replace(events, kinds=log.items.columns.get("kinds"))
-    return candidates, events.where(numbers != PAD)
+    return candidates, events if protocol.is_replay else events.where(numbers != PAD)

@@ -73,21 +73,27 @@ def keep_strongest(
     neighbours: ndarray,
     strengths: ndarray,
 ) -> None:
-    """Overwrite these `rows` of the last two arrays, strongest first. Unused slots get strength 0.
+    """Fill the last two arrays, which are zeros, for the items `rows`, strongest first.
 
     A pair counts with the `worth` of its later event. A strength is the sum of two items' pairs,
     times the `factors` of its row and its column. Of equal ones, the lower column stays.
     """
     items, (starts, grouped), (row_factors, column_factors) = log[0], by_item, factors
-    size, width = neighbours.shape
+    size, width = len(row_factors), neighbours.shape[1]
     sums, met = np.zeros(size), np.empty(size + 1, np.int32)
     # Positive floats sort as their bits do, so one integer orders by strength and then by column.
     keys = np.empty(size, np.int64)
     low, high = keys.view(np.int32)[::2], keys.view(np.float32)[1::2]
-    for row in rows:
+    flat = items.reshape(1, -1), log[1].reshape(1, -1), log[2].reshape(1, -1), worth.reshape(1, -1)
+    for number, row in enumerate(rows):
         count = 0
         for at in range(starts[row], starts[row + 1]):
-            event = grouped[at]
+            event, coming = grouped[at], grouped[min(at + _AHEAD // 4, len(grouped) - 1)]
+            for near in range(coming - _LINE, coming + _LINE + 1, _LINE):  # they lie far apart
+                prefetch(flat[0], 0, near)
+                prefetch(flat[1], 0, near)
+                prefetch(flat[2], 0, near)
+                prefetch(flat[3], 0, near)
             start, stop = _window(log, event)
             for other in range(start if both_ways else event, stop):
                 weight = _weight(log, event, other) * worth[max(event, other)]
@@ -102,10 +108,9 @@ def keep_strongest(
         _largest_first(keys, count, width)
         kept = min(count, width)
         keys[:kept].sort()
-        neighbours[row], strengths[row] = 0, 0
         for slot, at in enumerate(range(kept - 1, -1, -1)):
             if high[at] > 0:
-                neighbours[row, slot], strengths[row, slot] = ~low[at], high[at]
+                neighbours[number, slot], strengths[number, slot] = ~low[at], high[at]
 
 
 @kernel
@@ -134,12 +139,12 @@ def keep_known(
     neighbours: ndarray,
     strengths: ndarray,
 ) -> None:
-    """Fill these `rows` of the tables with the first of their `ranked` items below `known`."""
-    for row in rows:
-        neighbours[row], strengths[row], slot = 0, 0, 0
+    """Fill tables of zeros for the items `rows`, with their first `ranked` ones below `known`."""
+    for number, row in enumerate(rows):
+        slot = 0
         for at in range(offsets[row], offsets[row + 1]):
             if ranked[at] < known and slot < neighbours.shape[1]:
-                neighbours[row, slot], strengths[row, slot] = ranked[at], ranked_strengths[at]
+                neighbours[number, slot], strengths[number, slot] = ranked[at], ranked_strengths[at]
                 slot += 1
 
 

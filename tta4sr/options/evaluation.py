@@ -16,10 +16,10 @@ from tta4sr.options import (
     Discard,
     Location,
     Locations,
-    MaxUsers,
     ModelFlag,
     OneOrMore,
     Options,
+    Positive,
     RuleFlags,
     Seed,
     Texts,
@@ -87,8 +87,13 @@ class SweepOptions(RankingFlags):
     per_operator: Annotated[
         bool, "Tune every operator with an equal budget, and test each one."
     ] = False
-    max_users: MaxUsers = None
-    seeds: Annotated[int, Field(ge=1, le=limits.SEEDS), "Seeds of the final test."] = 5
+    max_users: Annotated[
+        Positive | None, "Use a seeded sample of so many users. Default: enough for a verdict."
+    ] = None
+    seeds: Annotated[
+        Annotated[int, Field(ge=1, le=limits.SEEDS)] | None,
+        "Seeds of the final test. Default: 5, or fewer on a large one.",
+    ] = None
     seed: Seed = 0
     retrained: Annotated[
         Location | None, "A model from `train --through validation`, to compare with."

@@ -78,6 +78,10 @@ class Source:
     is_incremental: bool = False
     counted: str | None = None  # the one kind of event that it is built from
 
+    @property
+    def is_users_own(self) -> bool:
+        return self.name not in REGISTRY
+
     def __str__(self) -> str:
         pairs = [*self.settings, *([("counted", quote(self.counted, ""))] if self.counted else [])]
         return " ".join([self.name, *(f"{key}={value}" for key, value in pairs)])

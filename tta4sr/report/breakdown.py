@@ -12,9 +12,8 @@ from tta4sr.core.durations import DAY, HOUR, duration_of, format_duration
 from tta4sr.core.sequences import PAD
 from tta4sr.data.dataset import MANY_REPEATS, Dataset
 from tta4sr.data.schedule import Schedule, dormancy
-from tta4sr.evaluation.evaluation import Key, Results, Sample
+from tta4sr.evaluation.evaluation import Key, Results
 from tta4sr.evaluation.metrics import MAIN_METRIC, Gain
-from tta4sr.parts.evidence.events import Activity
 from tta4sr.policy.text import NONE, Policy
 
 _GROUPS = 5
@@ -101,7 +100,7 @@ def _dormant(results: Results, dataset: Dataset) -> dict[str, Any]:
         items, lasts = np.arange(len(dataset.items)), np.full(len(dataset.items), times.min())
         np.maximum.at(lasts, log.values, times)
         times = lasts
-    activity, end = Activity(items, times), dataset.period["last"] + 1
+    activity, end = _Activity(items, times), dataset.period["last"] + 1
     for policy in results.detailed:
         dormant = slots = 0
         for rows, lists in results.details(str(policy)):
@@ -115,6 +114,24 @@ def _dormant(results: Results, dataset: Dataset) -> dict[str, Any]:
             slots += len(listed)
         shares[str(policy)] = float(dormant / max(slots, 1))
     return {"after": span, "slots": shares}
+
+
+class _Activity:
+    """Tells whether an item had an event in a span of time."""
+
+    def __init__(self, items: np.ndarray, times: np.ndarray) -> None:
+        """One entry of each per event."""
+        self._times, ranks = np.unique(times, return_inverse=True)
+        self._stride = len(self._times) + 1
+        self._keys = np.sort(items.astype(np.int64) * self._stride + ranks)
+
+    def is_dormant(self, items: np.ndarray, moments: np.ndarray | int, span: int) -> np.ndarray:
+        """Whether each item had no event in the `span` before its moment. PAD never had one."""
+        first, stop = (
+            self._keys.searchsorted(items * self._stride + self._times.searchsorted(time))
+            for time in (moments - span, moments)
+        )
+        return first == stop
 
 
 def _examples(
@@ -167,10 +184,8 @@ def over_time(results: Results, lines: dict[str, Key]) -> dict[str, Any]:
     }
 
 
-def too_new_targets(data: Dataset, schedule: Schedule, sample: Sample | None) -> int:
+def too_new_targets(data: Dataset, schedule: Schedule) -> int:
     """The test's targets that had no event before their request's refresh."""
     firsts, requests = data.whole_log.first_times(), data.locate("test")
-    if sample:
-        requests = requests.take(sample.holds(requests.user_ids.to_pylist()))
     moments = schedule.moments(requests.times).repeat(requests.sizes)
     return int(np.sum(firsts[requests.baskets.values] >= moments))

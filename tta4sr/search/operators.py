@@ -14,10 +14,12 @@ if TYPE_CHECKING:
     import optuna
 
 _STAGE = "operators"
-_RUNGS = SEARCH_SHARE / 6, SEARCH_SHARE / 2  # after these shares of users, poor settings stop
+_FIRST_CUT = 1 / 8  # of the requests to search on. The second comes after half of them
 _FEWEST_REQUESTS_TO_STOP = 1000
+_STRIDE, _LEAST_STRIDDEN = 3, 6  # of a grid with so many settings, every third is tried first
+_REFINED = 3  # the best operators then get their other settings
 _REQUESTS_PER_SETTING = 4  # the best of many settings on few requests is only the luckiest
-_SURVIVORS = 4  # one in this many goes on
+_SURVIVORS, _FEWEST_SURVIVORS = 6, 3  # one in so many goes on
 _EARLY_METRIC = "ndcg_at_100"  # on few users it is far less noisy than NDCG@10
 _SUGGESTIONS_PER_ROUND = 3
 _RANDOM_SUGGESTIONS = 6  # before Optuna uses the scores
@@ -29,8 +31,21 @@ def most_settings(space: Space, requests: int) -> int:
     return max(requests // _REQUESTS_PER_SETTING // (len(space.operators) or 1), 1)
 
 
+def rungs(requests: int, basket_size: float) -> list[float]:
+    """The shares of validation after which poor settings stop. A basket says more than one target,
+    though far less than its size."""
+    least = _FEWEST_REQUESTS_TO_STOP / (requests * basket_size**0.5)
+    shares = [max(_FIRST_CUT, least), 1 / 2] if least <= 1 / 3 else [1 / 2] * (least <= 1 / 2)
+    return [share * SEARCH_SHARE for share in shares]
+
+
 def tune_operators(
-    space: Space, board: Scoreboard, requests: int, seed: int, per_operator: bool
+    space: Space,
+    board: Scoreboard,
+    requests: int,
+    rungs: list[float],
+    seed: int,
+    per_operator: bool,
 ) -> Rounds[dict[str, Policy]]:
     """Rank `none` and the settings, and return the best complete one of each operator that has any.
 
@@ -40,7 +55,6 @@ def tune_operators(
     def never_stops(policy: Policy) -> bool:
         return per_operator or policy.parts[0].name in space.curves
 
-    rungs = [rung for rung in _RUNGS if rung / SEARCH_SHARE * requests >= _FEWEST_REQUESTS_TO_STOP]
     trials = min(space.trials, most_settings(space, requests))
     budget = trials if per_operator else most_settings(space, requests)
     sampled = [name for name in space.operators if space.is_sampled(name)]
@@ -55,11 +69,17 @@ def tune_operators(
         yield from _sample(space, board, sampled, trials, up_to, seed)
         settings += [policy for policy in board if policy.parts[0].name in sampled]
     racing = [policy for policy in settings if not never_stops(policy)]
+    if rungs:  # neighbouring settings do alike, so a few show which operators deserve a closer look
+        large = (grid for grid in grids if len(grid) >= _LEAST_STRIDDEN)
+        later = {policy for grid in large for n, policy in enumerate(grid) if n % _STRIDE != 1}
+        first = yield from _best_first(board, [p for p in racing if p not in later], rungs[0])
+        names = [policy.parts[0].name for policy in first]
+        failed = {policy.parts[0].name for policy in racing} - {*names}  # another may still work
+        refined = {*[*dict.fromkeys(names)][:_REFINED], *failed}
+        racing = [p for p in racing if p not in later or p.parts[0].name in refined]
     for rung in rungs:
-        yield from board.rank(_STAGE, racing, rung)
-        racing = [policy for policy in racing if not board[policy].error]
-        racing.sort(key=lambda policy: -board[policy].score(_EARLY_METRIC))
-        racing = racing[: max(_SURVIVORS, len(racing) // _SURVIVORS)]
+        racing = yield from _best_first(board, racing, rung)
+        racing = racing[: max(_FEWEST_SURVIVORS, len(racing) // _SURVIVORS)]
     yield from board.rank(_STAGE, [*racing, *filter(never_stops, settings)], SEARCH_SHARE)
 
     tuned = {}
@@ -71,6 +91,13 @@ def tune_operators(
         if (best := board.best(tried)) != NONE:
             tuned[name] = best
     return tuned
+
+
+def _best_first(board: Scoreboard, policies: list[Policy], up_to: float) -> Rounds[list[Policy]]:
+    """Rank them so far, and leave out those that fail."""
+    yield from board.rank(_STAGE, policies, up_to)
+    working = (policy for policy in policies if not board[policy].error)
+    return sorted(working, key=lambda policy: -board[policy].score(_EARLY_METRIC))
 
 
 def furthest_settings(board: Scoreboard) -> dict[str, Policy]:

@@ -38,6 +38,7 @@ class SearchSetup:
     baselines: dict[str, Policy] = field(default_factory=dict)  # by role
     dormant_after: str = "60d"  # a replay retires the items that have had no event for so long
     time_step: float = 0  # the least time between two of the log's events, in seconds
+    basket_size: float = 1  # the mean number of a request's targets
 
     @classmethod
     def of(cls, data: Dataset, keep_seen: bool | None) -> Self:
@@ -53,7 +54,12 @@ class SearchSetup:
             baselines[Role.BUY_AGAIN] = Policy.parse(f"repeat:by=count,weight=1000+{popular}")
         tries_both = has_repeats and keep_seen is None
         step = data.grain.step / SECOND if data.manifest["period"] else 0
-        return cls(data.protocol, bool(keep_seen), tries_both, baselines, dormant_after, step)
+        size = float(data.locate("validation").sizes.mean())
+        return cls(data.protocol, bool(keep_seen), tries_both, baselines, dormant_after, step, size)
+
+    @property
+    def retire(self) -> Part:
+        return Part.of("retire", {"after": self.dormant_after})
 
     def can_matter(self, part: Part) -> bool:
         if part.fade and part.fade < self.time_step:  # the log shows no event that is so fresh
@@ -115,7 +121,8 @@ class Search:
         """One part for each operator and each table that the search may use."""
         own = filter(self.setup.can_matter, self.space.parts())
         baselines = (part for policy in self.setup.baselines.values() for part in policy.parts)
-        return [*own, blend_plan.POPULARITY, *baselines]
+        retire = [self.setup.retire] if self.setup.protocol.is_replay else []
+        return [*own, blend_plan.POPULARITY, *baselines, *retire]
 
     @property
     def is_reduced(self) -> bool:
@@ -135,9 +142,7 @@ class Search:
         board = Scoreboard(setup.keep_seen, setup.baselines.get(Role.BUY_AGAIN))
 
         # Operators, one at a time.
-        tuned = yield from operators.tune_operators(
-            space, board, self.requests, self.seed, self.per_operator
-        )
+        tuned = yield from self._tune_operators(space, board)
         roles: dict[str, Policy] = {Role.NONE: NONE}
         if tuned:
             roles[Role.VIEWS] = roles[Role.OPERATOR] = board.best(tuned.values())
@@ -160,9 +165,7 @@ class Search:
         # What times and kinds add. Then the choice is made again, among all.
         richer = self.space.only(blend_plan.uses_context)
         if richer.parts():
-            timed = yield from operators.tune_operators(
-                richer, board, self.requests, self.seed, self.per_operator
-            )
+            timed = yield from self._tune_operators(richer, board)
             best = [choice.winner.policy, roles.get(Role.EVIDENCE, choice.winner.policy)]
             added = yield from blend_plan.tune_context(best, self._affordable(richer, timed))
             views: dict[str, Policy] = (
@@ -175,7 +178,7 @@ class Search:
 
         scores, nightly_role = dict[str, float](), None
         if setup.protocol.is_replay:
-            shipped |= yield from _with_retire(board, choice, shipped, setup.dormant_after)
+            shipped |= yield from _with_retire(board, choice, shipped, setup.retire)
             scores = yield from _nightly_scores(board, choice)
             nightly_role = _nightly_role(choice, scores)
 
@@ -186,6 +189,12 @@ class Search:
             final = policy if role in BASELINES else shipped.get(policy, policy)
             rows[role] = Row(final, board.keeps_seen(policy), policy, policy in flipped)
         return SearchResult(board, choice, rows, scores, nightly_role, setup.tries_both_rules)
+
+    def _tune_operators(self, space: Space, board: Scoreboard) -> Rounds[dict[str, Policy]]:
+        rungs = operators.rungs(self.requests, self.setup.basket_size)
+        return operators.tune_operators(
+            space, board, self.requests, rungs, self.seed, self.per_operator
+        )
 
     def _affordable(self, space: Space, settings: dict[str, Policy]) -> list[Part]:
         offered = filter(self.setup.can_matter, space.blend_parts(settings))
@@ -232,14 +241,13 @@ def _rivals(
 
 
 def _with_retire(
-    board: Scoreboard, choice: Choice, shipped: dict[Policy, Policy], dormant_after: str
+    board: Scoreboard, choice: Choice, shipped: dict[Policy, Policy], retire: Part
 ) -> Rounds[dict[Policy, Policy]]:
     """Each finalist as in `shipped` plus `retire`, unless that costs the chosen one accuracy.
 
     No gain is asked for. Validation holds only active users, so it barely shows what retiring is
     for: the lists of users who have been away, which would be full of items that are gone.
     """
-    retire = Part.of("retire", {"after": dormant_after})
 
     def has_room(policy: Policy) -> bool:
         names = [part.name for part in policy.parts]

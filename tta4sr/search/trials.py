@@ -1,13 +1,13 @@
-"""A sweep's trials: what a worker is asked, the queue that hands them out, and their results.
+"""A sweep's trials: what a worker is asked, and the results so far.
 
 The search runs in rounds. Each of its steps is a generator that yields a `Round`, is sent the
 outcomes of those trials, and returns what it found. That lets the executor own the loop, so that
 one Ray Tune experiment keeps its workers from the first round to the last.
 """
 
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Generator, Iterable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,12 +16,14 @@ from tta4sr.core.accuracy import per_request
 from tta4sr.data.protocol import SEARCH_SHARE
 from tta4sr.errors import InputError
 from tta4sr.evaluation.evaluation import Inputs
+from tta4sr.evaluation.indexing import TableTask
 from tta4sr.evaluation.metrics import MAIN_METRIC
 from tta4sr.policy.text import NONE, Policy
 
 # `ranks`, or a fitted `policy`, with `seconds`; or else `error`. Under replay also each request's
 # number of targets in `sizes` and its user in `users`, and `kept_ranks` if both rules were tried.
 Outcome = dict[str, Any]
+_FIT_WORK = 4
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,11 @@ class Trial:
     def is_settled(self) -> bool:
         return self.keep_seen is not None
 
+    @property
+    def work(self) -> float:
+        """Roughly, in passes over validation with one operator; only for a progress bar."""
+        return (self.high - self.low) * (_FIT_WORK if self.fit else 1)
+
 
 @dataclass(frozen=True)
 class SweepJob:
@@ -48,6 +55,7 @@ class SweepJob:
     seed: int
     outcomes: str  # a folder with one file per finished trial, which is all that resuming needs
     tries_both_rules: bool = False  # seen items excluded, and kept
+    tasks: tuple[TableTask, ...] = ()  # that build what the trials score from
 
     def file(self, trial: Trial) -> str:
         name = storage.digest(
@@ -63,54 +71,6 @@ class Round(NamedTuple):
 
 Found = TypeVar("Found")
 Rounds = Generator[Round, list[Outcome], Found]
-
-
-class TrialQueue(Generic[Found]):
-    """Hands a search's trials to an executor. Once it `is_finished`, `result` is the search's.
-
-    A trial whose outcome is on file is not handed out again, which is how a sweep resumes.
-    """
-
-    def __init__(
-        self, rounds: Rounds[Found], job: SweepJob, on_progress: Callable[[str], None]
-    ) -> None:
-        self.rounds, self.job, self.on_progress = rounds, job, on_progress
-        self.failures: dict[Trial, str] = {}
-        self.running = self.planned = 0
-        self.is_finished = False
-        self.result: Found
-        self._start(next(rounds))
-        self._advance()
-
-    def take(self) -> Trial:
-        self.running += 1
-        return self.waiting.pop(0)
-
-    def finish(self, trial: Trial, failure: str | None) -> None:
-        """When a round's last trial ends, the next round is planned."""
-        self.running -= 1
-        if failure:
-            self.failures[trial] = failure
-        self._advance()
-
-    def _start(self, round: Round) -> None:
-        finished = set(storage.list_files(self.job.outcomes, ".json"))
-        self.round, self.planned = round, self.planned + len(round.trials)
-        self.waiting = [trial for trial in round.trials if self.job.file(trial) not in finished]
-
-    def _advance(self) -> None:
-        while not (self.waiting or self.running or self.is_finished):
-            try:
-                self._start(self.rounds.send([*map(self._outcome, self.round.trials)]))
-            except StopIteration as end:
-                self.is_finished, self.result = True, end.value
-        done = self.planned - len(self.waiting) - self.running
-        self.on_progress(f"Trials on {self.round.stage}: {done} of {self.planned}")
-
-    def _outcome(self, trial: Trial) -> Outcome:
-        if trial in self.failures:
-            return {"error": self.failures[trial]}
-        return storage.read_json(self.job.file(trial))
 
 
 @dataclass

@@ -11,6 +11,7 @@ from tta4sr.core import plugins
 from tta4sr.data.dataset import Dataset, Through
 from tta4sr.data.schedule import Schedule
 from tta4sr.evaluation.indexing import TableTask
+from tta4sr.policy.text import Policy
 
 LossName = Literal["ce", "sampled", "bce"]
 AugmentName = Literal["none", "windows", "cmr", "cmrsi", "cl4srec"]
@@ -140,7 +141,10 @@ class AdaptTask(TableTask):
 
     dataset: str
     asked: Adaptation
-    runs_model = True
+    runs_model, work = True, 20.0
+
+    def is_needed_by(self, policy: Policy) -> bool:
+        return self.asked.scope in policy.scopes
 
     def __call__(self, device: Callable[[], Any]) -> None:
         card, log = ModelCard.open(self.model), Dataset.open(self.dataset).whole_log

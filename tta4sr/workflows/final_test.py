@@ -11,6 +11,7 @@ import numpy as np
 from tta4sr import storage
 from tta4sr.backbones.card import ModelCard
 from tta4sr.core.durations import NEVER, duration_of, format_duration
+from tta4sr.data.dataset import Dataset
 from tta4sr.data.schedule import Schedule, pace
 from tta4sr.evaluation.evaluation import Evaluation, Inputs, Key, Pass, Results
 from tta4sr.evaluation.metrics import MAIN_METRIC
@@ -31,6 +32,7 @@ _SLOWER = "1h", "1d", "7d", "28d", "never"
 _FASTER = "10m", "1h", "3h", "6h", "12h", "1d"
 _MOST_SPEED_UP = 24
 _MOST_MOMENTS = 1000  # that have a request in the test period
+_MOST_TABLE_ROWS = 2**25  # those moments times the items
 _NIGHTLY, _MODELS_NIGHTLY = Role.NIGHTLY.value, f"{Role.NIGHTLY} of the model"  # names of passes
 
 
@@ -74,7 +76,7 @@ class FinalTest:
         results = self.run.rank(self.evaluation, self.staging)
         check_unchanged([self.retrained] if self.retrained else [], self.staging.work)
         if schedule := self.inputs.schedule:
-            too_new = too_new_targets(self.run.data, schedule, self.inputs.sample)
+            too_new = too_new_targets(self.run.data, schedule)
             results.counts["too_new_targets"] = too_new
         return results
 
@@ -152,22 +154,11 @@ class FinalTest:
     @cached_property
     def refresh_passes(self) -> dict[str, Pass]:
         """By interval, shortest first: the chosen policy with its evidence refreshed so often."""
-        data, own = self.run.data, self.inputs.schedule
-        if not (own and self.chosen.policy.reads_log):
+        own, policy = self.inputs.schedule, self.chosen.policy
+        if not (own and policy.reads_log):
             return {}
-        times, span = data.locate("test").times, data.period["last"] - own.start
-
-        def affordable(texts: Iterable[str], shortest: float, longest: float) -> list[Schedule]:
-            wanted = (every for every in map(duration_of, texts) if shortest <= every <= longest)
-            # An interval longer than the held-out periods is the same as never.
-            distinct = (every for every in wanted if every < span or every == NEVER)
-            schedules = (Schedule.every_so_often(data, every) for every in distinct)
-            return [one for one in schedules if len(np.unique(one.moments(times))) <= _MOST_MOMENTS]
-
-        finest = max(data.grain.step, min(own.every, pace(data)) / _MOST_SPEED_UP)
-        faster = _FASTER if self.chosen.policy.evidence else ()  # a working copy keeps its pace
-        others = affordable(faster, finest, own.every - 1)[:1]
-        others += affordable(_SLOWER, max(finest, min(own.every + 1, pace(data))), NEVER)
+        shortest = 0 if policy.evidence else min(own.every, own.pace)  # a copy keeps its pace
+        others = [one for one in other_schedules(self.run.data, own) if one.every >= shortest]
         usual = Pass(self.chosen.policy, self.chosen.keep_seen)
         passes = {
             one.every: replace(
@@ -176,6 +167,23 @@ class FinalTest:
             for one in others
         } | {own.every: usual}
         return {format_duration(every): passes[every] for every in sorted(passes)}
+
+
+def other_schedules(data: Dataset, own: Schedule) -> list[Schedule]:
+    """Those that the test compares with the sweep's own."""
+    times, span = data.locate("test").times, data.period["last"] - own.start
+    most = min(_MOST_MOMENTS, max(_MOST_TABLE_ROWS // data.manifest["items"], 2))
+
+    def affordable(texts: Iterable[str], shortest: float, longest: float) -> list[Schedule]:
+        wanted = (every for every in map(duration_of, texts) if shortest <= every <= longest)
+        # An interval longer than the held-out periods is the same as never.
+        distinct = (every for every in wanted if every < span or every == NEVER)
+        schedules = (Schedule.every_so_often(data, every) for every in distinct)
+        return [one for one in schedules if len(np.unique(one.moments(times))) <= most]
+
+    finest = max(data.grain.step, min(own.every, pace(data)) / _MOST_SPEED_UP)
+    faster = affordable(_FASTER, finest, own.every - 1)[:1]
+    return faster + affordable(_SLOWER, max(finest, min(own.every + 1, pace(data))), NEVER)
 
 
 def sweep_metrics(

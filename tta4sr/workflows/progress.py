@@ -46,9 +46,8 @@ def _time_left(started: float, first_share: float, share: float) -> str:
     if not first_share + _LEAST_TO_ESTIMATE <= share < 1:
         return ""
     seconds = (monotonic() - started) * (1 - share) / (share - first_share)
-    return (
-        f", about {seconds:.0f} s left" if seconds < 90 else f", about {seconds / 60:.0f} min left"
-    )
+    left = f"{seconds:.0f} s" if seconds < 90 else f"{seconds / 60:.0f} min"
+    return f", about {left} left"
 
 
 def stretch(show: Show, start: float, stop: float) -> Counting:

@@ -1,18 +1,29 @@
 """The steps from policies to ranks and metrics, which `eval`, `sweep` and `reproduce` share."""
 
 import time
+from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from typing import Any
+
+import numpy as np
+import pyarrow as pa
 
 from tta4sr import storage
 from tta4sr.backbones.card import ModelCard
 from tta4sr.core.plugins import code_digest
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import KeyLabels
+from tta4sr.data.protocol import PERIODS, Split
 from tta4sr.data.schedule import Schedule, next_refresh
 from tta4sr.evaluation.evaluation import Evaluation, EvaluationJob, Inputs, Results
-from tta4sr.evaluation.indexing import IndexTask, ModelTablesTask, TableTask
+from tta4sr.evaluation.indexing import (
+    FIRST_TIMES,
+    IndexTask,
+    ModelTablesTask,
+    RecordTask,
+    TableTask,
+)
 from tta4sr.evaluation.shards import Shard, plan_shards
 from tta4sr.execution.executor import Executor
 from tta4sr.inference.candidates import Candidates
@@ -24,8 +35,10 @@ from tta4sr.report.caveats import Note, describe_counts
 from tta4sr.report.exports import export_results
 from tta4sr.report.run_folder import EVALUATION, describe, timing
 from tta4sr.training.job import Adaptation, AdaptTask
-from tta4sr.workflows import console
+from tta4sr.workflows import console, progress
 from tta4sr.workflows.resuming import check_unchanged, run_unfinished
+
+_MOST_RECORDED = 2**28  # moments times items. Each source would take a gigabyte of --out
 
 
 @dataclass(frozen=True)
@@ -35,6 +48,7 @@ class RankingRun:
     executor: Executor
     data: Dataset
     card: ModelCard
+    counting: progress.Counting = progress.counting
 
     def publish(
         self,
@@ -80,28 +94,55 @@ class RankingRun:
         return storage.digest([code, *inputs_by_hash, scope, options])
 
     def with_tables(self, inputs: Inputs, parts: list[Part], seed: int, work: str) -> Inputs:
-        """Build what `parts` score from: answers from the model, and evidence from the dataset's
-        training rows. A stored policy's own index is never used, because it might hold the targets.
+        inputs, tasks = self.plan_tables(inputs, parts, seed, work)
+        if any(task.runs_model and not storage.exists(task.out) for task in tasks):
+            console.say("Building the model's tables, or keeping a copy of it current.")
+        self._run_missing(tasks, work)
+        return inputs
+
+    def plan_tables(
+        self, inputs: Inputs, parts: list[Part], seed: int, work: str
+    ) -> tuple[Inputs, list[TableTask]]:
+        """The tasks that build what `parts` score from, slowest first, and where that will be.
+
+        A stored policy's own index is never used, because it might hold the targets.
         """
-        everything, jobs = Policy(tuple(parts)), list[TableTask]()
+        everything, tasks = Policy(tuple(parts)), list[TableTask]()
         for scope in everything.scopes:
             inputs = replace(inputs, adapted=storage.join(work, "adapted"))
             assert inputs.schedule
             file, until = inputs.adapted_file(self.card, scope), self.end(inputs.schedule)
             asked = Adaptation(scope, seed, inputs.adapts_on or inputs.schedule, until)
-            jobs.append(AdaptTask(self.card.location, (), file, self.data.location, asked))
-            if not storage.exists(file):
-                console.say("Keeping a copy of the model current through the held-out periods.")
+            tasks.append(AdaptTask(self.card.location, (), file, self.data.location, asked))
         if sources := everything.model_table_sources:
             inputs = replace(inputs, answers_file=(file := storage.join(work, ANSWERS_FILE)))
-            if not storage.exists(file):
-                console.say("Asking the model about each item alone.")
-            jobs.append(ModelTablesTask(self.card.location, tuple(sources), file))
+            tasks.append(ModelTablesTask(self.card.location, tuple(sources), file))
         if everything.sources and not inputs.schedule:
-            jobs.append(self._index_job(everything.sources, work))
-            inputs = replace(inputs, index_file=jobs[-1].out)
-        self._run_missing(jobs, work)
-        return inputs
+            tasks.append(self._index_job(everything.sources, work))
+            inputs = replace(inputs, index_file=tasks[-1].out)
+        return inputs, tasks
+
+    def plan_record(
+        self, inputs: Inputs, parts: list[Part], further: list[Schedule], work: str
+    ) -> tuple[Inputs, list[TableTask]]:
+        """The same for a record of a replay's evidence, with a task for each kind. The test is
+        recorded under the `further` schedules too."""
+        own, data = inputs.schedule, self.data
+        if not own or _moments(data, own) * data.manifest["items"] > _MOST_RECORDED:
+            return inputs, []
+        inputs = replace(inputs, recorded=storage.join(work, "recorded"))
+        firsts = pa.table({"first": data.whole_log.first_times()})
+        storage.write_table(storage.join(inputs.recorded, FIRST_TIMES), firsts)
+        kinds = defaultdict[str, list[Source]](list)
+        for source in dict.fromkeys(Policy(tuple(parts)).sources):
+            kinds[source.name].append(source)
+        schedules: list[tuple[Split, Schedule]] = [("validation", own), ("test", own)]
+        schedules += [("test", one) for one in further]
+        marks = (storage.join(inputs.recorded, f"{storage.digest(name)}.done") for name in kinds)
+        return inputs, [
+            RecordTask(self.card.location, tuple(sources), mark, inputs, tuple(schedules))
+            for sources, mark in zip(kinds.values(), marks, strict=True)
+        ]
 
     def end(self, schedule: Schedule) -> int:
         """The moment of a refresh with the whole log."""
@@ -133,7 +174,9 @@ class RankingRun:
         job = EvaluationJob(asked, *folders)
         shards = self._shards(job)
         title = f"{self.data.protocol.unit.title()} ranked on {asked.split}"
-        run_unfinished(self.executor, title, job, shards, job.tallies, staging.work)
+        run_unfinished(
+            self.executor, title, job, shards, job.tallies, staging.work, None, self.counting
+        )
         check_unchanged([self.data, self.card], staging.work)
         return Results.gather(job, shards)
 
@@ -154,4 +197,9 @@ class RankingRun:
         passes = [p for p in asked.policies for _ in (asked.seeds if p.is_random else [0])]
         sizes = self.data.manifest["interactions"] / users, self.card.manifest["items"]
         rows = self.data.size(asked.split)
-        return plan_shards(rows, passes, *sizes, asked.inputs.share(users), plan["on_gpus"])
+        share = 1 if self.data.protocol.is_replay else asked.inputs.share(users)
+        return plan_shards(rows, passes, *sizes, share, plan["on_gpus"])
+
+
+def _moments(data: Dataset, schedule: Schedule) -> int:
+    return sum(len(np.unique(schedule.moments(data.locate(split).times))) for split in PERIODS)

@@ -14,7 +14,8 @@ from tta4sr.errors import InputError
 from tta4sr.execution.on_ray import private_api
 from tta4sr.execution.on_ray.placement import Placement
 from tta4sr.execution.on_ray.workers import WorkerSpec
-from tta4sr.search.trials import SweepJob, Trial, TrialQueue
+from tta4sr.search.queue import TrialQueue, Work
+from tta4sr.search.trials import SweepJob
 
 _SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -87,16 +88,17 @@ class _QueueSearcher(Searcher):
     def __init__(self, queue: TrialQueue, spec: WorkerSpec) -> None:
         super().__init__()
         self.queue, self.spec = queue, spec
-        self.running: dict[str, Trial] = {}
+        self.running: dict[str, Work] = {}
         self.error: Exception | None = None  # raised outside Tune, which would bury it
 
     def suggest(self, trial_id: str) -> Any:
         if self.error or self.queue.is_finished:
             return Searcher.FINISHED
-        if not self.queue.waiting or len(self.running) >= self.spec.placement.count:
+        if len(self.running) >= self.spec.placement.count or (trial := self.queue.take()) is None:
             return None
-        trial = self.running[trial_id] = self.queue.take()
-        return {"policy": str(trial.policy), "work": _Hidden((self.spec, trial))}
+        self.running[trial_id] = trial
+        name = "tables" if isinstance(trial, int) else str(trial.policy)
+        return {"policy": name, "work": _Hidden((self.spec, trial))}
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False

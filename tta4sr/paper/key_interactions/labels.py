@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, ClassVar
 
@@ -53,7 +53,7 @@ class Labeller:
 
     def __init__(self, job: LabellingJob) -> None:
         self.job = job
-        self.dataset = Dataset.open(job.dataset)
+        self.dataset = replace(Dataset.open(job.dataset), in_sample=job.sample and job.sample.holds)
 
     def select(self, cases: Requests) -> tuple[pa.Array, Sequences, Counter[str]]:
         """The users that got labels, their key positions, and why the others got none."""
@@ -62,8 +62,7 @@ class Labeller:
     def __call__(self, shard: Shard) -> None:
         job = self.job
         cases = self.dataset.requests(job.split, shard.start, shard.stop)
-        sampled = job.sample.select(cases) if job.sample else cases
-        user_ids, positions, unusable = self.select(sampled)
+        user_ids, positions, unusable = self.select(cases)
         lists = pa.ListArray.from_arrays(positions.offsets, positions.values)
         labels = pa.table([user_ids, lists], LABELS_SCHEMA.names).cast(LABELS_SCHEMA)
         storage.write_table(shard.file(job.shards, ".parquet"), labels)

@@ -13,7 +13,7 @@ from tta4sr.errors import InputError
 from tta4sr.parts.evidence.events import Events, Tables
 from tta4sr.parts.scores import Dense, Histories, Scores, TablePart, TableScorer
 
-# (a moment, the items whose rows will be read) -> the tables of the events before that moment
+# (a moment, voters) -> the tables of the events before then. Neighbours are only the voters' rows
 IncrementalBuilder = Callable[[int, np.ndarray], Tables]
 
 

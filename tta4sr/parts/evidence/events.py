@@ -13,6 +13,7 @@ from tta4sr.data.dataset import ITEM_TABLE_SCHEMA
 from tta4sr.errors import InputError
 
 Tables = dict[str, np.ndarray]  # by name, each [items] or [items, width]
+VOTERS = "voters"  # in a replay, beside tables of neighbours: the items that their rows are for
 _EPOCH = 64  # half-lives. Stored sums grow by at most 2^64 before they are scaled down
 _EVENTS_AT_ONCE = 2**18
 
@@ -115,21 +116,3 @@ class FadingSums:
             self.add(self.order[new], np.ldexp(np.exp2(rest / self.half_life), whole - epoch))
         self.added, self.epoch = stop, epoch
         return 2.0 ** (epoch - halvings - into_next / self.half_life)
-
-
-class Activity:
-    """Tells whether an item had an event in a span of time."""
-
-    def __init__(self, items: np.ndarray, times: np.ndarray) -> None:
-        """One entry of each per event."""
-        self._times, ranks = np.unique(times, return_inverse=True)
-        self._stride = len(self._times) + 1
-        self._keys = np.sort(items.astype(np.int64) * self._stride + ranks)
-
-    def is_dormant(self, items: np.ndarray, moments: np.ndarray | int, span: int) -> np.ndarray:
-        """Whether each item had no event in the `span` before its moment. PAD never had one."""
-        first, stop = (
-            self._keys.searchsorted(items * self._stride + self._times.searchsorted(time))
-            for time in (moments - span, moments)
-        )
-        return first == stop

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tta4sr.core.durations import duration_of
 from tta4sr.parts.evidence.base import Evidence, Incremental, IncrementalBuilder
-from tta4sr.parts.evidence.events import Activity, Events, FadingSums, Tables
+from tta4sr.parts.evidence.events import Events, FadingSums, Tables
 from tta4sr.parts.scores import Histories, ProductTable, Scores, TableScorer
 
 _NEIGHBOUR_PRIOR = 1e-9  # an item with no neighbour gets the share of the whole log
@@ -148,9 +148,19 @@ class Retire(ItemBias, Incremental):
 
     @staticmethod
     def follow(events: Events, **settings: Any) -> IncrementalBuilder:
-        activity, items = Activity(events.items, events.clock()), np.arange(len(events.item_ids))
-        span = duration_of(settings["after"])
-        return lambda moment, _: {"is_dormant": activity.is_dormant(items, moment, span)}
+        (order, times), span = events.by_time, duration_of(settings["after"])
+        latest, added = np.full(len(events.item_ids), -1), 0  # each item's place in that order
+
+        def tables_at(moment: int, _: np.ndarray) -> Tables:
+            nonlocal added
+            first, stop = times.searchsorted(moment - span), int(times.searchsorted(moment))
+            if stop < added:
+                latest[:], added = -1, 0
+            np.maximum.at(latest, events.items[order[added:stop]], np.arange(added, stop))
+            added = stop
+            return {"is_dormant": latest < first}
+
+        return tables_at
 
     def scores_of(self, table: Tensor) -> Tensor:
         return table * _RETIRED

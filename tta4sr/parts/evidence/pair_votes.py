@@ -5,14 +5,18 @@ not the others with a half-life: they count baskets where those count steps, dam
 take the mean of the votes. Stored policies rely on each as it is.
 """
 
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from tta4sr.core.durations import duration_of
+from tta4sr.core.sequences import PAD
 from tta4sr.parts.evidence.base import Evidence, Incremental, IncrementalBuilder
-from tta4sr.parts.evidence.events import Events, FadingSums, Tables
-from tta4sr.parts.scores import KnnScorer, Recency
+from tta4sr.parts.evidence.events import VOTERS, Events, FadingSums, Tables
+from tta4sr.parts.scores import LATEST, Histories, KnnScorer, Recency, Scores, TableScorer
 
 
 class PairVotes(Evidence):
@@ -29,9 +33,20 @@ class PairVotes(Evidence):
         pairs = Pairs.by_step(events, cls.reach, cls.gap_decay, cls.both_ways)
         return pairs.strongest(cls.most_neighbours, pairs if cls.both_ways else nearby(events))
 
-    def make_scorer(self, **settings: Any) -> KnnScorer:
+    def make_scorer(self, **settings: Any) -> TableScorer:
         recency = Recency(settings["decay"], sums_to_one=self.takes_mean)
-        return KnnScorer(recency, self.tables["neighbours"], self.tables["strengths"])
+        scorer = KnnScorer(recency, self.tables["neighbours"], self.tables["strengths"])
+        return partial(self._by_row, scorer) if VOTERS in self.tables else scorer
+
+    def _by_row(self, scorer: KnnScorer, scores: Scores, histories: Histories) -> None:
+        scorer(scores, histories._replace(items=self._rows[histories.items[:, -LATEST:]]))
+
+    @cached_property
+    def _rows(self) -> Tensor:
+        """By item. The voters ascend, and PAD indexes the last place."""
+        voters = self.tables[VOTERS]
+        rows = voters.new_full((int(voters[-1]) + 2,), PAD)
+        return rows.index_put_((voters,), torch.arange(len(voters), device=voters.device))
 
 
 class FadingPairVotes(Incremental, PairVotes):
@@ -50,7 +65,6 @@ class FadingPairVotes(Incremental, PairVotes):
         from tta4sr.parts.evidence.pairs import Pairs  # needs Numba, which serving does not
 
         pairs = Pairs.by_basket(events, cls.reach, cls.gap_decay, cls.both_ways)
-        tables = pairs.empty_tables(cls.most_neighbours)
         # What an event's pairs are worth, which is 0 until it has happened, and each item's totals.
         worth, totals = np.zeros(len(pairs.items)), np.zeros((2, pairs.size))
 
@@ -64,7 +78,7 @@ class FadingPairVotes(Incremental, PairVotes):
             scale = fading.move_to(moment)
             by_row, by_column = 1 + scale * (totals + totals[::-1] if cls.both_ways else totals)
             factors = scale / np.sqrt(by_row), 1 / np.sqrt(np.sqrt(by_column))
-            return pairs.keep_strongest(tables, items, worth, *factors)
+            return pairs.keep_strongest(cls.most_neighbours, items, worth, *factors)
 
         return tables_at
 

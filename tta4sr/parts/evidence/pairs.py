@@ -83,26 +83,27 @@ class Pairs:
         """Popular items stand beside everything, so their pairs are scaled down by this."""
         return np.where(self.degrees > 0, self.degrees.clip(min=1e-9) ** -power, 0)
 
-    def empty_tables(self, most: int) -> Tables:
-        shape = self.size, min(most, self.size)
-        return {"neighbours": np.zeros(shape, np.int32), "strengths": np.zeros(shape, np.float32)}
-
     def keep_strongest(
-        self, tables: Tables, rows: np.ndarray, worth: np.ndarray, *factors: np.ndarray
+        self, most: int, rows: np.ndarray, worth: np.ndarray, *factors: np.ndarray
     ) -> Tables:
-        """Fill these rows of `tables`. `worth` has a number for each event, and `factors` are those
-        of the rows and of the columns."""
+        """The tables for the items `rows`. `worth` has a number for each event, and `factors` are
+        those of the rows and of the columns."""
         given = self.log, self.both_ways, self._by_item, worth, factors
-        filled = tables["neighbours"], tables["strengths"]
-        pieces = np.array_split(rows, 1 + len(rows) // _ROWS_PER_PIECE)
-        spread(lambda piece: kernels.keep_strongest(*given, piece, *filled), pieces)
-        return tables
+        shape = len(rows), min(most, self.size)
+        neighbours, strengths = np.zeros(shape, np.int32), np.zeros(shape, np.float32)
+
+        def fill(first: int) -> None:
+            own = slice(first, first + _ROWS_PER_PIECE)
+            kernels.keep_strongest(*given, rows[own], neighbours[own], strengths[own])
+
+        spread(fill, range(0, len(rows), _ROWS_PER_PIECE))
+        return {"neighbours": neighbours, "strengths": strengths}
 
     def strongest(self, most: int, damped_by: "Pairs") -> Tables:
         """Each item's `neighbours` and their `strengths`."""
         factors = damped_by.damping(0.5), damped_by.damping(0.25)
         rows, worth = np.arange(self.size), np.ones(len(self.items))
-        tables = self.keep_strongest(self.empty_tables(most), rows, worth, *factors)
+        tables = self.keep_strongest(most, rows, worth, *factors)
         used = max(1, np.count_nonzero(tables["strengths"].any(0)))
         return {name: np.ascontiguousarray(table[:, :used]) for name, table in tables.items()}
 

@@ -35,12 +35,11 @@ class Text(Incremental, PairVotes):
         in_model, width = events.in_model or size, min(cls.most_neighbours, size)
         ranked = _ever_nearest(_vectors(events, in_model), in_model, width)
         arrivals = events.first_times()[in_model:] if in_model < size else np.empty(0)
-        neighbours = np.zeros((size, width), np.int32)
-        strengths = np.zeros((size, width), np.float32)
 
         def tables_at(moment: int, items: np.ndarray) -> Tables:
             known = in_model + np.count_nonzero(arrivals < moment)
             given = ranked.offsets, ranked.values, ranked.columns["strength"]
+            neighbours, strengths = (np.zeros((len(items), width), x) for x in ("i4", "f4"))
             keep_known(*given, known, items, neighbours, strengths)
             return {"neighbours": neighbours, "strengths": strengths}
 

@@ -24,10 +24,10 @@ operators:
   tmask_age: {sigma: [0.3, 0.6, 0.9], power: [0.5]}
 
 # These are never stopped early, so that the report can draw their curves.
-curves: [tmask_r, tnoise]
+curves: [tmask_r]
 
 # The best of the paper's settings is tried again with these numbers of views.
-m: [1, 3, 5, 10, 15, 20]
+m: [1, 3, 5, 10]
 
 # Parts that need only the model. Their weights are tuned together, beside the model's own scores.
 # A bare operator name stands for its best setting above.
