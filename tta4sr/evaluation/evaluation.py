@@ -57,6 +57,10 @@ class Sample:
         return int(np.sum(drawn <= limit)) if limit < own[-1] else None
 
 
+def sampled(dataset: Dataset, sample: Sample | None) -> Dataset:
+    return replace(dataset, in_sample=sample.holds) if sample else dataset
+
+
 @dataclass(frozen=True)
 class Inputs:
     """What is scored, for which users, and under which rules."""
@@ -75,7 +79,7 @@ class Inputs:
     recorded: str = ""  # the folder of a record of the replay's evidence, which spares counting
 
     def open_dataset(self) -> Dataset:
-        return replace(Dataset.open(self.dataset), in_sample=self.sample and self.sample.holds)
+        return sampled(Dataset.open(self.dataset), self.sample)
 
     def adapted_file(self, card: ModelCard, scope: str) -> str:
         return storage.join(self.adapted, f"{card.fingerprint}-{scope}")

@@ -5,6 +5,7 @@ workers map the record. They need not hold the log, and more of them add no coun
 """
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -53,7 +54,7 @@ class CountedTables:
     def record(self, source: Source, voters: Mapping[int, np.ndarray], folder: str) -> None:
         """Store its tables at each moment of `voters`."""
         places, file = {}, _file(folder, source)
-        with storage.writing(file) as path, open(path, "wb") as out:
+        with storage.writing(file) as path, Path(path).open("wb") as out:
             for moment in sorted(voters):
                 tables = self(source, moment, voters[moment])
                 places[str(moment)] = {name: _append(out, table) for name, table in tables.items()}
@@ -71,7 +72,8 @@ class RecordedTables:
     def __call__(self, source: Source, moment: int, voters: np.ndarray) -> Tables:
         if source not in self._files:
             with storage.local_copy(location := _file(self.folder, source)) as path:
-                self._files[source] = open(path, "rb"), storage.read_json(f"{location}.json")  # noqa: SIM115
+                opened = Path(path).open("rb")  # and so outlives a temporary copy  # noqa: SIM115
+            self._files[source] = opened, storage.read_json(f"{location}.json")
         if self._latest.get(source, [None])[0] != moment:
             file, places = self._files[source]
             self._latest[source] = (

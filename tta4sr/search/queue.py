@@ -41,9 +41,11 @@ class TrialQueue(Generic[Found]):
         """None if all that is left has to wait for what is running."""
         tasks = self.unbuilt.values()
         ready = (t for t in self.unranked if not any(x.is_needed_by(t.policy) for x in tasks))
-        work = next((one for one in chain(self.unbuilt, ready) if one not in self.running), None)
-        self.running += [] if work is None else [work]
-        return work
+        for work in chain[Work](self.unbuilt, ready):
+            if work not in self.running:
+                self.running.append(work)
+                return work
+        return None
 
     def finish(self, work: Work, failure: str | None) -> None:
         """When a round's last trial ends, the next round is planned."""
@@ -68,7 +70,7 @@ class TrialQueue(Generic[Found]):
                 self._start(self.rounds.send([*map(self._outcome, self.round.trials)]))
             except StopIteration as end:
                 self.is_searched, self.result = True, end.value
-        left = sum(one.work for one in (*self.unranked, *self.unbuilt.values()))
+        left = sum(t.work for t in self.unranked) + sum(t.work for t in self.unbuilt.values())
         self.on_progress(f"Trials on {self.round.stage}", self.planned - left)
 
     def _outcome(self, trial: Trial) -> Outcome:

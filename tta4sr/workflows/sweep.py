@@ -14,7 +14,7 @@ from tta4sr.data.dataset import Dataset
 from tta4sr.data.protocol import SEARCH_SHARE
 from tta4sr.data.schedule import Schedule, pace, validation_period
 from tta4sr.errors import InputError
-from tta4sr.evaluation.evaluation import Inputs, Sample
+from tta4sr.evaluation.evaluation import Inputs, Sample, sampled
 from tta4sr.options.evaluation import SweepOptions
 from tta4sr.policy.abilities import NO_TIMES, Abilities, short_name
 from tta4sr.policy.rules import CandidateRules
@@ -52,7 +52,7 @@ def run_sweep(options: SweepOptions) -> dict[str, Any]:
     _check_has_order(data)
     max_users = options.max_users or Sample.enough_users(data, seed)
     sample = Sample.of(data, max_users, seed)
-    data = replace(data, in_sample=sample and sample.holds)
+    data = sampled(data, sample)
     schedule, run = Schedule.of(data, options.refresh_every), RankingRun(executor, data, card)
     notes = check_pairing(data, card, ["validation", "test"])
     rival = open_model(options.retrained) if options.retrained else None

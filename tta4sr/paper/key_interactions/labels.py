@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, ClassVar
 
@@ -14,7 +14,7 @@ from tta4sr.core.sequences import Sequences
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import LABELS, LABELS_SCHEMA
 from tta4sr.data.protocol import Requests, Split
-from tta4sr.evaluation.evaluation import Sample
+from tta4sr.evaluation.evaluation import Sample, sampled
 from tta4sr.evaluation.shards import Shard
 from tta4sr.paper.key_interactions.llm import Llm
 
@@ -53,7 +53,7 @@ class Labeller:
 
     def __init__(self, job: LabellingJob) -> None:
         self.job = job
-        self.dataset = replace(Dataset.open(job.dataset), in_sample=job.sample and job.sample.holds)
+        self.dataset = sampled(Dataset.open(job.dataset), job.sample)
 
     def select(self, cases: Requests) -> tuple[pa.Array, Sequences, Counter[str]]:
         """The users that got labels, their key positions, and why the others got none."""
