@@ -135,26 +135,26 @@ class SoftmaxFit:
 @guarded_on_gpu
 @torch.inference_mode()
 def fit_weights(
-    engine: Engine, cases: Requests, policy: Policy, seed: int, steps: Steps, may_drop: bool = True
+    engine: Engine, cases: Requests, policy: Policy, seed: int, steps: Steps, is_tuned: bool = False
 ) -> Policy:
-    """`policy` with tuned weights, and with `may_drop` without the parts that do not matter."""
+    """`policy` with tuned weights, and without the parts that do not matter. One that `is_tuned`
+    starts from its own weights, and keeps its weak parts."""
+    rough = torch.tensor([part.weight for part in policy.parts], dtype=torch.float64)
     parts = [replace(part, weight=1.0) for part in policy.parts]
     policy, order = Policy(tuple(parts)), np.random.default_rng(seed).permutation(len(cases))
 
     def sampled(most: int, weights: Tensor | None) -> SoftmaxFit:
-        groups = steps(cases.take(np.sort(order[:most])))
-        return SoftmaxFit(
-            sample_scores(engine, groups, min(most, len(cases)), policy, weights, seed)
-        )
+        some = cases.take(np.sort(order[:most]))
+        return SoftmaxFit(sample_scores(engine, steps(some), some.sizes, policy, weights, seed))
 
-    # Rough weights, from random rivals, tell which rivals matter.
-    rough = sampled(_ROUGH_REQUESTS, None).likeliest()
+    if not is_tuned:  # rough weights, from random rivals, tell which rivals matter
+        rough = sampled(_ROUGH_REQUESTS, None).likeliest()
     fit = sampled(_MOST_REQUESTS, rough)
     judged = _regularise_by_score_range(fit, parts, rough)
     fit.keep(judged)
     parts, weights = [parts[n] for n in judged], fit.best_by_root(fit.likeliest(rough[judged]))
     parts, weights = _without(_penalising_recent_events, fit, parts, weights)
-    if may_drop:
+    if not is_tuned:
         kept, weights = _without_weak_parts(parts, weights, *fit.uncertainty(weights))
         fit.keep(kept)
         parts, weights = [parts[number] for number in kept], fit.best_by_root(weights)

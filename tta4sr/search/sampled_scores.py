@@ -14,11 +14,12 @@ from tta4sr.data.protocol import Requests
 from tta4sr.errors import InputError
 from tta4sr.inference.engine import Engine
 from tta4sr.inference.ranking import scores_at, top_items
+from tta4sr.kernels.compiling import LANES
 from tta4sr.policy.rules import CandidateMask
 from tta4sr.policy.text import Policy
 
-_LIKELIEST, _RANDOM = 200, 200  # with _TARGETS, a multiple of the kernels' 16 lanes
-_TARGETS = 32  # a larger basket is represented by a random sample of this many
+_LIKELIEST, _FEWEST_RANDOM = 80, 72  # 200 of each find no better weights
+_MOST_TARGETS = 32  # a larger basket is represented by a random sample of this many
 
 
 @dataclass(frozen=True)
@@ -33,17 +34,20 @@ class SampledScores:
 def sample_scores(
     engine: Engine,
     groups: Iterable[tuple[Requests, CandidateMask]],
-    size: int,
+    sizes: np.ndarray,
     policy: Policy,
     weights: Tensor | None,
     seed: int,
 ) -> SampledScores:
     """The rivals are the likeliest items under `weights`, if given, and random others.
 
-    The `groups` hold `size` cases in all.
+    `sizes` are those of the baskets of all `groups`.
     """
-    random, columns, filled = np.random.default_rng(seed), _TARGETS + _LIKELIEST + _RANDOM, 0
-    shapes = (len(policy.parts), columns), (columns,), (_TARGETS,)
+    random, size, filled = np.random.default_rng(seed), len(sizes), 0
+    most = min(int(sizes.max(initial=1)), _MOST_TARGETS)
+    draws = _FEWEST_RANDOM + -(most + _LIKELIEST + _FEWEST_RANDOM) % LANES  # for whole vectors
+    columns = most + _LIKELIEST + draws
+    shapes = (len(policy.parts), columns), (columns,), (most,)
     # From NumPy, whose huge pages are faster to fill.
     sample = SampledScores(*(torch.from_numpy(np.empty((size, *s), np.float32)) for s in shapes))
     for cases, rules in groups:
@@ -54,13 +58,14 @@ def sample_scores(
         for rows, requests in engine.batches(cases.histories, policy, seed) if len(pool) else ():
             parts = [engine.part_scores(requests, part) for part in policy.parts]
             exclusions = engine.exclusions(requests, policy, rules)
-            targets, shares = map(engine.to_device, _targets(cases.baskets.take(rows), random))
-            rivals = torch.full((len(rows), _LIKELIEST + _RANDOM), PAD, device=engine.device)
+            baskets = cases.baskets.take(rows)
+            targets, shares = map(engine.to_device, _targets(baskets, most, random))
+            rivals = torch.full((len(rows), _LIKELIEST + draws), PAD, device=engine.device)
             offsets = torch.zeros(rivals.shape, device=engine.device)
             if len(pool) <= rivals.shape[1]:
                 rivals[:, : len(pool)] = engine.to_device(pool)
             else:
-                drawn = engine.to_device(random.choice(pool, (len(rows), _RANDOM)))
+                drawn = engine.to_device(random.choice(pool, (len(rows), draws)))
                 if weights is not None:
                     blend = engine.exclusions(requests, policy, rules)
                     for scores, weight in zip(parts, weights.tolist(), strict=True):
@@ -69,11 +74,11 @@ def sample_scores(
                 rivals[:, _LIKELIEST:] = drawn.masked_fill(
                     _among(drawn, rivals[:, :_LIKELIEST]), PAD
                 )
-                offsets[:, _LIKELIEST:] = math.log(len(pool) / _RANDOM)
+                offsets[:, _LIKELIEST:] = math.log(len(pool) / draws)
             items = torch.cat([targets, rivals.masked_fill(_among(rivals, targets), PAD)], 1)
-            offsets = F.pad(offsets, (_TARGETS, 0)).masked_fill_(items == PAD, -torch.inf)
+            offsets = F.pad(offsets, (most, 0)).masked_fill_(items == PAD, -torch.inf)
             offsets += scores_at(exclusions, items.clamp_(min=0), engine.budget)
-            shares = shares * (offsets[:, :_TARGETS] == 0)
+            shares = shares * (offsets[:, :most] == 0)
             (kept,) = shares.any(1).nonzero(as_tuple=True)
             own = slice(filled, filled := filled + len(kept))
             sample.offsets[own], sample.shares[own] = offsets[kept].cpu(), shares[kept].cpu()
@@ -88,14 +93,16 @@ def sample_scores(
     return SampledScores(sample.scores[:filled], sample.offsets[:filled], sample.shares[:filled])
 
 
-def _targets(baskets: Sequences, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """[requests, _TARGETS] items with PAD after them, and each one's share of its request."""
+def _targets(
+    baskets: Sequences, most: int, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """[requests, most] items with PAD after them, and each one's share of its request."""
     owners = baskets.owners
     shuffled = baskets.values[np.lexsort((random.random(len(owners)), owners))]
     places = np.arange(len(owners)) - baskets.offsets[owners]
-    items, kept = np.full((len(baskets), _TARGETS), PAD), places < _TARGETS
+    items, kept = np.full((len(baskets), most), PAD), places < most
     items[owners[kept], places[kept]] = shuffled[kept]
-    return items, (1 / baskets.lengths.clip(max=_TARGETS)[:, None]).astype(np.float32)
+    return items, (1 / baskets.lengths.clip(max=most)[:, None]).astype(np.float32)
 
 
 def _among(items: Tensor, others: Tensor) -> Tensor:

@@ -70,7 +70,7 @@ class TrialRunner:
         passes = [Pass(trial.policy, rule, is_nightly=trial.is_nightly) for rule in rules]
         outcome: Outcome
         if trial.fit:
-            outcome = {"policy": str(self._best_fit(requests, passes, not trial.is_settled))}
+            outcome = {"policy": str(self._best_fit(requests, passes, trial.is_settled))}
         else:
             found = self.ranker.rank(requests, passes, [self.job.seed])
             ranks = (found[one].ranks[0].tolist() for one in passes)
@@ -79,12 +79,12 @@ class TrialRunner:
             outcome |= {"sizes": requests.sizes.tolist(), "users": users}
         return outcome | {"seconds": perf_counter() - started, "worker": os.getpid()}
 
-    def _best_fit(self, requests: Requests, passes: list[Pass], may_drop: bool) -> Policy:
+    def _best_fit(self, requests: Requests, passes: list[Pass], is_tuned: bool) -> Policy:
         """Tune the weights in each pass, and return the tuned policy that does best."""
         fitted, failure = [], None
         for one in passes:
             try:
-                fitted.append(replace(one, policy=self._fit(requests, one, may_drop)))
+                fitted.append(replace(one, policy=self._fit(requests, one, is_tuned)))
             except InputError as error:  # a log of nothing but repeats has no target under one rule
                 failure = error
         if failure and not fitted:
@@ -97,8 +97,8 @@ class TrialRunner:
         )
         return best.policy
 
-    def _fit(self, requests: Requests, one: Pass, may_drop: bool) -> Policy:
+    def _fit(self, requests: Requests, one: Pass, is_tuned: bool) -> Policy:
         def steps(some: Requests) -> Iterator[tuple[Requests, CandidateMask]]:
             return ((group, rules) for _, _, group, rules in self.ranker.steps(some, [one]))
 
-        return fit_weights(self.ranker.engine, requests, one.policy, self.job.seed, steps, may_drop)
+        return fit_weights(self.ranker.engine, requests, one.policy, self.job.seed, steps, is_tuned)
