@@ -1,8 +1,8 @@
-"""The nightly path on a generated log of 30 million events, and on a tenth of its users.
+"""A generated log of 30 million events: a sweep, and the nightly path beside a tenth of its users.
 
-    python -m benchmarks.large_log FOLDER [--events 30000000] [--steps prepare refresh recommend]
+    python -m benchmarks.large_log FOLDER [--events 30000000] [--steps prepare sweep ...]
 
-The model is an untrained SASRec, and the policy TMask-R with all the evidence that a replay tries.
+The model is an untrained SASRec, and the policy TMask-R with a replay's evidence by ids.
 Each step is a fresh process, timed without its imports, since a fixed cost would flatter the
 scaling. Its memory is that of all its processes together. Logs in the folder are reused.
 """
@@ -22,9 +22,10 @@ import polars as pl
 import psutil
 
 import tta4sr
+from benchmarks.sweep import timed_sweep
 
 EVENTS_PER_USER, EVENTS_PER_ITEM, EVENTS_PER_SERVED_USER = 15, 60, 300
-STEPS = "prepare", "refresh", "recommend"
+STEPS = "prepare", "refresh", "recommend", "sweep"
 
 
 def write_logs(folder, events):
@@ -67,6 +68,7 @@ def write_model_and_policy(folder):
     catalogue = Catalogue(ids, np.ones(len(ids), np.int64))
     Model("sasrec", backbone.config, backbone, catalogue).save(model, {})
     space = Space.read("default").for_replay(pace(data), validation_period(data))
+    space = space.for_kinds([]).only(lambda x: not (x.scope or x.fade or x.needs("item text")))
     policy = Policy.parse("+".join(["tmask_r", *space.blend]))
     rules = CandidateRules(), HistoryOptions.of(data.manifest["options"])
     (folder / "policy").mkdir(exist_ok=True)
@@ -80,7 +82,7 @@ def run_step(step, own):
     modules, given = {
         "prepare": (["data.build"], {"log": log, "split": "replay", "out": own / "data"}),
         "refresh": (
-            ["ingest.histories", "evidence.index", "evidence.pairs"],
+            ["ingest.histories", "parts.evidence.index", "parts.evidence.pairs"],
             {"model": model, "policy": policy, "input": log, "out": own / "today"},
         ),
         "recommend": (
@@ -119,8 +121,11 @@ def main():
     if not (folder / "tenth/log.csv").exists():
         watched(write_logs, folder, arguments.events)
     for step in arguments.steps:
-        if step == "refresh":
+        if step != "prepare" and not (folder / "policy").exists():
             watched(write_model_and_policy, folder)
+        if step == "sweep":
+            timed_sweep("sweep, whole", folder / "whole/data", folder / "model", folder / "sweep")
+            continue
         seconds = {}
         for name in "tenth", "whole":
             (seconds[name], own), together = watched(run_step, step, folder / name)

@@ -1,19 +1,16 @@
-"""What a replay costs: its sweep against a leave-one-out sweep, and how it grows.
+"""What a replay costs: refreshing more often, and a night of `adapt`.
 
-    python -m benchmarks.replay FOLDER sweeps DATASET MODEL REPLAY_DATASET REPLAY_MODEL [FLAGS]
     python -m benchmarks.replay FOLDER growth
     python -m benchmarks.replay FOLDER night [DATASET MODEL]
 
-`sweeps` times both whole commands, on Ray; FLAGS go to the replay's. `growth` times `eval` in this
-process, on generated logs and with untrained weights, under the default blend without `adapt`.
+`growth` times `eval` in this process, on generated logs and with untrained weights, under the
+default blend without `adapt`.
 `night` compares the processor time of one night of `adapt` with that of training the model. By
 default that is for 500,000 generated items, where training is timed on 50 steps of an epoch.
 """
 
 import argparse
 import io
-import subprocess
-import sys
 from contextlib import redirect_stdout
 from itertools import islice
 from pathlib import Path
@@ -40,18 +37,6 @@ EVENTS, ITEMS, DAYS = 100_000, 10_000, 300
 LARGE, _TIMED_STEPS = 500_000, 50
 
 
-def compare_sweeps(folder, dataset, model, replay_dataset, replay_model, *flags):
-    def timed(name, dataset, model, *flags):
-        given = [f"--dataset={dataset}", f"--model={model}", f"--out={folder / name}", *flags]
-        started = perf_counter()
-        subprocess.run([sys.executable, "-m", "tta4sr", "sweep", *given], check=True)
-        return perf_counter() - started
-
-    plain = timed("leave-one-out", dataset, model)
-    replay = timed("replay", replay_dataset, replay_model, *flags)
-    print(f"Leave-one-out {plain:.0f} s, replay {replay:.0f} s: {replay / plain:.2f}x")
-
-
 def write_dataset(folder, events, items=ITEMS, users=None, flatness=30):
     """More events come from more users, over the same days and the same catalogue."""
     random, popularity = np.random.default_rng(0), 1 / (np.arange(items) + flatness)
@@ -69,7 +54,7 @@ def measure_growth(folder):
     def timed(dataset, every):
         data = Dataset.open(str(dataset))
         space = Space.read("default").for_replay(pace(data), validation_period(data))
-        space = space.for_kinds([]).only(lambda part: not part.scope)
+        space = space.for_kinds([]).only(lambda part: not (part.scope or part.needs("item text")))
         given = {"tta": f"none+{Policy(tuple(space.blend_parts({})))}", "refresh_every": every}
         started = perf_counter()
         tta4sr.evaluate(dataset=dataset, model=model, out=folder / "run", actors=0, **given)
@@ -129,9 +114,9 @@ def time_epoch(data):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=lambda given: Path(given).resolve())
-    parser.add_argument("what", choices=["sweeps", "growth", "night"])
+    parser.add_argument("what", choices=["growth", "night"])
     parser.add_argument("inputs", nargs=argparse.REMAINDER)
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    runs = {"sweeps": compare_sweeps, "growth": measure_growth, "night": measure_night}
+    runs = {"growth": measure_growth, "night": measure_night}
     runs[arguments.what](arguments.folder, *arguments.inputs)

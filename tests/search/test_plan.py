@@ -91,9 +91,19 @@ def test_intervals_cover_a_true_gain_at_their_rate():
 def test_hopeless_settings_stop_early_and_the_best_wins():
     search = simulated(PAPER, 24_000, 0, peak_at("crop", "ratio", 0.7))
     assert search.choice.chosen.policy == Policy.parse("crop:ratio=0.7")
-    assert Counter(found.status for found in search.board.values())["stopped"] > 70
-    assert len(search.board[Policy.parse("crop:ratio=0.1")].ranks) == 2000
+    assert len(search.board[Policy.parse("crop:ratio=0.1")].ranks) == 1500
+    tried = Counter(
+        policy.parts[0].name for policy, one in search.board.items() if one.stage != "m"
+    )
+    assert tried["crop"] == 9 and [*tried.values()].count(3) == 6  # only the best get a closer look
+    assert Counter(found.status for found in search.board.values())["stopped"] == 6 * 3 + 3 * 9 - 3
     assert search.board[Policy.parse("tmask_r:sigma=0.9")].status == "complete"  # on a curve
+
+
+@pytest.mark.parametrize("ratio", [0.1, 0.3, 0.4, 0.6, 0.9])
+def test_a_best_setting_is_found_between_those_that_are_tried_first(ratio):
+    search = simulated(PAPER, 24_000, 0, peak_at("mask", "ratio", ratio))
+    assert search.choice.chosen.policy == Policy.parse(f"mask:ratio={ratio}")
 
 
 def test_a_blend_takes_an_operators_best_setting_even_if_all_stopped_early():

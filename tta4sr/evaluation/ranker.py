@@ -19,6 +19,7 @@ from tta4sr.evaluation.evaluation import Inputs, Pass
 from tta4sr.evaluation.indexing import FIRST_TIMES
 from tta4sr.inference.candidates import number_items, number_log
 from tta4sr.inference.engine import Engine
+from tta4sr.inference.opaque_scores import OpaqueScorer
 from tta4sr.inference.replay import Replay
 from tta4sr.inference.replay_tables import CountedTables, RecordedTables
 from tta4sr.policy.rules import CandidateMask
@@ -50,6 +51,9 @@ class Ranker:
             candidates = self._replay.candidates
         index, users, answers = inputs.index_file, inputs.batch_size, inputs.answers_file
         self.engine = Engine.load(inputs.model, device, index, users, candidates, answers)
+        if isinstance(self.engine.scorer, OpaqueScorer):  # so that it scores each batch only once
+            budget = self.engine.budget
+            self.engine.budget = replace(budget, users=min(budget.users, budget.tile_users))
         self.labels = KeyLabels.open(inputs.key_labels) if inputs.key_labels else None
         self.numbers = self.engine.candidates.numbers(ids)
         self.rules = inputs.rules.resolve(self.engine.candidates)

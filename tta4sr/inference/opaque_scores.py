@@ -2,7 +2,7 @@
 only when a block of users is ranked, a few at a time, and each distinct one once."""
 
 from collections import defaultdict
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -35,7 +35,11 @@ class OpaqueScorer:
         if requests.is_blank is not None:
             weights.masked_fill_(requests.is_blank[:, None], 0)
         mean = partial(self._mean, as_probabilities=part.average == "probabilities")
-        scores.add_term(Dense(lambda rows: mean(items[rows], weights[rows])))
+        if len(items) <= requests.budget.tile_users:  # kept, for whoever reads the scores again
+            whole = cache(partial(mean, items, weights))
+            scores.add_term(Dense(lambda rows: whole()[rows]))
+        else:
+            scores.add_term(Dense(lambda rows: mean(items[rows], weights[rows])))
 
     def _mean(self, items: Tensor, weights: Tensor, as_probabilities: bool) -> Tensor:
         """[users, candidates], from [users, views, width] items and their weights."""
