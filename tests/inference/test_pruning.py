@@ -1,17 +1,25 @@
 """The short cuts for large catalogues give what whole tiles of dense terms give."""
 
 from dataclasses import replace
+from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
+from tests import generated
 from tta4sr import kernels
 from tta4sr.core.sequences import PAD, Sequences
+from tta4sr.inference import pruning
 from tta4sr.inference.budget import Budget
-from tta4sr.inference.ranking import rank_targets, scores_at, top_items
+from tta4sr.inference.engine import Engine
+from tta4sr.inference.pruning import Pruner
+from tta4sr.inference.ranking import RequestLists, rank_targets, scores_at, top_items
+from tta4sr.kernels import numba_ops, products
 from tta4sr.kernels.torch_ops import CAPPED, LOG, ROOT
 from tta4sr.parts.scores import Dense, Excluded, ProductTable, Scores, Votes
+from tta4sr.policy.text import Policy
 
 OPS = kernels.ops_for(torch.device("cpu"))
 WIDE = Budget(tile_users=7, tile_items=150)
@@ -68,3 +76,51 @@ def test_scores_at_chosen_items_are_those_of_the_tiles(seed):
     assert torch.equal(scores_at(terms, items, WIDE), whole(terms).gather(1, items))
     scores = replace(scores, terms=[*scores.terms, (Dense(rows.__getitem__), -2)])
     torch.testing.assert_close(scores_at(scores, items, WIDE), whole(scores).gather(1, items))
+
+
+def random_lists(scores, seed):
+    """Some allow lists are empty, and some deny lists hold the best items."""
+    random, best = np.random.default_rng(seed), top_items(scores, 5, WIDE)[0].clamp(min=0).tolist()
+    denied = [own[: random.integers(6)] * 2 for own in best]
+    is_limited = random.random(USERS) < random.choice([0, 0.4])
+    allowed = [
+        [*random.integers(scores.items, size=random.choice([0, 3, 300])), *own] if limited else []
+        for own, limited in zip(denied, is_limited, strict=True)
+    ]
+    return RequestLists(Sequences.from_lists(denied), Sequences.from_lists(allowed), is_limited)
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_pruned_lists_equal_exhaustive_ones(seed, monkeypatch):
+    if seed % 4:
+        monkeypatch.setattr(pruning, "_READING", 10**6)  # so that it never gives up
+    if seed % 3 == 0:
+        monkeypatch.setattr(numba_ops, "MOST_COPIED", 0)  # as if the tables were too large to copy
+    scores = random_scores(seed)
+    pruner = Pruner(scores, block=[16, 70, 200][seed // 3 % 3])
+    for k, lists in product([1, 10, 500], [None, random_lists(scores, seed)]):
+        items, values = pruner.top_items(scores, k, WIDE, lists)
+        dense = whole(scores)
+        if lists:
+            dense[~lists.permitted(np.arange(USERS), scores.items)] = -torch.inf
+        best, order = (x[:, :k] for x in dense.sort(descending=True, stable=True))
+        assert torch.equal(values, best)
+        assert torch.equal(items, order.masked_fill(best.isneginf(), PAD))
+        assert torch.equal(items, top_items(scores, k, WIDE, lists)[0])
+
+
+@pytest.mark.parametrize("model", ["", "+tmask_r:weight=0.1"])
+def test_a_policy_scores_few_items_and_serves_what_was_ranked(model, monkeypatch):
+    items, histories = 40_000, generated.cases(3000, 40_000).histories
+    engine = Engine(generated.model("sasrec", items), index=generated.index(histories, items))
+    text = "popularity:weight=2+cooccurrence:weight=-1+transitions:weight=3+spectral"
+    policy, some = engine.bind(Policy.parse(text + model)), histories.take(np.arange(100))
+    exhaustive = policy.top(some, 10)
+    policy.prune_lists()
+    packed, pack = [], products.pack_rows
+    spy = SimpleNamespace(multiply=products.multiply)
+    spy.pack_rows = lambda table, rows: packed.append(len(rows)) or pack(table, rows)
+    monkeypatch.setattr(pruning, "products", spy)
+    np.testing.assert_equal(policy.top(some, 10), exhaustive)
+    assert 0 < sum(packed) < items
+    assert (policy.ranks(some, exhaustive[0][:, 4]) == 5).all()

@@ -26,7 +26,7 @@ from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.loaded_tables import LoadedTables
 from tta4sr.inference.model_scores import Encoder, NearestItems, Operator, RequestBatch, ViewScorer
 from tta4sr.inference.opaque_scores import OpaqueScorer
-from tta4sr.inference.ranking import RequestLists, rank_targets, top_items
+from tta4sr.inference.ranking import RequestLists, is_wide, rank_targets, top_items
 from tta4sr.parts.evidence.index import Index
 from tta4sr.parts.model_tables.table_file import TableFile
 from tta4sr.parts.registry import Source
@@ -278,7 +278,18 @@ class BoundPolicy:
                 shared.add(own, part.weight)
             else:
                 self.parts.append((scorer, part.weight))
-        self.bias = shared.bias
+        self.bias, self._top_items = shared.bias, top_items
+
+    @torch.inference_mode()
+    def prune_lists(self) -> None:
+        """Speed up `top` on a large catalogue. This reads all tables once, so it pays only for a
+        policy that will serve many requests."""
+        if is_wide(Scores(1, self.engine.items, self.engine.ops), self.engine.budget):
+            from tta4sr.inference.pruning import Pruner  # needs Numba
+
+            scores = self.scores(self._requests(example_history()))
+            if Pruner.suits(scores):
+                self._top_items = Pruner(scores).top_items
 
     @guarded_on_gpu
     @torch.inference_mode()
@@ -316,10 +327,8 @@ class BoundPolicy:
         items, values = np.full(size, PAD), np.full(size, -np.inf, dtype=np.float32)
         is_cold = np.ones(len(histories), bool)
         for rows, requests in self.batches(histories):
-            scores = self.scores(requests)
-            if lists:
-                lists.add_to(scores, rows)
-            found = top_items(scores, k, requests.budget)
+            own = lists.take(rows) if lists else None
+            found = self._top_items(self.scores(requests), k, requests.budget, own)
             items[rows], values[rows] = (tensor.cpu().numpy() for tensor in found)
             is_cold[rows] = False
         if len(cold := is_cold.nonzero()[0]):

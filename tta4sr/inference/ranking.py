@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.inference.budget import Budget
-from tta4sr.parts.scores import Dense, Scores
+from tta4sr.parts.scores import Dense, Excluded, Scores
 
 _HUGE_PAGE = 2**19  # scores
 _FEWEST_TILES = 2
@@ -116,8 +116,11 @@ def _pick(tile: Tensor, start: int, rows: Tensor, items: Tensor, earlier: Tensor
     return torch.where(items >= start, found, earlier)
 
 
-def top_items(scores: Scores, k: int, budget: Budget) -> tuple[Tensor, Tensor]:
+def top_items(
+    scores: Scores, k: int, budget: Budget, lists: "RequestLists | None" = None
+) -> tuple[Tensor, Tensor]:
     """[users, min(k, items)] items and scores, best first, with PAD where candidates ran out."""
+    scores = lists.narrow(scores) if lists else scores
     tiles, largest, blocks = Tiles(scores, budget), scores.ops.largest, []
     for rows in tiles.blocks():
         best, items = largest(tiles.get(rows, 0), min(k, tiles.width))
@@ -147,12 +150,24 @@ class RequestLists:
             mask[lists.owners, lists.values] = verdict
         return mask
 
-    def add_to(self, scores: Scores, rows: np.ndarray) -> None:
-        """Minus infinity for what is not permitted. `scores` are those of the histories `rows`."""
+    def take(self, rows: np.ndarray) -> "RequestLists":
+        return RequestLists(
+            self.excluded.take(rows), self.allowed.take(rows), self.is_limited[rows]
+        )
+
+    def narrow(self, scores: Scores) -> Scores:
+        """With minus infinity for what is not permitted. There is a list for each of its users."""
 
         def penalties(block: Tensor | slice) -> Tensor:
-            some = rows[block if isinstance(block, slice) else block.cpu().numpy()]
-            mask = torch.from_numpy(self.permitted(some, scores.items)).to(scores.ops.device)
+            rows = np.arange(scores.users)[block if isinstance(block, slice) else block.cpu()]
+            mask = torch.from_numpy(self.permitted(rows, scores.items)).to(scores.ops.device)
             return torch.where(mask, 0.0, -torch.inf)
 
-        scores.add_term(Dense(penalties))
+        if self.is_limited.any():
+            return replace(scores, terms=[*scores.terms, (Dense(penalties), 1)])
+        return self.exclude(scores)
+
+    def exclude(self, scores: Scores) -> Scores:
+        """The same, but for the allow lists."""
+        items = torch.from_numpy(self.excluded.padded()).to(scores.ops.device)
+        return replace(scores, terms=[*scores.terms, (Excluded(scores.ops, items), 1)])

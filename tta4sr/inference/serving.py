@@ -71,6 +71,7 @@ class Recommender:
             engines = engine, *(engine.adapted[scope] for scope in one.policy.scopes)
             self._in_model[one] = engines[-1].candidates.in_model
             if not any(part.is_users_own for part in one.policy.parts):
+                one.prune_lists()
                 one.top(example_history(), 1)  # or the first request would wait for the kernels
 
     @classmethod

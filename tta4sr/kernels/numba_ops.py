@@ -23,12 +23,15 @@ class NumbaOps(Ops):
     is_compiled = True
 
     def multiplier(self, table: Tensor) -> Multiply:
-        if table.dtype != torch.float32 or table.numel() > MOST_COPIED:
+        if table.dtype != torch.float32:
             return super().multiplier(table)
-        panels = products.pack(table.numpy())
+        whole = products.pack(table.numpy()) if table.numel() <= MOST_COPIED else None
 
         def multiply(vectors: Tensor, tile: Tensor, start: int, base: Tensor) -> None:
-            assert vectors.shape[1] == panels.shape[1]
+            assert vectors.shape[1] == table.shape[1]
+            panels = whole
+            if panels is None:  # BLAS would round otherwise than a pruned list's products
+                panels, start = products.pack(table[start : start + tile.shape[1]].numpy()), 0
             left, out = _floats(vectors), tile.numpy()
 
             def fill(rows: slice) -> None:

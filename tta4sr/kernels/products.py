@@ -24,17 +24,27 @@ from tta4sr.kernels.vectors import (
 
 _CACHE_LINE = 64  # bytes
 _AHEAD = 1024  # numbers
+_ROWS_AHEAD = 8
 _WIDE = 1024  # columns, beyond which a product is taken to be larger than the cache
 
 
 def pack(weight: ndarray) -> ndarray:
     """[outputs, inputs] -> [panels, inputs, PANEL], with zeros after the last output."""
-    (outputs, inputs), panels = weight.shape, -(-len(weight) // PANEL)
-    packed = aligned(panels * inputs, PANEL).reshape(panels, inputs, PANEL)
-    whole, rest = divmod(outputs, PANEL)
-    packed[:whole] = weight[: whole * PANEL].reshape(whole, PANEL, inputs).transpose(0, 2, 1)
-    packed[whole:] = 0
-    packed[whole:, :, :rest] = weight[whole * PANEL :].T
+    return pack_rows(np.ascontiguousarray(weight, np.float32), np.arange(len(weight)))
+
+
+@kernel
+def pack_rows(table: ndarray, rows: ndarray) -> ndarray:
+    """`pack` of these rows of a table."""
+    count, inputs = -(-len(rows) // PANEL), table.shape[1]
+    packed = aligned(count * inputs, PANEL).reshape(count, inputs, PANEL)
+    packed[count - 1 :] = 0
+    for place, row in enumerate(rows):
+        for at in range(0, inputs, LANES):
+            prefetch(table, rows[min(place + _ROWS_AHEAD, len(rows) - 1)], at)
+        panel, lane = np.uint64(place // PANEL), np.uint64(place % PANEL)
+        for k in range(np.uint64(inputs)):
+            packed[panel, k, lane] = table[np.uint64(row), k]
     return packed
 
 

@@ -72,12 +72,11 @@ def voted(size: int, ballots: Ballots, shape: int) -> tuple[ndarray, ndarray]:
         count = np.uint64(0)
         for voter in voters[row]:
             for slot in range(np.uint64(neighbours.shape[1])):
-                item = np.uint64(neighbours[voter, slot])
-                item = item if item < np.uint64(size) else np.uint64(size)
+                item = _column(neighbours[voter, slot], size)
                 items[row, count], values[row, count] = item, sums[0, item]
-                count += np.uint64(sums[0, item] != 0)
+                count += np.uint64(sums[0, item] != 0 and item < size)
                 sums[0, item] = 0
-        items[row, count], most = PAD, max(most, np.int64(count))
+        items[row, count], most = PAD, max(most, int(np.int64(count)))
         for at in range(0, np.int64(count), PANEL):
             store_edge(values, row, at, _shaped(load_edge(values, row, at), shape))
     return items[:, :most], values[:, :most]
@@ -90,9 +89,15 @@ def _sum_votes(sums: ndarray, start: int, width: int, ballots: Ballots, row: int
     for place in range(voters.shape[1]):
         voter, share = voters[row, place], shares[row, place]
         for slot in range(np.uint64(neighbours.shape[1] if share else 0)):
-            column = np.uint64(neighbours[voter, slot] - start)  # before the tile is huge too
-            column = column if column < np.uint64(width) else np.uint64(width + PANEL)
-            sums[0, column] += strengths[voter, slot] * share
+            if strengths[voter, slot]:  # a short row is padded, and adding to one cell is slow
+                column = _column(neighbours[voter, slot] - start, width)
+                sums[0, column] += strengths[voter, slot] * share
+
+
+@helper
+def _column(wanted: int, width: int) -> np.uint64:
+    """One past all panels, if it is outside. A negative column is a huge one."""
+    return np.uint64(wanted if np.uint64(wanted) < np.uint64(width) else width + PANEL)
 
 
 @helper

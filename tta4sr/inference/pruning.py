@@ -1,0 +1,124 @@
+"""Top-k lists of a large catalogue, without scoring the items that cannot be in them.
+
+An item that none of a user's terms touches scores its bias plus the products. So the items are
+sorted by bias and cut into blocks, and a block is skipped if its bound is below the user's kth
+best score. The lists equal those of `ranking.top_items`, bit for bit. It needs Numba.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tta4sr.core.sequences import PAD
+from tta4sr.inference import ranking
+from tta4sr.inference.budget import Budget
+from tta4sr.inference.sparse_terms import dense_terms, entries_of
+from tta4sr.kernels import products, pruning, sparse
+from tta4sr.parts.scores import ProductTable, Scores
+
+BLOCK = 1024  # items
+_SEEDS = 4  # times k: the likeliest touched items, which give the first kth best score
+# In users' products with a block: what it costs to gather its rows, and to read them in order.
+_GATHERING, _READING = 40, 10
+
+
+class Pruner:
+    """For all `Scores` with the bias and the tables of the first, as those of one bound policy."""
+
+    @staticmethod
+    def suits(scores: Scores) -> bool:
+        tables = all(table.rows.dtype == torch.float32 for table in scores.products)
+        return scores.bias is not None and tables and not dense_terms(scores)
+
+    def __init__(self, scores: Scores, block: int = BLOCK) -> None:
+        assert scores.bias is not None
+        self.bias = scores.bias.numpy()
+        order = np.argsort(-self.bias, kind="stable")
+        self.blocks = np.split(order, range(block, len(order), block))
+        self.block_of = (order.argsort() // block).astype(np.int32)
+        self.raised_bias = self.bias * (1 + np.float32(pruning.MARGIN) * np.sign(self.bias))
+        self.block_bias = self.raised_bias[order[::block]]
+        self.balls = {table: self._balls(table) for table in scores.products}
+
+    def _balls(self, table: ProductTable) -> tuple[Tensor, Tensor]:
+        """Each block's centre, and a radius that holds its rows. In doubles, or squares vanish."""
+        centres = torch.empty(len(self.blocks), table.rows.shape[1], dtype=torch.float64)
+        radii = torch.empty_like(centres[:, 0])
+        for number, items in enumerate(self.blocks):
+            rows = table.rows.index_select(0, torch.from_numpy(items)).double()
+            centres[number] = rows.mean(0)
+            radii[number] = (rows - centres[number]).norm(dim=1).max()
+        return centres, radii + pruning.MARGIN * (radii + centres.norm(dim=1))
+
+    def top_items(
+        self, scores: Scores, k: int, budget: Budget, lists: ranking.RequestLists | None = None
+    ) -> tuple[Tensor, Tensor]:
+        size = scores.users, min(k, scores.items)
+        items, best = np.full(size, PAD), np.full(size, -np.inf, np.float32)
+        narrowed = lists.exclude(scores) if lists else scores
+        for first in range(0, scores.users, budget.tile_users):
+            rows = slice(first, min(first + budget.tile_users, scores.users))
+            own = lists.take(np.arange(rows.start, rows.stop)) if lists else None
+            if not self._fill((items[rows], best[rows]), narrowed, rows, own):
+                return ranking.top_items(scores, k, budget, lists)
+        return torch.from_numpy(items), torch.from_numpy(best)
+
+    def _fill(
+        self, best: pruning.Lists, scores: Scores, rows: slice, lists: ranking.RequestLists | None
+    ) -> bool:
+        """For the first rows, it gives up if the bounds leave more work than all tiles are."""
+        entries, least = entries_of(scores, rows), best[1][:, -1:]  # a view, which rises
+        vectors = [
+            (own[rows].float().contiguous().numpy(), table.rows.numpy())
+            for table, own in scores.products.items()
+        ]
+
+        def offer(chosen: np.ndarray, lengths: np.ndarray) -> None:
+            found, offsets = self.bias[chosen], np.append(0, lengths.cumsum())
+            for own, table in vectors:
+                pruning.add_products(found, chosen, offsets, own, table)
+            sparse.add_entries_at(found, chosen, offsets, scores.items, entries)
+            pruning.offer_chosen(best, found, chosen, offsets)
+
+        def offer_block(number: int) -> None:
+            if len(users := np.flatnonzero(_reaches(block_bounds[:, number], least[:, 0]))):
+                items = self.blocks[number]
+                tile = self.bias[items][None].repeat(len(users), 0)
+                for own, table in vectors:
+                    products.multiply(own[users], products.pack_rows(table, items), tile, tile, 0)
+                pruning.offer_untouched(best, users, tile, items, touched)
+
+        gains = self._bound_products(scores, rows)
+        touched, bounds = pruning.bound_touched(entries, self.raised_bias, self.block_of, gains)
+        block_bounds = gains + self.block_bias
+        if lists:  # an allow list is scored whole
+            bounds[lists.is_limited] = block_bounds[lists.is_limited] = -np.inf
+            offer(lists.allowed.values.astype(np.int64), lists.allowed.lengths)
+        if seeds := min(_SEEDS * best[0].shape[1], bounds.shape[1]):
+            values, columns = (
+                x.numpy() for x in scores.ops.largest(torch.from_numpy(bounds), seeds)
+            )
+            is_seed = values > -np.inf
+            offer(np.take_along_axis(touched, columns, 1)[is_seed], is_seed.sum(1))
+        offer_block(0)
+        is_open = _reaches(block_bounds[:, 1:], least)
+        work = is_open.sum() + _GATHERING * is_open.any(0).sum()
+        if not rows.start and work > (len(least) + _READING) * len(self.blocks):
+            return False
+        for number in np.flatnonzero(is_open.any(0)).tolist():
+            offer_block(number + 1)
+        is_left = _reaches(bounds, least)
+        offer(touched[is_left], is_left.sum(1))
+        return True
+
+    def _bound_products(self, scores: Scores, rows: slice) -> np.ndarray:
+        """[users, blocks], by the Cauchy-Schwarz inequality."""
+        bounds = torch.zeros(rows.stop - rows.start, len(self.blocks), dtype=torch.float64)
+        for table, vectors in scores.products.items():
+            (centres, radii), own = self.balls[table], vectors[rows].double()
+            bounds.addmm_(own, centres.T).addr_(own.norm(dim=1), radii)
+        return bounds.float().numpy()
+
+
+def _reaches(bounds: np.ndarray, least: np.ndarray) -> np.ndarray:
+    return (bounds >= least) & (bounds > -np.inf)
