@@ -12,13 +12,15 @@ from torch import Tensor
 from tta4sr.core.sequences import PAD
 from tta4sr.inference import ranking
 from tta4sr.inference.budget import Budget
-from tta4sr.inference.sparse_terms import dense_terms, entries_of
+from tta4sr.inference.sparse_terms import dense_terms, entries_of, most_entries
 from tta4sr.kernels import products, pruning, sparse
+from tta4sr.kernels.torch_ops import MOST_COPIED
 from tta4sr.parts.scores import ProductTable, Scores
 
 BLOCK = 1024  # items
+_MOST_USERS, _ENTRIES = 512, 2**22  # at once. The more users, the more share a gathered block
 _SEEDS = 4  # times k: the likeliest touched items, which give the first kth best score
-# In users' products with a block: what it costs to gather its rows, and to read them in order.
+# In users' products with a block: what it costs to gather its rows, and to read them from a copy.
 _GATHERING, _READING = 40, 10
 
 
@@ -27,18 +29,28 @@ class Pruner:
 
     @staticmethod
     def suits(scores: Scores) -> bool:
-        tables = all(table.rows.dtype == torch.float32 for table in scores.products)
-        return scores.bias is not None and tables and not dense_terms(scores)
+        """Without a bias that tells items apart, a trained model's norms rule out next to none."""
+        if scores.bias is None or len(scores.bias[scores.bias.isfinite()].unique()) < 2:
+            return False
+        is_float32 = all(table.rows.dtype == torch.float32 for table in scores.products)
+        return is_float32 and not dense_terms(scores)
 
     def __init__(self, scores: Scores, block: int = BLOCK) -> None:
         assert scores.bias is not None
         self.bias = scores.bias.numpy()
-        order = np.argsort(-self.bias, kind="stable")
+        order, spread = np.argsort(-self.bias, kind="stable"), torch.zeros_like(scores.bias)
+        for table, vectors in scores.products.items():
+            spread += table.rows.norm(dim=1) * vectors[0].norm()
+        # Among items of like bias, short rows go together, and their blocks get tighter bounds.
+        bands = np.sqrt(np.arange(len(order)) // block).astype(int)
+        order = order[np.lexsort((spread.numpy()[order], bands))]
         self.blocks = np.split(order, range(block, len(order), block))
         self.block_of = (order.argsort() // block).astype(np.int32)
-        self.raised_bias = self.bias * (1 + np.float32(pruning.MARGIN) * np.sign(self.bias))
-        self.block_bias = self.raised_bias[order[::block]]
+        self.raised_bias = _raised(self.bias)
+        self.block_bias = np.array([self.raised_bias[items].max() for items in self.blocks])
         self.balls = {table: self._balls(table) for table in scores.products}
+        is_copied = all(table.rows.numel() <= MOST_COPIED for table in scores.products)
+        self.reading = _READING if is_copied else _GATHERING
 
     def _balls(self, table: ProductTable) -> tuple[Tensor, Tensor]:
         """Each block's centre, and a radius that holds its rows. In doubles, or squares vanish."""
@@ -56,8 +68,9 @@ class Pruner:
         size = scores.users, min(k, scores.items)
         items, best = np.full(size, PAD), np.full(size, -np.inf, np.float32)
         narrowed = lists.exclude(scores) if lists else scores
-        for first in range(0, scores.users, budget.tile_users):
-            rows = slice(first, min(first + budget.tile_users, scores.users))
+        height = np.clip(_ENTRIES // most_entries(narrowed), budget.tile_users, _MOST_USERS)
+        for first in range(0, scores.users, height):
+            rows = slice(first, min(first + height, scores.users))
             own = lists.take(np.arange(rows.start, rows.stop)) if lists else None
             if not self._fill((items[rows], best[rows]), narrowed, rows, own):
                 return ranking.top_items(scores, k, budget, lists)
@@ -74,6 +87,7 @@ class Pruner:
         ]
 
         def offer(chosen: np.ndarray, lengths: np.ndarray) -> None:
+            chosen = chosen.astype(np.int64)
             found, offsets = self.bias[chosen], np.append(0, lengths.cumsum())
             for own, table in vectors:
                 pruning.add_products(found, chosen, offsets, own, table)
@@ -81,19 +95,24 @@ class Pruner:
             pruning.offer_chosen(best, found, chosen, offsets)
 
         def offer_block(number: int) -> None:
-            if len(users := np.flatnonzero(_reaches(block_bounds[:, number], least[:, 0]))):
-                items = self.blocks[number]
-                tile = self.bias[items][None].repeat(len(users), 0)
-                for own, table in vectors:
+            items = self.blocks[number]
+            users = np.flatnonzero(_reaches(block_bounds[:, number], least[:, 0]))
+            tile = self.bias[items][None].repeat(len(users), 0)
+            for step, (own, table) in enumerate(vectors):
+                if step:  # the products so far are known, which may rule out more users
+                    tops = _raised(tile.max(1)) + gains[step, users, number]
+                    is_open = _reaches(tops, least[users, 0])
+                    users, tile = users[is_open], tile[is_open]
+                if len(users):
                     products.multiply(own[users], products.pack_rows(table, items), tile, tile, 0)
-                pruning.offer_untouched(best, users, tile, items, touched)
+            pruning.offer_untouched(best, users, tile, items, touched)
 
         gains = self._bound_products(scores, rows)
-        touched, bounds = pruning.bound_touched(entries, self.raised_bias, self.block_of, gains)
-        block_bounds = gains + self.block_bias
+        touched, bounds = pruning.bound_touched(entries, self.raised_bias, self.block_of, gains[0])
+        block_bounds = gains[0] + self.block_bias
         if lists:  # an allow list is scored whole
             bounds[lists.is_limited] = block_bounds[lists.is_limited] = -np.inf
-            offer(lists.allowed.values.astype(np.int64), lists.allowed.lengths)
+            offer(lists.allowed.values, lists.allowed.lengths)
         if seeds := min(_SEEDS * best[0].shape[1], bounds.shape[1]):
             values, columns = (
                 x.numpy() for x in scores.ops.largest(torch.from_numpy(bounds), seeds)
@@ -102,8 +121,9 @@ class Pruner:
             offer(np.take_along_axis(touched, columns, 1)[is_seed], is_seed.sum(1))
         offer_block(0)
         is_open = _reaches(block_bounds[:, 1:], least)
-        work = is_open.sum() + _GATHERING * is_open.any(0).sum()
-        if not rows.start and work > (len(least) + _READING) * len(self.blocks):
+        gathered = is_open.any(0).sum() + _reaches(bounds, least).sum() / len(self.blocks[0])
+        work = is_open.sum() + _GATHERING * gathered
+        if not rows.start and work > (len(least) + self.reading) * len(self.blocks):
             return False
         for number in np.flatnonzero(is_open.any(0)).tolist():
             offer_block(number + 1)
@@ -112,12 +132,16 @@ class Pruner:
         return True
 
     def _bound_products(self, scores: Scores, rows: slice) -> np.ndarray:
-        """[users, blocks], by the Cauchy-Schwarz inequality."""
-        bounds = torch.zeros(rows.stop - rows.start, len(self.blocks), dtype=torch.float64)
-        for table, vectors in scores.products.items():
+        """[tables + 1, users, blocks]: of the products from each table on, by Cauchy-Schwarz."""
+        bounds = [torch.zeros(rows.stop - rows.start, len(self.blocks), dtype=torch.float64)]
+        for table, vectors in reversed(scores.products.items()):
             (centres, radii), own = self.balls[table], vectors[rows].double()
-            bounds.addmm_(own, centres.T).addr_(own.norm(dim=1), radii)
-        return bounds.float().numpy()
+            bounds.insert(0, bounds[0].addmm(own, centres.T).addr_(own.norm(dim=1), radii))
+        return torch.stack(bounds).float().numpy()
+
+
+def _raised(scores: np.ndarray) -> np.ndarray:
+    return scores * (1 + np.float32(pruning.MARGIN) * np.sign(scores))
 
 
 def _reaches(bounds: np.ndarray, least: np.ndarray) -> np.ndarray:

@@ -16,6 +16,13 @@ def dense_terms(scores: Scores) -> Terms:
     return [one for one in scores.terms if not isinstance(one[0], Votes | Excluded)]
 
 
+def most_entries(scores: Scores) -> int:
+    """A bound on those of one user."""
+    terms = [term for term, _ in scores.terms if isinstance(term, Votes | Excluded)]
+    each = [term.neighbours.shape[1] if isinstance(term, Votes) else 1 for term in terms]
+    return 1 + sum(term.items.shape[1] * n for term, n in zip(terms, each, strict=True))
+
+
 def entries_of(scores: Scores, rows: Tensor | slice) -> sparse.Entries:
     """Those of all terms that are not dense, for the users `rows`."""
     none = torch.empty(scores.users, 0, dtype=torch.float32)[rows].numpy()

@@ -12,8 +12,9 @@ from torch import Tensor
 
 from tta4sr.core.sequences import PAD
 from tta4sr.kernels import fitting, products, sparse
-from tta4sr.kernels.compiling import kernel, spread
+from tta4sr.kernels.compiling import LANES, kernel, spread
 from tta4sr.kernels.torch_ops import MOST_COPIED, Multiply, Ops
+from tta4sr.kernels.vectors import load, reaches
 
 _FEWEST_SHARED = 24  # rows of a product that are worth a thread
 _NO_FLOORS = np.empty(0, np.float32)
@@ -156,7 +157,7 @@ def _largest(tile: ndarray, k: int) -> tuple[ndarray, ndarray]:
     rows, width = tile.shape
     values, columns = np.full((rows, k), -np.inf, np.float32), np.zeros((rows, k), np.int64)
     lanes = min(width, (4 * k + 63) // 64 * 64)
-    tops, work = np.empty(lanes, np.float32), np.empty(width, np.float32)
+    tops, work = np.empty(lanes, np.float32), np.empty(width + 1, np.float32)
     near = np.empty(width + 1, np.int64)
     for row in range(rows):
         # Deal the columns out to lanes. At least k values reach the kth largest of the lanes' tops,
@@ -168,10 +169,11 @@ def _largest(tile: ndarray, k: int) -> tuple[ndarray, ndarray]:
             for lane in range(len(some)):
                 tops[lane] = some[lane] if some[lane] > tops[lane] else tops[lane]
         least, count = _kth_largest(tops, k), 0
-        for column in range(width):
-            if not tile[row, column] < least:
-                near[count], work[count] = column, tile[row, column]
-                count += 1
+        for first in range(0, width, LANES):
+            if first + LANES > width or reaches(load(tile, row, first), least):
+                for column in range(first, min(first + LANES, width)):
+                    near[count], work[count] = column, tile[row, column]
+                    count += not tile[row, column] < least
         least, ties, filled = _kth_largest(work[:count], k), k, 0
         for at in range(count):
             ties -= tile[row, near[at]] > least

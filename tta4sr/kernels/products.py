@@ -13,18 +13,21 @@ from torch.nn import functional as F
 
 from tta4sr.kernels.compiling import LANES, PANEL, helper, kernel
 from tta4sr.kernels.vectors import (
+    filled,
     filled_panel,
+    load,
     load_edge,
     load_panel,
+    load_within,
     multiply_add,
     prefetch,
     store,
     store_edge,
+    zipped,
 )
 
 _CACHE_LINE = 64  # bytes
 _AHEAD = 1024  # numbers
-_ROWS_AHEAD = 8
 _WIDE = 1024  # columns, beyond which a product is taken to be larger than the cache
 
 
@@ -37,15 +40,22 @@ def pack(weight: ndarray) -> ndarray:
 def pack_rows(table: ndarray, rows: ndarray) -> ndarray:
     """`pack` of these rows of a table."""
     count, inputs = -(-len(rows) // PANEL), table.shape[1]
-    packed = aligned(count * inputs, PANEL).reshape(count, inputs, PANEL)
-    packed[count - 1 :] = 0
-    for place, row in enumerate(rows):
+    packed, square = aligned(count * inputs, PANEL), aligned(2 * LANES, LANES)
+    for first in range(0, count * PANEL, LANES):
         for at in range(0, inputs, LANES):
-            prefetch(table, rows[min(place + _ROWS_AHEAD, len(rows) - 1)], at)
-        panel, lane = np.uint64(place // PANEL), np.uint64(place % PANEL)
-        for k in range(np.uint64(inputs)):
-            packed[panel, k, lane] = table[np.uint64(row), k]
-    return packed
+            for lane in range(LANES):
+                store(square, lane, 0, filled(0))
+                if first + lane < len(rows):
+                    prefetch(table, rows[min(first + lane + LANES, len(rows) - 1)], at)
+                    store(square, lane, 0, load_within(table, rows[first + lane], at))
+            for given in (0, LANES, 0, LANES):  # zipping its halves four times transposes it
+                for half in range(LANES // 2):
+                    upper = load(square, given + half, 0)
+                    lower = load(square, given + half + LANES // 2, 0)
+                    store(square, LANES - given + 2 * half, 0, zipped(upper, lower))
+            for k in range(min(LANES, inputs - at)):
+                store(packed, first // PANEL * inputs + at + k, first % PANEL, load(square, k, 0))
+    return packed.reshape(count, inputs, PANEL)
 
 
 @kernel

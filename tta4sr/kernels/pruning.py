@@ -23,7 +23,7 @@ def bound_touched(
     `products` bounds a user's products in each block, and `blocks` has each item's.
     """
     items, values, weights = entries
-    touched, bounds = np.full(items.shape, PAD), np.full(items.shape, -np.inf, np.float32)
+    touched, bounds = np.full_like(items, PAD), np.full(items.shape, -np.inf, np.float32)
     places, most = np.zeros(len(bias), np.int32), 0  # of each item in `touched`, from 1
     for row in range(len(items)):
         count = 0

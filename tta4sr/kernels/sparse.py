@@ -63,19 +63,20 @@ def add_votes_at(
 @kernel
 def voted(size: int, ballots: Ballots, shape: int) -> tuple[ndarray, ndarray]:
     """Each user's items that have a vote, with PAD after them, and their scores."""
-    voters, _, neighbours, _ = ballots
+    voters, shares, neighbours, strengths = ballots
     room = len(voters), min(voters.shape[1] * neighbours.shape[1], size) + 1
     items, values = np.full(room, PAD, np.int32), np.zeros(room, np.float32)
     sums, most = np.zeros((1, size + PANEL + 1), np.float32), 0
     for row in range(len(voters)):
         _sum_votes(sums, 0, size, ballots, row)
         count = np.uint64(0)
-        for voter in voters[row]:
-            for slot in range(np.uint64(neighbours.shape[1])):
-                item = _column(neighbours[voter, slot], size)
-                items[row, count], values[row, count] = item, sums[0, item]
-                count += np.uint64(sums[0, item] != 0 and item < size)
-                sums[0, item] = 0
+        for place, voter in enumerate(voters[row]):
+            for slot in range(np.uint64(neighbours.shape[1] if shares[row, place] else 0)):
+                if strengths[voter, slot]:
+                    item = _column(neighbours[voter, slot], size)
+                    items[row, count], values[row, count] = item, sums[0, item]
+                    count += np.uint64((sums[0, item] != 0) & (item < size))
+                    sums[0, item] = 0
         items[row, count], most = PAD, max(most, int(np.int64(count)))
         for at in range(0, np.int64(count), PANEL):
             store_edge(values, row, at, _shaped(load_edge(values, row, at), shape))

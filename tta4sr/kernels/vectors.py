@@ -128,6 +128,7 @@ def _filler(lanes: int) -> Any:
 
 # Each takes (array, row, column). The `_edge` forms skip the lanes outside the array's columns.
 load, load_panel, load_edge = _loader(LANES), _loader(PANEL), _loader(PANEL, is_masked=True)
+load_within = _loader(LANES, is_masked=True)  # as `load_edge`
 store, store_edge = _storer(is_masked=False), _storer(is_masked=True)
 filled, filled_panel = _filler(LANES), _filler(PANEL)
 
@@ -200,6 +201,30 @@ def binary_exponent(_: Any, vector: Any) -> Any:
         return builder.sitofp(exponent, value.type)
 
     return vector(vector), _emitting(emit)
+
+
+@intrinsic
+def zipped(_: Any, left: Any, right: Any) -> Any:
+    """Twice as many lanes, from the two in turn."""
+    lanes = left.lanes
+    picks = [lane + side for lane in range(lanes) for side in (0, lanes)]
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.shuffle_vector(*values, ir.VectorType(_INT, 2 * lanes)(picks))
+
+    return _Vector(2 * lanes)(left, right), generate
+
+
+@intrinsic
+def reaches(_: Any, vector: Any, least: Any) -> Any:
+    """Whether any lane is not below this float32."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        found = builder.fcmp_unordered(">=", values[0], _splat(builder, values[1], vector.lanes))
+        bits = ir.IntType(vector.lanes)
+        return builder.icmp_unsigned("!=", builder.bitcast(found, bits), bits(0))
+
+    return types.boolean(vector, types.float32), generate
 
 
 @intrinsic
