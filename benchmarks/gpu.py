@@ -18,23 +18,31 @@ from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 from time import perf_counter
 from typing import Any
 
 os.environ["TORCH_DISABLE_NATIVE_JIT"] = "1"  # as on a worker. torch reads it as it is imported
 
+import numpy as np
 import torch
 
 from tests import generated, plain
 from tests.inference import device_checks
 from tta4sr.backbones import BACKBONES
+from tta4sr.backbones.card import ModelCard
 from tta4sr.core import environment
+from tta4sr.core.durations import DAY
+from tta4sr.core.kinds import kind_codes
 from tta4sr.core.plugins import code_digest
+from tta4sr.core.sequences import Log, Sequences, seconds_before
 from tta4sr.data.protocol import Requests
+from tta4sr.data.schedule import Schedule
 from tta4sr.inference.engine import Engine
 from tta4sr.parts.evidence.index import Index
 from tta4sr.policy.text import Policy
-from tta4sr.training.job import Recipe
+from tta4sr.training.adaptation import Adapter
+from tta4sr.training.job import Adaptation, Recipe
 from tta4sr.training.loop import Trainer
 
 USERS, ITEMS = 22_363, 12_101
@@ -42,6 +50,12 @@ CPU_USERS = 1024  # with all users, a CPU would not finish in ten minutes
 SIGMA, VIEWS = 0.5, 10
 TMASK = Policy.parse(f"tmask_r:sigma={SIGMA},m={VIEWS}")
 BLEND = Policy.parse(f"{TMASK}+singles+forward+backward+similar+cosine+prior+{generated.EVIDENCE}")
+ADAPTED = Policy.parse("adapt:scope=all")
+IN_CONTEXT = Policy.parse(
+    "none:kind=a+popularity+popularity:fade=3d+cooccurrence:fade=3d+transitions:kind=b"
+    "+repeat:by=place,fade=30d+text+text:decay=2"
+)
+DAYS, REFRESHES = 100, 10  # of the log, and at its end
 TURNS = 3
 
 Figures = dict[str, Any]
@@ -56,6 +70,14 @@ class Bench:
     @cached_property
     def cases(self) -> Requests:
         return generated.cases(self.users, self.items)
+
+    @cached_property
+    def log(self) -> Log:
+        """The histories, with their events at random times."""
+        histories = self.cases.histories
+        times = np.random.default_rng(0).integers(DAYS * DAY, size=len(histories.values))
+        users, items = generated.catalogue(self.users).ids, generated.catalogue(self.items).ids
+        return Log(users, items, histories, times[np.lexsort((times, histories.owners))])
 
     def tmask_r(self, name: str) -> Figures:
         """The plain pass is cut in pieces, which take turns with whole passes of the engine."""
@@ -84,6 +106,27 @@ class Bench:
         index = generated.index(self.cases.histories, self.items)
         return self._passes(self._engine("sasrec", index), BLEND)
 
+    def in_context(self) -> Figures:
+        """The parts that read times and kinds, and votes as wide as those of `text`."""
+        histories, index = self.cases.histories, generated.index(self.cases.histories, self.items)
+        text = {name: np.tile(table, 2) for name, table in index.tables["cooccurrence"].items()}
+        index.tables.update(text=text, repeat={})
+        kinds = kind_codes("ab")[np.arange(len(histories.values)) % 2]
+        seconds = seconds_before(DAYS * DAY, self.log.times)
+        histories = histories.with_columns(times=seconds, kinds=kinds)
+        return self._passes(self._engine("sasrec", index), IN_CONTEXT, histories)
+
+    def adapt(self) -> Figures:
+        """Daily refreshes, the first of them over the whole past, and a pass of the copy."""
+        schedule = Schedule((DAYS - REFRESHES) * DAY, DAY, DAY)
+        asked, engine = Adaptation("all", 0, schedule, DAYS * DAY), self._engine("sasrec")
+        with TemporaryDirectory() as folder:
+            generated.model("sasrec", self.items).save(folder, {})
+            adapter = Adapter(ModelCard.open(folder), self.log, asked, self.device)
+            seconds = self._seconds(partial(adapter.write, f"{folder}/copy"))
+        engine.put_copy(asked.scope, adapter.copy)
+        return {"adapting_seconds": seconds, "steps": adapter.steps} | self._passes(engine, ADAPTED)
+
     def training_epoch(self) -> Figures:
         """`tta4sr train` with its defaults, validation included."""
         catalogue, cases = generated.catalogue(self.items), self.cases
@@ -94,12 +137,14 @@ class Bench:
         model = generated.model(name, self.items)
         return Engine(replace(model, backbone=model.backbone.to(self.device)), index=index)
 
-    def _passes(self, engine: Engine, policy: Policy) -> Figures:
-        first, *later = (self._pass_seconds(engine, policy) for _ in range(1 + TURNS))
+    def _passes(self, engine: Engine, policy: Policy, given: Sequences | None = None) -> Figures:
+        first, *later = (self._pass_seconds(engine, policy, given) for _ in range(1 + TURNS))
         return {"first_seconds": first, "seconds": median(later)}
 
-    def _pass_seconds(self, engine: Engine, policy: Policy) -> float:
-        histories, targets = self.cases.histories, self.cases.targets
+    def _pass_seconds(
+        self, engine: Engine, policy: Policy, given: Sequences | None = None
+    ) -> float:
+        histories, targets = given or self.cases.histories, self.cases.targets
         return self._seconds(partial(engine.ranks, histories, targets, policy))
 
     def _seconds(self, work: Callable[[], object]) -> float:
@@ -120,6 +165,8 @@ def steps(bench: Bench) -> Iterator[tuple[str, str, Callable[[], Figures | None]
         yield "benchmarks", f"tmask_r-{name}", partial(bench.tmask_r, name)
     yield "benchmarks", "tmask_r-sasrec-bf16", bench.bfloat16
     yield "benchmarks", "blend-sasrec", bench.blend
+    yield "benchmarks", "in_context-sasrec", bench.in_context
+    yield "benchmarks", "adapt-sasrec", bench.adapt
     yield "benchmarks", "training_epoch-sasrec", bench.training_epoch
 
 
@@ -133,7 +180,7 @@ def describe(bench: Bench) -> Figures:
         "code": code_digest(),
         "users": bench.users,
         "items": bench.items,
-        "policies": {"tmask_r": str(TMASK), "blend": str(BLEND)},
+        "policies": {"tmask_r": str(TMASK), "blend": str(BLEND), "in_context": str(IN_CONTEXT)},
     }
 
 

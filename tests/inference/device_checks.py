@@ -25,10 +25,11 @@ from tta4sr.backbones.opaque import Opaque, TorchNetwork
 from tta4sr.core.durations import DAY
 from tta4sr.core.environment import without_cudnn
 from tta4sr.core.kinds import kind_codes
-from tta4sr.core.sequences import Log, Sequences
+from tta4sr.core.sequences import PAD, Log, Sequences
 from tta4sr.data.schedule import Schedule
 from tta4sr.inference.budget import Budget
 from tta4sr.inference.engine import Engine
+from tta4sr.inference.ranking import RequestLists
 from tta4sr.parts.evidence.index import Index
 from tta4sr.parts.registry import MODEL_TABLES, OPERATORS
 from tta4sr.policy.rules import CandidateMask
@@ -98,10 +99,22 @@ def every_operator_gives_the_cpus_results(device: str) -> None:
 
 def evidence_gives_the_cpus_results(device: str) -> None:
     index = generated.index(users()[0], ITEMS)
-    in_context = "none:kind=a+popularity:fade=1h+cooccurrence:fade=10m,kind=b"
+    index.tables["repeat"] = {}
+    in_context = "none:kind=a+popularity:fade=1h+cooccurrence:fade=10m,kind=b+repeat:by=count"
     assert_same_as_cpu(
         model_of("sasrec"), device, [f"none+{generated.EVIDENCE}", in_context], index
     )
+
+
+def a_requests_lists_narrow_its_candidates(device: str) -> None:
+    model, (histories, _) = model_of("sasrec"), users()
+    best, (there, mode) = Engine(model).top(histories, 3)[0], moved(model, device)
+    denied, allowed = (Sequences.from_lists(some.tolist()) for some in (best[:, :1], best))
+    for is_limited in np.zeros(len(best), bool), np.arange(len(best)) % 2 == 0:
+        with mode:
+            policy = Engine(there, SMALL_GPU).bind(Policy.parse("none"))
+            found = policy.top(histories, 3, RequestLists(denied, allowed, is_limited))[0]
+        assert (found[:, :2] == best[:, 1:]).all() and ((found[:, 2] == PAD) == is_limited).all()
 
 
 def attention_takes_more_rows_than_one_kernel_call(device: str) -> None:
@@ -260,6 +273,7 @@ FOR_THE_STAND_IN = (
     _per_backbone(backbone_gives_the_cpus_results, names=BACKBONES | IMPORT_ONLY)
     | _named(every_operator_gives_the_cpus_results)
     | _named(evidence_gives_the_cpus_results)
+    | _named(a_requests_lists_narrow_its_candidates)
     | _named(attention_takes_more_rows_than_one_kernel_call)
 )
 FOR_REAL_DEVICES = (

@@ -10,6 +10,7 @@ import torch
 
 from tests import generated
 from tta4sr import kernels
+from tta4sr.core.kinds import kind_codes
 from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.inference import pruning
 from tta4sr.inference.budget import Budget
@@ -110,12 +111,15 @@ def test_pruned_lists_equal_exhaustive_ones(seed, monkeypatch):
         assert torch.equal(items, top_items(scores, k, WIDE, lists)[0])
 
 
-@pytest.mark.parametrize("model", ["", "+tmask_r:weight=0.1"])
-def test_a_policy_scores_few_items_and_serves_what_was_ranked(model, monkeypatch):
+@pytest.mark.parametrize("more", ["", "+tmask_r:weight=0.1", "+trend:fade=1h+transitions:kind=a"])
+def test_a_policy_scores_few_items_and_serves_what_was_ranked(more, monkeypatch):
     items, histories = 40_000, generated.cases(3000, 40_000).histories
     engine = Engine(generated.model("sasrec", items), index=generated.index(histories, items))
     text = "popularity:weight=2+cooccurrence:weight=-1+transitions:weight=3+spectral"
-    policy, some = engine.bind(Policy.parse(text + model)), histories.take(np.arange(100))
+    policy, some = engine.bind(Policy.parse(text + more)), histories.take(np.arange(100))
+    places = np.arange(len(some.values))
+    seconds, kinds = (places[::-1] * 10).astype(np.float32), kind_codes("ab")[places % 2]
+    some = some.with_columns(times=seconds, kinds=kinds)
     exhaustive = policy.top(some, 10)
     policy.prune_lists()
     packed, pack = [], products.pack_rows
