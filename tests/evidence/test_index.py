@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 
 from tests import generated
 from tta4sr.core.sequences import Sequences
-from tta4sr.parts.evidence.index import Index, copy_sources
+from tta4sr.parts.evidence.index import Index
 from tta4sr.policy.text import Policy
 
 SHORT_NAMES = {
@@ -29,7 +29,7 @@ def test_new_files_have_full_names_and_older_files_with_short_ones_still_open(tm
     pq.write_table(renamed.replace_schema_metadata(table.schema.metadata), old)
     for file in new, old:
         np.testing.assert_equal(Index.read(file).tables, index.tables)
-        copy_sources(file, Policy.parse("transitions").sources, copy)
+        Index.read(file).only(Policy.parse("transitions").sources).write(copy)
         np.testing.assert_equal(
             Index.read(copy).tables, {"transitions": index.tables["transitions"]}
         )

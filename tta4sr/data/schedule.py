@@ -11,7 +11,6 @@ from tta4sr.core.durations import (
     DAY,
     EXPECTED,
     HOUR,
-    NEVER,
     SECOND,
     TimeGrain,
     format_duration,
@@ -23,6 +22,7 @@ from tta4sr.errors import InputError
 
 _EVENTS_RECOUNTED = 2_000_000  # per validation period, by a kind that has to be built again
 _FEWEST = 4  # rebuilds per validation period, or weights would be tuned on stale tables
+_MOST_RECOUNTED = 20_000_000  # events per period even so, unless one rebuild has more
 _COMPARED_REFRESHES = 30
 _LONGER_PAUSE = 3  # times the longest pause before any of those refreshes
 
@@ -83,7 +83,7 @@ class Schedule:
 
     start: int
     every: int
-    rebuild_every: int  # for kinds that cannot be added to; a multiple of `every`
+    rebuild_every: int  # for kinds that cannot be added to; at least `every`
     pace: int = DAY  # the log's
 
     @classmethod
@@ -107,10 +107,10 @@ class Schedule:
     @classmethod
     def every_so_often(cls, dataset: Dataset, every: int) -> Self:
         """Rebuilds come at the log's own pace at most, and the more rarely the larger it is."""
-        rebuilds = max(_EVENTS_RECOUNTED / dataset.manifest["replay"]["earlier_events"], _FEWEST)
-        usual = pace(dataset)
+        events, usual = dataset.manifest["replay"]["earlier_events"], pace(dataset)
+        rebuilds = max(_EVENTS_RECOUNTED / events, min(_FEWEST, _MOST_RECOUNTED / events), 1)
         lag = usual * math.ceil(validation_period(dataset) / rebuilds / usual)
-        return cls(first_refresh(dataset), every, min(NEVER, every * -(-lag // every)), usual)
+        return cls(first_refresh(dataset), every, max(every, lag), usual)
 
     def moments(self, times: np.ndarray) -> np.ndarray:
         """The latest refresh at or before each time."""

@@ -24,9 +24,10 @@ from tta4sr.policy.text import NONE, Policy
 Precision = Literal["fp32", "bf16"]
 Key = Policy | str  # a pass's policy, or its name if it has one
 DETAILS = "-details.parquet"  # beside a shard's tallies, if any pass is detailed
-# In validation. So many narrow the 95% interval of a gain in N@10 to about 0.003 either way. One
-# user's requests are alike, so a few users with many are not enough.
-_ENOUGH_REQUESTS, _ENOUGH_USERS = 25_000, 5000
+# Validation requests that are enough for a verdict. They narrow the 95% interval of a gain in N@10 to
+# 0.002 to 0.005 either way. A request costs more in a larger catalogue, so that gets the fewer.
+_FEWEST_REQUESTS, _MOST_REQUESTS, _MOST_SCORES = 10_000, 25_000, 2_500_000_000
+_FEWEST_USERS = 5000  # since one user's requests are alike
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,12 @@ class Sample:
     @staticmethod
     def enough_users(dataset: Dataset, seed: int) -> int | None:
         """The size of a sample that is enough for a verdict, or None if that takes all users."""
-        if dataset.manifest["cases"]["validation"] <= _ENOUGH_REQUESTS:
+        enough = min(max(_MOST_SCORES // len(dataset.items), _FEWEST_REQUESTS), _MOST_REQUESTS)
+        if dataset.manifest["cases"]["validation"] <= enough:
             return None
         drawn = draws(dataset.read(["user_id"])["user_id"].to_pylist(), "sample", seed)
         own = np.sort(drawn[dataset.locate("validation").users])
-        limit = max(own[:_ENOUGH_REQUESTS][-1], np.unique(own)[:_ENOUGH_USERS][-1])
+        limit = max(own[enough - 1], np.unique(own)[:_FEWEST_USERS][-1])
         return int(np.sum(drawn <= limit)) if limit < own[-1] else None
 
 

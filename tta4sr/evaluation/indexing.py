@@ -4,14 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from tta4sr import storage
 from tta4sr.backbones.card import ModelCard
 from tta4sr.data.dataset import Dataset
-from tta4sr.data.protocol import Split
-from tta4sr.data.schedule import Schedule
-from tta4sr.evaluation.evaluation import Inputs
 from tta4sr.inference.candidates import number_log
 from tta4sr.parts.evidence.index import Index
 from tta4sr.parts.model_tables.table_file import TableFile
@@ -20,8 +14,6 @@ from tta4sr.policy.text import Policy
 
 if TYPE_CHECKING:
     import torch
-
-FIRST_TIMES = "first_times.parquet"  # in a record, of the dataset's items
 
 
 @dataclass(frozen=True)
@@ -58,40 +50,6 @@ class IndexTask(TableTask):
             log, until = data.whole_log, self.moment
         _, events = number_log(data.protocol, catalogue, log, data.item_table)
         Index.build(replace(events, until=until), self.sources).write(self.out)
-
-
-@dataclass(frozen=True)
-class RecordTask(TableTask):
-    """Counts evidence through a replay, for the requests of `inputs` under each schedule."""
-
-    inputs: Inputs
-    schedules: tuple[tuple[Split, Schedule], ...]
-
-    def __call__(self, device: object = None) -> None:
-        from tta4sr.inference.replay import by_moment, counted_at, voters_of  # which need torch
-        from tta4sr.inference.replay_tables import CountedTables
-
-        data, catalogue = self.inputs.open_dataset(), ModelCard.open(self.model).catalogue
-        log = Dataset.open(data.location).whole_log
-        candidates, events = number_log(data.protocol, catalogue, log, data.item_table)
-        numbers, first_times = candidates.numbers(log.item_ids), events.first_times()
-        del log
-        steps = []
-        for split, schedule in self.schedules:
-            found = data.locate(split)
-            usual = found.load(schedule.moments(found.times)).translate(numbers)
-            is_main = schedule == self.inputs.schedule
-            for requests in [usual, usual.for_nightly_lists()] if is_main else [usual]:
-                for moment, _, some in by_moment(requests, schedule, first_times, len(catalogue)):
-                    steps.append((schedule, moment, voters_of(some.histories)))
-        counted = CountedTables(events)
-        for source in self.sources:
-            voters: dict[int, np.ndarray] = {}
-            for schedule, moment, own in steps:
-                moment = counted_at(source, schedule, moment)
-                voters[moment] = np.union1d(voters.get(moment, own), own)
-            counted.record(source, voters, self.inputs.recorded)
-        storage.write_bytes(self.out, b"")
 
 
 class ModelTablesTask(TableTask):

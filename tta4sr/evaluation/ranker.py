@@ -9,19 +9,18 @@ from time import perf_counter
 import numpy as np
 import torch
 
-from tta4sr import storage
 from tta4sr.backbones.card import ModelCard
 from tta4sr.core.sequences import CONTEXT, PAD, Sequences
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import KeyLabels
 from tta4sr.data.protocol import Requests, Split
 from tta4sr.evaluation.evaluation import Inputs, Pass
-from tta4sr.evaluation.indexing import FIRST_TIMES
-from tta4sr.inference.candidates import number_items, number_log
+from tta4sr.evaluation.record import read_candidates
+from tta4sr.inference.candidates import number_log
 from tta4sr.inference.engine import Engine
 from tta4sr.inference.opaque_scores import OpaqueScorer
-from tta4sr.inference.replay import Replay
-from tta4sr.inference.replay_tables import CountedTables, RecordedTables
+from tta4sr.inference.recorded_tables import RecordedTables
+from tta4sr.inference.replay import CountedTables, Replay
 from tta4sr.policy.rules import CandidateMask
 from tta4sr.policy.text import Policy
 
@@ -155,9 +154,5 @@ def _replay(inputs: Inputs, data: Dataset) -> Replay:
         log = data.whole_log
         candidates, events = number_log(data.protocol, card.catalogue, log, data.item_table)
         return Replay(candidates, events.first_times(), CountedTables(events), updates)
-    ids = data.items["item_id"].combine_chunks()
-    own = storage.read_table(storage.join(inputs.recorded, FIRST_TIMES))["first"].to_numpy()
-    candidates = number_items(data.protocol, card.catalogue, ids, own)
-    firsts = np.full(len(candidates), np.iinfo(np.int64).max)
-    firsts[candidates.numbers(ids)] = own
-    return Replay(candidates, firsts, RecordedTables(inputs.recorded), updates)
+    candidates, first_times = read_candidates(data, card, inputs.recorded)
+    return Replay(candidates, first_times, RecordedTables(inputs.recorded), updates)

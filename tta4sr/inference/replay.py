@@ -8,12 +8,15 @@ import numpy as np
 
 from tta4sr import storage
 from tta4sr.backbones.working_copy import WorkingCopy, read_tensors
+from tta4sr.core import plugins
 from tta4sr.core.sequences import Sequences
 from tta4sr.data.protocol import Requests
 from tta4sr.data.schedule import Schedule
 from tta4sr.inference.candidates import Candidates
 from tta4sr.inference.engine import Engine
-from tta4sr.parts.evidence.events import Tables
+from tta4sr.parts.evidence.base import IncrementalBuilder
+from tta4sr.parts.evidence.events import VOTERS, Events, Tables
+from tta4sr.parts.evidence.index import build_tables
 from tta4sr.parts.registry import Source
 from tta4sr.parts.scores import LATEST
 from tta4sr.policy.text import Policy
@@ -61,6 +64,37 @@ class Replay:
                 engine.put_copy(scope, backbone)
 
         return follow
+
+
+class CountedTables:
+    """A source's tables at a moment. `events` is the whole log, in the candidates' numbers."""
+
+    def __init__(self, events: Events) -> None:
+        self.events = events
+        self._builders: dict[Source, IncrementalBuilder] = {}
+        self.rebuilt: dict[tuple[Source, int], Tables] = {}  # they are few, and each pass has them
+
+    def __call__(self, source: Source, moment: int, voters: np.ndarray) -> Tables:
+        if source.is_incremental:
+            if source not in self._builders:
+                events, settings = self.events.of_kind(source.counted), dict(source.settings)
+                self._builders[source] = plugins.load(source.path).follow(events, **settings)
+            tables = self._builders[source](moment, voters)
+            return tables | {VOTERS: voters} if "neighbours" in tables else tables
+        if (source, moment) not in self.rebuilt:
+            self.rebuilt[source, moment] = self._built(source, moment)
+        return self.rebuilt[source, moment]
+
+    def _built(self, source: Source, moment: int) -> Tables:
+        """They lack the items that come later. To a built-in kind, a row of zeros says the same."""
+        tables = build_tables(self.events.before(moment), source)
+        if source.is_users_own:
+            return tables
+        size = len(self.events.item_ids)
+        return {
+            name: np.pad(table, [(0, size - len(table)), (0, 0)][: table.ndim])
+            for name, table in tables.items()
+        }
 
 
 def by_moment(

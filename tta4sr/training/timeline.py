@@ -32,24 +32,20 @@ class Timeline:
         self.items, self.start = len(events.item_ids), schedule.start
         self.half_life = _HALF_LIFE * schedule.pace
         self.every = schedule.every * -(-schedule.pace // _MOST_PER_PACE // schedule.every)
-        times, users, marks = events.clock(), events.users, is_target(log.items)
-        firsts, opens = users.searchsorted(users), opens_request(users, times)
-        # An event's key stands for it and for all that its user did before. It breaks ties in time.
-        own = _mixed(_mixed(times) + 2 * events.items + marks) + np.arange(len(users)) - firsts
-        sums = (own := _mixed(own)).cumsum()
-        keys = _mixed(sums - (sums - own)[firsts])
+        times, items, marks = events.clock(), events.items, is_target(log.items)
+        firsts, opens = log.items.offsets[events.users], opens_request(events.users, times)
+        del events  # on a large log, each array of a number per event weighs hundreds of megabytes
+        keys = _keys(times, 2 * items + marks, firsts)
+        self.log = Sequences(items, np.array([0, len(items)]))
+        self.ends, self.baskets = _requests(items, marks, opens, firsts, (keys, times))
+        self.times, self.lengths = (
+            times[self.ends],
+            (self.ends - firsts[self.ends]).clip(0, _CONTEXT),
+        )
+        del firsts
         order = np.lexsort((keys, times))
-        self.event_times, self.event_items = times[order], events.items[order]
+        self.event_times, self.event_items = times[order], items[order]
         self.is_target, self.keys = marks[order], keys[order]
-
-        self.log = Sequences(events.items, np.array([0, len(users)]))
-        openings = np.flatnonzero(opens)[opens.cumsum() - 1]
-        targets = np.flatnonzero(marks & (openings > firsts))  # those with a history
-        ends, sizes = np.unique(openings[targets], return_counts=True)
-        order = np.lexsort((keys[ends], times[ends]))
-        self.baskets = Sequences.from_lengths(events.items[targets], sizes).take(order)
-        self.ends, self.times = ends[order], times[ends[order]]
-        self.lengths = np.minimum(self.ends - firsts[self.ends], _CONTEXT)
 
     def refreshes(self, last: int | None, until: int) -> list[int]:
         """Those that follow the `last` one, up to `until`, and find a new event."""
@@ -94,6 +90,29 @@ class Timeline:
         rivals = self.baskets.values[random.integers(offsets[requests], offsets[requests + 1])]
         starts = ends - self.lengths[own].clip(max=window)
         return self.log.slices(np.zeros_like(own), starts, ends), rivals
+
+
+def _keys(times: np.ndarray, facts: np.ndarray, firsts: np.ndarray) -> np.ndarray:
+    """An event's key stands for it and for all that its user did before. It breaks ties in time."""
+    own = _mixed(_mixed(_mixed(times) + facts) + np.arange(len(times)) - firsts)
+    sums = own.cumsum()
+    return _mixed(sums - (sums - own)[firsts])
+
+
+def _requests(
+    items: np.ndarray,
+    marks: np.ndarray,
+    opens: np.ndarray,
+    firsts: np.ndarray,
+    sort_keys: tuple[np.ndarray, np.ndarray],
+) -> tuple[np.ndarray, Sequences]:
+    """Of those with a history, in time order: the event that each begins with, and its targets."""
+    openings = np.flatnonzero(opens)[opens.cumsum() - 1]
+    has_history = marks & (openings > firsts)
+    ends, sizes = np.unique(openings[has_history], return_counts=True)
+    del openings
+    order = np.lexsort([column[ends] for column in sort_keys])
+    return ends[order], Sequences.from_lengths(items[has_history], sizes).take(order)
 
 
 def _between(times: np.ndarray, start: int | None, stop: int) -> slice:

@@ -7,7 +7,6 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from tta4sr import storage
 from tta4sr.backbones.card import ModelCard
@@ -17,16 +16,12 @@ from tta4sr.data.key_labels import KeyLabels
 from tta4sr.data.protocol import PERIODS, Split
 from tta4sr.data.schedule import Schedule, next_refresh
 from tta4sr.evaluation.evaluation import Evaluation, EvaluationJob, Inputs, Results
-from tta4sr.evaluation.indexing import (
-    FIRST_TIMES,
-    IndexTask,
-    ModelTablesTask,
-    RecordTask,
-    TableTask,
-)
+from tta4sr.evaluation.indexing import IndexTask, ModelTablesTask, TableTask
+from tta4sr.evaluation.record import RecordTask, read_index, write_first_times
 from tta4sr.evaluation.shards import Shard, plan_shards
 from tta4sr.execution.executor import Executor
 from tta4sr.inference.candidates import Candidates
+from tta4sr.parts.evidence.index import Index
 from tta4sr.parts.model_tables.table_file import ANSWERS_FILE
 from tta4sr.parts.registry import Source
 from tta4sr.policy.stored import INDEX_FILE
@@ -131,16 +126,16 @@ class RankingRun:
         if not own or _moments(data, own) * data.manifest["items"] > _MOST_RECORDED:
             return inputs, []
         inputs = replace(inputs, recorded=storage.join(work, "recorded"))
-        firsts = pa.table({"first": data.whole_log.first_times()})
-        storage.write_table(storage.join(inputs.recorded, FIRST_TIMES), firsts)
+        write_first_times(data, inputs.recorded)
         kinds = defaultdict[str, list[Source]](list)
         for source in dict.fromkeys(Policy(tuple(parts)).sources):
             kinds[source.name].append(source)
         schedules: list[tuple[Split, Schedule]] = [("validation", own), ("test", own)]
         schedules += [("test", one) for one in further]
+        end = self.end(own)
         marks = (storage.join(inputs.recorded, f"{storage.digest(name)}.done") for name in kinds)
         return inputs, [
-            RecordTask(self.card.location, tuple(sources), mark, inputs, tuple(schedules))
+            RecordTask(self.card.location, tuple(sources), mark, inputs, tuple(schedules), end)
             for sources, mark in zip(kinds.values(), marks, strict=True)
         ]
 
@@ -148,10 +143,14 @@ class RankingRun:
         """The moment of a refresh with the whole log."""
         return next_refresh(self.data.whole_log.clock, schedule.start, schedule.every)
 
-    def index_to_serve(self, sources: list[Source], moment: int, work: str) -> str:
+    def index_to_serve(
+        self, inputs: Inputs, sources: list[Source], moment: int, work: str
+    ) -> Index:
+        if inputs.recorded:
+            return read_index(self.data, self.card, inputs.recorded, sources, moment)
         folder = storage.join(work, storage.digest([moment, *map(str, sources)]))
         self._run_missing([job := self._index_job(sources, folder, moment)], work)
-        return job.out
+        return Index.read(job.out)
 
     def _index_job(
         self, sources: list[Source], folder: str, moment: int | None = None

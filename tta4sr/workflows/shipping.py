@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tta4sr import storage
 from tta4sr.evaluation.evaluation import Inputs
-from tta4sr.parts.evidence.index import copy_sources
+from tta4sr.parts.evidence.index import Index
 from tta4sr.parts.model_tables.table_file import ANSWERS_FILE, TableFile
 from tta4sr.policy.rules import HistoryOptions
 from tta4sr.policy.schema import Variant
@@ -52,12 +52,15 @@ class Shipping:
         item_table = None
         if len(rows_of_items := self.run.data.item_table()):
             storage.write_table(item_table := storage.join(staging.work, ITEM_TABLE), rows_of_items)
+        index_files: dict[frozenset[str], str] = {}  # by their sources. Copying beats compressing
         for folder, stored in folders.items():
             if index and stored.needs_index:
-                file = index  # outside a replay, the chosen policy keeps every kind that was tried
-                if stored is not top or stored.protocol.is_replay:
-                    copy_sources(index, stored.sources, file := storage.join(folder, INDEX_FILE))
-                stored = replace(stored, index_file=file, evidence_until=moment)
+                # Outside a replay, the chosen policy keeps every kind that was tried.
+                is_whole = stored is top and not stored.protocol.is_replay
+                own = index if is_whole else index.only(stored.sources)
+                if (key := frozenset(own.tables)) not in index_files:
+                    own.write(index_files.setdefault(key, storage.join(folder, INDEX_FILE)))
+                stored = replace(stored, index_file=index_files[key], evidence_until=moment)
             for scope, file in stored.adapted_files.items():
                 storage.copy(self.inputs.adapted_file(self.run.card, scope), file)
             replace(stored, item_table=item_table).write(folder)
@@ -113,14 +116,15 @@ class Shipping:
             own = replace(whole, location=storage.join(folder, ANSWERS_FILE))
             own.write({name: tables[name] for name in names if name in tables})
 
-    def _index(self, policies: list[StoredPolicy], work: str) -> tuple[str | None, int | None]:
+    def _index(self, policies: list[StoredPolicy], work: str) -> tuple[Index | None, int | None]:
         """The index to ship, and the time up to which it counts. A split by time counts it again
         from the whole log. Leave-one-out holds out no period, and ships the one it judged."""
         data, schedule = self.run.data, self.inputs.schedule
         if not (data.manifest["cutoffs"] and any(one.needs_index for one in policies)):
-            return self.inputs.index_file, data.training_end()
+            file = self.inputs.index_file
+            return Index.read(file) if file else None, data.training_end()
         moment = self.run.end(schedule) if schedule else data.period["last"] + 1
         sources = [source for one in policies for source in one.sources]
-        file = self.run.index_to_serve(sources, moment, work)
+        index = self.run.index_to_serve(self.inputs, sources, moment, work)
         check_unchanged([data, self.run.card], work)
-        return file, moment
+        return index, moment

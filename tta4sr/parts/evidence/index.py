@@ -1,11 +1,11 @@
 """The evidence index: the tables of several kinds, as one Parquet file with a row per item.
 
-A column is called SOURCE/TABLE. Reading and copying an index need no torch.
+A column is called SOURCE/TABLE. Reading and writing an index need no torch.
 """
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -43,9 +43,12 @@ class Index:
         tables = {str(source): build_tables(events, source) for source in dict.fromkeys(sources)}
         if events.in_model is not None:  # its candidates are the items that have an event
             has_events = np.bincount(events.items, minlength=len(events.item_ids)) > 0
-            in_model = np.arange(len(has_events)) < events.in_model
-            tables[CANDIDATES] = {"has_events": has_events, "in_model": in_model}
+            tables |= candidate_tables(has_events, events.in_model)
         return cls(pa.array(events.item_ids, pa.string()), tables)
+
+    def only(self, sources: Iterable[Source]) -> Self:
+        wanted = {CANDIDATES, *map(str, sources)}
+        return replace(self, tables={k: own for k, own in self.tables.items() if k in wanted})
 
     def write(self, location: str) -> None:
         columns = {"item_id": self.item_ids}
@@ -79,6 +82,11 @@ class Index:
             return cls(file.read(["item_id"])["item_id"].combine_chunks(), tables)
 
 
+def candidate_tables(has_events: np.ndarray, in_model: int) -> dict[str, Tables]:
+    is_in_model = np.arange(len(has_events)) < in_model
+    return {CANDIDATES: {"has_events": has_events, "in_model": is_in_model}}
+
+
 def build_tables(events: Events, source: Source) -> Tables:
     events = events.of_kind(source.counted)
     with plugins.as_input_error(f"{source.name}.build raised"):
@@ -93,18 +101,6 @@ def build_tables(events: Events, source: Source) -> Tables:
                 f"[items, width], for all {len(events.item_ids):,} of events.item_ids"
             )
     return tables
-
-
-def copy_sources(index_file: str, sources: Iterable[Source], target: str) -> None:
-    """Write an index that holds only these sources."""
-    wanted = {CANDIDATES, *map(str, sources)}
-    with storage.open_parquet(index_file) as file:
-        ids, *others = file.schema_arrow.names
-        table = file.read([ids, *(name for name in others if _source_and_table(name)[0] in wanted)])
-    metadata = table.schema.metadata
-    kept = [source for source in json.loads(metadata[b"sources"]) if source in wanted]
-    metadata |= {b"sources": json.dumps(kept)}
-    storage.write_table(target, table.replace_schema_metadata(metadata))
 
 
 def _source_and_table(column: str) -> tuple[str, str]:
