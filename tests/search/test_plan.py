@@ -106,6 +106,26 @@ def test_a_best_setting_is_found_between_those_that_are_tried_first(ratio):
     assert search.choice.chosen.policy == Policy.parse(f"mask:ratio={ratio}")
 
 
+def test_an_opaque_models_operators_are_tried_within_a_budget():
+    def forward_passes(search):
+        trials = []
+
+        def run(trial):
+            trials.append(trial)
+            size = round(trial.high * 24_000) - round(trial.low * 24_000)
+            rank = 1 if trial.policy == Policy.parse("crop:ratio=0.5") else 50
+            return {"ranks": [rank] * size, "users": range(size), "seconds": 0}
+
+        assert drive(search, run).choice.chosen.policy == Policy.parse("crop:ratio=0.5")
+        first = [t for t in trials if t.low == 0 and t.policy != NONE]
+        return sum(t.high * 24_000 * t.policy.parts[0].copies for t in first)
+
+    usual = Search(PAPER, 12_000, 0, False, PLAIN)
+    assert forward_passes(usual.for_opaque_model()) <= 300_000 < forward_passes(usual) / 5
+    for unchanged in replace(usual, requests=600), replace(usual, per_operator=True):
+        assert unchanged.for_opaque_model() == unchanged
+
+
 def test_a_blend_takes_an_operators_best_setting_even_if_all_stopped_early():
     def lift(part):
         return 1.5 if part.name == "crop" else 0.5 * (str(part) == "mask:ratio=0.8,m=10")

@@ -24,8 +24,8 @@ from tta4sr.policy.text import NONE, Policy
 Precision = Literal["fp32", "bf16"]
 Key = Policy | str  # a pass's policy, or its name if it has one
 DETAILS = "-details.parquet"  # beside a shard's tallies, if any pass is detailed
-# Validation requests that are enough for a verdict. They narrow the 95% interval of a gain in N@10 to
-# 0.002 to 0.005 either way. A request costs more in a larger catalogue, so that gets the fewer.
+# Validation requests that are enough for a verdict: a gain in N@10 is then known to within 0.002 to
+# 0.005. A request costs more in a larger catalogue, so that gets the fewer.
 _FEWEST_REQUESTS, _MOST_REQUESTS, _MOST_SCORES = 10_000, 25_000, 2_500_000_000
 _FEWEST_USERS = 5000  # since one user's requests are alike
 

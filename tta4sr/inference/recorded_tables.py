@@ -29,7 +29,7 @@ class RecordedTables:
         places, location = {}, self._location(source)
         with storage.writing(location) as path, Path(path).open("wb") as file:
             for moment, tables in by_moment:
-                places[moment] = {name: _append(file, table) for name, table in tables.items()}
+                places[str(moment)] = {name: _append(file, x) for name, x in tables.items()}
         storage.write_json(f"{location}.json", places)
 
     def __call__(self, source: Source, moment: int, voters: np.ndarray) -> Tables:

@@ -5,7 +5,7 @@ read, so the choice does not depend on the number of workers or on which trial e
 `yield from` waits for a step's trials, and gives what the step found.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -115,6 +115,15 @@ class Search:
     seed: int
     per_operator: bool
     setup: SearchSetup
+    first_cut: int | None = None  # in requests, if a budget sets it
+
+    def for_opaque_model(self) -> Self:
+        """Within a budget of forward passes, which leaves none for the report's curves."""
+        first = operators.first_cut_of_opaque(self.space, self.requests)
+        if self.per_operator or not first:
+            return self
+        space = self.space.model_copy(update={"curves": [], "m": []})
+        return replace(self, space=space, first_cut=first)
 
     @property
     def parts(self) -> list[Part]:
@@ -191,7 +200,7 @@ class Search:
         return SearchResult(board, choice, rows, scores, nightly_role, setup.tries_both_rules)
 
     def _tune_operators(self, space: Space, board: Scoreboard) -> Rounds[dict[str, Policy]]:
-        rungs = operators.rungs(self.requests, self.setup.basket_size)
+        rungs = operators.rungs(self.requests, self.setup.basket_size, self.first_cut)
         return operators.tune_operators(
             space, board, self.requests, rungs, self.seed, self.per_operator
         )

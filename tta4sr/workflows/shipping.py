@@ -58,9 +58,12 @@ class Shipping:
                 # Outside a replay, the chosen policy keeps every kind that was tried.
                 is_whole = stored is top and not stored.protocol.is_replay
                 own = index if is_whole else index.only(stored.sources)
-                if (key := frozenset(own.tables)) not in index_files:
-                    own.write(index_files.setdefault(key, storage.join(folder, INDEX_FILE)))
-                stored = replace(stored, index_file=index_files[key], evidence_until=moment)
+                file = storage.join(folder, INDEX_FILE)
+                if (equal := index_files.setdefault(frozenset(own.tables), file)) == file:
+                    own.write(file)
+                else:
+                    storage.copy(equal, file)
+                stored = replace(stored, index_file=file, evidence_until=moment)
             for scope, file in stored.adapted_files.items():
                 storage.copy(self.inputs.adapted_file(self.run.card, scope), file)
             replace(stored, item_table=item_table).write(folder)

@@ -73,6 +73,9 @@ def run_sweep(options: SweepOptions) -> dict[str, Any]:
     requests = _requests_to_search(data, seed)
     setup = SearchSetup.of(data, options.keep_seen)
     search = Search(searched, requests, seed, options.per_operator, setup)
+    if card.interface and (search := search.for_opaque_model()).first_cut:
+        cut = f"poor settings were stopped after {search.first_cut:,} {data.protocol.unit}"
+        notes.append(Note(f"Each view costs this model a forward pass, so {cut}, with no curves."))
     if search.is_reduced:
         few = f"With only {requests:,} {data.protocol.unit} to search on"
         reduced = "the sweep tried fewer settings or parts than its space has, so as not to overfit"
