@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: demo test test-all test-hosts lint beauty install
+.PHONY: demo test test-all test-hosts lint beauty ray install
 
 demo: $(INSTALLED)
 	$(BIN)/tta4sr demo
@@ -25,6 +25,9 @@ lint: $(INSTALLED)
 
 beauty: $(INSTALLED)
 	$(BIN)/tta4sr eval --config configs/beauty.yaml
+
+ray: $(INSTALLED)
+	$(BIN)/python pipelines/local_head.py
 
 install: $(INSTALLED)
 

@@ -188,10 +188,10 @@ def ray_head(tracking_uri, s3_port, head_folder):
 @pytest.fixture(scope="session")
 def shop(tmp_path_factory):
     """A small synthetic log, its dataset and a briefly trained model, made without Ray."""
+    from tests.commands.helpers import write_log
     from tta4sr import prepare
     from tta4sr.training import worker
     from tta4sr.training.job import Recipe, TrainingJob
-    from tta4sr.workflows.demo import write_log
 
     folder = tmp_path_factory.mktemp("shop")
     log, dataset, model = (str(folder / name) for name in ("shop.csv", "shop", "model"))

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -45,9 +46,22 @@ def what_make_runs(command):
 def test_the_readme(ray_head, folder):
     [commands] = blocks("README.md")
     demo, test = map(what_make_runs, commands.splitlines())
-    assert "Run a replay before you decide. On this split," in shell(demo)
+    assert "Ship the policy: TTA helps this model." in shell(demo)
     assert (folder / "runs/demo/sweep/report.html").exists()
     assert test.startswith("pytest ")  # which is running this
+
+
+@pytest.mark.slow
+def test_the_readmes_own_operator_on_a_local_head(shop, folder, monkeypatch):
+    readme, policies = ((ROOT / page).read_text() for page in ("README.md", "docs/policies.md"))
+    Path("my_operators.py").write_text(re.findall(r"(?s)# my_operators.py\n(.*?)```", policies)[0])
+    shutil.copytree(ROOT / "pipelines", "pipelines")
+    [job] = re.findall(r"ray job submit .*\\\n.*my_operators.*", readme)
+    job = job.replace("sasrec-beauty", shop.model).replace("beauty", shop.dataset)
+    monkeypatch.delenv("TTA4SR_HOME")
+    printed = shell(f"{what_make_runs('make ray').strip()} {job}")
+    assert re.search(r"tmask_r.* baseline\n.*thin_out.* to [+-]", printed)
+    assert (folder / "runs/mine/results.tex").exists()
 
 
 def write_ratings(history):

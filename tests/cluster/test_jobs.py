@@ -19,10 +19,9 @@ from mlflow import MlflowClient
 
 from tests.cluster.manifests import command_line, environment, ray_pods, render
 from tests.cluster.support import objects, ranks_on_s3
-from tests.commands.helpers import submit
+from tests.commands.helpers import submit, write_log
 from tests.conftest import free_port, serving
 from tta4sr import Recommender
-from tta4sr.workflows.demo import write_log
 
 pytestmark = pytest.mark.slow
 USERS = 150

@@ -9,6 +9,15 @@ ROOT = Path(__file__).parents[2]
 TTA4SR = [sys.executable, "-m", "tta4sr"]
 
 
+def write_log(location, **sizes):
+    """The demo's shop, with its times."""
+    from tta4sr import storage
+    from tta4sr.workflows.demo import made_up_events
+
+    with storage.writing(location) as path:
+        made_up_events(**sizes).write_csv(path)
+
+
 def read_ranks(run):
     return pl.read_parquet(Path(run, "ranks", "*.parquet")).sort("policy", "seed", "user_id")
 

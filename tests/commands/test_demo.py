@@ -36,13 +36,13 @@ def test_it_prints_the_verdict_and_where_to_look(demo):
     assert demo.metrics["verdict"][0] in " ".join(demo.printed.split())
     assert "synthetic" in demo.printed
     assert str(demo.run / "report.html") in demo.printed and "mlflow ui" in demo.printed
-    assert demo.printed.index("Run a replay before") < demo.printed.index("N@10 gain")
+    assert demo.printed.index("TTA helps this model.") < demo.printed.index("95% interval")
     assert all(part.weight > 0 for part in Policy.parse(demo.metrics["chosen"]).operators)
 
 
 def test_the_run_holds_none_the_choice_and_the_controls_with_five_seeds(demo):
     rows = {role: row["policy"] for row in demo.metrics["policies"] for role in row["roles"]}
-    assert {"none", "views", "control", "evidence", "cooccurrence alone"} <= set(rows)
+    assert {"none", "control"} <= set(rows) and rows["paper"] == rows["chosen"]
     assert rows["chosen"] == demo.metrics["chosen"] == json.loads(demo.policy.read_text())["policy"]
     assert len(read_ranks(demo.run)) == len(demo.users) * len(demo.metrics["policies"]) * 5
     assert pl.read_csv(demo.run / "results.csv")["policy"].n_unique() == len(set(rows.values()))

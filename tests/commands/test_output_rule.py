@@ -135,7 +135,7 @@ def test_a_read_only_output_is_refused_before_the_work(shop, tmp_path, monkeypat
 
 
 def test_the_demo_keeps_a_file_that_has_its_logs_name(tmp_path):
-    mine = write(tmp_path, "mine", "synthetic.csv")
+    mine = write(tmp_path, "mine", "synthetic.txt")
     with pytest.raises(InputError, match="not the demo's own log"):
         COMMANDS["demo"](out=tmp_path)
     assert mine.read_text() == "mine"

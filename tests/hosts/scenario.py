@@ -12,9 +12,9 @@ from mlflow import MlflowClient
 import tta4sr
 from tests.cluster.manifests import nightly_pod
 from tests.cluster.support import objects
+from tests.commands.helpers import write_log
 from tests.conftest import wait_until
 from tests.hosts.platform import SECRETS
-from tta4sr.workflows.demo import write_log
 
 SMALLER = {"prepare": "", "train": "--epochs 2", "sweep": "--space quick --seeds 1"}
 # Enough work for a cut to fall between the first shard and the last.

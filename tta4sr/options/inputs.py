@@ -233,6 +233,6 @@ class TrainOptions(Options):
 
 
 class DemoOptions(Options):
-    """Prepare, train, sweep and evaluate on a small synthetic log. It needs no data."""
+    """Train a model on a synthetic log, and sweep the paper's operators. It needs no data."""
 
     out: Annotated[Location, "The folder for all that it makes."] = "runs/demo"

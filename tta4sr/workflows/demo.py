@@ -1,8 +1,7 @@
-"""`demo`: prepare, train and sweep on a seeded, made-up shop log."""
+"""`demo`: the paper's experiment in small, on a seeded, made-up shop log."""
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.csv
+import polars as pl
 
 from tta4sr import storage
 from tta4sr.errors import InputError
@@ -18,23 +17,29 @@ _ITEMS_PER_AISLE = 25
 
 def run_demo(options: DemoOptions) -> None:
     out = storage.resolve_output(options.out)
-    names = "synthetic.csv", "synthetic-dataset", "synthetic-sasrec", "sweep"
+    names = "synthetic.txt", "synthetic-dataset", "synthetic-sasrec", "sweep"
     log, dataset, model, run = (storage.join(out, name) for name in names)
     if storage.exists(log) and b"synthetic-user-" not in storage.read_bytes(log, 100):
         raise InputError(f"{log} is not the demo's own log; choose another --out")
     console.say("1/3 Preparing a synthetic log. Its figures say nothing about real data.")
-    write_log(log)
-    prepare_dataset(PrepareOptions(log=log, out=dataset, split="last"))
-    training = TrainOptions(dataset=dataset, out=model, width=32, epochs=8, threads=1, force=None)
-    sweep = SweepOptions(dataset=dataset, model=model, out=run, space="quick", force=None)
+    # Like the paper's files, it has no times and no repeats, so that the paper's protocol applies.
+    pairs = made_up_events().drop("timestamp").unique(maintain_order=True)
+    with storage.writing(log) as path:
+        pairs.write_csv(path, include_header=False, separator=" ")
+    prepare_dataset(PrepareOptions(log=log, out=dataset))
+    training = TrainOptions(
+        dataset=dataset, out=model, loss="bce", width=32, patience=2, threads=1, force=None
+    )
+    sweep = SweepOptions(dataset=dataset, model=model, out=run, space="paper", force=None)
     with sweep.executor.connected(storage.join(out, "logs")):  # one Ray for both
-        console.say("\n2/3 Training a small SASRec on Ray Train.")
+        console.say("\n2/3 Training a small SASRec with the paper's loss, on Ray Train.")
         run_training(training)
-        console.say("\n3/3 Sweeping on Ray Tune, then testing on Ray Data.")
+        console.say("\n3/3 Sweeping the paper's operators on Ray Tune, then testing on Ray Data.")
         run_sweep(sweep)
+    console.say("Next: docs/walkthrough.md takes a real log to served recommendations.")
 
 
-def write_log(location: str, users: int = 3000, aisles: int = 24, seed: int = 0) -> None:
+def made_up_events(users: int = 3000, aisles: int = 24, seed: int = 0) -> pl.DataFrame:
     """Users buy in a favourite aisle, follow one item with its companion, or buy anywhere."""
     random = np.random.default_rng(seed)
     items = aisles * _ITEMS_PER_AISLE
@@ -51,12 +56,10 @@ def write_log(location: str, users: int = 3000, aisles: int = 24, seed: int = 0)
         steps.append(np.where(follows, companions[steps[-1]], aisle * _ITEMS_PER_AISLE + shelf))
     user, place = np.nonzero(np.arange(lengths.max()) < lengths[:, None])
     days = random.integers(300, size=users)[user] - 3 * (lengths[user] - place)
-    table = pa.table(
+    return pl.DataFrame(
         {
             "user_id": np.char.add("synthetic-user-", user.astype(str)),
             "item_id": np.char.add("synthetic-item-", np.array(steps[1:])[place, user].astype(str)),
             "timestamp": 1_700_000_000 + days * 86_400,
         }
     )
-    with storage.writing(location) as path:
-        pyarrow.csv.write_csv(table, path)
