@@ -60,7 +60,7 @@ def test_the_readmes_own_operator_on_a_local_head(shop, folder, monkeypatch):
     job = job.replace("sasrec-beauty", shop.model).replace("beauty", shop.dataset)
     monkeypatch.delenv("TTA4SR_HOME")
     printed = shell(f"{what_make_runs('make ray').strip()} {job}")
-    assert re.search(r"tmask_r.* baseline\n.*thin_out.* to [+-]", printed)
+    assert re.search(r"tmask_r.* baseline\nnone.*\n.*thin_out.* to [+-]", printed)
     assert (folder / "runs/mine/results.tex").exists()
 
 

@@ -40,11 +40,12 @@ def test_it_prints_the_verdict_and_where_to_look(demo):
     assert all(part.weight > 0 for part in Policy.parse(demo.metrics["chosen"]).operators)
 
 
-def test_the_run_holds_none_the_choice_and_the_controls_with_five_seeds(demo):
+def test_the_run_holds_none_the_choice_and_the_controls_with_every_seed(demo):
     rows = {role: row["policy"] for row in demo.metrics["policies"] for role in row["roles"]}
     assert {"none", "control"} <= set(rows) and rows["paper"] == rows["chosen"]
     assert rows["chosen"] == demo.metrics["chosen"] == json.loads(demo.policy.read_text())["policy"]
-    assert len(read_ranks(demo.run)) == len(demo.users) * len(demo.metrics["policies"]) * 5
+    assert (seeds := len(demo.metrics["seeds"])) > 1
+    assert len(read_ranks(demo.run)) == len(demo.users) * len(demo.metrics["policies"]) * seeds
     assert pl.read_csv(demo.run / "results.csv")["policy"].n_unique() == len(set(rows.values()))
 
 

@@ -27,8 +27,9 @@ class Note:
         return f"Warning: {self.text}" if has_prefix else self.text
 
     @property
-    def is_about_sample(self) -> bool:
-        return self.text.startswith("The verdict is on a sample")
+    def limits_verdict(self) -> bool:
+        """Whether it says that a sweep left out some users, or some of its space."""
+        return self.text.startswith(("The verdict is on a sample", "Left out of the sweep"))
 
     @classmethod
     def parse(cls, stored: str) -> Self:

@@ -57,7 +57,7 @@ def show_verdict(manifest: Mapping[str, Any], out: str) -> None:
     say_wrapped(summary["headline"])
     say_wrapped(summary["gain"])
     for note in map(Note.parse, manifest["notes"]):
-        if note.is_about_sample and not note.is_warning:
+        if note.limits_verdict and not note.is_warning:
             say_wrapped(note.text)
     for warning in summary["warnings"]:
         say_wrapped(f"Warning: {warning}")
