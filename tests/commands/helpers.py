@@ -15,7 +15,7 @@ def write_log(location, **sizes):
     from tta4sr.workflows.demo import made_up_events
 
     with storage.writing(location) as path:
-        made_up_events(**sizes).write_csv(path)
+        pl.DataFrame(made_up_events(**sizes)).write_csv(path)
 
 
 def read_ranks(run):

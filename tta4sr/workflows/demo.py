@@ -1,7 +1,7 @@
 """`demo`: the paper's experiment in small, on a seeded, made-up shop log."""
 
 import numpy as np
-import polars as pl
+import pyarrow as pa
 
 from tta4sr import storage
 from tta4sr.errors import InputError
@@ -16,6 +16,8 @@ _ITEMS_PER_AISLE = 25
 
 
 def run_demo(options: DemoOptions) -> None:
+    import polars as pl  # slow to import, and --help must not wait
+
     out = storage.resolve_output(options.out)
     names = "synthetic.txt", "synthetic-dataset", "synthetic-sasrec", "sweep"
     log, dataset, model, run = (storage.join(out, name) for name in names)
@@ -23,7 +25,7 @@ def run_demo(options: DemoOptions) -> None:
         raise InputError(f"{log} is not the demo's own log; choose another --out")
     console.say("1/3 Preparing a synthetic log. Its figures say nothing about real data.")
     # Like the paper's files, it has no times and no repeats, so that the paper's protocol applies.
-    pairs = made_up_events().drop("timestamp").unique(maintain_order=True)
+    pairs = pl.DataFrame(made_up_events()).drop("timestamp").unique(maintain_order=True)
     with storage.writing(log) as path:
         pairs.write_csv(path, include_header=False, separator=" ")
     prepare_dataset(PrepareOptions(log=log, out=dataset))
@@ -39,7 +41,7 @@ def run_demo(options: DemoOptions) -> None:
     console.say("Next: docs/walkthrough.md takes a real log to served recommendations.")
 
 
-def made_up_events(users: int = 3000, aisles: int = 24, seed: int = 0) -> pl.DataFrame:
+def made_up_events(users: int = 3000, aisles: int = 24, seed: int = 0) -> pa.Table:
     """Users buy in a favourite aisle, follow one item with its companion, or buy anywhere."""
     random = np.random.default_rng(seed)
     items = aisles * _ITEMS_PER_AISLE
@@ -56,7 +58,7 @@ def made_up_events(users: int = 3000, aisles: int = 24, seed: int = 0) -> pl.Dat
         steps.append(np.where(follows, companions[steps[-1]], aisle * _ITEMS_PER_AISLE + shelf))
     user, place = np.nonzero(np.arange(lengths.max()) < lengths[:, None])
     days = random.integers(300, size=users)[user] - 3 * (lengths[user] - place)
-    return pl.DataFrame(
+    return pa.table(
         {
             "user_id": np.char.add("synthetic-user-", user.astype(str)),
             "item_id": np.char.add("synthetic-item-", np.array(steps[1:])[place, user].astype(str)),
