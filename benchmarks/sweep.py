@@ -104,6 +104,7 @@ def opaque(folder, dataset, model, checkout=None):
             argument=arguments,
             item_ids=["[PAD]", *own.catalogue.ids.to_pylist()],
             dataset=dataset,
+            targets_unseen=True,
             out=(closed := folder / "forward-only"),
         )
     built_in = timed_sweep("Built in", dataset, model, folder / "built-in")

@@ -114,10 +114,10 @@ def test_an_opaque_models_operators_are_tried_within_a_budget():
             trials.append(trial)
             size = round(trial.high * 24_000) - round(trial.low * 24_000)
             rank = 1 if trial.policy == Policy.parse("crop:ratio=0.5") else 50
-            return {"ranks": [rank] * size, "users": range(size), "seconds": 0}
+            return {"policy": "none", "ranks": [rank] * size, "users": range(size), "seconds": 0}
 
         assert drive(search, run).choice.chosen.policy == Policy.parse("crop:ratio=0.5")
-        first = [t for t in trials if t.low == 0 and t.policy != NONE]
+        first = [t for t in trials if t.low == 0 and t.policy != NONE and not t.fit]
         return sum(t.high * 24_000 * t.policy.parts[0].copies for t in first)
 
     usual = Search(PAPER, 12_000, 0, False, PLAIN)
