@@ -94,6 +94,7 @@ def random_lists(scores, seed):
 @pytest.mark.parametrize("seed", range(120))
 def test_pruned_lists_equal_exhaustive_ones(seed, monkeypatch):
     monkeypatch.setattr(pruning, "_MOST_USERS", 9)
+    monkeypatch.setattr(pruning, "_ITEMS_PER_PLACE", 0)
     if seed % 4:
         monkeypatch.setattr(pruning, "_READING", 10**6)  # so that it never gives up
     if seed % 3 == 0:

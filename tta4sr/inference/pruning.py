@@ -19,6 +19,7 @@ from tta4sr.parts.scores import ProductTable, Scores
 
 BLOCK = 1024  # items
 _MOST_USERS, _ENTRIES = 512, 2**22  # at once. The more users, the more share a gathered block
+_ITEMS_PER_PLACE = 1500  # of a list. Longer ones are found sooner in whole tiles
 _SEEDS = 4  # times k: the likeliest touched items, which give the first kth best score
 # In users' products with a block: what it costs to gather its rows, and to read them from a copy.
 _GATHERING, _READING = 40, 10
@@ -65,6 +66,8 @@ class Pruner:
     def top_items(
         self, scores: Scores, k: int, budget: Budget, lists: ranking.RequestLists | None = None
     ) -> tuple[Tensor, Tensor]:
+        if k * _ITEMS_PER_PLACE > scores.items:
+            return ranking.top_items(scores, k, budget, lists)
         size = scores.users, min(k, scores.items)
         items, best = np.full(size, PAD), np.full(size, -np.inf, np.float32)
         narrowed = lists.exclude(scores) if lists else scores
@@ -114,11 +117,9 @@ class Pruner:
             bounds[lists.is_limited] = block_bounds[lists.is_limited] = -np.inf
             offer(lists.allowed.values, lists.allowed.lengths)
         if seeds := min(_SEEDS * best[0].shape[1], bounds.shape[1]):
-            values, columns = (
-                x.numpy() for x in scores.ops.largest(torch.from_numpy(bounds), seeds)
-            )
-            is_seed = values > -np.inf
-            offer(np.take_along_axis(touched, columns, 1)[is_seed], is_seed.sum(1))
+            values, columns = scores.ops.largest(torch.from_numpy(bounds), seeds)
+            is_seed = values.numpy() > -np.inf
+            offer(np.take_along_axis(touched, columns.numpy(), 1)[is_seed], is_seed.sum(1))
         offer_block(0)
         is_open = _reaches(block_bounds[:, 1:], least)
         gathered = is_open.any(0).sum() + _reaches(bounds, least).sum() / len(self.blocks[0])
