@@ -30,6 +30,11 @@ def test_a_sweep_ends_in_one_screen(swept, capsys):
     assert len(others) == 4 and "runs/shop/report.html" in printed
 
 
+def test_a_chosen_baseline_goes_by_its_name(swept, capsys):
+    metrics = swept.metrics | {"summary": swept.metrics["summary"] | {"choice": "buy again"}}
+    assert "\nchosen: buy again " in screen(metrics, capsys)
+
+
 def test_a_long_command_is_still_one_to_a_shell(swept, capsys):
     metrics = copy.deepcopy(swept.metrics)
     words = ["--model", "my --models/" + "m" * 60, "--policy", "it's $HOME/" + "p" * 60]

@@ -5,7 +5,7 @@ from typing import Any
 
 from tta4sr.evaluation.metrics import MAIN_METRIC, Gain, label, table_metrics, unit_of
 from tta4sr.policy.text import NONE, Policy
-from tta4sr.report.roles import BASELINES, Role, row_label, short_names
+from tta4sr.report.roles import BASELINES, Role, short_names
 
 Row = dict[str, Any]
 Columns = dict[str, list[str]]  # each header -> its cells
@@ -24,20 +24,25 @@ def verdict_table(run: Mapping[str, Any]) -> str:
     plain = sorted(by_role.keys() & {*BASELINES}, key=lambda role: -by_role[role][MAIN_METRIC])
     roles = [role for role in (*_LEADING, *plain[:1], *_FURTHER) if role in by_role]
     rows = [*{by_role[role]["policy"]: by_role[role] for role in roles}.values()][:_MOST_ROWS]
-    names = [_described(row) or name for row, name in zip(rows, short_names(rows), strict=True)]
+    choice = run["summary"]["choice"]
+    names = [
+        _described(row, choice) or name for row, name in zip(rows, short_names(rows), strict=True)
+    ]
     title = f"{run['counts']['requests']:,} test {unit_of(run)}"
     return "\n".join(tabulate(title, names, _main_columns(rows) | _gain_columns(rows, str(NONE))))
 
 
-def _described(row: Row) -> str | None:
+def _described(row: Row, choice: str) -> str | None:
     """The rows that a reader must know without the report, by what they are made of."""
     policy, is_chosen = Policy.parse(row["policy"]), Role.CHOSEN in row["roles"]
     if policy == NONE:
         return "chosen: " * is_chosen + "the model as it is"
     if not is_chosen:
         return f"the paper's best: {policy.parts[0].name}" if Role.PAPER in row["roles"] else None
-    if len(policy.parts) == 1 or {*BASELINES} & {*row["roles"]}:
-        return f"chosen: {row_label(row).removesuffix(' (chosen)')}"
+    if choice in BASELINES:
+        return f"chosen: {choice}"
+    if len(policy.parts) == 1:
+        return f"chosen: {short_names([{'policy': row['policy']}])[0]}"
     holds = {
         "current model" if policy.scopes else "model": policy.uses_model,
         "views": policy.augments,
