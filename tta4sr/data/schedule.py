@@ -21,7 +21,7 @@ from tta4sr.data.dataset import Dataset
 from tta4sr.errors import InputError
 
 _EVENTS_RECOUNTED = 2_000_000  # per validation period, by a kind that has to be built again
-_FEWEST = 4  # rebuilds per validation period, or weights would be tuned on stale tables
+_FEWEST, _MOST = 4, 13  # rebuilds per validation period. Fewer would tune weights on stale tables
 _MOST_RECOUNTED = 20_000_000  # events per period even so, unless one rebuild has more
 _COMPARED_REFRESHES = 30
 _LONGER_PAUSE = 3  # times the longest pause before any of those refreshes
@@ -108,7 +108,9 @@ class Schedule:
     def every_so_often(cls, dataset: Dataset, every: int) -> Self:
         """Rebuilds come at the log's own pace at most, and the more rarely the larger it is."""
         events, usual = dataset.manifest["replay"]["earlier_events"], pace(dataset)
-        rebuilds = max(_EVENTS_RECOUNTED / events, min(_FEWEST, _MOST_RECOUNTED / events), 1)
+        rebuilds = max(
+            min(_MOST, _EVENTS_RECOUNTED / events), min(_FEWEST, _MOST_RECOUNTED / events), 1
+        )
         lag = usual * math.ceil(validation_period(dataset) / rebuilds / usual)
         return cls(first_refresh(dataset), every, max(every, lag), usual)
 

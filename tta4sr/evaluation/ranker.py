@@ -91,8 +91,11 @@ class Ranker:
         for one, rows, some, rules in self.steps(requests, passes):
             own, distinct = found[one], seeds if one.policy.is_random else seeds[:1]
             started = perf_counter() - engine.setup_seconds
+            lists = None if own.lists is None else own.lists[rows]
             ranks = [
-                engine.ranks(some.histories, some.baskets, one.policy, seed, rules)
+                engine.bind(one.policy, rules, seed).ranks(
+                    some.histories, some.baskets, lists if seed == seeds[0] else None
+                )
                 for seed in distinct
             ]
             own.seconds += (perf_counter() - engine.setup_seconds - started) / len(distinct)
@@ -101,8 +104,7 @@ class Ranker:
                 cosines = engine.similarities(some.histories, one.policy, seeds[0])
                 own.similarity += float(np.nansum(cosines, dtype=np.float64))
             if own.lists is not None:
-                lists, _ = engine.top(some.histories, LISTED, one.policy, seeds[0], rules)
-                own.lists[rows, : lists.shape[1]] = lists
+                own.lists[rows] = lists
                 own.latencies += self._time_singly(some.histories, one, seeds[0], rules)
         return found
 
@@ -140,6 +142,7 @@ class Ranker:
             return []
         self._timed[one] += count
         server = self.engine.bind(one.policy, rules, seed)
+        server.prune_lists()
         for row in [0, *range(count)]:
             history, started = histories.take(np.array([row])), perf_counter()
             server.top(history, LISTED)

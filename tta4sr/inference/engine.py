@@ -293,10 +293,13 @@ class BoundPolicy:
 
     @guarded_on_gpu
     @torch.inference_mode()
-    def ranks(self, histories: Sequences, targets: np.ndarray | Sequences) -> np.ndarray:
+    def ranks(
+        self, histories: Sequences, targets: np.ndarray | Sequences, lists: np.ndarray | None = None
+    ) -> np.ndarray:
         """Each target's rank from 1, for one target per history or a basket of them.
 
-        A target of PAD, which is no candidate, is a miss.
+        A target of PAD, which is no candidate, is a miss. [users, k] `lists` of PAD get the items
+        of `top`, for little further work.
         """
         baskets = targets if isinstance(targets, Sequences) else Sequences.of_one(targets)
         items, miss = baskets.values, self.engine.candidates.miss
@@ -305,12 +308,17 @@ class BoundPolicy:
         for rows, requests in self.batches(histories):
             own, scores = places.take(rows), self.scores(requests)
             wanted = replace(own, values=items[own.values].clip(min=0))
-            ranks[own.values] = rank_targets(scores, wanted, requests.budget, miss)
+            listed = None if lists is None else self.engine.to_device(lists[rows])
+            ranks[own.values] = rank_targets(scores, wanted, requests.budget, miss, listed)
             is_cold[own.values] = False
+            if lists is not None and listed is not None:
+                lists[rows] = listed.cpu().numpy()
         if is_cold.any():
             popular, by_item = self._popular(), np.full(self.engine.items, miss)
             by_item[popular] = np.arange(1, len(popular) + 1)
             ranks[is_cold] = by_item[items[is_cold]]
+            if lists is not None:
+                lists[baskets.owners[is_cold], : len(popular)] = popular[: lists.shape[1]]
         ranks[items == PAD] = miss
         return ranks
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.inference.budget import Budget
+from tta4sr.kernels.torch_ops import Ops
 from tta4sr.parts.scores import Dense, Excluded, Scores
 
 _HUGE_PAGE = 2**19  # scores
@@ -54,13 +55,15 @@ def _room(size: int, device: torch.device) -> Tensor:
     return torch.from_numpy(room[-room.ctypes.data // 4 % _HUGE_PAGE :][:size])
 
 
-def rank_targets(scores: Scores, baskets: Sequences, budget: Budget, miss: int) -> np.ndarray:
+def rank_targets(
+    scores: Scores, baskets: Sequences, budget: Budget, miss: int, lists: Tensor | None = None
+) -> np.ndarray:
     """For each user's targets, count the items that score at least as high, so ties count against
     a target. The user's other targets are rivals like any other item.
 
     A target's score is read from its tile. A separate dot product could round differently, and
     would then win or lose every tie. Users are sorted by a target, so that a block of them needs
-    few tiles to learn its targets' scores.
+    few tiles to learn its targets' scores. [users, k] `lists` get the top items of the same tiles.
     """
     tiles, ops = Tiles(scores, budget), scores.ops
     keys = np.zeros(len(baskets), np.int64)
@@ -79,10 +82,17 @@ def rank_targets(scores: Scores, baskets: Sequences, budget: Budget, miss: int) 
         for start in own_starts:
             tile = tiles.get(rows, start)
             thresholds = _pick(tile, start, owners, targets, thresholds)
-        counts = ops.count_at_least(tile, owners, thresholds)  # this tile is still in the buffer
-        for start in tiles.starts:
-            if start != own_starts[-1]:
-                counts += ops.count_at_least(tiles.get(rows, start), owners, thresholds)
+        counts, tops = torch.zeros_like(targets), {}
+        for start in dict.fromkeys([own_starts[-1], *tiles.starts]):
+            tile = (
+                tile if start == own_starts[-1] else tiles.get(rows, start)
+            )  # still in the buffer
+            counts += ops.count_at_least(tile, owners, thresholds)
+            if lists is not None:
+                tops[start] = _top_of(tile, start, lists.shape[1], ops)
+        if lists is not None:
+            best, listed = _merged([tops[start] for start in tiles.starts], lists.shape[1], ops)
+            lists[rows, : best.shape[1]] = listed.masked_fill_(best.isneginf(), PAD)
         found[span] = counts.masked_fill_(thresholds == -torch.inf, miss)
     ranks = np.empty_like(items)
     ranks[places.values] = found.cpu().numpy()
@@ -121,18 +131,26 @@ def top_items(
 ) -> tuple[Tensor, Tensor]:
     """[users, min(k, items)] items and scores, best first, with PAD where candidates ran out."""
     scores = lists.narrow(scores) if lists else scores
-    tiles, largest, blocks = Tiles(scores, budget), scores.ops.largest, []
+    tiles, ops, blocks = Tiles(scores, budget), scores.ops, []
     for rows in tiles.blocks():
-        best, items = largest(tiles.get(rows, 0), min(k, tiles.width))
+        top = _top_of(tiles.get(rows, 0), 0, k, ops)
         for start in tiles.starts[1:]:
-            tile = tiles.get(rows, start)
-            values, columns = largest(tile, min(k, tile.shape[1]))
-            merged = torch.cat([best, values], 1)
-            best, picks = largest(merged, min(k, merged.shape[1]))
-            items = torch.cat([items, columns + start], 1).gather(1, picks)
-        blocks.append((items, best))
-    items, best = blocks[0] if len(blocks) == 1 else map(torch.cat, zip(*blocks, strict=True))
+            top = _merged([top, _top_of(tiles.get(rows, start), start, k, ops)], k, ops)
+        blocks.append(top)
+    best, items = blocks[0] if len(blocks) == 1 else map(torch.cat, zip(*blocks, strict=True))
     return items.masked_fill_(best.isneginf(), PAD), best
+
+
+def _top_of(tile: Tensor, start: int, k: int, ops: Ops) -> tuple[Tensor, Tensor]:
+    values, columns = ops.largest(tile, min(k, tile.shape[1]))
+    return values, columns + start if start else columns
+
+
+def _merged(tops: list[tuple[Tensor, Tensor]], k: int, ops: Ops) -> tuple[Tensor, Tensor]:
+    """Scores and items. `tops` are in the items' order, which is that of ties."""
+    values, items = (torch.cat(column, 1) for column in zip(*tops, strict=True))
+    best, picks = ops.largest(values, min(k, values.shape[1]))
+    return best, items.gather(1, picks)
 
 
 @dataclass(frozen=True)

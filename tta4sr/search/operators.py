@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _STAGE = "operators"
 _FIRST_CUT = 1 / 8  # of the requests to search on. The second comes after half of them
-_FEWEST_REQUESTS_TO_STOP = 1000
+_FEWEST_REQUESTS_TO_STOP = 750
 FORWARD_PASSES, _FEWEST_WITHIN_BUDGET = 300_000, 200  # of an opaque model, until the first cut
 _STRIDE, _LEAST_STRIDDEN = 3, 6  # of a grid with so many settings, every third is tried first
 _REFINED = 3  # the best operators then get their other settings

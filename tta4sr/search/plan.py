@@ -26,6 +26,7 @@ from tta4sr.search.space import Space
 from tta4sr.search.trials import Outcome, Round, Rounds, Scoreboard, Trial, no_decision
 
 _HELD_BACK = "the held-back users"
+_HOPELESS = 0.8  # of the best blend's N@10
 
 
 @dataclass(frozen=True)
@@ -216,7 +217,7 @@ class Search:
         `fitted` blends on all of validation, and gives those by the policy that was searched."""
         blends = [fitted[role] for role in blend_plan.SLOWEST_FIRST if role in fitted]
         blends = [one for one in blends if one.parts[1:] and one in roles.values()]  # none flipped
-        blends = blends if self.setup.protocol.is_replay else []
+        blends = _worth_refitting(board, blends) if self.setup.protocol.is_replay else []
         policies = {role: roles[role] for role in FINALIST_ROLES if role in roles}
         refits = [Trial(policy, 0, 1, True, board.keeps_seen(policy)) for policy in blends]
         checks = {
@@ -247,6 +248,14 @@ def _rivals(
     yield from board.rank("blends", rivals.values(), SEARCH_SHARE)
     board.check_succeeded(rivals.values())
     return rivals
+
+
+def _worth_refitting(board: Scoreboard, blends: list[Policy]) -> list[Policy]:
+    """Those of the frozen model are compared with each other, so all or none of them are."""
+    frozen = [policy for policy in blends if not policy.reads_log]
+    if board[board.best(frozen)].score() < _HOPELESS * board[board.best(blends)].score():
+        return [policy for policy in blends if policy.reads_log]
+    return blends
 
 
 def _with_retire(
@@ -281,13 +290,26 @@ def _nightly_scores(board: Scoreboard, choice: Choice) -> Rounds[dict[str, float
     user's latest events can be the worst one without them."""
     if choice.chosen.role == Role.NONE:
         return {}
-    trials = {
-        one.role: Trial(one.policy, SEARCH_SHARE, 1.0, False, board.keeps_seen(one.policy), True)
-        for one in choice.contenders
-        if "times" not in one.policy.context
-    }
-    outcomes = yield from _run("nightly lists", [*trials.values()])
-    return {role: float(_values(outcomes[trial]).mean()) for role, trial in trials.items()}
+    contenders = [one for one in choice.contenders if "times" not in one.policy.context]
+    shipped, scores = choice.chosen_without({"times"}), dict[str, float]()
+
+    def rank(finalists: list[Finalist]) -> Rounds[None]:
+        trials = {
+            one.role: Trial(
+                one.policy, SEARCH_SHARE, 1.0, False, board.keeps_seen(one.policy), True
+            )
+            for one in finalists
+        }
+        outcomes = yield from _run("nightly lists", [*trials.values()])
+        scores.update({role: float(_values(outcomes[one]).mean()) for role, one in trials.items()})
+
+    # Staler histories do not help, so the frozen model's rows are ranked only if they could win.
+    yield from rank([one for one in contenders if one.policy.reads_log or one is shipped])
+    enough = max(scores.values()) * _HOPELESS
+    yield from rank(
+        [x for x in contenders if x.role not in scores and x.held_back.mean() >= enough]
+    )
+    return {one.role: scores[one.role] for one in contenders if one.role in scores}
 
 
 def _nightly_role(choice: Choice, scores: dict[str, float]) -> str:

@@ -120,16 +120,16 @@ class RankingRun:
     def plan_record(
         self, inputs: Inputs, parts: list[Part], further: list[Schedule], work: str
     ) -> tuple[Inputs, list[TableTask]]:
-        """The same for a record of a replay's evidence, with a task for each kind. The test is
-        recorded under the `further` schedules too."""
+        """The same for a record of a replay's evidence, with a task for each costly kind. The test
+        is recorded under the `further` schedules too."""
         own, data = inputs.schedule, self.data
         if not own or _moments(data, own) * data.manifest["items"] > _MOST_RECORDED:
             return inputs, []
         inputs = replace(inputs, recorded=storage.join(work, "recorded"))
         write_first_times(data, inputs.recorded)
         kinds = defaultdict[str, list[Source]](list)
-        for source in dict.fromkeys(Policy(tuple(parts)).sources):
-            kinds[source.name].append(source)
+        for source, part in {p.source: p for p in parts if p.source and p.is_evidence}.items():
+            kinds[source.name if part.traits.stands_alone else "cheap"].append(source)
         schedules: list[tuple[Split, Schedule]] = [("validation", own), ("test", own)]
         schedules += [("test", one) for one in further]
         end = self.end(own)
