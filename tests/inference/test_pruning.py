@@ -69,6 +69,14 @@ def test_sparse_terms_give_the_ranks_and_lists_of_dense_ones(seed):
 
 
 @pytest.mark.parametrize("seed", range(20))
+def test_the_tiles_that_rank_give_the_lists_too(seed):
+    scores, targets = random_scores(seed), Sequences.of_one(399 - np.arange(USERS) * 20)
+    ranks = rank_targets(scores, targets, WIDE, 9999, lists := torch.full((USERS, 30), PAD))
+    np.testing.assert_equal(ranks, rank_targets(scores, targets, Budget(), 9999))
+    assert torch.equal(lists, top_items(scores, 30, Budget())[0])
+
+
+@pytest.mark.parametrize("seed", range(20))
 def test_scores_at_chosen_items_are_those_of_the_tiles(seed):
     scores, generator = random_scores(seed), torch.Generator().manual_seed(seed)
     rows = torch.rand(USERS, scores.items, generator=generator)
