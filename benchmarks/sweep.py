@@ -40,7 +40,7 @@ def timed_sweep(name, dataset, model, out, checkout=HERE, most_seconds=math.inf)
             with suppress(psutil.Error):
                 every = [process, *process.children(recursive=True)]
                 peak = max(peak, sum(one.memory_full_info().pss for one in every))
-                process.wait(2)
+                process.wait(3)
     seconds, busy = perf_counter() - started, busy_seconds() - busy
     if process.poll() is None:
         process.send_signal(signal.SIGINT)

@@ -13,9 +13,10 @@ from tta4sr.kernels.compiling import PANEL, helper, kernel
 from tta4sr.kernels.vectors import (
     filled_panel,
     load_edge,
+    load_panel,
     multiply_add,
     prefetch,
-    store_edge,
+    store,
 )
 
 Log = tuple[ndarray, ndarray, ndarray, ndarray]
@@ -170,19 +171,25 @@ def add_product(log: Log, matrix: ndarray, first: int, out: ndarray) -> None:
     `out` is float64, since a popular item's row gets millions of terms.
     """
     items, width = log[0], out.shape[1]
-    sums = np.empty((1, width), np.float32)
+    sums = np.empty((1, width + PANEL), np.float32)
+    weights = np.empty(2 * len(log[3]), np.float32)  # of one window
     for event in range(len(items)):
         coming = items[min(event + _AHEAD, len(items) - 1)]
         for column in range(0, width + 1, _LINE):
             prefetch(matrix, coming, first + column)
             prefetch(out, coming, column)
         start, stop = _window(log, event)
+        for other in range(start, stop):
+            weights[other - start] = _weight(log, event, other) if other != event else 0.0
         for column in range(0, width, PANEL):
-            total = filled_panel(0)
+            total, at = filled_panel(0), first + column
             for other in range(start, stop):
-                weight = _weight(log, event, other) if other != event else 0.0
-                total = multiply_add(weight, load_edge(matrix, items[other], first + column), total)
-            store_edge(sums, 0, column, total)
+                weight, item = weights[other - start], items[other]
+                if at + PANEL <= matrix.shape[1]:  # without AVX-512, an edge is much slower
+                    total = multiply_add(weight, load_panel(matrix, item, at), total)
+                else:
+                    total = multiply_add(weight, load_edge(matrix, item, at), total)
+            store(sums, 0, column, total)
         row = out[items[event]]
         for column in range(width):
             row[column] += sums[0, column]

@@ -40,7 +40,10 @@ def add_votes(tile: ndarray, start: int, weight: float, ballots: Ballots, shape:
         for at in range(0, width, PANEL):
             votes = _shaped(load_panel(sums, 0, at), shape)
             store(sums, 0, at, filled_panel(0))
-            store_edge(tile, row, at, multiply_add(weight, votes, load_edge(tile, row, at)))
+            if at + PANEL <= width:  # without AVX-512, a store at an edge is several times slower
+                store(tile, row, at, multiply_add(weight, votes, load_panel(tile, row, at)))
+            else:
+                store_edge(tile, row, at, multiply_add(weight, votes, load_edge(tile, row, at)))
 
 
 @kernel
