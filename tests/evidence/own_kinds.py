@@ -25,6 +25,17 @@ class Companion(Evidence):
         )
 
 
+class Crowd(Evidence):
+    """Its table has a name that a replay uses too."""
+
+    @staticmethod
+    def build(events):
+        return {"voters": np.log1p(np.bincount(events.items, minlength=len(events.item_ids)))}
+
+    def score(self, histories):
+        return self.tables["voters"]
+
+
 class Broken(Evidence):
     @staticmethod
     def build(events, stage="none"):

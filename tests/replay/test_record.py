@@ -13,6 +13,7 @@ from tta4sr.search import worker
 from tta4sr.workflows import ranking_run
 
 BLEND = ["recent", "recent_cooccurrence", "cooccurrence", "spectral", "text", "repeat"]
+BLEND += ["tests.evidence.own_kinds.Crowd"]
 
 
 def swept(moving, out, **options):
@@ -29,9 +30,12 @@ def test_a_record_gives_what_counting_in_each_worker_does(moving, tmp_path, monk
     for field in "chosen", "by_refresh":
         assert recorded[field] == counted[field]
     assert market.ranks(tmp_path / "a/run").equals(market.ranks(tmp_path / "b/run"))
-    ours, theirs = (Index.read(f"{tmp_path}/{name}/run/evidence.parquet") for name in "ab")
-    assert ours.item_ids == theirs.item_ids and len(ours.tables) > 2
-    np.testing.assert_equal(ours.tables, theirs.tables)
+    files = [file.relative_to(tmp_path / "a") for file in tmp_path.glob("a/**/evidence.parquet")]
+    assert len(files) > 3
+    for file in files:
+        ours, theirs = (Index.read(str(tmp_path / name / file)) for name in "ab")
+        assert ours.item_ids == theirs.item_ids
+        np.testing.assert_equal(ours.tables, theirs.tables)
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pyarrow as pa
 from tta4sr import storage
 from tta4sr.backbones.card import ModelCard
 from tta4sr.data.dataset import Dataset
-from tta4sr.data.protocol import Split
+from tta4sr.data.protocol import PERIODS, Split
 from tta4sr.data.schedule import Schedule
 from tta4sr.evaluation.evaluation import Inputs
 from tta4sr.evaluation.indexing import TableTask
@@ -20,6 +20,7 @@ from tta4sr.parts.evidence.index import Index, candidate_tables
 from tta4sr.parts.registry import Source
 
 _FIRST_TIMES = "first_times.parquet"  # of the dataset's items
+_LATEST, _BYTES_PER_VOTER = 50, 1600  # about so many events of a history vote, each for 200 items
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,8 @@ class RecordTask(TableTask):
         from tta4sr.inference.replay import CountedTables, by_moment, counted_at, voters_of
 
         data, catalogue = self.inputs.open_dataset(), ModelCard.open(self.model).catalogue
-        log = data.whole_log if not data.in_sample else Dataset.open(data.location).whole_log
+        # A sampled dataset would keep the whole log in its cache for nothing.
+        log = (Dataset.open(data.location) if data.in_sample else data).whole_log
         candidates, events = number_log(data.protocol, catalogue, log, data.item_table)
         numbers, first_times = candidates.numbers(log.item_ids), events.first_times()
         del log
@@ -61,6 +63,17 @@ class RecordTask(TableTask):
         storage.write_bytes(self.out, b"")
 
 
+def record_size(data: Dataset, schedule: Schedule) -> int:
+    """The most bytes that one source takes at the schedule's moments: a number for each item, or
+    the neighbours of each voter."""
+    items, size = len(data.items), 0
+    for found in map(data.locate, PERIODS):
+        _, moments = np.unique(schedule.moments(found.times), return_inverse=True)
+        voters = np.bincount(moments, found.ends.clip(max=_LATEST)).clip(max=items)
+        size += int(np.maximum(4 * items, _BYTES_PER_VOTER * voters).sum())
+    return size
+
+
 def write_first_times(data: Dataset, folder: str) -> None:
     table = pa.table({"first": data.whole_log.first_times()})
     storage.write_table(storage.join(folder, _FIRST_TIMES), table)
@@ -81,9 +94,10 @@ def read_index(
 ) -> Index:
     candidates, first_times = read_candidates(data, card, folder)
     recorded, every = RecordedTables(folder), np.arange(len(candidates))
-    tables = {
-        str(source): {k: x for k, x in recorded(source, end, every).items() if k != VOTERS}
-        for source in sources
-    }
+    tables = {}
+    for source in sources:
+        own = tables[str(source)] = dict(recorded(source, end, every))
+        if source.is_incremental:
+            own.pop(VOTERS, None)
     tables |= candidate_tables(first_times < end, candidates.in_model)
     return Index(candidates.ids.cast(pa.string()), tables)

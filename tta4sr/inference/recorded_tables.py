@@ -45,7 +45,8 @@ class RecordedTables:
             }
             self._latest[source] = moment, tables
         tables = self._latest[source][1]
-        assert VOTERS not in tables or np.isin(voters, tables[VOTERS], kind="table").all()
+        if source.is_incremental and VOTERS in tables:
+            assert np.isin(voters, tables[VOTERS], kind="table").all()
         return tables
 
     def _location(self, source: Source) -> str:

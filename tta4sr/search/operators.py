@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _STAGE = "operators"
 _FIRST_CUT = 1 / 8  # of the requests to search on. The second comes after half of them
 _FEWEST_REQUESTS_TO_STOP = 750
-FORWARD_PASSES, _FEWEST_WITHIN_BUDGET = 300_000, 200  # of an opaque model, until the first cut
+_FORWARD_PASSES, _FEWEST_WITHIN_BUDGET = 300_000, 200  # of an opaque model, until the first cut
 _STRIDE, _LEAST_STRIDDEN = 3, 6  # of a grid with so many settings, every third is tried first
 _REFINED = 3  # the best operators then get their other settings
 _REQUESTS_PER_SETTING = 4  # the best of many settings on few requests is only the luckiest
@@ -36,18 +36,18 @@ def rungs(requests: int, basket_size: float, first: int | None) -> list[float]:
     """The shares of validation after which poor settings stop. A budget gives the `first` as a
     number of requests. A basket says more than one target, though far less than its size."""
     least = _FEWEST_REQUESTS_TO_STOP / (requests * basket_size**0.5)
+    shares = [max(_FIRST_CUT, least), 1 / 2] if least <= 1 / 3 else [1 / 2] * (least <= 1 / 2)
     if first:
-        shares = [first / requests, min(_SURVIVORS * first / requests, 1 / 2)]
-    else:
-        shares = [max(_FIRST_CUT, least), 1 / 2] if least <= 1 / 3 else [1 / 2] * (least <= 1 / 2)
+        share = min([first / requests, *shares])
+        shares = [share, min(_SURVIVORS * share, 1 / 2)]
     return [share * SEARCH_SHARE for share in shares]
 
 
 def first_cut_of_opaque(space: Space, requests: int) -> int | None:
     """An opaque model takes a whole forward pass per view. This is how many requests the budget
-    then allows each setting, or None if that is enough for the usual search."""
+    then allows each setting, or None if that is over a third of them."""
     views = sum(space.size(name) * Part.of(name, {}).copies for name in space.operators)
-    first = max(FORWARD_PASSES // max(views, 1), _FEWEST_WITHIN_BUDGET)
+    first = max(_FORWARD_PASSES // max(views, 1), _FEWEST_WITHIN_BUDGET)
     return first if first <= requests / 3 else None
 
 

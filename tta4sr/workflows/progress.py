@@ -23,9 +23,11 @@ def bar() -> Iterator[Show]:
     display = Progress(*columns, console=console, transient=True)
     task, printed, unprinted = display.add_task("", total=1), -float("inf"), ""
     first: tuple[float, float] | None = None
+    reached = 0.0
 
     def show(label: str, share: float) -> None:
-        nonlocal first, printed, unprinted
+        nonlocal first, reached, printed, unprinted
+        share = reached = max(share, reached)  # a step may be done again
         first = first or (monotonic(), share)
         line = f"{label} ({share:.0%}{_time_left(*first, share)})"
         if console.is_terminal:

@@ -6,18 +6,16 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from tta4sr import storage
 from tta4sr.backbones.card import ModelCard
 from tta4sr.core.plugins import code_digest
 from tta4sr.data.dataset import Dataset
 from tta4sr.data.key_labels import KeyLabels
-from tta4sr.data.protocol import PERIODS, Split
+from tta4sr.data.protocol import Split
 from tta4sr.data.schedule import Schedule, next_refresh
 from tta4sr.evaluation.evaluation import Evaluation, EvaluationJob, Inputs, Results
 from tta4sr.evaluation.indexing import IndexTask, ModelTablesTask, TableTask
-from tta4sr.evaluation.record import RecordTask, read_index, write_first_times
+from tta4sr.evaluation.record import RecordTask, read_index, record_size, write_first_times
 from tta4sr.evaluation.shards import Shard, plan_shards
 from tta4sr.execution.executor import Executor
 from tta4sr.inference.candidates import Candidates
@@ -33,7 +31,7 @@ from tta4sr.training.job import Adaptation, AdaptTask
 from tta4sr.workflows import console, progress
 from tta4sr.workflows.resuming import check_unchanged, run_unfinished
 
-_MOST_RECORDED = 2**28  # moments times items. Each source would take a gigabyte of --out
+_MOST_RECORDED = 6e9  # bytes of one source, by `record_size`. A default sample stays below it
 
 
 @dataclass(frozen=True)
@@ -120,16 +118,16 @@ class RankingRun:
     def plan_record(
         self, inputs: Inputs, parts: list[Part], further: list[Schedule], work: str
     ) -> tuple[Inputs, list[TableTask]]:
-        """The same for a record of a replay's evidence, with a task for each costly kind. The test
-        is recorded under the `further` schedules too."""
+        """The same for a record of a replay's evidence, with a task for each kind, and one for all
+        the cheap corrections. The test is recorded under the `further` schedules too."""
         own, data = inputs.schedule, self.data
-        if not own or _moments(data, own) * data.manifest["items"] > _MOST_RECORDED:
+        if not own or record_size(data, own) > _MOST_RECORDED:
             return inputs, []
         inputs = replace(inputs, recorded=storage.join(work, "recorded"))
         write_first_times(data, inputs.recorded)
         kinds = defaultdict[str, list[Source]](list)
         for source, part in {p.source: p for p in parts if p.source and p.is_evidence}.items():
-            kinds[source.name if part.traits.stands_alone else "cheap"].append(source)
+            kinds[source.name if part.traits.stands_alone else "corrections"].append(source)
         schedules: list[tuple[Split, Schedule]] = [("validation", own), ("test", own)]
         schedules += [("test", one) for one in further]
         end = self.end(own)
@@ -198,7 +196,3 @@ class RankingRun:
         rows = self.data.size(asked.split)
         share = 1 if self.data.protocol.is_replay else asked.inputs.share(users)
         return plan_shards(rows, passes, *sizes, share, plan["on_gpus"])
-
-
-def _moments(data: Dataset, schedule: Schedule) -> int:
-    return sum(len(np.unique(schedule.moments(data.locate(split).times))) for split in PERIODS)

@@ -166,6 +166,7 @@ def _run_command(step: Command, store: ResultStore, options: ReproduceOptions) -
                 )
             label_key_interactions(KeysOptions(**flags, actors=options.actors))
         case "sweep":  # the paper excludes seen items, whatever the data
+            flags["max_users"] = store.dataset.users  # and judges every user
             run_sweep(SweepOptions(**flags, keep_seen=False, actors=options.actors, force=None))
 
 

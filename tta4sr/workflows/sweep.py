@@ -74,7 +74,7 @@ def run_sweep(options: SweepOptions) -> dict[str, Any]:
     setup = SearchSetup.of(data, options.keep_seen)
     search = Search(searched, requests, seed, options.per_operator, setup)
     if card.interface and (search := search.for_opaque_model()).first_cut:
-        cut = f"poor settings were stopped after {search.first_cut:,} {data.protocol.unit}"
+        cut = f"poor settings were stopped within {search.first_cut:,} {data.protocol.unit}"
         notes.append(Note(f"Each view costs this model a forward pass, so {cut}, with no curves."))
     if search.is_reduced:
         few = f"With only {requests:,} {data.protocol.unit} to search on"
@@ -125,7 +125,7 @@ def run_sweep(options: SweepOptions) -> dict[str, Any]:
         figures = {policy: float(test.results.values(policy).mean()) for policy in policies}
         shipping = Shipping(run, inputs, seed, code, options.model, options.out, figures)
         shipment = shipping.store(test.search, staging)
-        metrics = sweep_metrics(test, notes, shipment, max_users, started)
+        metrics = sweep_metrics(test, notes, shipment, max_users if sample else None, started)
         _write(staging.folder, metrics)
 
     show_verdict(metrics, out)
