@@ -1,6 +1,7 @@
 """TMask-R from histories to ranks: the engine against the plain way, in one run on the same cores.
 
-    python -m benchmarks.inference DATASET MODEL [--policy RUN] [--commands] [--sweep RUN]
+    python -m benchmarks.inference DATASET MODEL [--policy RUN] [--commands]
+    python -m benchmarks.inference DATASET MODEL --sweep FOLDER [--before CHECKOUT]
     python -m benchmarks.inference DATASET MODEL --device cuda [--bf16]
 
 Both sides run as `eval` does: one single-threaded process per core, each with its share of the
@@ -17,6 +18,7 @@ import sys
 import tempfile
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from time import perf_counter
 
 import numpy as np
@@ -83,11 +85,11 @@ def measure(arguments, core, barrier, results):
     results.put((found, ranks))
 
 
-def command_seconds(arguments, name, *flags):
+def eval_seconds(arguments, *flags):
     with tempfile.TemporaryDirectory() as folder:
         given = ["--dataset", arguments.dataset, "--model", arguments.model, "--out", "run", *flags]
         started = perf_counter()
-        subprocess.run([sys.executable, "-m", "tta4sr", name, *given], cwd=folder, check=True)
+        subprocess.run([sys.executable, "-m", "tta4sr", "eval", *given], cwd=folder, check=True)
         return perf_counter() - started
 
 
@@ -98,14 +100,21 @@ def main():
     parser.add_argument("--tta", action="append", default=[], help="another policy to time")
     parser.add_argument("--commands", action="store_true", help="time `eval` as a whole too")
     parser.add_argument("--sweep", type=os.path.abspath, help="time a sweep into this new folder")
+    parser.add_argument("--before", help="with --sweep, another checkout whose sweep is timed too")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--bf16", action="store_true", help="time it, and compare its ranks")
     arguments = parser.parse_args()
     cores = len(os.sched_getaffinity(0)) if arguments.device == "cpu" else 1
 
+    sweeps = {}
     if arguments.sweep:
-        sweep_seconds = command_seconds(arguments, "sweep", "--out", arguments.sweep)
-        arguments.policy = arguments.sweep
+        from benchmarks.sweep import timed_sweep
+
+        given, folder = (arguments.dataset, arguments.model), Path(arguments.sweep)
+        if arguments.before:
+            sweeps["before"] = timed_sweep("before", *given, folder / "before", arguments.before)
+        sweeps["sweep"] = timed_sweep("sweep", *given, folder / "ours")
+        arguments.policy = str(folder / "ours/run")
     context = multiprocessing.get_context("spawn")
     barrier, results = context.Barrier(cores), context.Queue()
     for core in range(cores):
@@ -128,9 +137,7 @@ def main():
     if arguments.commands:
         further = [f"--tta={TMASK},weight={weight}" for weight in range(1, 10)]  # the same work
         commands = ["--tta", TMASK], ["--tta", TMASK, "--actors", "0"], further
-        turns = [
-            [command_seconds(arguments, "eval", *flags) for flags in commands] for _ in range(3)
-        ]
+        turns = [[eval_seconds(arguments, *flags) for flags in commands] for _ in range(3)]
         one, in_process, many = np.median(turns, 0)
         each = (many - one) / (len(further) - 1)
         lines.append(f"eval, one policy: {one:.1f} s, {slow / one:.1f}x")
@@ -138,8 +145,7 @@ def main():
         lines.append(
             f"eval, each further policy: {each:.2f} s, {each / fast - 1:+.0%} on the engine"
         )
-    if arguments.sweep:
-        lines.append(f"sweep: {sweep_seconds:.0f} s, {sweep_seconds / slow:.2f}x the plain pass")
+    lines += [f"{name}: {seconds / slow:.2f} plain passes" for name, seconds in sweeps.items()]
     print("\n".join(lines))
 
 

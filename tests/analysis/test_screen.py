@@ -40,7 +40,7 @@ def test_a_long_command_is_still_one_to_a_shell(swept, capsys):
     words = ["--model", "my --models/" + "m" * 60, "--policy", "it's $HOME/" + "p" * 60]
     metrics["summary"]["commands"] = [shlex.join(["printf", "%s\n", *words])]
     printed = screen(metrics, capsys)
-    command = printed[printed.index("  printf") : printed.index("The chosen policy:")]
+    command = printed[printed.index("  printf") : printed.index("The rest is in")]
     assert max(map(len, command.splitlines())) <= 100
     assert subprocess.check_output(["bash", "-c", command], text=True).splitlines() == words
 

@@ -53,7 +53,6 @@ def say_wrapped(text: str) -> None:
 def show_verdict(manifest: Mapping[str, Any], out: str) -> None:
     """One screen, with what the decision takes. The report has the rest."""
     summary = manifest["summary"]
-    say("")
     say_wrapped(summary["headline"])
     say_wrapped(summary["gain"])
     for note in map(Note.parse, manifest["notes"]):
@@ -71,7 +70,6 @@ def show_verdict(manifest: Mapping[str, Any], out: str) -> None:
     say_wrapped(f"To serve it, with your current log as LOG{nightly}:")
     for command in summary["commands"]:
         say(_continued(command))
-    say(f"The chosen policy: {storage.join(out, 'policy.json')}")
     verb = "download and open" if storage.is_s3(out) else "open"
     say(f"The rest is in the report: {verb} {storage.join(out, REPORT)}")
 
