@@ -81,6 +81,10 @@ def without_the_work(monkeypatch):
         monkeypatch.setitem(COMMANDS, name, check)
 
 
+def test_the_manual_stays_short():
+    assert sum(len(text.split()) for text in PAGES.values()) <= 19_000
+
+
 def test_every_command_line_is_accepted(without_the_work):
     lines = [words for text in PAGES.values() for words in command_lines(text)]
     assert {words[0] for words in lines} >= COMMANDS.keys() - {"log", "demo"}

@@ -15,7 +15,7 @@ from tests.backbones.conftest import ITEMS, dataset_of, learn, walks
 from tta4sr import InputError, import_model
 
 DOCS = (Path(__file__).parents[2] / "docs/models.md").read_text()
-[CODE] = re.findall(r"```python\n(.*?)```", DOCS, re.DOTALL)
+[CODE] = re.findall(r"```python\n(# shop_model.py.*?)```", DOCS, re.DOTALL)
 [COMMANDS] = re.findall(r"```sh\n(.*?)```", DOCS, re.DOTALL)
 IDS = [f"sku-{item * 7 % ITEMS}" for item in range(ITEMS)]  # not in the dataset's order
 # One of the model's items never occurs, and one of the dataset's is new.

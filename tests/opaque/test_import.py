@@ -254,7 +254,7 @@ def test_another_file_is_named(run, content):
 
 
 def test_the_documented_class_with_only_a_forward_pass(run, shop, monkeypatch):
-    docs = (Path(__file__).parents[2] / "docs/opaque-models.md").read_text()
+    docs = (Path(__file__).parents[2] / "docs/models.md").read_text()
     [code] = re.findall(r"```python\n(# shop_scores.py.*?)```", docs, re.DOTALL)
     assert len(code.splitlines()) < 10
     Path("shop_scores.py").write_text(code)
