@@ -66,7 +66,7 @@ def write_model_and_policy(folder):
     ids = data.items["item_id"].combine_chunks()
     backbone = build("sasrec", {"items": len(ids)})
     catalogue = Catalogue(ids, np.ones(len(ids), np.int64))
-    Model("sasrec", backbone.config, backbone, catalogue).save(model, {})
+    Model("sasrec", backbone.config, backbone, catalogue).save(model, {"until": 0})
     space = Space.read("default").for_replay(pace(data), validation_period(data))
     space = space.for_kinds([]).only(lambda x: not (x.scope or x.fade or x.needs("item text")))
     policy = Policy.parse("+".join(["tmask_r", *space.blend]))

@@ -33,6 +33,7 @@ POLICIES = {
     "Views": "+".join(["none", *Space.read("views").model_blend]),
 }
 USUAL = "TMask-R", "Substitute", "Blend"
+UNTRAINED = {"until": 0}  # it has seen no target
 
 
 def write_dataset(folder, users, items):
@@ -53,7 +54,7 @@ def write_dataset(folder, users, items):
 def write_model(folder, items):
     backbone = build("sasrec", {"items": items})
     catalogue = Catalogue(pa.array(np.arange(items)).cast(pa.string()), np.ones(items, np.int64))
-    Model("sasrec", backbone.config, backbone, catalogue).save(str(folder), {})
+    Model("sasrec", backbone.config, backbone, catalogue).save(str(folder), UNTRAINED)
 
 
 def evaluate(dataset, model, *flags, names=USUAL):

@@ -5,7 +5,7 @@
     python -m benchmarks.sweep FOLDER growth
 
 `against` also times another checkout, which may need files of its own format. `opaque` times a
-GRU4Rec as it is, and its weights behind a forward pass, which a CHECKOUT gets for at most five
+GRU4Rec as it is, and its weights behind a forward pass, which a CHECKOUT gets for at most three
 times as long as the first. `growth` uses generated logs and untrained weights.
 """
 
@@ -46,6 +46,8 @@ def timed_sweep(name, dataset, model, out, checkout=HERE, most_seconds=math.inf)
         process.send_signal(signal.SIGINT)
         process.wait()
         result = "unfinished"
+    elif process.returncode:
+        sys.exit(f"{name} failed: see {out / 'output.log'}")
     else:
         metrics = json.loads((out / "run/metrics.json").read_text())
         (chosen,) = (row for row in metrics["policies"] if "chosen" in row["roles"])
@@ -111,7 +113,7 @@ def opaque(folder, dataset, model, checkout=None):
     forward_only = timed_sweep("Forward only", dataset, closed, folder / "ours")
     print(f"{forward_only / built_in:.2f} times as long")
     if checkout:
-        timed_sweep(checkout, dataset, closed, folder / "theirs", checkout, 5 * built_in)
+        timed_sweep(checkout, dataset, closed, folder / "theirs", checkout, 3 * built_in)
 
 
 def growth(folder, events=100_000, items=10_000):
