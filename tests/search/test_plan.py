@@ -106,6 +106,26 @@ def test_a_best_setting_is_found_between_those_that_are_tried_first(ratio):
     assert search.choice.chosen.policy == Policy.parse(f"mask:ratio={ratio}")
 
 
+@pytest.mark.parametrize("is_opaque", [False, True])
+@pytest.mark.parametrize(("on_search", "held_back", "chosen"), [(3, 3, 3), (3, 5, 5), (10, 10, 10)])
+def test_a_chosen_operator_gets_the_fewest_views_that_do_as_well(
+    on_search, held_back, chosen, is_opaque
+):
+    def run(trial):
+        size = round(trial.high * 24_000) - round(trial.low * 24_000)
+        part, enough = trial.policy.parts[0], held_back if trial.low == 0.5 else on_search
+        m = dict(part.settings).get("m", 0) * str(part).startswith("crop:ratio=0.5")
+        found = 0.5 + min(m, 10) / 10_000 if m >= enough else 0.1 + m / 100
+        ranks = np.where(np.arange(size) < found * size, 1, 50)
+        return {"policy": "none", "ranks": ranks, "users": range(size), "seconds": 0}
+
+    search = Search(PAPER, 12_000, 0, False, PLAIN)
+    rows = drive(search.for_opaque_model() if is_opaque else search, run).rows
+    assert rows["chosen"].policy == Policy.parse(f"crop:ratio=0.5,m={chosen}")
+    assert rows["operator"].policy == rows["paper"].policy == Policy.parse("crop:ratio=0.5,m=10")
+    assert ("fewer views" in rows) == (chosen < 10)
+
+
 def test_an_opaque_models_operators_are_tried_within_a_budget():
     def forward_passes(search):
         trials = []
@@ -118,6 +138,8 @@ def test_an_opaque_models_operators_are_tried_within_a_budget():
 
         assert drive(search, run).choice.chosen.policy == Policy.parse("crop:ratio=0.5")
         first = [t for t in trials if t.low == 0 and t.policy != NONE and not t.fit]
+        # Fewer views are tried only after the choice.
+        first = [t for t in first if dict(t.policy.parts[0].settings).get("m", 10) >= 7]
         return sum(t.high * 24_000 * t.policy.parts[0].copies for t in first)
 
     usual = Search(PAPER, 12_000, 0, False, PLAIN)

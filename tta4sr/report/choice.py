@@ -12,7 +12,7 @@ from tta4sr.core.sequences import Context
 from tta4sr.data.protocol import Protocol
 from tta4sr.evaluation.metrics import CONFIDENCE, Difference, Gain
 from tta4sr.policy.text import Policy
-from tta4sr.report.roles import BASELINES, CONTEXT_ROLES, Role
+from tta4sr.report.roles import BASELINES, CONTEXT_ROLES, FINALIST_ROLES, Role
 
 TOLERANCE = 0.01  # of the best N@10, which a policy may give up for being simpler
 FEW_REQUESTS = 500  # on fewer, finding no gain does not show that there is none
@@ -105,6 +105,10 @@ class Choice:
         return replace(
             self, finalists={r: one for r, one in self.finalists.items() if is_kept(one)}
         )
+
+    def including(self, one: Finalist) -> Self:
+        every = self.finalists | {one.role: one}
+        return replace(self, finalists={r: every[r] for r in FINALIST_ROLES if r in every})
 
     def chosen_without(self, context: Set[Context]) -> Finalist:
         """For requests that leave this out."""

@@ -19,6 +19,7 @@ class Role(StrEnum):
     BUY_AGAIN = "buy again"
     EVIDENCE = "evidence"  # a blend of evidence from the log, without the model
     PRIORS = "priors"  # the model with its own priors and cosines, which augment nothing
+    FEWER_VIEWS = "fewer views"  # the next with a smaller m, if that would be chosen in its place
     OPERATOR = "operator"  # the best setting of any one operator
     VIEWS = "views"  # a blend of the model's parts, or the best operator if no view got a weight
     BLEND_WITHOUT_VIEWS = "blend without views"
@@ -48,6 +49,7 @@ FINALIST_ROLES = (
     *BASELINES,
     Role.EVIDENCE,
     Role.PRIORS,
+    Role.FEWER_VIEWS,
     Role.OPERATOR,
     Role.VIEWS,
     Role.BLEND_WITHOUT_VIEWS,

@@ -21,7 +21,7 @@ _MANY_TOO_NEW = 0.1  # of the targets
 _MANY_DORMANT = 0.02  # of the top-10 slots
 _LEAST_COVERAGE = 0.8  # of the model's own
 _MANY_DROPPED = 0.01  # of the log's rows
-_VIEWS = Role.OPERATOR, Role.VIEWS, Role.TIME_VIEWS
+_VIEWS = Role.FEWER_VIEWS, Role.OPERATOR, Role.VIEWS, Role.TIME_VIEWS
 
 
 class NightlyLists(NamedTuple):

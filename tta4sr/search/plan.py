@@ -123,8 +123,7 @@ class Search:
         first = operators.first_cut_of_opaque(self.space, self.requests)
         if self.per_operator or not first:
             return self
-        space = self.space.model_copy(update={"curves": [], "m": []})
-        return replace(self, space=space, first_cut=first)
+        return replace(self, space=self.space.model_copy(update={"curves": []}), first_cut=first)
 
     @property
     def parts(self) -> list[Part]:
@@ -159,9 +158,9 @@ class Search:
         if papers := [policy for policy in tuned.values() if policy.parts[0].traits.in_paper]:
             roles[Role.PAPER] = board.best(papers)
 
-        # The number of views, for the report's curve only: more always help a little, at a cost.
+        # The number of views, for the report's curve: more always help a little, at a cost.
         part = roles.get(Role.PAPER, roles.get(Role.OPERATOR, NONE)).parts[0]
-        if "m" in dict(part.settings):
+        if "m" in dict(part.settings) and not self.first_cut:
             curve = [Policy((part.with_settings(m=m),)) for m in space.m]
             yield from board.rank("m", curve, SEARCH_SHARE)
 
@@ -171,6 +170,9 @@ class Search:
         fitted = yield from blend_plan.tune_blends(parts, bool(board[NONE].score("mrr")))
         roles |= yield from _rivals(board, fitted, setup.baselines | blend_plan.kinds_alone(parts))
         choice, shipped = yield from self._choose(board, roles, fitted)
+        if choice.chosen.role == Role.OPERATOR:
+            choice = yield from _with_fewer_views(board, choice, space.m)
+            roles[choice.chosen.role] = choice.chosen.policy
 
         # What times and kinds add. Then the choice is made again, among all.
         richer = self.space.only(blend_plan.uses_context)
@@ -248,6 +250,22 @@ def _rivals(
     yield from board.rank("blends", rivals.values(), SEARCH_SHARE)
     board.check_succeeded(rivals.values())
     return rivals
+
+
+def _with_fewer_views(board: Scoreboard, choice: Choice, counts: list[int]) -> Rounds[Choice]:
+    """The choice again, with the chosen operator on the fewest views that would win it."""
+    (part,) = choice.chosen.policy.parts
+    most = int(dict(part.settings).get("m", 0))
+    cheaper = [Policy((part.with_settings(m=m),)) for m in sorted(counts) if m < most]
+    yield from board.rank("m", cheaper, SEARCH_SHARE)
+    working = [policy for policy in cheaper if not board[policy].error]
+    trials = [Trial(p, SEARCH_SHARE, 1.0, False, board.keeps_seen(p)) for p in working]
+    for trial, outcome in (yield from _run(_HELD_BACK, trials)).items():
+        halves = board[trial.policy].values, _values(outcome)
+        rivalry = choice.including(Finalist(Role.FEWER_VIEWS, trial.policy, *halves))
+        if rivalry.chosen.role == Role.FEWER_VIEWS:
+            return rivalry
+    return choice
 
 
 def _worth_refitting(board: Scoreboard, blends: list[Policy]) -> list[Policy]:

@@ -26,7 +26,7 @@ operators:
 # These are never stopped early, so that the report can draw their curves.
 curves: [tmask_r]
 
-# The best of the paper's settings is tried again with these numbers of views.
+# Numbers of views, for the best of the paper's settings and for an operator that is chosen.
 m: [1, 3, 5, 10]
 
 # Parts that need only the model. Their weights are tuned together, beside the model's own scores.
