@@ -57,3 +57,12 @@ def test_a_sweeps_progress_only_rises_and_gives_the_time_left(shop, tmp_path, ca
     shares = [int(share) for share, _ in lines]
     assert shares == sorted(shares) and (shares[0], shares[-1]) == (0, 95) and len({*shares}) > 20
     assert all(left for share, left in lines if int(share) > 2)
+
+
+def test_a_long_preparation_does_not_set_the_pace(capsys, monkeypatch):
+    now = 0
+    monkeypatch.setattr(progress, "monotonic", lambda: now)
+    with progress.bar() as show:
+        for now, share in (0, 0), (1000, 0), (1010, 0.25):  # noqa: B007
+            show("Trials", share)
+    assert capsys.readouterr().err.endswith("Trials (25%, about 30 s left)\n")

@@ -25,7 +25,6 @@ class TableTask:
     out: str
 
     runs_model = False  # and so is worth a GPU
-    work = 2.0  # roughly, in passes over validation with one operator; only for a progress bar
 
     def is_needed_by(self, policy: Policy) -> bool:
         return any(part.source in self.sources for part in policy.parts)

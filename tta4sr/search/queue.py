@@ -18,7 +18,7 @@ Work = Trial | int  # or else the number of one of the job's tasks
 
 class TrialQueue(Generic[Found]):
     """Once it `is_finished`, `result` is the search's. `on_progress` gets the stage and the sum of
-    the `work` that is done."""
+    the trials' `work` that is done."""
 
     def __init__(
         self, rounds: Rounds[Found], job: SweepJob, on_progress: Callable[[str, float], None]
@@ -27,7 +27,7 @@ class TrialQueue(Generic[Found]):
         self.failures: dict[Trial, str] = {}
         self.running: list[Work] = []
         self.unbuilt = {n: task for n, task in enumerate(job.tasks) if not storage.exists(task.out)}
-        self.planned = sum(task.work for task in job.tasks)
+        self.planned = 0.0
         self.is_searched = False
         self.result: Found
         self._start(next(rounds))
@@ -70,8 +70,11 @@ class TrialQueue(Generic[Found]):
                 self._start(self.rounds.send([*map(self._outcome, self.round.trials)]))
             except StopIteration as end:
                 self.is_searched, self.result = True, end.value
-        left = sum(t.work for t in self.unranked) + sum(t.work for t in self.unbuilt.values())
-        self.on_progress(f"Trials on {self.round.stage}", self.planned - left)
+        done = self.planned - sum(trial.work for trial in self.unranked)
+        is_building = self.unbuilt and not done
+        self.on_progress(
+            "Building tables" if is_building else f"Trials on {self.round.stage}", done
+        )
 
     def _outcome(self, trial: Trial) -> Outcome:
         if trial in self.failures:

@@ -141,7 +141,7 @@ class AdaptTask(TableTask):
 
     dataset: str
     asked: Adaptation
-    runs_model, work = True, 20.0
+    runs_model = True
 
     def is_needed_by(self, policy: Policy) -> bool:
         return self.asked.scope in policy.scopes

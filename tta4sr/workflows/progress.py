@@ -17,7 +17,8 @@ Counting = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 
 @contextmanager
 def bar() -> Iterator[Show]:
-    """The time left is from the pace since the first call, so that resumed work does not count."""
+    """The time left is from the pace since the first call, or the last one at 0. So neither resumed
+    work counts, nor a long preparation."""
     console = Console(markup=False, highlight=False, emoji=False, stderr=True)
     columns = BarColumn(20), TextColumn("{task.description}", markup=False)
     display = Progress(*columns, console=console, transient=True)
@@ -28,7 +29,7 @@ def bar() -> Iterator[Show]:
     def show(label: str, share: float) -> None:
         nonlocal first, reached, printed, unprinted
         share = reached = max(share, reached)  # a step may be done again
-        first = first or (monotonic(), share)
+        first = first if first and share else (monotonic(), share)
         line = f"{label} ({share:.0%}{_time_left(*first, share)})"
         if console.is_terminal:
             display.update(task, completed=share, description=line)

@@ -108,7 +108,7 @@ def run_sweep(options: SweepOptions) -> dict[str, Any]:
         inputs, records = run.plan_record(inputs, search.parts, further, staging.work)
         outcomes = storage.join(staging.work, "trials")
         job = SweepJob(inputs, seed, outcomes, setup.tries_both_rules, (*tasks, *records))
-        total = expected_work(search.rounds()) + sum(task.work for task in job.tasks)
+        total = expected_work(search.rounds())
         searching = 1 - _TEST_WORK - _WRITING_WORK
         queue = TrialQueue(
             search.rounds(), job, lambda stage, done: show(stage, min(done / total, 1) * searching)
