@@ -68,6 +68,20 @@ def test_sparse_terms_give_the_ranks_and_lists_of_dense_ones(seed):
     np.testing.assert_equal(*ranks)
 
 
+@pytest.mark.parametrize("seed", range(30))
+def test_ranks_are_exact_to_their_depth_and_past_it_beyond(seed):
+    scores, random = random_scores(seed), np.random.default_rng(seed)
+    scores = replace(scores, bias=None) if seed % 3 == 0 else scores
+    best = top_items(scores, 60, Budget())[0].clamp(min=0).tolist()
+    choices = ([*own, *random.integers(scores.items, size=90)] for own in best)
+    baskets = Sequences.from_lists(random.choice(own, random.integers(4)) for own in choices)
+    exact = rank_targets(scores, baskets, Budget(), 9999)
+    np.testing.assert_equal(rank_targets(scores, baskets, WIDE, 9999), exact)
+    found = rank_targets(scores, baskets, WIDE, 9999, depth=30)
+    np.testing.assert_equal(found.clip(max=31), exact.clip(max=31))
+    assert (found <= exact).all() and ((found == 9999) == (exact == 9999)).all()
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_the_tiles_that_rank_give_the_lists_too(seed):
     scores, targets = random_scores(seed), Sequences.of_one(399 - np.arange(USERS) * 20)

@@ -90,7 +90,7 @@ def test_intervals_cover_a_true_gain_at_their_rate():
 
 def test_hopeless_settings_stop_early_and_the_best_wins():
     search = simulated(PAPER, 24_000, 0, peak_at("crop", "ratio", 0.7))
-    assert search.choice.chosen.policy == Policy.parse("crop:ratio=0.7")
+    assert search.rows["operator"].policy == Policy.parse("crop:ratio=0.7")
     assert len(search.board[Policy.parse("crop:ratio=0.1")].ranks) == 1500
     tried = Counter(
         policy.parts[0].name for policy, one in search.board.items() if one.stage != "m"
@@ -103,7 +103,7 @@ def test_hopeless_settings_stop_early_and_the_best_wins():
 @pytest.mark.parametrize("ratio", [0.1, 0.3, 0.4, 0.6, 0.9])
 def test_a_best_setting_is_found_between_those_that_are_tried_first(ratio):
     search = simulated(PAPER, 24_000, 0, peak_at("mask", "ratio", ratio))
-    assert search.choice.chosen.policy == Policy.parse(f"mask:ratio={ratio}")
+    assert search.rows["operator"].policy == Policy.parse(f"mask:ratio={ratio}")
 
 
 @pytest.mark.parametrize("is_opaque", [False, True])

@@ -107,6 +107,7 @@ class Pass:
     is_nightly: bool = False  # with each history as it was at the latest refresh
     is_detailed: bool = False  # also keep its top-10 lists, and time single requests
     is_published: bool = True  # whether it gets a row of metrics, and its ranks are kept
+    depth: int | None = None  # past which a rank may be only a lower bound. Not with details
 
     @property
     def key(self) -> Key:

@@ -94,7 +94,7 @@ class Ranker:
             lists = None if own.lists is None else own.lists[rows]
             ranks = [
                 engine.bind(one.policy, rules, seed).ranks(
-                    some.histories, some.baskets, lists if seed == seeds[0] else None
+                    some.histories, some.baskets, lists if seed == seeds[0] else None, one.depth
                 )
                 for seed in distinct
             ]

@@ -294,12 +294,16 @@ class BoundPolicy:
     @guarded_on_gpu
     @torch.inference_mode()
     def ranks(
-        self, histories: Sequences, targets: np.ndarray | Sequences, lists: np.ndarray | None = None
+        self,
+        histories: Sequences,
+        targets: np.ndarray | Sequences,
+        lists: np.ndarray | None = None,
+        depth: int | None = None,
     ) -> np.ndarray:
         """Each target's rank from 1, for one target per history or a basket of them.
 
         A target of PAD, which is no candidate, is a miss. [users, k] `lists` of PAD get the items
-        of `top`, for little further work.
+        of `top`, for little further work. Or else a rank past `depth` may be only a lower bound.
         """
         baskets = targets if isinstance(targets, Sequences) else Sequences.of_one(targets)
         items, miss = baskets.values, self.engine.candidates.miss
@@ -309,7 +313,7 @@ class BoundPolicy:
             own, scores = places.take(rows), self.scores(requests)
             wanted = replace(own, values=items[own.values].clip(min=0))
             listed = None if lists is None else self.engine.to_device(lists[rows])
-            ranks[own.values] = rank_targets(scores, wanted, requests.budget, miss, listed)
+            ranks[own.values] = rank_targets(scores, wanted, requests.budget, miss, listed, depth)
             is_cold[own.values] = False
             if lists is not None and listed is not None:
                 lists[rows] = listed.cpu().numpy()

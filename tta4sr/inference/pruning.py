@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tta4sr.core.sequences import PAD
+from tta4sr.core.sequences import PAD, Sequences
 from tta4sr.inference import ranking
 from tta4sr.inference.budget import Budget
-from tta4sr.inference.sparse_terms import dense_terms, entries_of, most_entries
-from tta4sr.kernels import products, pruning, sparse
+from tta4sr.inference.sparse_terms import entries_of, exact_scores, has_exact_scores, most_entries
+from tta4sr.kernels import products, pruning
 from tta4sr.kernels.torch_ops import MOST_COPIED
 from tta4sr.parts.scores import ProductTable, Scores
 
@@ -33,8 +33,7 @@ class Pruner:
         """Without a bias that tells items apart, a trained model's norms rule out next to none."""
         if scores.bias is None or len(scores.bias[scores.bias.isfinite()].unique()) < 2:
             return False
-        is_float32 = all(table.rows.dtype == torch.float32 for table in scores.products)
-        return is_float32 and not dense_terms(scores)
+        return has_exact_scores(scores)
 
     def __init__(self, scores: Scores, block: int = BLOCK) -> None:
         assert scores.bias is not None
@@ -90,12 +89,9 @@ class Pruner:
         ]
 
         def offer(chosen: np.ndarray, lengths: np.ndarray) -> None:
-            chosen = chosen.astype(np.int64)
-            found, offsets = self.bias[chosen], np.append(0, lengths.cumsum())
-            for own, table in vectors:
-                pruning.add_products(found, chosen, offsets, own, table)
-            sparse.add_entries_at(found, chosen, offsets, scores.items, entries)
-            pruning.offer_chosen(best, found, chosen, offsets)
+            own = Sequences(chosen.astype(np.int64), np.append(0, lengths.cumsum()))
+            found = exact_scores(scores, rows, entries, own)
+            pruning.offer_chosen(best, found, own.values, own.offsets)
 
         def offer_block(number: int) -> None:
             items = self.blocks[number]

@@ -21,25 +21,31 @@ class Tiles:
     """Walks a batch's scores through one reused buffer."""
 
     def __init__(self, scores: Scores, budget: Budget) -> None:
-        self.scores = scores
+        self.scores, self.exact = scores, None  # `exact` scores single items as a tile would
         if is_wide(scores, budget):
-            from tta4sr.inference.sparse_terms import with_sparse_terms  # needs Numba
+            from tta4sr.inference.sparse_terms import SummedTerms, has_exact_scores  # needs Numba
 
-            self.scores = with_sparse_terms(scores)
+            summed = SummedTerms(scores)
+            self.scores = summed.in_scores()
+            self.exact = summed if has_exact_scores(scores) else None
         self.height = min(budget.tile_users, scores.users)
         # Equal widths: BLAS would sum a last sliver in another order, and so break exact ties.
         self.width = math.ceil(scores.items / math.ceil(scores.items / budget.tile_items))
         self.starts = range(0, scores.items, self.width)
         self.buffer = _room(self.height * self.width, scores.ops.device)
+        self.latest: tuple[Tensor | slice, int, Tensor] | None = None
 
     def blocks(self) -> Iterator[slice]:
         for first in range(0, self.scores.users, self.height):
             yield slice(first, min(first + self.height, self.scores.users))
 
     def get(self, rows: Tensor | slice, start: int) -> Tensor:
-        height = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
-        width = min(self.width, self.scores.items - start)
-        return self.scores.fill(self.buffer[: height * width].view(height, width), rows, start)
+        if not self.latest or self.latest[0] is not rows or self.latest[1] != start:
+            height = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
+            width = min(self.width, self.scores.items - start)
+            tile = self.buffer[: height * width].view(height, width)
+            self.latest = rows, start, self.scores.fill(tile, rows, start)
+        return self.latest[2]
 
 
 def is_wide(scores: Scores, budget: Budget) -> bool:
@@ -56,14 +62,18 @@ def _room(size: int, device: torch.device) -> Tensor:
 
 
 def rank_targets(
-    scores: Scores, baskets: Sequences, budget: Budget, miss: int, lists: Tensor | None = None
+    scores: Scores,
+    baskets: Sequences,
+    budget: Budget,
+    miss: int,
+    lists: Tensor | None = None,
+    depth: int | None = None,
 ) -> np.ndarray:
     """For each user's targets, count the items that score at least as high, so ties count against
     a target. The user's other targets are rivals like any other item.
 
-    A target's score is read from its tile. A separate dot product could round differently, and
-    would then win or lose every tie. Users are sorted by a target, so that a block of them needs
-    few tiles to learn its targets' scores. [users, k] `lists` get the top items of the same tiles.
+    [users, k] `lists` get the top items of the same tiles. Or else, of a rank past `depth` it may
+    tell no more than that. Users are sorted by a target, so that a block's targets share tiles.
     """
     tiles, ops = Tiles(scores, budget), scores.ops
     keys = np.zeros(len(baskets), np.int64)
@@ -75,28 +85,50 @@ def rank_targets(
     users, all_owners, all_targets = (torch.from_numpy(x).to(ops.device) for x in on_host)
     found = torch.empty_like(all_targets)
     for block in tiles.blocks():
-        span = slice(places.offsets[block.start], places.offsets[block.stop])
+        offsets = places.offsets[block.start : block.stop + 1]
+        span = slice(offsets[0], offsets[-1])
         rows, owners, targets = users[block], all_owners[span], all_targets[span]
-        own_starts = np.unique(items[span] // tiles.width * tiles.width).tolist() or [0]
-        thresholds = tiles.buffer.new_empty(len(targets))
-        for start in own_starts:
-            tile = tiles.get(rows, start)
-            thresholds = _pick(tile, start, owners, targets, thresholds)
-        counts, tops = torch.zeros_like(targets), {}
-        for start in dict.fromkeys([own_starts[-1], *tiles.starts]):
-            tile = (
-                tile if start == own_starts[-1] else tiles.get(rows, start)
-            )  # still in the buffer
-            counts += ops.count_at_least(tile, owners, thresholds)
+        # A separate dot product could round differently, and would then win or lose every tie.
+        if tiles.exact:
+            wanted = Sequences(items[span], offsets - offsets[0])
+            thresholds = torch.from_numpy(tiles.exact.scores_of(rows, wanted))
+            starts = [*tiles.starts]
+        else:
+            thresholds = tiles.buffer.new_empty(len(targets))
+            for start in np.unique(items[span] // tiles.width * tiles.width).tolist() or [0]:
+                thresholds = _pick(tiles.get(rows, start), start, owners, targets, thresholds)
+            starts = [*dict.fromkeys([start, *tiles.starts])]  # that one is still in the buffer
+        if depth and tiles.exact:
+            counts = _count_until(depth, tiles, rows, owners, thresholds)
+        else:
+            counts, tops = torch.zeros_like(targets), {}
+            for start in starts:
+                counts += ops.count_at_least(tile := tiles.get(rows, start), owners, thresholds)
+                if lists is not None:
+                    tops[start] = _top_of(tile, start, lists.shape[1], ops)
             if lists is not None:
-                tops[start] = _top_of(tile, start, lists.shape[1], ops)
-        if lists is not None:
-            best, listed = _merged([tops[start] for start in tiles.starts], lists.shape[1], ops)
-            lists[rows, : best.shape[1]] = listed.masked_fill_(best.isneginf(), PAD)
+                best, listed = _merged([tops[x] for x in tiles.starts], lists.shape[1], ops)
+                lists[rows, : best.shape[1]] = listed.masked_fill_(best.isneginf(), PAD)
         found[span] = counts.masked_fill_(thresholds == -torch.inf, miss)
     ranks = np.empty_like(items)
     ranks[places.values] = found.cpu().numpy()
     return ranks
+
+
+def _count_until(
+    depth: int, tiles: Tiles, rows: Tensor, owners: Tensor, thresholds: Tensor
+) -> Tensor:
+    """In a large catalogue most targets are soon past `depth`, and need no further tile."""
+    counts, left = torch.zeros_like(owners), torch.arange(len(owners))
+    for start in tiles.starts:
+        tile = tiles.get(rows, start)
+        counts[left] += tiles.scores.ops.count_at_least(tile, owners, thresholds[left])
+        if not (is_open := counts[left] <= depth).any():
+            break
+        kept, renumbered = owners[is_open].unique(return_inverse=True)
+        if 2 * len(kept) <= len(rows):  # not for fewer, since their votes are summed anew
+            rows, owners, left = rows[kept], renumbered, left[is_open]
+    return counts
 
 
 def scores_at(scores: Scores, items: Tensor, budget: Budget) -> Tensor:

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tta4sr.kernels import sparse
+from tta4sr.core.sequences import Sequences
+from tta4sr.kernels import pruning, sparse
 from tta4sr.parts.scores import Excluded, Scores, Term, Votes
 
 Terms = list[tuple[Term, float]]
@@ -14,6 +15,25 @@ Terms = list[tuple[Term, float]]
 
 def dense_terms(scores: Scores) -> Terms:
     return [one for one in scores.terms if not isinstance(one[0], Votes | Excluded)]
+
+
+def has_exact_scores(scores: Scores) -> bool:
+    """Whether `exact_scores` can be had."""
+    is_float32 = all(table.rows.dtype == torch.float32 for table in scores.products)
+    return is_float32 and not dense_terms(scores)
+
+
+def exact_scores(
+    scores: Scores, rows: Tensor | slice, entries: sparse.Entries, chosen: Sequences
+) -> np.ndarray:
+    """Those of each user's `chosen` items, bit for bit as in a tile."""
+    items, offsets = chosen.values.astype(np.int64), chosen.offsets.astype(np.int64)
+    found = np.zeros(len(items), np.float32) if scores.bias is None else scores.bias.numpy()[items]
+    for table, vectors in scores.products.items():
+        own = vectors[rows].float().contiguous().numpy()
+        pruning.add_products(found, items, offsets, own, table.rows.numpy())
+    sparse.add_entries_at(found, items, offsets, scores.items, entries)
+    return found
 
 
 def most_entries(scores: Scores) -> int:
@@ -62,19 +82,27 @@ def add_sparse_at(scores: Scores, items: np.ndarray, out: np.ndarray) -> Terms:
     return dense_terms(scores)
 
 
-def with_sparse_terms(scores: Scores) -> Scores:
-    """The same scores for many tiles: votes are summed once for a block of users."""
-    return replace(scores, terms=[(_Summed(scores), 1), *dense_terms(scores)])
-
-
 @dataclass
-class _Summed:
-    """The tiles of a block are asked for one after another, with the same `rows` object."""
+class SummedTerms:
+    """All terms of `scores` that are not dense, summed once for a block of users.
+
+    The tiles of a block are asked for one after another, with the same `rows` object.
+    """
 
     scores: Scores
     latest: tuple[Tensor | slice, sparse.Entries] | None = None
 
-    def add_to(self, tile: Tensor, rows: Tensor | slice, start: int, weight: float) -> None:
+    def in_scores(self) -> Scores:
+        """The same scores, with this in the place of those terms."""
+        return replace(self.scores, terms=[(self, 1), *dense_terms(self.scores)])
+
+    def entries(self, rows: Tensor | slice) -> sparse.Entries:
         if not self.latest or self.latest[0] is not rows:
             self.latest = rows, entries_of(self.scores, rows)
-        sparse.add_entries(tile.numpy(), start, self.latest[1])
+        return self.latest[1]
+
+    def scores_of(self, rows: Tensor | slice, chosen: Sequences) -> np.ndarray:
+        return exact_scores(self.scores, rows, self.entries(rows), chosen)
+
+    def add_to(self, tile: Tensor, rows: Tensor | slice, start: int, weight: float) -> None:
+        sparse.add_entries(tile.numpy(), start, self.entries(rows))

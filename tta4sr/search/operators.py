@@ -8,7 +8,7 @@ from tta4sr.evaluation.metrics import MAIN_METRIC
 from tta4sr.parts.parameters import Value
 from tta4sr.policy.text import NONE, Part, Policy
 from tta4sr.search.space import Range, Space
-from tta4sr.search.trials import Rounds, Scoreboard
+from tta4sr.search.trials import DEPTH, Rounds, Scoreboard
 
 if TYPE_CHECKING:
     import optuna
@@ -21,7 +21,7 @@ _STRIDE, _LEAST_STRIDDEN = 3, 6  # of a grid with so many settings, every third 
 _REFINED = 3  # the best operators then get their other settings
 _REQUESTS_PER_SETTING = 4  # the best of many settings on few requests is only the luckiest
 _SURVIVORS, _FEWEST_SURVIVORS = 6, 3  # one in so many goes on
-_EARLY_METRIC = "ndcg_at_100"  # on few users it is far less noisy than NDCG@10
+_EARLY_METRIC = f"ndcg_at_{DEPTH}"  # on few users it is far less noisy than NDCG@10
 _SUGGESTIONS_PER_ROUND = 3
 _RANDOM_SUGGESTIONS = 6  # before Optuna uses the scores
 _MOST_TRIES = 1000  # at one valid setting

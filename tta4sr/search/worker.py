@@ -21,7 +21,7 @@ from tta4sr.policy.rules import CandidateMask
 from tta4sr.policy.text import Policy
 from tta4sr.search.blending import fit_weights
 from tta4sr.search.queue import Work
-from tta4sr.search.trials import Outcome, SweepJob, Trial
+from tta4sr.search.trials import DEPTH, Outcome, SweepJob, Trial
 
 
 class TrialRunner:
@@ -67,7 +67,9 @@ class TrialRunner:
         started = perf_counter()
         rules = [False, True] if self.job.tries_both_rules else [self.job.inputs.rules.keep_seen]
         rules = rules if trial.keep_seen is None else [trial.keep_seen]
-        passes = [Pass(trial.policy, rule, is_nightly=trial.is_nightly) for rule in rules]
+        passes = [
+            Pass(trial.policy, rule, is_nightly=trial.is_nightly, depth=DEPTH) for rule in rules
+        ]
         outcome: Outcome
         if trial.fit:
             outcome = {"policy": str(self._best_fit(requests, passes, trial.is_settled))}
