@@ -29,20 +29,33 @@ def lowest_item(titles):
     return completion(str(titles.index(min(titles)) + 1))
 
 
+def titled_dataset(folder, rows, titles=None):
+    """Each row is a user's items, below 70. Its last item is the test target."""
+    log = [f"u{user},i{item},{t}" for user, row in enumerate(rows) for t, item in enumerate(row)]
+    (folder / "log.csv").write_text("\n".join(["user_id,item_id,timestamp", *log]))
+    titles = titles or [f"Thing {item:02d}" for item in range(70)]
+    lines = [f"i{item},{title}" for item, title in enumerate(titles)]
+    (folder / "titles.csv").write_text("\n".join(["item_id,title", *lines]))
+    dataset = str(folder / "dataset")
+    prepare(
+        folder / "log.csv", out=dataset, titles=folder / "titles.csv", min_count=1, split="last"
+    )
+    return dataset
+
+
+def random_histories(folder, users):
+    random = np.random.default_rng(0)
+    rows = [random.permutation(70)[:n] for n in random.integers(6, 11, users)]
+    return titled_dataset(folder, rows)
+
+
 @pytest.fixture(scope="session")
 def titled(tmp_path_factory):
     """40 users with distinct histories. The model does not know the last 10 of the 70 items."""
     folder = tmp_path_factory.mktemp("titled")
     random = np.random.default_rng(0)
     rows = [random.permutation(70)[:n] for n in [60, *random.integers(6, 12, 39)]]
-    log = [f"u{user},i{item},{t}" for user, row in enumerate(rows) for t, item in enumerate(row)]
-    (folder / "log.csv").write_text("\n".join(["user_id,item_id,timestamp", *log]))
-    titles = [f"i{item},Thing {item:02d}" for item in range(70)]
-    (folder / "titles.csv").write_text("\n".join(["item_id,title", *titles]))
-    dataset, model = str(folder / "dataset"), str(folder / "model")
-    prepare(
-        folder / "log.csv", out=dataset, titles=folder / "titles.csv", min_count=1, split="last"
-    )
+    dataset, model = titled_dataset(folder, rows), str(folder / "model")
     toy.model(items=60).save(model, {})
     histories = {f"u{user}": row[:-1].tolist() for user, row in enumerate(rows)}
     assert Dataset.open(dataset).users == len(histories)

@@ -1,13 +1,16 @@
 """The official client against a server on loopback that misbehaves on request."""
 
 import logging
+import random
+import re
 import threading
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from tests.key_interactions.conftest import completion, lowest_item, read_labels
+from tests.key_interactions.conftest import completion, lowest_item, random_histories, read_labels
 from tta4sr import InputError, keys
 from tta4sr.paper.key_interactions.endpoint import MOST_FAILURES_IN_A_ROW
 
@@ -153,6 +156,44 @@ def test_no_usable_answer_leaves_no_folder(run, server, tmp_path):
     assert not (tmp_path / "keys").exists()
     server.reply = lowest_item
     assert run(max_users=3)["counts"]["usable"] == 3
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        lambda titles: [2],
+        lambda titles: range(len(titles) - len(titles) // 2 + 1, len(titles) + 1),
+        lambda titles: [4, 2, 5][: len(titles) // 2] if draw(titles) < 0.7 else lowest(titles),
+    ],
+    ids=["constant", "last half", "mostly the example"],
+)
+def test_labels_that_ignore_the_titles_are_refused_and_stay_cached(run, server, tmp_path, answer):
+    server.reply = lambda titles: completion(", ".join(map(str, answer(titles))))
+    dataset = random_histories(tmp_path, users=150)
+    for _ in range(2):
+        with pytest.raises(InputError, match="labels ignore the titles"):
+            run(dataset=dataset)
+        assert not (tmp_path / "keys").exists()
+    assert run(dataset=dataset, max_users=8)["counts"]["usable"] == 8  # too few to judge
+    with pytest.raises(InputError, match="labels ignore the titles"):
+        run(dataset=dataset)
+    assert len(read_labels(tmp_path / "keys")) == 8 and server.asked.total() == 150
+
+
+def test_labels_that_favour_recent_items_pass(run, server, tmp_path, capsys):
+    server.reply = lambda titles: completion(str(lowest(titles, recency=40)))
+    run(dataset=random_histories(tmp_path, users=150))
+    assert 20 < int(re.search(r"predicts (\d+)%", capsys.readouterr().out)[1]) < 50
+
+
+def draw(titles):
+    return random.Random(str(titles)).random()
+
+
+def lowest(titles, recency=0):
+    """The numbers of the half with the lowest titles, of which the latest counts `recency` less."""
+    values = [int(title[-2:]) for title in titles] - np.linspace(0, recency, len(titles))
+    return (values.argsort()[: len(titles) // 2] + 1).tolist()
 
 
 def test_a_server_that_rejects_every_question_is_soon_left_alone(run, server):

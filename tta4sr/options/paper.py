@@ -45,7 +45,7 @@ class KeysOptions(ActorFlags):
         int, Field(ge=1, le=1000), "Cut each title to this many characters."
     ] = Llm.title_length
     max_tokens: Annotated[
-        int | None, Field(ge=1, le=100_000), "Per answer. Default: what a list needs."
+        int | None, Field(ge=1, le=100_000), "Per answer of --endpoint. Default: what a list needs."
     ] = None
     timeout: Annotated[
         float, Field(gt=0, le=3600), "Seconds that the endpoint may stay silent."

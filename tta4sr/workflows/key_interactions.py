@@ -8,15 +8,16 @@ from typing import Any
 from tta4sr import storage
 from tta4sr.core.plugins import code_digest
 from tta4sr.data.dataset import Dataset
-from tta4sr.data.key_labels import ANSWERS, FORMAT
+from tta4sr.data.key_labels import ANSWERS, FORMAT, KeyLabels
 from tta4sr.errors import InputError
-from tta4sr.evaluation.evaluation import Sample
+from tta4sr.evaluation.evaluation import Sample, sampled
 from tta4sr.evaluation.shards import equal_shards
 from tta4sr.execution.executor import Executor
 from tta4sr.options.paper import KeysOptions
 from tta4sr.paper.key_interactions.labels import InfluenceJob, LabellingJob, LlmJob, gather
 from tta4sr.paper.key_interactions.llm import Llm
 from tta4sr.paper.key_interactions.llm_labeller import pack_replies
+from tta4sr.paper.key_interactions.position_bias import check_position_bias
 from tta4sr.policy.abilities import Abilities
 from tta4sr.report.caveats import check_pairing
 from tta4sr.workflows import console
@@ -85,12 +86,17 @@ def label_key_interactions(options: KeysOptions) -> dict[str, Any]:
             "seed": seed,
         }
         storage.write_manifest(staging.folder, FORMAT, manifest | found)
+        if llm:
+            labelled = KeyLabels.open(staging.folder).attach(sampled(data, sample).requests(on))
+            bias = check_position_bias(labelled.histories)
     commonest = found["commonest"][0]
     console.say(f"Key interactions, {label}: {_usable_text(found['counts'])}")
     console.say(
         f"The commonest choice is positions {commonest['positions']}, counted from 0, "
         f"for {commonest['users'] / found['counts']['usable']:.0%} of the usable."
     )
+    if llm:
+        console.say(bias)
     console.say(f"Wrote {out}")
     return storage.read_manifest(out, FORMAT)
 

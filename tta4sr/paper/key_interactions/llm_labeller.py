@@ -1,15 +1,17 @@
-"""Labels key interactions by showing a language model each history's item titles.
+"""Labels key interactions from item titles. An endpoint is asked about each history, and a local
+model about each title.
 
 Every reply is cached, usable or not, under a digest of its question. Each new one is written to its
 own file at once, so a crash loses none. A finished run packs these files into one table.
 """
 
+import json
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,11 +19,15 @@ import pyarrow.compute as pc
 from tta4sr import storage
 from tta4sr.core.sequences import Sequences
 from tta4sr.data.protocol import Requests
+from tta4sr.paper.key_interactions.item_kinds import KindQuestion, most_typical
 from tta4sr.paper.key_interactions.labels import Labeller, LlmJob
 from tta4sr.paper.key_interactions.prompt import SHOWN, Question, Receiver, Reply, Unusable
 
 if TYPE_CHECKING:
     import torch
+
+AnyQuestion = Question | KindQuestion
+Replies = dict[AnyQuestion, Reply | Unusable]
 
 _SCHEMA = pa.schema({"question": pa.string(), "text": pa.string(), "finished": pa.bool_()})
 
@@ -34,7 +40,7 @@ class LlmLabeller(Labeller):
         self.cache, self.cached = ReplyCache(job), 0
 
     @cached_property
-    def ask(self) -> Callable[[list[Question], Receiver], None]:
+    def ask(self) -> Callable[[list[Any], Receiver], None]:
         """Made on first use: a run whose replies are all cached loads no model."""
         if self.llm.endpoint:
             from tta4sr.paper.key_interactions.endpoint import Endpoint
@@ -54,27 +60,39 @@ class LlmLabeller(Labeller):
                 asked.append((user, len(items) - len(titles), question))
             except Unusable as cause:
                 unusable[str(cause)] += 1
-        replies = self._replies([question for _, _, question in asked])
+        replies = self._replies([part for *_, question in asked for part in self._parts(question)])
         labels = {}
         for user, hidden, question in asked:
             try:
-                if isinstance(reply := replies[question], Unusable):
-                    raise reply
-                labels[user] = [hidden + position for position in question.positions(reply)]
+                labels[user] = [hidden + key for key in self._positions(question, replies)]
             except Unusable as cause:
                 unusable[str(cause)] += 1
         return pa.array(list(labels), pa.string()), Sequences.from_lists(labels.values()), unusable
 
-    def _replies(self, questions: list[Question]) -> dict[Question, Reply | Unusable]:
-        replies: dict[Question, Reply | Unusable] = {**self.cache.find(questions)}
+    def _parts(self, question: Question) -> Sequence[AnyQuestion]:
+        return [question] if self.llm.endpoint else list(map(KindQuestion, question.titles))
+
+    def _positions(self, question: Question, replies: Replies) -> list[int]:
+        own = []
+        for part in self._parts(question):
+            if isinstance(reply := replies[part], Unusable):
+                raise reply
+            own.append(reply)
+        if self.llm.endpoint:
+            return question.positions(*own)
+        return most_typical([json.loads(reply.text) for reply in own])
+
+    def _replies(self, questions: list[AnyQuestion]) -> Replies:
+        questions = list(dict.fromkeys(questions))
+        replies: Replies = {**self.cache.find(questions)}
         self.cached += len(replies)
 
-        def receive(question: Question, reply: Reply | Unusable) -> None:
+        def receive(question: AnyQuestion, reply: Reply | Unusable) -> None:
             replies[question] = reply
             if isinstance(reply, Reply):  # failures are not cached, so the next run asks again
                 self.cache.add(question, reply)
 
-        if new := [question for question in dict.fromkeys(questions) if question not in replies]:
+        if new := [question for question in questions if question not in replies]:
             self.ask(new, receive)
         return replies
 
@@ -84,7 +102,7 @@ class ReplyCache:
         self.llm, self.folder = job.llm, job.new_replies
         self.earlier = _read(job.earlier_replies)
 
-    def find(self, questions: list[Question]) -> dict[Question, Reply]:
+    def find(self, questions: list[AnyQuestion]) -> dict[AnyQuestion, Reply]:
         wanted = {self._digest(question): question for question in questions}
         held = pc.is_in(self.earlier["question"], pa.array(list(wanted), pa.string()))
         rows = {row["question"]: row for row in self.earlier.filter(held).to_pylist()}
@@ -93,14 +111,13 @@ class ReplyCache:
                 rows[digest] = storage.read_json(self._file(digest))
         return {wanted[key]: Reply(row["text"], row["finished"]) for key, row in rows.items()}
 
-    def add(self, question: Question, reply: Reply) -> None:
+    def add(self, question: AnyQuestion, reply: Reply) -> None:
         digest = self._digest(question)
         storage.write_json(self._file(digest), {"question": digest} | asdict(reply))
 
-    def _digest(self, question: Question) -> str:
+    def _digest(self, question: AnyQuestion) -> str:
         # Some servers ignore the name, so the same name at another endpoint is another model.
-        llm = self.llm
-        return storage.digest([llm.name, llm.endpoint, question.messages, question.max_tokens])
+        return storage.digest([self.llm.name, self.llm.endpoint, *question.identity])
 
     def _file(self, digest: str) -> str:
         return storage.join(self.folder, f"{digest}.json")

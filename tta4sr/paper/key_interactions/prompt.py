@@ -1,10 +1,10 @@
-"""The prompt that asks a language model for key interactions, and the parser of its replies."""
+"""The prompt that asks an endpoint for key interactions, and the parser of its replies."""
 
 import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 SHOWN = 50  # the latest items of a history; the backbones read no more by default
 
@@ -58,6 +58,11 @@ class Question:
             messages += [_user_message(titles), {"role": "assistant", "content": reply}]
         return [*messages, _user_message(self.titles)]
 
+    @property
+    def identity(self) -> list[object]:
+        """All that a reply depends on, but for the model."""
+        return [self.messages, self.max_tokens]
+
     def positions(self, reply: Reply) -> list[int]:
         """The chosen positions, from 0. A bad reply is not repaired: that would invent labels."""
         if not reply.finished:
@@ -74,7 +79,7 @@ class Question:
         return [number - 1 for number in numbers]
 
 
-Receiver = Callable[[Question, Reply | Unusable], None]
+Receiver = Callable[[Any, Reply | Unusable], None]
 
 
 def _user_message(titles: Sequence[str]) -> dict[str, str]:
