@@ -23,6 +23,7 @@ TEXTS = {
     "buy again": "repeat+recent+retire",
     "evidence": "trend+cooccurrence+transitions+popularity:weight=-1",
     "priors": "none+cosine",
+    "fewer views": "crop:m=3",
     "operator": "singles",
     "views": "none+crop+cosine",
     "blend without views": "none+popularity:weight=-1+trend+retire",

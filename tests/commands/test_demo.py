@@ -42,7 +42,7 @@ def test_it_prints_the_verdict_and_where_to_look(demo):
 
 def test_the_run_holds_none_the_choice_and_the_controls_with_every_seed(demo):
     rows = {role: row["policy"] for row in demo.metrics["policies"] for role in row["roles"]}
-    assert {"none", "control"} <= set(rows) and rows["paper"] == rows["chosen"]
+    assert {"none", "control"} <= set(rows) and rows["paper"] == rows["operator"]
     assert rows["chosen"] == demo.metrics["chosen"] == json.loads(demo.policy.read_text())["policy"]
     assert (seeds := len(demo.metrics["seeds"])) > 1
     assert len(read_ranks(demo.run)) == len(demo.users) * len(demo.metrics["policies"]) * seeds

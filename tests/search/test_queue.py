@@ -59,10 +59,22 @@ def test_a_sweeps_progress_only_rises_and_gives_the_time_left(shop, tmp_path, ca
     assert all(left for share, left in lines if int(share) > 2)
 
 
-def test_a_long_preparation_does_not_set_the_pace(capsys, monkeypatch):
+def test_waiting_for_tables_does_not_set_the_pace(tmp_path, capsys, monkeypatch):
     now = 0
     monkeypatch.setattr(progress, "monotonic", lambda: now)
+    others = [Trial(Policy.parse(f"crop+trend:weight={n}"), 0, 1) for n in (1, 2)]
     with progress.bar() as show:
-        for now, share in (0, 0), (1000, 0), (1010, 0.25):  # noqa: B007
-            show("Trials", share)
-    assert capsys.readouterr().err.endswith("Trials (25%, about 30 s left)\n")
+        queue = queue_in(tmp_path, PLAIN, Trial(NONE, 1, 2), WITH_TREND, *others)
+        queue.on_progress = lambda stage, done: show(stage, done and done / 5)
+        queue.take()
+        for now in 10, 20:  # noqa: B007
+            finish(queue, queue.take())
+        now = 1000
+        queue.finish(0, None)
+        now = 1010
+        finish(queue, queue.take())
+    assert capsys.readouterr().err.splitlines()[1:] == [
+        "Building tables (20%)",
+        "Trials on blends (40%, about 30 s left)",
+        "Trials on blends (60%, about 20 s left)",
+    ]

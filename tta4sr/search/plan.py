@@ -260,7 +260,9 @@ def _with_fewer_views(board: Scoreboard, choice: Choice, counts: list[int]) -> R
     yield from board.rank("m", cheaper, SEARCH_SHARE)
     working = [policy for policy in cheaper if not board[policy].error]
     trials = [Trial(p, SEARCH_SHARE, 1.0, False, board.keeps_seen(p)) for p in working]
-    for trial, outcome in (yield from _run(_HELD_BACK, trials)).items():
+    for trial, outcome in zip(trials, (yield Round(_HELD_BACK, trials)), strict=True):
+        if "error" in outcome:
+            continue
         halves = board[trial.policy].values, _values(outcome)
         rivalry = choice.including(Finalist(Role.FEWER_VIEWS, trial.policy, *halves))
         if rivalry.chosen.role == Role.FEWER_VIEWS:

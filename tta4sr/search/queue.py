@@ -4,7 +4,7 @@ A trial waits only for the tasks that it needs, so operators are tried while a w
 Whatever has its result on file is not handed out again, which is how a sweep resumes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain
 from typing import Any, Generic
@@ -18,10 +18,10 @@ Work = Trial | int  # or else the number of one of the job's tasks
 
 class TrialQueue(Generic[Found]):
     """Once it `is_finished`, `result` is the search's. `on_progress` gets the stage and the sum of
-    the trials' `work` that is done."""
+    the trials' `work` that is done, or None while they wait for tables."""
 
     def __init__(
-        self, rounds: Rounds[Found], job: SweepJob, on_progress: Callable[[str, float], None]
+        self, rounds: Rounds[Found], job: SweepJob, on_progress: Callable[[str, float | None], None]
     ) -> None:
         self.rounds, self.job, self.on_progress = rounds, job, on_progress
         self.failures: dict[Trial, str] = {}
@@ -39,9 +39,7 @@ class TrialQueue(Generic[Found]):
 
     def take(self) -> Work | None:
         """None if all that is left has to wait for what is running."""
-        tasks = self.unbuilt.values()
-        ready = (t for t in self.unranked if not any(x.is_needed_by(t.policy) for x in tasks))
-        for work in chain[Work](self.unbuilt, ready):
+        for work in chain[Work](self.unbuilt, self._ready()):
             if work not in self.running:
                 self.running.append(work)
                 return work
@@ -71,10 +69,14 @@ class TrialQueue(Generic[Found]):
             except StopIteration as end:
                 self.is_searched, self.result = True, end.value
         done = self.planned - sum(trial.work for trial in self.unranked)
-        is_building = self.unbuilt and not done
-        self.on_progress(
-            "Building tables" if is_building else f"Trials on {self.round.stage}", done
-        )
+        if self.unbuilt and not (done and any(self._ready())):
+            self.on_progress("Building tables", None)
+        else:
+            self.on_progress(f"Trials on {self.round.stage}", done)
+
+    def _ready(self) -> Iterator[Trial]:
+        tasks = self.unbuilt.values()
+        return (t for t in self.unranked if not any(x.is_needed_by(t.policy) for x in tasks))
 
     def _outcome(self, trial: Trial) -> Outcome:
         if trial in self.failures:

@@ -23,7 +23,7 @@ from tta4sr.policy.text import NONE, Policy
 # `ranks`, or a fitted `policy`, with `seconds`; or else `error`. Under replay also each request's
 # number of targets in `sizes` and its user in `users`, and `kept_ranks` if both rules were tried.
 Outcome = dict[str, Any]
-DEPTH = 100  # the search reads no deeper metric, so of a rank past this it knows only that
+DEPTH = 100  # no choice rests on a deeper metric, so a rank past this may be only a lower bound
 _FIT_WORK = 4
 
 

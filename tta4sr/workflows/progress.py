@@ -10,29 +10,36 @@ from rich.progress import BarColumn, Progress, TextColumn
 _SECONDS_BETWEEN_LINES = 5
 _LEAST_TO_ESTIMATE = 0.02  # of the work
 
-Show = Callable[[str, float], None]  # what is being done, and the share of all work that is done
+# What is being done, and the share of all work that is done. None begins a wait of unknown length.
+Show = Callable[[str, float | None], None]
 # Starts counting: (a label, the total) -> a block with a function that takes the amount done
 Counting = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 
 
 @contextmanager
 def bar() -> Iterator[Show]:
-    """The time left is from the pace since the first call, or the last one at 0. So neither resumed
-    work counts, nor a long preparation."""
+    """The time left is from the pace since the first share, less any waits. So resumed work does
+    not count."""
     console = Console(markup=False, highlight=False, emoji=False, stderr=True)
     columns = BarColumn(20), TextColumn("{task.description}", markup=False)
     display = Progress(*columns, console=console, transient=True)
     task, printed, unprinted = display.add_task("", total=1), -float("inf"), ""
     first: tuple[float, float] | None = None
+    waits_since: float | None = None
     reached = 0.0
 
-    def show(label: str, share: float) -> None:
-        nonlocal first, reached, printed, unprinted
-        share = reached = max(share, reached)  # a step may be done again
-        first = first if first and share else (monotonic(), share)
-        line = f"{label} ({share:.0%}{_time_left(*first, share)})"
+    def show(label: str, share: float | None) -> None:
+        nonlocal first, waits_since, reached, printed, unprinted
+        if first and waits_since is not None:
+            first = first[0] + monotonic() - waits_since, first[1]
+        waits_since, left = monotonic(), ""
+        if share is not None:
+            waits_since, reached = None, max(share, reached)  # a step may be done again
+            first = first or (monotonic(), reached)
+            left = _time_left(*first, reached)
+        line = f"{label} ({reached:.0%}{left})"
         if console.is_terminal:
-            display.update(task, completed=share, description=line)
+            display.update(task, completed=reached, description=line)
         elif monotonic() - printed > _SECONDS_BETWEEN_LINES:
             console.print(line, soft_wrap=True)
             printed, unprinted = monotonic(), ""

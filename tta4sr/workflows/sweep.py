@@ -75,7 +75,7 @@ def run_sweep(options: SweepOptions) -> dict[str, Any]:
     search = Search(searched, requests, seed, options.per_operator, setup)
     if card.interface and (search := search.for_opaque_model()).first_cut:
         cut = f"poor settings were stopped within {search.first_cut:,} {data.protocol.unit}"
-        notes.append(Note(f"Each view costs this model a forward pass, so {cut}, with no curves."))
+        notes.append(Note(f"Each view costs this model a forward pass, so {cut}."))
     if search.is_reduced:
         few = f"With only {requests:,} {data.protocol.unit} to search on"
         reduced = "the sweep tried fewer settings or parts than its space has, so as not to overfit"
@@ -111,7 +111,9 @@ def run_sweep(options: SweepOptions) -> dict[str, Any]:
         total = expected_work(search.rounds())
         searching = 1 - _TEST_WORK - _WRITING_WORK
         queue = TrialQueue(
-            search.rounds(), job, lambda stage, done: show(stage, min(done / total, 1) * searching)
+            search.rounds(),
+            job,
+            lambda stage, done: show(stage, done and min(done / total, 1) * searching),
         )
         executor.run_trials(queue, staging.work)
 
