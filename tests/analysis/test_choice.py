@@ -5,7 +5,7 @@ from tta4sr.policy.text import Policy
 from tta4sr.report.choice import Choice, Finalist
 from tta4sr.report.roles import FINALIST_ROLES
 
-TEXTS = ["none", "recent", "repeat", "trend", "cosine", "crop", "none+crop"]
+TEXTS = ["none", "recent", "repeat", "trend", "cosine", "crop:m=3", "crop", "none+crop"]
 TEXTS += ["none+trend", "crop+trend"]
 POLICIES = dict(zip(FINALIST_ROLES[: len(TEXTS)], map(Policy.parse, TEXTS), strict=True))
 
@@ -30,6 +30,7 @@ def chosen(scores, noise=0.01):
         ({"evidence": 0.79, "blend without views": 0.793, "blend": 0.8}, "blend without views"),
         ({"evidence": 0.79, "blend without views": 0.79, "blend": 0.8}, "blend"),
         ({"bestsellers": 0.795, "evidence": 0.8}, "bestsellers"),
+        ({"fewer views": 0.795, "operator": 0.8}, "fewer views"),
         ({"views": 0.504}, "none"),  # a sure gain, but not of 1%
         ({"evidence": (0.8, 0.7), "blend": (0.8, 0.8)}, "blend"),
     ],
