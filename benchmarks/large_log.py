@@ -51,6 +51,7 @@ def write_logs(folder, events):
 
 
 def write_model_and_policy(folder):
+    from benchmarks.scale import UNTRAINED
     from tta4sr.backbones.card import ModelCard
     from tta4sr.backbones.catalogue import Catalogue
     from tta4sr.backbones.model import Model, build
@@ -66,7 +67,7 @@ def write_model_and_policy(folder):
     ids = data.items["item_id"].combine_chunks()
     backbone = build("sasrec", {"items": len(ids)})
     catalogue = Catalogue(ids, np.ones(len(ids), np.int64))
-    Model("sasrec", backbone.config, backbone, catalogue).save(model, {"until": 0})
+    Model("sasrec", backbone.config, backbone, catalogue).save(model, UNTRAINED)
     space = Space.read("default").for_replay(pace(data), validation_period(data))
     space = space.for_kinds([]).only(lambda x: not (x.scope or x.fade or x.needs("item text")))
     policy = Policy.parse("+".join(["tmask_r", *space.blend]))

@@ -89,7 +89,7 @@ class Pruner:
         ]
 
         def offer(chosen: np.ndarray, lengths: np.ndarray) -> None:
-            own = Sequences(chosen.astype(np.int64), np.append(0, lengths.cumsum()))
+            own = Sequences.from_lengths(chosen, lengths)
             found = exact_scores(scores, rows, entries, own)
             pruning.offer_chosen(best, found, own.values, own.offsets)
 

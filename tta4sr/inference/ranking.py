@@ -33,19 +33,15 @@ class Tiles:
         self.width = math.ceil(scores.items / math.ceil(scores.items / budget.tile_items))
         self.starts = range(0, scores.items, self.width)
         self.buffer = _room(self.height * self.width, scores.ops.device)
-        self.latest: tuple[Tensor | slice, int, Tensor] | None = None
 
     def blocks(self) -> Iterator[slice]:
         for first in range(0, self.scores.users, self.height):
             yield slice(first, min(first + self.height, self.scores.users))
 
     def get(self, rows: Tensor | slice, start: int) -> Tensor:
-        if not self.latest or self.latest[0] is not rows or self.latest[1] != start:
-            height = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
-            width = min(self.width, self.scores.items - start)
-            tile = self.buffer[: height * width].view(height, width)
-            self.latest = rows, start, self.scores.fill(tile, rows, start)
-        return self.latest[2]
+        height = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
+        width = min(self.width, self.scores.items - start)
+        return self.scores.fill(self.buffer[: height * width].view(height, width), rows, start)
 
 
 def is_wide(scores: Scores, budget: Budget) -> bool:
@@ -88,22 +84,23 @@ def rank_targets(
         offsets = places.offsets[block.start : block.stop + 1]
         span = slice(offsets[0], offsets[-1])
         rows, owners, targets = users[block], all_owners[span], all_targets[span]
+        in_buffer: dict[int, Tensor] = {}  # the last tile that was read, by its start
         # A separate dot product could round differently, and would then win or lose every tie.
         if tiles.exact:
             wanted = Sequences(items[span], offsets - offsets[0])
             thresholds = torch.from_numpy(tiles.exact.scores_of(rows, wanted))
-            starts = [*tiles.starts]
         else:
             thresholds = tiles.buffer.new_empty(len(targets))
             for start in np.unique(items[span] // tiles.width * tiles.width).tolist() or [0]:
-                thresholds = _pick(tiles.get(rows, start), start, owners, targets, thresholds)
-            starts = [*dict.fromkeys([start, *tiles.starts])]  # that one is still in the buffer
+                in_buffer = {start: tiles.get(rows, start)}
+                thresholds = _pick(in_buffer[start], start, owners, targets, thresholds)
         if depth and tiles.exact:
             counts = _count_until(depth, tiles, rows, owners, thresholds)
         else:
             counts, tops = torch.zeros_like(targets), {}
-            for start in starts:
-                counts += ops.count_at_least(tile := tiles.get(rows, start), owners, thresholds)
+            for start in dict.fromkeys([*in_buffer, *tiles.starts]):
+                tile = in_buffer[start] if start in in_buffer else tiles.get(rows, start)
+                counts += ops.count_at_least(tile, owners, thresholds)
                 if lists is not None:
                     tops[start] = _top_of(tile, start, lists.shape[1], ops)
             if lists is not None:
