@@ -6,4 +6,5 @@ train:
   lightsans: &on_prefixes {epochs: 20, patience: 4, validate_every: 2, learning_rate: 0.003, batch_size: 1024, sizes: {window: 10}}
   fmlp: *on_prefixes
   home/gru4rec: {patience: 200}
+  sports/gru4rec: {patience: 50}  # in all 500 epochs, none validates better than the tenth
 llm: {max_users: 500, title_length: 36, max_tokens: 12, concurrency: 16}
