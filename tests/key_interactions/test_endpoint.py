@@ -123,7 +123,7 @@ def test_nothing_is_asked_twice_across_stops_and_sample_sizes(run, titled, serve
     until(100)
     run(max_users=2, concurrency=1)
     run()
-    assert len(answered) == len(set(answered)) == 40
+    assert len(answered) == len(set(answered)) == 2 * 40  # once more in another order
     assert read_labels(tmp_path / "keys") == expected(titled)
 
 
@@ -178,6 +178,20 @@ def test_labels_that_ignore_the_titles_are_refused_and_stay_cached(run, server, 
     with pytest.raises(InputError, match="labels ignore the titles"):
         run(dataset=dataset)
     assert len(read_labels(tmp_path / "keys")) == 8 and server.asked.total() == 150
+
+
+def test_labels_that_are_noise_are_refused_and_stay_cached(run, server, tmp_path):
+    server.reply = lambda titles: completion(str(1 + int(draw(titles) * len(titles))))
+    dataset = random_histories(tmp_path, users=150)
+    for _ in range(2):
+        with pytest.raises(InputError, match="ignore the titles: shown them in another order"):
+            run(dataset=dataset)
+    assert not (tmp_path / "keys").exists() and server.asked.total() == 150 + 100
+
+
+def test_a_model_that_reads_only_the_titles_agrees_with_itself(run, capsys):
+    run()
+    assert "40 histories in another order, the model keeps 100%" in capsys.readouterr().out
 
 
 def test_labels_that_favour_recent_items_pass(run, server, tmp_path, capsys):
@@ -264,5 +278,5 @@ def test_a_reasoning_model_is_asked_without_what_it_rejects(run, titled, server,
 
     server.reply = reasoning
     run(concurrency=1)
-    assert read_labels(tmp_path / "keys") == expected(titled) and len(server.requests) == 42
+    assert read_labels(tmp_path / "keys") == expected(titled) and len(server.requests) == 2 * 42
     assert server.requests[-1][2]["max_completion_tokens"] > 8000

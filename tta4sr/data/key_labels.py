@@ -48,7 +48,7 @@ class KeyLabels(storage.Folder):
             )
 
     def attach(self, requests: Requests, start: int = 0, stop: int | None = None) -> Requests:
-        """Keep the labelled requests, of users start..stop, and flag their key events."""
+        """As `with_keys`, for requests of users start..stop."""
         tables = [
             storage.read_table(storage.join(self.location, LABELS, name))
             for name, (first, last) in self.manifest["parts"].items()
@@ -56,12 +56,17 @@ class KeyLabels(storage.Folder):
         ]
         self.check_unchanged()
         labels = pa.concat_tables(tables or [LABELS_SCHEMA.empty_table()])
-        found = pc.index_in(requests.user_ids, labels["user_id"].combine_chunks())
-        requests = requests.take(np.flatnonzero(found.is_valid().to_numpy(zero_copy_only=False)))
-        positions = Sequences.from_arrow(labels["positions"].take(found.drop_null()))
-        histories, owners = requests.histories, positions.owners
-        if ((positions.values < 0) | (positions.values >= histories.lengths[owners])).any():
-            raise InputError(f"{self.location} names a position outside a history; make it again")
-        is_key = np.zeros(len(histories.values), dtype=bool)
-        is_key[histories.offsets[owners] + positions.values] = True
-        return replace(requests, histories=histories.with_columns(is_key=is_key))
+        return with_keys(requests, labels, self.location)
+
+
+def with_keys(requests: Requests, labels: pa.Table, source: str) -> Requests:
+    """Keep the labelled requests, and flag their key events in the column "is_key"."""
+    found = pc.index_in(requests.user_ids, labels["user_id"].combine_chunks())
+    requests = requests.take(np.flatnonzero(found.is_valid().to_numpy(zero_copy_only=False)))
+    positions = Sequences.from_arrow(labels["positions"].take(found.drop_null()))
+    histories, owners = requests.histories, positions.owners
+    if ((positions.values < 0) | (positions.values >= histories.lengths[owners])).any():
+        raise InputError(f"{source} names a position outside a history; make it again")
+    is_key = np.zeros(len(histories.values), dtype=bool)
+    is_key[histories.offsets[owners] + positions.values] = True
+    return replace(requests, histories=histories.with_columns(is_key=is_key))

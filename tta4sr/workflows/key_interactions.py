@@ -1,23 +1,23 @@
 """`keys`: labels each history's key interactions, and publishes the labels."""
 
 import math
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 from tta4sr import storage
 from tta4sr.core.plugins import code_digest
 from tta4sr.data.dataset import Dataset
-from tta4sr.data.key_labels import ANSWERS, FORMAT, KeyLabels
+from tta4sr.data.key_labels import ANSWERS, FORMAT, with_keys
 from tta4sr.errors import InputError
 from tta4sr.evaluation.evaluation import Sample, sampled
-from tta4sr.evaluation.shards import equal_shards
+from tta4sr.evaluation.shards import Shard, equal_shards
 from tta4sr.execution.executor import Executor
 from tta4sr.options.paper import KeysOptions
+from tta4sr.paper.key_interactions import checks
 from tta4sr.paper.key_interactions.labels import InfluenceJob, LabellingJob, LlmJob, gather
 from tta4sr.paper.key_interactions.llm import Llm
 from tta4sr.paper.key_interactions.llm_labeller import pack_replies
-from tta4sr.paper.key_interactions.position_bias import check_position_bias
 from tta4sr.policy.abilities import Abilities
 from tta4sr.report.caveats import check_pairing
 from tta4sr.workflows import console
@@ -72,6 +72,7 @@ def label_key_interactions(options: KeysOptions) -> dict[str, Any]:
             gpus = 0 if llm else _planned_gpus(executor, job.shards)
             shards = equal_shards(data.users, max(1, math.ceil(wanted / size)), gpus)
             run_unfinished(executor, "Users passed", job, shards, job.shards, job.shards, most)
+            findings = _checked(job, shards, data, options) if isinstance(job, LlmJob) else []
         check_unchanged([data, card] if options.model else [data], job.shards)
         found = gather(job, shards, staging.folder)
         if not found["counts"]["usable"]:
@@ -86,19 +87,34 @@ def label_key_interactions(options: KeysOptions) -> dict[str, Any]:
             "seed": seed,
         }
         storage.write_manifest(staging.folder, FORMAT, manifest | found)
-        if llm:
-            labelled = KeyLabels.open(staging.folder).attach(sampled(data, sample).requests(on))
-            bias = check_position_bias(labelled.histories)
     commonest = found["commonest"][0]
     console.say(f"Key interactions, {label}: {_usable_text(found['counts'])}")
     console.say(
         f"The commonest choice is positions {commonest['positions']}, counted from 0, "
         f"for {commonest['users'] / found['counts']['usable']:.0%} of the usable."
     )
-    if llm:
-        console.say(bias)
+    for finding in findings:
+        console.say(finding)
     console.say(f"Wrote {out}")
     return storage.read_manifest(out, FORMAT)
+
+
+def _checked(job: LlmJob, shards: list[Shard], data: Dataset, options: KeysOptions) -> list[str]:
+    """Refuses labels that ignore the titles, or else says how far they follow them."""
+    requests = sampled(data, job.sample).requests(job.split)
+    first = with_keys(requests, job.labels(shards), job.shards)
+    findings = [checks.check_position_bias(first.histories)]
+    # A local model reads each title alone, so their order cannot change its answer.
+    if job.llm.endpoint and len(first) >= checks.FEWEST_HISTORIES:
+        users = min(checks.ASKED_AGAIN, options.max_users or data.users)
+        sample, folder = Sample.of(data, users, options.seed), storage.join(job.shards, "reordered")
+        again = replace(job, sample=sample, shards=folder, is_reordered=True)
+        whole = equal_shards(data.users, 1)
+        run_unfinished(options.executor, "Checking", again, whole, folder, folder)
+        kept = first.histories.with_columns(was_key=first.histories.columns["is_key"])
+        both = with_keys(replace(first, histories=kept), again.labels(whole), folder)
+        findings.append(checks.check_agreement(both.histories))
+    return findings
 
 
 def _planned_gpus(executor: Executor, folder: str) -> int:

@@ -31,6 +31,9 @@ class LabellingJob:
     sample: Sample | None
     shards: str  # the folder that gets each shard's labels and counts
 
+    def labels(self, shards: list[Shard]) -> pa.Table:
+        return pa.concat_tables(storage.read_table(s.file(self.shards, ".parquet")) for s in shards)
+
 
 @dataclass(frozen=True)
 class InfluenceJob(LabellingJob):
@@ -46,6 +49,7 @@ class LlmJob(LabellingJob):
     llm: Llm
     earlier_replies: str  # the cached replies of an earlier run; the file need not exist
     new_replies: str  # the folder that gets a file per new reply
+    is_reordered: bool = False  # show each history's titles in another order, to check the model
 
 
 class Labeller:
@@ -78,7 +82,7 @@ def gather(job: LabellingJob, shards: list[Shard], folder: str) -> dict[str, Any
     parts, fingerprint = {}, hashlib.sha256()
     for number, grouped in groupby(shards, lambda shard: shard.start // _USERS_PER_PART):
         group = list(grouped)
-        labels = pa.concat_tables(storage.read_table(s.file(job.shards, ".parquet")) for s in group)
+        labels = job.labels(group)
         part = Shard(number, group[0].start, group[-1].stop)
         location = part.file(storage.join(folder, LABELS), ".parquet")
         storage.write_table(location, labels)

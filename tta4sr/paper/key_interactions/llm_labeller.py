@@ -35,7 +35,7 @@ _SCHEMA = pa.schema({"question": pa.string(), "text": pa.string(), "finished": p
 class LlmLabeller(Labeller):
     def __init__(self, job: LlmJob, device: "torch.device") -> None:
         super().__init__(job)
-        self.llm, self.device = job.llm, device
+        self.llm, self.is_reordered, self.device = job.llm, job.is_reordered, device
         self.titles = self.dataset.items["title"].to_pylist()
         self.cache, self.cached = ReplyCache(job), 0
 
@@ -54,20 +54,28 @@ class LlmLabeller(Labeller):
         unusable: Counter[str] = Counter()
         asked = []
         for user, items in zip(cases.user_ids.to_pylist(), cases.histories.to_lists(), strict=True):
-            titles = [self.titles[item] for item in items[-SHOWN:]]
+            shown = self._shown(items)
+            titles = [self.titles[items[position]] for position in shown]
             try:
                 question = Question.about(titles, self.llm.title_length, self.llm.max_tokens)
-                asked.append((user, len(items) - len(titles), question))
+                asked.append((user, shown, question))
             except Unusable as cause:
                 unusable[str(cause)] += 1
         replies = self._replies([part for *_, question in asked for part in self._parts(question)])
         labels = {}
-        for user, hidden, question in asked:
+        for user, shown, question in asked:
             try:
-                labels[user] = [hidden + key for key in self._positions(question, replies)]
+                labels[user] = [shown[key] for key in self._positions(question, replies)]
             except Unusable as cause:
                 unusable[str(cause)] += 1
         return pa.array(list(labels), pa.string()), Sequences.from_lists(labels.values()), unusable
+
+    def _shown(self, items: list[int]) -> list[int]:
+        """The positions whose titles the model sees, in the order that it sees them."""
+        latest = list(range(len(items)))[-SHOWN:]
+        # A rotation that moves every title, by a step that varies with the history.
+        step = 1 + sum(items) % max(1, len(latest) - 1) if self.is_reordered else 0
+        return latest[step:] + latest[:step]
 
     def _parts(self, question: Question) -> Sequence[AnyQuestion]:
         return [question] if self.llm.endpoint else list(map(KindQuestion, question.titles))

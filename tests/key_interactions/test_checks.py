@@ -1,11 +1,11 @@
-"""How often the check refuses made-up labellers, over many samples of users."""
+"""How often the checks refuse made-up labellers, over many samples of users."""
 
 import numpy as np
 import pytest
 
 from tta4sr import InputError
 from tta4sr.core.sequences import Sequences
-from tta4sr.paper.key_interactions.position_bias import check_position_bias
+from tta4sr.paper.key_interactions.checks import check_agreement, check_position_bias
 
 
 def labelled(rows, scores):
@@ -18,13 +18,22 @@ def labelled(rows, scores):
     return Sequences.from_lists(rows).with_columns(is_key=np.array(flags))
 
 
-def refused(users, scores, shortest=4):
+def by_position(rows, scores):
+    check_position_bias(labelled(rows, scores))
+
+
+def by_agreement(rows, scores):
+    first = labelled(rows, scores).columns["is_key"]
+    check_agreement(labelled(rows, scores).with_columns(was_key=first))
+
+
+def refused(users, scores, shortest=4, check=by_position):
     """The share of 50 samples. Short histories are the commonest, and items are below 1000."""
     random, count = np.random.default_rng(0), 0
     for _ in range(50):
         rows = [random.integers(1000, size=shortest - 1 + n) for n in random.geometric(0.25, users)]
         try:
-            check_position_bias(labelled(rows, scores))
+            check(rows, scores)
         except InputError:
             count += 1
     return count / 50
@@ -52,9 +61,17 @@ def test_a_taste_for_recent_items_passes(users, recency):
     assert refused(users, lambda items: items + recency * position(items)) == 0
 
 
-def test_noise_passes():
+@pytest.mark.parametrize("shortest", [4, 60])
+def test_noise_is_refused_for_disagreeing_with_itself(shortest):
     random = np.random.default_rng(1)
-    assert refused(30, lambda items: random.random(len(items))) == 0
+
+    def noisy(signal):
+        return lambda items: signal * items + 1000 * random.random(len(items))
+
+    assert refused(30, noisy(0), shortest) == 0
+    assert refused(30, noisy(0), shortest, by_agreement) > 0.9
+    assert refused(100, noisy(0), shortest, by_agreement) == 1
+    assert refused(30, noisy(1.5), shortest, by_agreement) == 0
 
 
 def test_users_with_the_same_history_count_once():
