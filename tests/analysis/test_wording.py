@@ -133,6 +133,14 @@ def choosing(role):
     return next(one for one in verdicts if one.role == role and one.refresh_every)
 
 
+def test_the_answer_on_tta_counts_views_of_the_working_copy():
+    verdicts = [made_up(seed) for seed in range(600)]
+    helped = [one for one in verdicts if "kept current with views" in one.roles]
+    helped = [one for one in helped if one.credits_views("kept current with views")]
+    answers = {summarize(one, [], [], [])["tta"].split()[0].rstrip(".,:") for one in helped}
+    assert "Only" in answers and answers <= {"Yes", "Perhaps", "Only"}
+
+
 def test_the_words_follow_the_weights_signs():
     words = summarize(choosing("blend without views"), [], [], [])["policy"]
     assert "favours what is rising. It marks down what is popular. It retires" in words

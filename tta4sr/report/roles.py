@@ -43,7 +43,7 @@ class Role(StrEnum):
 ALONE = " alone"
 BASELINES = Role.BESTSELLERS, Role.BUY_AGAIN
 CONTEXT_ROLES = Role.TIME_VIEWS, Role.WITH_KINDS, Role.WITH_TIMES
-# The roles that can be chosen, from the cheapest to run to the dearest.
+# The roles that can be chosen, simplest first.
 FINALIST_ROLES = (
     Role.NONE,
     *BASELINES,

@@ -44,7 +44,7 @@ def _described(row: Row, choice: str) -> str | None:
     if len(policy.parts) == 1:
         return f"chosen: {short_names([{'policy': row['policy']}])[0]}"
     holds = {
-        "adapted model" if policy.scopes else "model": policy.uses_model,
+        "kept current" if policy.scopes else "model": policy.uses_model,
         "views": policy.augments,
         "priors": any(part.is_model_table and not part.augments for part in policy.parts),
         "evidence": policy.evidence,
