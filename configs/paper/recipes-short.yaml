@@ -7,4 +7,4 @@ train:
   fmlp: *on_prefixes
   home/gru4rec: {patience: 200}
   sports/gru4rec: {patience: 50}  # in all 500 epochs, none validates better than the tenth
-llm: {max_users: 500, title_length: 36, max_tokens: 12, concurrency: 16}
+llm: {title_length: 50, concurrency: 64}

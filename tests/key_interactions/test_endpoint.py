@@ -180,13 +180,20 @@ def test_labels_that_ignore_the_titles_are_refused_and_stay_cached(run, server, 
     assert len(read_labels(tmp_path / "keys")) == 8 and server.asked.total() == 150
 
 
-def test_labels_that_are_noise_are_refused_and_stay_cached(run, server, tmp_path):
-    server.reply = lambda titles: completion(str(1 + int(draw(titles) * len(titles))))
-    dataset = random_histories(tmp_path, users=150)
+@pytest.mark.parametrize("usable", [1, 0.4])
+def test_labels_that_are_noise_are_refused_and_stay_cached(run, server, tmp_path, usable):
+    server.reply = lambda titles: completion(str(1 + int(draw(titles) * len(titles) / usable)))
+    dataset = random_histories(tmp_path, users=300)
     for _ in range(2):
         with pytest.raises(InputError, match="ignore the titles: shown them in another order"):
             run(dataset=dataset)
-    assert not (tmp_path / "keys").exists() and server.asked.total() == 150 + 100
+    assert not (tmp_path / "keys").exists() and server.asked.total() == 300 + 100
+
+
+def test_labels_that_cannot_be_checked_are_refused(run, server):
+    server.reply = lambda titles: lowest_item(titles) if len(server.asked) <= 40 else completion("")
+    with pytest.raises(InputError, match="answered for only 0 users"):
+        run()
 
 
 def test_a_model_that_reads_only_the_titles_agrees_with_itself(run, capsys):

@@ -72,7 +72,7 @@ def label_key_interactions(options: KeysOptions) -> dict[str, Any]:
             gpus = 0 if llm else _planned_gpus(executor, job.shards)
             shards = equal_shards(data.users, max(1, math.ceil(wanted / size)), gpus)
             run_unfinished(executor, "Users passed", job, shards, job.shards, job.shards, most)
-            findings = _checked(job, shards, data, options) if isinstance(job, LlmJob) else []
+            findings = _checked(job, shards, data, executor) if isinstance(job, LlmJob) else []
         check_unchanged([data, card] if options.model else [data], job.shards)
         found = gather(job, shards, staging.folder)
         if not found["counts"]["usable"]:
@@ -99,18 +99,17 @@ def label_key_interactions(options: KeysOptions) -> dict[str, Any]:
     return storage.read_manifest(out, FORMAT)
 
 
-def _checked(job: LlmJob, shards: list[Shard], data: Dataset, options: KeysOptions) -> list[str]:
+def _checked(job: LlmJob, shards: list[Shard], data: Dataset, executor: Executor) -> list[str]:
     """Refuses labels that ignore the titles, or else says how far they follow them."""
     requests = sampled(data, job.sample).requests(job.split)
     first = with_keys(requests, job.labels(shards), job.shards)
     findings = [checks.check_position_bias(first.histories)]
     # A local model reads each title alone, so their order cannot change its answer.
     if job.llm.endpoint and len(first) >= checks.FEWEST_HISTORIES:
-        users = min(checks.ASKED_AGAIN, options.max_users or data.users)
-        sample, folder = Sample.of(data, users, options.seed), storage.join(job.shards, "reordered")
-        again = replace(job, sample=sample, shards=folder, is_reordered=True)
-        whole = equal_shards(data.users, 1)
-        run_unfinished(options.executor, "Checking", again, whole, folder, folder)
+        users = frozenset(first.user_ids[: checks.ASKED_AGAIN].to_pylist())
+        folder, whole = storage.join(job.shards, "reordered"), equal_shards(data.users, 1)
+        again = replace(job, shards=folder, reordered=users)
+        run_unfinished(executor, "Checking", again, whole, folder, folder)
         kept = first.histories.with_columns(was_key=first.histories.columns["is_key"])
         both = with_keys(replace(first, histories=kept), again.labels(whole), folder)
         findings.append(checks.check_agreement(both.histories))

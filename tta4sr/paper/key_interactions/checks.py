@@ -30,8 +30,12 @@ def check_position_bias(histories: Sequences) -> str:
 
 def check_agreement(histories: Sequences) -> str:
     """The column "was_key" has the first answers, and "is_key" those about reordered titles."""
-    if len(histories) < FEWEST_HISTORIES:
-        return "Too few were answered in another order to check that the labels are not noise."
+    if len(histories) < FEWEST_HISTORIES // 2:
+        raise InputError(
+            f"asked again in another order, the model answered for only {len(histories)} users, "
+            "too few to tell its labels from noise. The answers stay cached; run this again, or "
+            "try a stronger --llm"
+        )
     shown = histories.latest(SHOWN)
     first, second = shown.columns["was_key"], shown.columns["is_key"]
     before, after, both = (np.bincount(shown.owners, f) for f in (first, second, first & second))

@@ -49,7 +49,7 @@ class LlmJob(LabellingJob):
     llm: Llm
     earlier_replies: str  # the cached replies of an earlier run; the file need not exist
     new_replies: str  # the folder that gets a file per new reply
-    is_reordered: bool = False  # show each history's titles in another order, to check the model
+    reordered: frozenset[str] = frozenset()  # ask about only these users, in another order
 
 
 class Labeller:

@@ -35,7 +35,7 @@ _SCHEMA = pa.schema({"question": pa.string(), "text": pa.string(), "finished": p
 class LlmLabeller(Labeller):
     def __init__(self, job: LlmJob, device: "torch.device") -> None:
         super().__init__(job)
-        self.llm, self.is_reordered, self.device = job.llm, job.is_reordered, device
+        self.llm, self.reordered, self.device = job.llm, job.reordered, device
         self.titles = self.dataset.items["title"].to_pylist()
         self.cache, self.cached = ReplyCache(job), 0
 
@@ -54,6 +54,8 @@ class LlmLabeller(Labeller):
         unusable: Counter[str] = Counter()
         asked = []
         for user, items in zip(cases.user_ids.to_pylist(), cases.histories.to_lists(), strict=True):
+            if self.reordered and user not in self.reordered:
+                continue
             shown = self._shown(items)
             titles = [self.titles[items[position]] for position in shown]
             try:
@@ -74,7 +76,7 @@ class LlmLabeller(Labeller):
         """The positions whose titles the model sees, in the order that it sees them."""
         latest = list(range(len(items)))[-SHOWN:]
         # A rotation that moves every title, by a step that varies with the history.
-        step = 1 + sum(items) % max(1, len(latest) - 1) if self.is_reordered else 0
+        step = 1 + sum(items) % max(1, len(latest) - 1) if self.reordered else 0
         return latest[step:] + latest[:step]
 
     def _parts(self, question: Question) -> Sequence[AnyQuestion]:
