@@ -67,6 +67,15 @@ def test_it_reads_at_any_width(browser, awkward, width):
     assert width < 1000 or not found["clipped"]
 
 
+def test_every_sentence_of_the_verdict_sets_commands_as_code(swept):
+    metrics = copy.deepcopy(swept.metrics)
+    paragraphs = ["headline", "gain", "policy", "tta", "judged", "latency", "current", "nightly"]
+    metrics["summary"] |= dict.fromkeys(paragraphs, "Run `this`.")
+    metrics["summary"] |= dict.fromkeys(["warnings", "findings"], ["Run `this`."])
+    page = render(metrics)
+    assert page.count("<code>this</code>") == 10 and "`" not in page
+
+
 def test_each_chart_says_what_it_found(swept):
     metrics = copy.deepcopy(swept.metrics)
     metrics["breakdown"]["target_popularity"] = [
