@@ -63,7 +63,7 @@ def show_verdict(manifest: Mapping[str, Any], out: str) -> None:
     say_wrapped(f"Does TTA help this model? {summary['tta']}")
     say(f"\n{text_tables.verdict_table(manifest)}\n")
     nightly = "".join(
-        f" (the nightly lists of `recommend` score N@10 {row[MAIN_METRIC]:.4f})"
+        f" (`recommend` misses later events, and scores N@10 {row[MAIN_METRIC]:.4f})"
         for row in manifest["policies"]
         if Role.NIGHTLY in row["roles"]
     )
