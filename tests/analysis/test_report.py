@@ -71,7 +71,7 @@ def test_every_sentence_of_the_verdict_sets_commands_as_code(swept):
     metrics = copy.deepcopy(swept.metrics)
     paragraphs = ["headline", "gain", "policy", "tta", "judged", "latency", "current", "nightly"]
     metrics["summary"] |= dict.fromkeys(paragraphs, "Run `this`.")
-    metrics["summary"] |= dict.fromkeys(["warnings", "findings"], ["Run `this`."])
+    metrics["summary"] |= {"warnings": ["Run `this`."], "findings": ["Run `this`."]}
     page = render(metrics)
     assert page.count("<code>this</code>") == 10 and "`" not in page
 
