@@ -99,4 +99,4 @@ def test_targets_out_of_the_models_reach_are_stated_beside_the_gain(tmp_path):
     assert metrics["counts"]["too_new_targets"] == len(too_new)
     assert f"could list {len(too_new) / len(targets):.0%} of" in metrics["summary"]["gain"]
     assert f"knows only {known:.0%} of" in metrics["summary"]["gain"]
-    assert f"only the {known:.0%} of the targets" in metrics["summary"]["tta"]
+    assert "A retrained model, which knows more of the targets" in metrics["summary"]["tta"]
